@@ -1,0 +1,1 @@
+"""Angular streaking and XPFS analysis for X-ray free-electron lasers."""

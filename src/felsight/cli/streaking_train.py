@@ -1,0 +1,59 @@
+"""felsight streaking train"""
+
+from typing import Annotated, Literal
+
+from typer import Context, Option
+
+from felsight.cli import options
+from felsight.cli.training import require_torch, run_training
+from felsight.core.errors import InputError
+
+Architecture = Literal[
+    "ring", "cae-32", "cae-64", "cae-128", "cae-256", "cae-512", "cae-1024",
+    "ccnn", "padded-1", "padded-2", "dense", "unet",
+]  # fmt: skip
+Regime = Literal["0-5", "1tof", "2tof", "3tof", "general", "spec", "1-4", "1-5"]
+
+
+def train(
+    context: Context,
+    output: options.Output,
+    noise: Annotated[Literal["physical", "paper"], Option(help="Counted electrons, or the paper's.")] = "physical",
+    instrument: options.InstrumentFile = None,
+    architecture: Annotated[Architecture, Option(help="ring is ours; the rest are the paper's.")] = "ring",
+    regime: Annotated[Regime, Option(help="Which detectors fail in training.")] = "0-5",
+    neighbour_probability: Annotated[float, Option(min=0, max=1, help="The paper's ξ.")] = 0.5,
+    recipe: options.RecipeName = "ours",
+    optimiser: Annotated[Literal["muon", "adamw", "adam"] | None, Option(show_default="the recipe's")] = None,
+    stored_images: Annotated[
+        int | None, Option(min=0, help="Size of a fixed training set; 0 for fresh.", show_default="the recipe's")
+    ] = None,
+    steps: options.Steps = None,
+    batch: options.BatchSize = None,
+    learning_rate: options.LearningRate = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    as_json: options.Json = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a restoration model on simulated shots. Run it again to go on after an interruption."""
+    require_torch()
+    from felsight.streaking.instrument import PAPER, Instrument
+    from felsight.streaking.scope import Scope
+    from felsight.streaking.training import PAPER_IMAGES, RECIPES, restoration_task
+
+    if noise == "physical" and (architecture != "ring" or recipe == "paper" or stored_images):
+        raise InputError("The paper's architectures, recipe and stored sets go with its noise. Add --noise paper.")
+    if noise == "paper" and instrument:
+        raise InputError("The paper's noise protocol is for the paper's ring. Leave out --noise or --instrument.")
+    if stored_images is None:
+        stored_images = PAPER_IMAGES if recipe == "paper" else 0
+    values = {
+        "noise": noise,
+        "instrument": Instrument.read(instrument) if instrument else PAPER,
+        "regime": regime,
+        "neighbour_probability": neighbour_probability,
+        "stored_images": stored_images,
+    }
+    run_training(context, restoration_task(Scope.checked(values, "train"), architecture), RECIPES[recipe])

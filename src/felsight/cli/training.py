@@ -1,0 +1,54 @@
+"""What the two `train` commands share."""
+
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from felsight.cli.report import progress_bar, show
+from felsight.core.errors import InputError
+
+if TYPE_CHECKING:
+    from felsight.learning.loop import Task
+    from felsight.learning.recipe import Recipe
+
+
+def require_torch() -> None:
+    if not all(find_spec(name) for name in ("torch", "onnx", "safetensors")):
+        raise InputError('This needs the train extra. In a clone of felsight, run: pip install ".[train]"')
+
+
+def _command(context: typer.Context, job: str) -> str:
+    """The options that shape the model, with files by name alone so that a card can be shared."""
+    words = ["felsight", job, "train"]
+    for option in context.command.params:
+        value = context.params[str(option.name)]
+        if value != option.default and option.name not in ("output", "overwrite", "as_json"):
+            words += [option.opts[0], Path(value).name if isinstance(value, str | Path) else str(value)]
+    return shlex.join(words)
+
+
+def run_training(context: typer.Context, task: "Task", usual: "Recipe") -> None:
+    """Train by the usual recipe, changed by whichever of its values the user gave."""
+    from felsight.core.atomic import check_outputs
+    from felsight.learning.loop import train
+
+    given: dict[str, Any] = context.params
+    changes = {key: given[key] for key in type(usual).model_fields if given.get(key) is not None}
+    recipe = usual.checked(usual.model_dump() | changes, "The recipe")
+    output = Path(given["output"])
+    check_outputs([output], [], given["overwrite"])
+    with progress_bar("Training", recipe.steps) as advance:
+
+        def report(step: int, scores: dict[str, float]) -> None:
+            advance(step)
+            if scores:
+                print(f"step {step}: validation loss {scores['loss']:.4g}", file=sys.stderr, flush=True)
+
+        card = train(task, recipe, output, _command(context, task.job), given["device"], report)
+    scores = ", ".join(f"{name} {value:.4g}" for name, value in card.scores.items())
+    lines = [f"Trained for {recipe.steps} steps. On fresh simulated data: {scores}.", f"Wrote {output}."]
+    show(lines, {"output": output, **card.model_dump()}, given["as_json"])

@@ -1,0 +1,61 @@
+"""Settings that users keep in TOML files."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from felsight.core.errors import InputError
+
+
+class Settings(BaseModel):
+    """A frozen set of values that refuses unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def checked(cls, values: dict[str, Any], origin: str) -> Self:
+        """Validate `values`, naming `origin` and each bad key in the error."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = "; ".join(cls._describe(fault) for fault in error.errors())
+            raise InputError(f"{origin}: {faults}.") from None
+
+    @classmethod
+    def _describe(cls, fault: Any) -> str:
+        key = str(fault["loc"][0]) if fault["loc"] else ""
+        if fault["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(cls.model_fields)}"
+            return f"unknown key {key} ({hint})"
+        if fault["type"] == "missing":
+            return f"{key} is missing"
+        reason = fault["msg"].removeprefix("Value error, ")
+        return f"{key} = {fault['input']!r}: {reason[0].lower()}{reason[1:]}" if key else reason
+
+
+class SettingsFile(Settings):
+    """Settings with a versioned TOML form."""
+
+    format_version: Literal[1] = 1
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        try:
+            values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path} is not valid TOML: {error}.") from None
+        if not values:
+            raise InputError(f"{path} holds no settings.")
+        return cls.checked(values, str(path))
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))

@@ -1,0 +1,1 @@
+"""Readers of shots, and writers of results."""

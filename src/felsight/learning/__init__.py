@@ -1,0 +1,1 @@
+"""Model folders, the inference runtime and the training loop."""

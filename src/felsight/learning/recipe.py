@@ -1,0 +1,44 @@
+"""How a network is optimised."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from felsight.core.settings import Settings
+
+_PLATEAU_PATIENCE = 3
+
+
+class Recipe(Settings):
+    steps: Annotated[int, Field(ge=1)]
+    batch: Annotated[int, Field(ge=2)]
+    learning_rate: Annotated[float, Field(gt=0)]
+    weight_decay: float = 0.01
+    optimiser: Literal["muon", "adamw", "adam"] = "muon"
+    schedule: Literal["linear", "plateau", "constant"] = "linear"
+    # The validation loss is taken after each epoch. "best" keeps the epoch where it was lowest.
+    epochs: Annotated[int, Field(ge=1)] = 20
+    keep: Literal["last", "best"] = "last"
+    # The last few epochs are also saved, as an ensemble.
+    snapshots: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Field(ge=0)] = 0
+
+    @property
+    def epoch_ends(self) -> list[int]:
+        return sorted({max(1, self.steps * (epoch + 1) // self.epochs) for epoch in range(self.epochs)})
+
+    def rate(self, step: int, losses: list[float]) -> float:
+        """The learning rate at a step, given the validation losses so far.
+
+        "linear" warms up, holds, and falls to zero over the last 80%. "plateau" falls tenfold whenever
+        the loss has not improved for more than three epochs.
+        """
+        if self.schedule == "linear":
+            warm_up = (step + 1) / min(200, 0.03 * self.steps + 1)
+            return self.learning_rate * min(1, warm_up, (1 - step / self.steps) / 0.8)
+        rate, best, stalled = self.learning_rate, float("inf"), 0
+        for loss in losses if self.schedule == "plateau" else []:
+            best, stalled = (loss, 0) if loss < best - 1e-8 else (best, stalled + 1)
+            if stalled > _PLATEAU_PATIENCE:
+                rate, stalled = rate / 10, 0
+        return rate

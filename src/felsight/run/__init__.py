@@ -1,0 +1,1 @@
+"""Drives an analysis over a file."""

@@ -1,0 +1,41 @@
+"""Where the emission peaks. Turning an even ring to put the peak on one tube lets one network serve all."""
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, compiled
+
+
+def dipole_basis(angles_rad: FloatArray) -> FloatArray:
+    """Every dipole emission pattern is a sum of these columns: 1, cos 2α and sin 2α."""
+    return np.stack([np.ones_like(angles_rad), np.cos(2 * angles_rad), np.sin(2 * angles_rad)], axis=1)
+
+
+def fit_dipole(yields: FloatArray, healthy: BoolArray, angles_rad: FloatArray) -> FloatArray:
+    """Least-squares weights of `dipole_basis` for each row of yields (shot, detector)."""
+    basis = dipole_basis(angles_rad)
+    used = healthy[:, None, :] * basis.T
+    normal = used @ basis + 1e-6 * np.eye(3)
+    return np.linalg.solve(normal, used @ yields[..., None])[..., 0]
+
+
+def turns_to_standard(images: FloatArray, failed: BoolArray) -> IntArray:
+    """By how many tubes to turn each shot of an even ring so that its emission peaks a quarter way round."""
+    tubes = images.shape[2]
+    weights = fit_dipole(images.sum(axis=1), ~failed, 2 * np.pi * np.arange(tubes) / tubes)
+    peak = np.arctan2(weights[:, 2], weights[:, 1]) / 2 % np.pi
+    return np.rint((np.pi / 2 - peak) * tubes / (2 * np.pi)).astype(np.int64)
+
+
+@compiled
+def _turned(values: Array, turns: IntArray) -> Array:
+    turned = np.empty_like(values)
+    tubes = values.shape[2]
+    for shot in range(len(values)):
+        for tube in range(tubes):
+            turned[shot, :, (tube + turns[shot]) % tubes] = values[shot, :, tube]
+    return turned
+
+
+def turn(values: Array, turns: IntArray) -> Array:
+    """Roll each shot along its last axis, the detectors."""
+    return _turned(values.reshape(len(values), -1, values.shape[-1]), turns).reshape(values.shape)

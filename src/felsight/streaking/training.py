@@ -1,0 +1,152 @@
+"""The restoration tasks that the training loop learns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.learning.model import Job
+from felsight.learning.recipe import Recipe
+from felsight.streaking import paper_networks, paper_protocol
+from felsight.streaking.failures import REGIMES, SCENARIOS
+from felsight.streaking.features import count_planes, paper_planes
+from felsight.streaking.orientation import turn, turns_to_standard
+from felsight.streaking.ring_network import RingNetwork
+from felsight.streaking.scope import Scope
+from felsight.streaking.variety import varied_shots
+
+Predict = Callable[[FloatArray], FloatArray]
+_VALIDATION_SHOTS = 2048
+_STORED_SEED = 2025
+PAPER_IMAGES = 4_800_000
+RECIPES = {
+    "ours": Recipe(steps=3000, batch=128, learning_rate=6e-3, weight_decay=0.02),
+    "paper": Recipe(
+        steps=50 * PAPER_IMAGES // 1024,
+        batch=1024,
+        learning_rate=1e-4,
+        optimiser="adamw",
+        schedule="plateau",
+        epochs=50,
+    ),
+}
+
+
+def build_network(architecture: str, scope: Scope) -> nn.Module:
+    bins, tubes = scope.instrument.shape
+    family, _, number = architecture.partition("-")
+    if family == "ring":
+        return RingNetwork(bins, tubes, typical=0.25 if scope.noise == "paper" else 1.0)
+    if family in ("dense", "unet"):
+        return paper_networks.DenseAutoencoder(bins, tubes) if family == "dense" else paper_networks.UNet()
+    widths = paper_networks.cae_widths(int(number) if family == "cae" else 64)
+    padding = int(number) if family == "padded" else 0
+    return paper_networks.ConvolutionalAutoencoder(widths, circular=family == "ccnn", padding=padding)
+
+
+@dataclass(frozen=True)
+class _Restoration:
+    scope: Scope
+    architecture: str
+    job: ClassVar[Job] = "streaking"
+
+    @property
+    def trained_for(self) -> dict[str, Any]:
+        return self.scope.model_dump(mode="json")
+
+    def network(self) -> nn.Module:
+        return build_network(self.architecture, self.scope)
+
+    def failures(self, rng: np.random.Generator, shots: int) -> BoolArray:
+        regime, tubes = REGIMES[self.scope.regime], self.scope.instrument.shape[1]
+        most = min(regime.most, tubes // 3)
+        regime = replace(regime, fewest=min(regime.fewest, most), most=most)
+        return replace(regime, related=self.scope.neighbour_probability).draw(rng, shots, tubes)
+
+    def loss(self, output: Tensor, *batch: Tensor) -> Tensor:
+        _, clean, weights = batch
+        error = output[:, 0] - clean
+        loss = (weights * error**2).mean()
+        if output.shape[1] == 1:
+            return loss
+        # The pinball loss is least where the width is the error's 90th percentile.
+        excess = torch.log(error.detach().abs() + 1e-7) - torch.log(output[:, 1])
+        return loss + 0.01 * torch.maximum(0.9 * excess, -0.1 * excess).mean()
+
+    @staticmethod
+    def scores(predict: Predict, inputs: FloatArray, clean: FloatArray, weights: FloatArray) -> dict[str, float]:
+        output = np.concatenate([predict(part) for part in np.array_split(inputs, 16)])
+        error = output[:, 0] - clean
+        scores = {"loss": float((weights * error**2).mean())}
+        if output.shape[1] == 2:
+            scores["coverage_90"] = float((np.abs(error) <= output[:, 1]).mean())
+        return scores
+
+
+class PaperRestoration(_Restoration):
+    """The paper's protocol. The validation loss is the MSE of its tables' 1-3 column."""
+
+    @cached_property
+    def _stored(self) -> FloatArray:
+        rng, count = np.random.default_rng(_STORED_SEED), self.scope.stored_images
+        peaks = 1 + np.arange(count) % paper_protocol.MOST_PEAKS
+        stored = np.empty((count, *self.scope.instrument.shape), np.float16)
+        for at in range(0, count, 4096):
+            part = peaks[at : at + 4096]
+            stored[at : at + 4096] = paper_protocol.clean_images(rng, len(part), part)[0]
+        return stored
+
+    def _inputs(self, noisy: FloatArray, failed: BoolArray) -> FloatArray:
+        return paper_planes(noisy, failed) if self.architecture == "ring" else noisy[:, None]
+
+    def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
+        if self.scope.stored_images:
+            clean = self._stored[rng.integers(len(self._stored), size=size)].astype(np.float32)
+        else:
+            clean, _ = paper_protocol.clean_images(rng, size)
+        failed = self.failures(rng, size)
+        noisy = paper_protocol.add_noise(rng, clean, failed)
+        if self.architecture == "ring":
+            # The protocol has no shots without beam, and a network that never saw one invents a signal.
+            blank = rng.random(size) < 0.005
+            hiss = paper_protocol.min_max(rng.standard_normal(clean[blank].shape, np.float32))
+            noisy[blank], clean[blank] = paper_protocol.min_max(hiss * ~failed[blank, None]), 0
+        return self._inputs(noisy, failed), clean, np.ones(1, np.float32)
+
+    def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
+        clean, _ = paper_protocol.clean_images(rng, _VALIDATION_SHOTS)
+        general = self.scope.regime in ("0-5", "general")
+        failed = SCENARIOS["1-3"].draw(rng, len(clean), 16) if general else self.failures(rng, len(clean))
+        inputs = self._inputs(paper_protocol.add_noise(rng, clean, failed), failed)
+        return self.scores(predict, inputs, clean, np.ones(1))
+
+
+class PhysicalRestoration(_Restoration):
+    """Counted electrons on one ring, under any laser and gas."""
+
+    def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
+        noisy, clean, variances = varied_shots(rng, size, self.scope.instrument)
+        failed = self.failures(rng, size)
+        if self.scope.instrument.is_even:
+            turns = turns_to_standard(noisy, failed)
+            noisy, clean, failed = (turn(values, turns) for values in (noisy, clean, failed))
+        planes, scales = count_planes(noisy, failed)
+        scales = np.where(scales > 0, scales, 1)[:, None, None]
+        clean /= scales
+        # Errors count relative to what the shot's noise allows, or bright shots would not count at all.
+        power = np.maximum((clean**2).mean(axis=(1, 2), keepdims=True), 0.1)
+        noise = np.minimum(variances[:, None, None] / scales**2 / power, 1)
+        weights = np.where(failed[:, None], 0.5 * (noise + 0.1) ** -0.7, (noise + 0.005) ** -0.7) / power
+        return planes, clean, weights.astype(np.float32)
+
+    def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
+        return self.scores(predict, *self.batch(rng, _VALIDATION_SHOTS))
+
+
+def restoration_task(scope: Scope, architecture: str) -> PaperRestoration | PhysicalRestoration:
+    return (PaperRestoration if scope.noise == "paper" else PhysicalRestoration)(scope, architecture)

@@ -1,0 +1,59 @@
+"""The two photon-counting architectures. Both take charge in photons and give expected photons a cell."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d, pad
+
+from felsight.xpfs.patches import MARGIN_PX
+
+
+class PatchNetwork(nn.Module):
+    """Ours: a small dense network that corrects one cell's summed charge, from the pixels round it.
+
+    Working cell by cell lets the empty ones be skipped, and at low k̄ nearly all are.
+    """
+
+    own_pixels: Tensor
+
+    def __init__(self, cell_px: int, conditions: int) -> None:
+        super().__init__()
+        own = pad(pad(torch.ones(cell_px, cell_px), (MARGIN_PX,) * 4).flatten(), (0, conditions))
+        self.register_buffer("own_pixels", own[:, None], persistent=False)
+        widths = (len(own), 64, 64, 32) if conditions else (len(own), 64, 48, 16)
+        self.layers = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(widths)))
+        self.head = nn.Linear(widths[-1], 1)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return self.head(self.layers(patches)) + patches @ self.own_pixels
+
+
+def _block(before: int, after: int) -> nn.Sequential:
+    return nn.Sequential(
+        *(
+            layer
+            for inputs in (before, after)
+            for layer in (nn.Conv2d(inputs, after, 3, padding=1), nn.BatchNorm2d(after, 1e-3), nn.SiLU())
+        )
+    )
+
+
+class UNet(nn.Module):
+    """The U-Net of Chitturi et al., with SiLU as in their released weights. Sides are multiples of 18."""
+
+    any_size = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(_block(a, b) for a, b in pairwise((1, 8, 16, 32, 64)))
+        self.double_size, self.middle = nn.ConvTranspose2d(64, 32, 3, 2), _block(64, 32)
+        self.triple_size, self.last = nn.ConvTranspose2d(32, 16, 3, 3), _block(32, 16)
+        self.head = nn.Conv2d(16, 1, 1)
+
+    def forward(self, charge: Tensor) -> Tensor:
+        cells = self.down[1](max_pool2d(self.down[0](charge), 3))
+        coarse = self.down[2](max_pool2d(cells, 3))
+        bottom = self.down[3](max_pool2d(coarse, 2))
+        coarse = self.middle(torch.cat([self.double_size(bottom)[:, :, :-1, :-1], coarse], dim=1))
+        return self.head(self.last(torch.cat([self.triple_size(coarse), cells], dim=1)))
