@@ -1,11 +1,25 @@
 """Options that several commands share."""
 
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
+from felsight.core.errors import InputError
+
+Inputs = Annotated[
+    list[Path], Argument(metavar="IN...", help="Files, a folder or a quoted pattern: one run.")
+]
 Output = Annotated[Path, Option("--output", "-o", help="Where to write the result.", show_default=False)]
+Dataset = Annotated[str | None, Option(help="The stack to read, where a file holds several.")]
+Keep = Annotated[
+    list[str] | None, Option(help="Keep only shots that meet this, as in 'ipm2/sum>0.5'. May repeat.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of that name.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 Seed = Annotated[int, Option(min=0, help="Seed of the random numbers.")]
@@ -17,8 +31,53 @@ Bin = Annotated[
     int | None,
     Option("--bin", min=1, max=16, help="Side of a speckle cell in pixels.", show_default="the detector's"),
 ]
+GoodPixels = Annotated[Path | None, Option(help="Mask with 1 for a good pixel, as LCLS writes them.")]
+BadPixels = Annotated[Path | None, Option(help="Mask with 1 for a bad pixel, as pyFAI writes them.")]
 Steps = Annotated[int | None, Option(min=1, help="Optimiser steps.", show_default="the recipe's")]
 BatchSize = Annotated[int | None, Option(min=2, help="Shots a step.", show_default="the recipe's")]
 LearningRate = Annotated[float | None, Option(help="Peak learning rate.", show_default="the recipe's")]
 Epochs = Annotated[int | None, Option(min=1, help="How often to validate.", show_default="the recipe's")]
 RecipeName = Annotated[Literal["ours", "paper"], Option("--recipe", help="Whose optimiser and schedule.")]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as options of their own, and put them back together."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [field for p in parameters for field in (members[p.name].values() if p.name in groups else [p])]
+
+    @wraps(command)
+    def call(**given: Any) -> None:
+        built = {
+            name: group(**{key: given.pop(key) for key in members[name]}) for name, group in groups.items()
+        }
+        command(**built, **given)
+
+    call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    call.__annotations__ = {p.name: p.annotation for p in flat}
+    return call
+
+
+def numbers(typed: str | None, option: str, counts: tuple[int, ...] = ()) -> list[float]:
+    """A list such as "8,13". `counts` holds the lengths that it may have."""
+    try:
+        values = [float(word) for word in re.split(r"[,;\s]+", (typed or "").strip(" ,")) if word]
+    except ValueError:
+        values = [float("nan")]
+    if not all(abs(value) < 1e300 for value in values) or (typed and counts and len(values) not in counts):
+        how_many = " or ".join(map(str, counts)) + " " * bool(counts)
+        raise InputError(f"{option} takes {how_many}numbers separated by commas, not {typed!r}.")
+    return values
+
+
+def whole_numbers(typed: str | None, option: str, counts: tuple[int, ...] = ()) -> tuple[int, ...]:
+    if any(value % 1 for value in numbers(typed, option, counts)):
+        raise InputError(f"{option} takes whole numbers, not {typed!r}.")
+    return tuple(map(int, numbers(typed, option)))
+
+
+def span(typed: str, option: str) -> tuple[float, float]:
+    """One number, or the two ends of a range."""
+    values = numbers(typed or "?", option, (1, 2))
+    return values[0], values[-1]

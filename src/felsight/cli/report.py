@@ -1,10 +1,12 @@
 """What commands print: a progress bar, and a short summary."""
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+from felsight.core.errors import InputError
 
 
 @contextmanager
@@ -20,15 +22,26 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
         yield lambda done: bar.update(task, completed=done)
 
 
-def _plain(value: Any) -> Any:
-    """As JSON can hold it: lists for arrays, and null for a number that is not known."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def figure_beside(output: Path, overwrite: bool) -> Path:
+    """Where a result's figure goes. One of ours that has lost its result may be replaced; another picture may not."""
+    from felsight.core.figures import SIGNATURE
+
+    figure = (
+        output.with_suffix(".png")
+        if output.suffix.lower() in (".h5", ".nxs", ".hdf5")
+        else Path(f"{output}.png")
+    )
+    if figure.exists() and not overwrite and SIGNATURE.encode() not in figure.read_bytes()[:200]:
+        raise InputError(f"{figure} exists. Choose another name with -o, or add --overwrite.")
+    return figure
 
 
-def show(lines: list[str], summary: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(_plain(summary), default=str) if as_json else "\n".join(lines))
+def show(
+    lines: list[str], summary: dict[str, Any], as_json: bool, written: dict[str, Path] | None = None
+) -> None:
+    if as_json:
+        from felsight.core.result import plain
+
+        print(json.dumps(plain(summary | (written or {})), default=str))
+    else:
+        print("\n".join(lines + [f"Wrote {', '.join(map(str, (written or {}).values()))}."] * bool(written)))

@@ -18,7 +18,9 @@ Regime = Literal["0-5", "1tof", "2tof", "3tof", "general", "spec", "1-4", "1-5"]
 def train(
     context: Context,
     output: options.Output,
-    noise: Annotated[Literal["physical", "paper"], Option(help="Counted electrons, or the paper's.")] = "physical",
+    noise: Annotated[
+        Literal["physical", "paper"], Option(help="Counted electrons, or the paper's.")
+    ] = "physical",
     instrument: options.InstrumentFile = None,
     architecture: Annotated[Architecture, Option(help="ring is ours; the rest are the paper's.")] = "ring",
     regime: Annotated[Regime, Option(help="Which detectors fail in training.")] = "0-5",
@@ -26,7 +28,8 @@ def train(
     recipe: options.RecipeName = "ours",
     optimiser: Annotated[Literal["muon", "adamw", "adam"] | None, Option(show_default="the recipe's")] = None,
     stored_images: Annotated[
-        int | None, Option(min=0, help="Size of a fixed training set; 0 for fresh.", show_default="the recipe's")
+        int | None,
+        Option(min=0, help="Size of a fixed training set; 0 for fresh.", show_default="the recipe's"),
     ] = None,
     steps: options.Steps = None,
     batch: options.BatchSize = None,
@@ -44,9 +47,13 @@ def train(
     from felsight.streaking.training import PAPER_IMAGES, RECIPES, restoration_task
 
     if noise == "physical" and (architecture != "ring" or recipe == "paper" or stored_images):
-        raise InputError("The paper's architectures, recipe and stored sets go with its noise. Add --noise paper.")
+        raise InputError(
+            "The paper's architectures, recipe and stored sets go with its noise. Add --noise paper."
+        )
     if noise == "paper" and instrument:
-        raise InputError("The paper's noise protocol is for the paper's ring. Leave out --noise or --instrument.")
+        raise InputError(
+            "The paper's noise protocol is for the paper's ring. Leave out --noise or --instrument."
+        )
     if stored_images is None:
         stored_images = PAPER_IMAGES if recipe == "paper" else 0
     values = {

@@ -2,14 +2,13 @@
 
 import shlex
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from felsight.cli.report import progress_bar, show
-from felsight.core.errors import InputError
+from felsight.core.errors import needs_extra
 
 if TYPE_CHECKING:
     from felsight.learning.loop import Task
@@ -17,8 +16,7 @@ if TYPE_CHECKING:
 
 
 def require_torch() -> None:
-    if not all(find_spec(name) for name in ("torch", "onnx", "safetensors")):
-        raise InputError('This needs the train extra. In a clone of felsight, run: pip install ".[train]"')
+    needs_extra("train", "torch", "onnx", "safetensors")
 
 
 def _command(context: typer.Context, job: str) -> str:
@@ -50,5 +48,5 @@ def run_training(context: typer.Context, task: "Task", usual: "Recipe") -> None:
 
         card = train(task, recipe, output, _command(context, task.job), given["device"], report)
     scores = ", ".join(f"{name} {value:.4g}" for name, value in card.scores.items())
-    lines = [f"Trained for {recipe.steps} steps. On fresh simulated data: {scores}.", f"Wrote {output}."]
-    show(lines, {"output": output, **card.model_dump()}, given["as_json"])
+    lines = [f"Trained for {recipe.steps} steps. On fresh simulated data: {scores}."]
+    show(lines, card.model_dump(), given["as_json"], {"output": output})

@@ -40,9 +40,9 @@ def train(
     from felsight.xpfs.training import RECIPES, counting_task
 
     matched = load_detector(detector) if detector else None
-    if matched and not matched.cloud_sigmas_px:
-        raise InputError(f"{detector} has no cloud_sigmas_px. Measure them with `felsight xpfs calibrate`.")
     scope = Scope(cell_px=cell_px or (matched.bin if matched else 1), detector=matched, mix=mix)
     if architecture == "unet" and (matched is None or scope.cell_px != 3):
-        raise InputError("The paper's U-Net is for one detector and cells of 3 pixels. Give --detector and --bin 3.")
+        raise InputError(
+            "The paper's U-Net is for one detector and cells of 3 pixels. Give --detector and --bin 3."
+        )
     run_training(context, counting_task(scope, architecture), RECIPES[recipe])

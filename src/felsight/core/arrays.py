@@ -1,5 +1,6 @@
 """Array types, and the decorator for compiled loops."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -19,3 +20,8 @@ def compiled(function: Function) -> Function:
     """Compile with Numba, cached on disk. Sums may be reordered, but NaN keeps its meaning."""
     jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
     return cast(Function, jit(function))
+
+
+def digest(array: Array) -> str:
+    """Stands for an array in a result's settings."""
+    return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()

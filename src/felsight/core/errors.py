@@ -1,5 +1,15 @@
 """The one error that users are meant to see."""
 
+from importlib.util import find_spec
+
 
 class InputError(ValueError):
     """Input that cannot give a right answer. The message says what was found, and what to do."""
+
+
+def needs_extra(extra: str, *modules: str) -> None:
+    """Refuse, with the command that installs them, if any of an extra's modules is absent."""
+    if not all(find_spec(module) for module in modules):
+        raise InputError(
+            f'This needs the {extra} extra. In a clone of felsight, run: pip install ".[{extra}]"'
+        )

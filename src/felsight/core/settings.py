@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import tomli_w
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from felsight.core.atomic import whole_or_nothing
 from felsight.core.errors import InputError
 
 
@@ -27,10 +28,11 @@ class Settings(BaseModel):
 
     @classmethod
     def _describe(cls, fault: Any) -> str:
-        key = str(fault["loc"][0]) if fault["loc"] else ""
+        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
         if fault["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(cls.model_fields)}"
+            keys = [name for name, field in cls.model_fields.items() if not field.exclude]
+            close = difflib.get_close_matches(key.lower(), keys, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
             return f"unknown key {key} ({hint})"
         if fault["type"] == "missing":
             return f"{key} is missing"
@@ -57,5 +59,12 @@ class SettingsFile(Settings):
             raise InputError(f"{path} holds no settings.")
         return cls.checked(values, str(path))
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+    def write_toml(self, path: Path) -> None:
+        with whole_or_nothing(path) as scratch:
+            scratch.write_text(
+                tomli_w.dumps(
+                    {"format_version": self.format_version}
+                    | self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+                ),
+                encoding="utf-8",
+            )

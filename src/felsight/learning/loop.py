@@ -45,7 +45,9 @@ class Task(Protocol):
 def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimiser != "muon":
-        return [torch.optim.AdamW(network.parameters(), rate, weight_decay=decay * (recipe.optimiser == "adamw"))]
+        return [
+            torch.optim.AdamW(network.parameters(), rate, weight_decay=decay * (recipe.optimiser == "adamw"))
+        ]
     matrices, others = [], []
     for name, weight in network.named_parameters():
         hidden = weight.ndim > 1 and name.endswith("weight") and "head" not in name
@@ -95,8 +97,9 @@ def train(
         batch = [_tensor(array, device) for array in task.batch(rng, recipe.batch)]
         network.train().zero_grad()
         task.loss(network(batch[0]), *batch).backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        for optimiser in optimisers:
+        # One overflowing batch would otherwise poison every weight.
+        finite = torch.isfinite(nn.utils.clip_grad_norm_(network.parameters(), 1.0))
+        for optimiser in optimisers if finite else []:
             optimiser.param_groups[0]["lr"] = recipe.rate(progress.step, progress.losses)
             optimiser.step()
         progress.step += 1
@@ -126,7 +129,8 @@ def train(
         trained_for=task.trained_for,
         command=command,
         seed=recipe.seed,
-        training=recipe.model_dump() | {"cpu_seconds": round(progress.cpu_seconds), "losses": progress.losses},
+        training=recipe.model_dump()
+        | {"cpu_seconds": round(progress.cpu_seconds), "losses": progress.losses},
         scores=_validate(task, network, recipe.seed, device),
     )
     (built / CARD).write_text(card.model_dump_json(indent=1) + "\n")

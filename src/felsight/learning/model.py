@@ -33,6 +33,7 @@ class Model:
     name: str
     folder: Path
     card: Card
+    device: str = "cpu"
 
     @cached_property
     def sha256(self) -> str:
@@ -42,16 +43,18 @@ class Model:
     def snapshots(self) -> list["Model"]:
         """The ensemble saved along the way by its training, if any."""
         folders = sorted(self.folder.glob("snapshots/*"))
-        return [Model(f"{self.name}/{folder.name}", folder, self.card) for folder in folders]
+        return [Model(f"{self.name}/{folder.name}", folder, self.card, self.device) for folder in folders]
 
 
-def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = ()) -> Model:
+def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = (), device: str = "cpu") -> Model:
     """The shipped model of that name, or the model in that folder. `baselines` only join the error's list."""
     shipped = sorted(folder.name for folder in (SHIPPED / job).glob("*"))
     folder = SHIPPED / job / name if name in shipped else Path(name)
     if not (folder / CARD).is_file():
         names = ", ".join([*shipped, *baselines])
-        raise InputError(f"Unknown model {name}. Choose from {names}, or a folder made by `felsight {job} train`.")
+        raise InputError(
+            f"Unknown model {name}. Choose from {names}, or a folder made by `felsight {job} train`."
+        )
     try:
         values = json.loads((folder / CARD).read_bytes())
     except ValueError as error:
@@ -61,4 +64,4 @@ def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = ()) -> M
         raise InputError(f"{name} is a model for {card.job}, not for {job}.")
     if not (folder / GRAPH).is_file():
         raise InputError(f"The model {name} has no {GRAPH}. Copy the whole folder.")
-    return Model(str(name), folder.resolve(), card)
+    return Model(str(name), folder.resolve(), card, device)

@@ -6,7 +6,10 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, IntArray, compiled
 
-MOST_FAILED = 5
+
+def most_failed(tubes: int) -> int:
+    """How many failures a ring's model is trained to rebuild."""
+    return min(5, tubes // 3)
 
 
 @compiled

@@ -17,13 +17,19 @@ def emission(angles_rad: FloatArray, polarisation_rad: float, beta2: float) -> F
     return (1 + beta2 / 4 * (1 + 3 * np.cos(2 * (angles_rad - polarisation_rad)))) / 3
 
 
-def streak_pattern(angles_rad: FloatArray, ellipticity: float, tilt_rad: float, field: str) -> FloatArray:
+def streak_pattern(
+    angles_rad: FloatArray,
+    ellipticity: float,
+    tilt_rad: float,
+    field: str,
+    phases_rad: FloatArray = PHASES_RAD,
+) -> FloatArray:
     """Energy shift for a unit kick, (phase, detector).
 
     "paper" is cos(α − φ) ε² / (ε² cos²(φ − θ) + sin²(φ − θ)). "projection" is the elliptical field's
     component along the tube, cos(α − θ) cos(φ − θ) + ε sin(α − θ) sin(φ − θ). They agree at ε = 1.
     """
-    angle, phase = angles_rad - tilt_rad, PHASES_RAD[:, None] - tilt_rad
+    angle, phase = angles_rad - tilt_rad, phases_rad[:, None] - tilt_rad
     along, across = np.cos(angle) * np.cos(phase), np.sin(angle) * np.sin(phase)
     if field == "projection":
         return along + ellipticity * across
@@ -63,7 +69,9 @@ def add_streaks(spectra: FloatArray, shifts: FloatArray, tubes: FloatArray) -> N
 def detector_image(spectrogram: FloatArray, kick_ev: float, instrument: Instrument = PAPER) -> FloatArray:
     """D[e, α] = A(α) Σ S[k, φ] g(e − k − κ · pattern(φ, α)), from a spectrogram S (energy, phase)."""
     angles = instrument.angles_rad
-    pattern = streak_pattern(angles, instrument.ellipticity, np.radians(instrument.tilt_deg), instrument.field)
+    pattern = streak_pattern(
+        angles, instrument.ellipticity, np.radians(instrument.tilt_deg), instrument.field
+    )
     tubes = np.zeros(instrument.shape[::-1], np.float32)
     spectra = np.ascontiguousarray(spectrogram.T, np.float32)
     add_streaks(spectra, pattern * kick_ev / instrument.energy_step_ev, tubes)

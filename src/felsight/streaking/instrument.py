@@ -1,12 +1,37 @@
 """The ring of time-of-flight tubes, its energy window and its streaking laser."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from felsight.core.arrays import FloatArray
-from felsight.core.settings import SettingsFile
+from felsight.core.result import Axis
+from felsight.core.settings import Settings, SettingsFile
+
+
+class Tube(Settings):
+    """One tube's law E = e0 + c / (t − t0)², with t in digitiser samples, and its relative transmission."""
+
+    c: Annotated[float, Field(gt=0)]
+    e0: float
+    t0: float
+    transmission_ev: tuple[float, ...] = (0.0,)
+    transmission: Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)] = (1.0,)
+
+    @model_validator(mode="after")
+    def _a_rising_table(self) -> Self:
+        if len(self.transmission_ev) != len(self.transmission) or (np.diff(self.transmission_ev) <= 0).any():
+            raise ValueError("transmission_ev needs a rising energy for each value of transmission")
+        return self
+
+    def energy_ev(self, samples: FloatArray) -> FloatArray:
+        """NaN at and before t0."""
+        return self.e0 + self.c / np.where(samples > self.t0, samples - self.t0, np.nan) ** 2
+
+    def sample(self, energy_ev: FloatArray) -> FloatArray:
+        """NaN at and below e0."""
+        return self.t0 + np.sqrt(self.c / np.where(energy_ev > self.e0, energy_ev - self.e0, np.nan))
 
 
 class Instrument(SettingsFile):
@@ -25,6 +50,21 @@ class Instrument(SettingsFile):
     energy_start_ev: float = 0.0
     energy_step_ev: Annotated[float, Field(gt=0)] = 1.0
     energy_bins: Annotated[int, Field(ge=16, le=512)] = 60
+    binning: Literal["conserving", "paper"] = "conserving"
+    baseline_samples: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=1)]] | None = None
+    pulses_per_trace: Annotated[int, Field(ge=1, le=10_000)] = 1
+    pulse_spacing_samples: Annotated[int, Field(ge=16)] | None = None
+    tubes: tuple[Tube, ...] = ()
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.tubes and len(self.tubes) != len(self.angles_deg):
+            raise ValueError(
+                f"there are {len(self.angles_deg)} angles but {len(self.tubes)} calibrated tubes"
+            )
+        if self.pulses_per_trace > 1 and not self.pulse_spacing_samples:
+            raise ValueError("pulses_per_trace needs pulse_spacing_samples")
+        return self
 
     @field_validator("angles_deg")
     @classmethod
@@ -48,6 +88,30 @@ class Instrument(SettingsFile):
     @property
     def energies_ev(self) -> FloatArray:
         return self.energy_start_ev + self.energy_step_ev * np.arange(self.energy_bins, dtype=float)
+
+    def geometry(self) -> "Instrument":
+        """The ring's shape alone, without the energies and calibration of any one experiment."""
+        return Instrument(angles_deg=self.angles_deg, energy_bins=self.energy_bins)
+
+    @property
+    def energy_axis(self) -> Axis:
+        """In eV only if the window was given: the default one is a placeholder."""
+        if "energy_start_ev" in self.model_fields_set:
+            return Axis("energy", self.energies_ev, "eV")
+        return Axis("energy", np.arange(self.energy_bins), "bin")
+
+    @property
+    def detector_axis(self) -> Axis:
+        return Axis("detector", np.arange(1, len(self.angles_deg) + 1))
+
+    @property
+    def usual_largest_kick_ev(self) -> float:
+        """Past this, so much of a streak leaves the window that its kick is poorly known."""
+        return 0.6 * self.energy_bins * self.energy_step_ev
+
+    @property
+    def period_fs(self) -> float:
+        return self.wavelength_um / 0.299792458
 
     @property
     def is_even(self) -> bool:

@@ -48,7 +48,11 @@ class ConvolutionalAutoencoder(nn.Module):
         up = _RingTransposed if circular else nn.ConvTranspose2d
 
         def down(before: int, after: int, stride: int) -> nn.Module:
-            return _RingConvolution(before, after, stride) if circular else nn.Conv2d(before, after, 3, stride, 1)
+            return (
+                _RingConvolution(before, after, stride)
+                if circular
+                else nn.Conv2d(before, after, 3, stride, 1)
+            )
 
         self.layers = nn.Sequential(
             *(_activated(down(a, b, 2), b) for a, b in pairwise((1, *widths))),
@@ -81,7 +85,9 @@ class UNet(nn.Module):
         levels = list(pairwise((1, *_WIDTHS[:4])))
         self.down = nn.ModuleList(_activated(nn.Conv2d(a, b, 3, 2, 1), b) for a, b in levels)
         self.up = nn.ModuleList(
-            _activated(nn.ConvTranspose2d(b if b == _WIDTHS[3] else 2 * b, max(a, 16), 3, 2, 1, 1), max(a, 16))
+            _activated(
+                nn.ConvTranspose2d(b if b == _WIDTHS[3] else 2 * b, max(a, 16), 3, 2, 1, 1), max(a, 16)
+            )
             for a, b in levels[::-1]
         )
         self.head = nn.Conv2d(17, 1, 3, padding=1)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from felsight.core.arrays import FloatArray, compiled
 from felsight.core.settings import Settings
-from felsight.streaking.forward import PHASE_STEPS, add_streaks, emission, streak_pattern
+from felsight.streaking.forward import PHASE_STEPS, add_streaks, emission
 from felsight.streaking.instrument import Instrument
 
 
@@ -51,10 +51,16 @@ def random_pulse(rng: np.random.Generator, bins: int, kick_bins: float, longest:
         centre, arrival = bins / 2 + room * (rng.random() - rng.random()), PHASE_STEPS * rng.random()
         duration, bandwidth = longest * log_uniform(rng.random(), 0.06, 1.0), 4 * scale * rng.random() ** 2
         chirp = 3 * scale * rng.standard_normal() * rng.random() ** 2
-        spike_time, spike_energy = log_uniform(rng.random(), 0.4, 5.0), log_uniform(rng.random(), 0.4, 4.0 * scale)
+        spike_time, spike_energy = (
+            log_uniform(rng.random(), 0.4, 5.0),
+            log_uniform(rng.random(), 0.4, 4.0 * scale),
+        )
         for _ in range(int(log_uniform(rng.random(), 1.0, 17.0))):
             delay, height = rng.standard_normal(), rng.standard_exponential()
-            when, where = arrival + duration * delay, centre + chirp * delay + bandwidth * rng.standard_normal()
+            when, where = (
+                arrival + duration * delay,
+                centre + chirp * delay + bandwidth * rng.standard_normal(),
+            )
             sigma_time = max(0.4, spike_time * log_uniform(rng.random(), 0.7, 1.4))
             sigma_energy = max(0.4, spike_energy * log_uniform(rng.random(), 0.7, 1.4))
             where = min(max(where, 0.0), bins - 1.0)
@@ -79,13 +85,12 @@ def simulate_pulses(
     rng: np.random.Generator,
     shots: int,
     instrument: Instrument,
+    pattern: FloatArray,
     kicks_ev: tuple[float, float],
     longest_steps: float = 12.0,
 ) -> Pulses:
-    """Random pulses, with kicks spread evenly over a range, and their noiseless images."""
-    angles, tilt = instrument.angles_rad, np.radians(instrument.tilt_deg)
-    pattern = streak_pattern(angles, instrument.ellipticity, tilt, instrument.field)
-    weights = emission(angles, np.radians(instrument.polarisation_deg), instrument.beta2)
+    """Random pulses, with kicks spread evenly over a range, and their noiseless images under a streak `pattern`."""
+    weights = emission(instrument.angles_rad, np.radians(instrument.polarisation_deg), instrument.beta2)
     kicks = rng.uniform(*kicks_ev, shots)
     in_bins = kicks / instrument.energy_step_ev
     spectra = np.array([random_pulse(rng, instrument.energy_bins, kick, longest_steps) for kick in in_bins])
@@ -116,7 +121,9 @@ def _record(
                 charge = rng.standard_gamma(charge / height_spread**2) * height_spread**2
             if spike_probability > 0 and rng.random() < spike_probability:
                 charge += tallest * (0.5 + 2.5 * rng.random())
-            recorded[e, tube] = gains[tube] * charge + (electronic * rng.standard_normal() if electronic else 0)
+            recorded[e, tube] = gains[tube] * charge + (
+                electronic * rng.standard_normal() if electronic else 0
+            )
     return recorded
 
 

@@ -95,5 +95,5 @@ class RingNetwork(nn.Module):
         image = (guess + torch.sqrt(guess * guess + 4e-4)) * (self.typical / 2)
         # The interval learns from the restoration without disturbing it.
         level, slope = self._per_pixel(self.width_head(features.detach()))
-        width = torch.exp(level - 3 + (0.5 + 0.25 * slope) * torch.log(image.detach() + 1e-6))
-        return torch.cat([image, width], dim=1)
+        log_width = level - 3 + (0.5 + 0.25 * slope) * torch.log(image.detach().clamp(min=1e-6))
+        return torch.cat([image, torch.exp(log_width.clamp(-16, 4))], dim=1)

@@ -13,7 +13,7 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.learning.model import Job
 from felsight.learning.recipe import Recipe
 from felsight.streaking import paper_networks, paper_protocol
-from felsight.streaking.failures import REGIMES, SCENARIOS
+from felsight.streaking.failures import REGIMES, SCENARIOS, most_failed
 from felsight.streaking.features import count_planes, paper_planes
 from felsight.streaking.orientation import turn, turns_to_standard
 from felsight.streaking.ring_network import RingNetwork
@@ -64,7 +64,7 @@ class _Restoration:
 
     def failures(self, rng: np.random.Generator, shots: int) -> BoolArray:
         regime, tubes = REGIMES[self.scope.regime], self.scope.instrument.shape[1]
-        most = min(regime.most, tubes // 3)
+        most = min(regime.most, most_failed(tubes))
         regime = replace(regime, fewest=min(regime.fewest, most), most=most)
         return replace(regime, related=self.scope.neighbour_probability).draw(rng, shots, tubes)
 
@@ -79,7 +79,9 @@ class _Restoration:
         return loss + 0.01 * torch.maximum(0.9 * excess, -0.1 * excess).mean()
 
     @staticmethod
-    def scores(predict: Predict, inputs: FloatArray, clean: FloatArray, weights: FloatArray) -> dict[str, float]:
+    def scores(
+        predict: Predict, inputs: FloatArray, clean: FloatArray, weights: FloatArray
+    ) -> dict[str, float]:
         output = np.concatenate([predict(part) for part in np.array_split(inputs, 16)])
         error = output[:, 0] - clean
         scores = {"loss": float((weights * error**2).mean())}

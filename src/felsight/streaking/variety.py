@@ -35,7 +35,9 @@ def varied_image(rng: np.random.Generator, ring: Instrument) -> FloatArray:
 
 
 def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
-    electrons = _often(rng, 0.3, log_uniform(rng.random(), 200.0, 5000.0), log_uniform(rng.random(), 50.0, 2e5))
+    electrons = _often(
+        rng, 0.3, log_uniform(rng.random(), 200.0, 5000.0), log_uniform(rng.random(), 50.0, 2e5)
+    )
     loudest = max(0.7, 0.4 * electrons / pixels)
     return Noise.model_construct(
         electrons=electrons,
@@ -60,5 +62,7 @@ def varied_shots(rng: np.random.Generator, shots: int, ring: Instrument) -> tupl
         # What is left of a baseline after its removal.
         noisy[shot] += noise.electronic * _often(rng, 0.6, 0, 0.3) * rng.standard_normal(image.shape[1])
         clean[shot] = noise.electrons * image
-        variances[shot] = noise.electrons / image.size * (1 + noise.pulse_height_spread**2) + noise.electronic**2
+        variances[shot] = (
+            noise.electrons / image.size * (1 + noise.pulse_height_spread**2) + noise.electronic**2
+        )
     return noisy, clean, variances

@@ -18,6 +18,19 @@ def cloud_table(sigmas_px: FloatArray, places: int = _PLACES) -> FloatArray:
 
 
 @compiled
+def add_cloud(charge: FloatArray, row_px: float, column_px: float, table: FloatArray, total: float) -> None:
+    """Add one photon to an image. `table` is one width's part of `cloud_table`."""
+    width = table.shape[1]
+    reach = width // 2
+    row, row_place = divmod(int(row_px * _PLACES), _PLACES)
+    column, column_place = divmod(int(column_px * _PLACES), _PLACES)
+    for y in range(max(0, reach - row), min(width, charge.shape[0] + reach - row)):
+        line = np.float32(total) * table[row_place, y]
+        for x in range(max(0, reach - column), min(width, charge.shape[1] + reach - column)):
+            charge[np.uint32(row + y - reach), np.uint32(column + x - reach)] += line * table[column_place, x]
+
+
+@compiled
 def _deposit(
     rng: np.random.Generator,
     photons: IntArray,
@@ -27,24 +40,17 @@ def _deposit(
     gain_spread: float,
     charge: FloatArray,
 ) -> None:
-    width = table.shape[2]
-    reach, limits = width // 2, np.cumsum(shares)
-    rows, columns = charge.shape[1:]
-    for frame in range(len(photons)):
+    limits = np.cumsum(shares)
+    for frame, image in enumerate(charge):
         for i in range(photons.shape[1]):
             for j in range(photons.shape[2]):
                 for _ in range(photons[frame, i, j]):
-                    row, row_place = divmod(int((i + rng.random()) * pitch_px * _PLACES), _PLACES)
-                    column, column_place = divmod(int((j + rng.random()) * pitch_px * _PLACES), _PLACES)
+                    row, column = (i + rng.random()) * pitch_px, (j + rng.random()) * pitch_px
                     cloud, pick = 0, rng.random()
                     while pick > limits[cloud] and cloud < len(limits) - 1:
                         cloud += 1
-                    total = np.float32(1 + gain_spread * rng.standard_normal() if gain_spread else 1)
-                    for y in range(max(0, reach - row), min(width, rows + reach - row)):
-                        line = total * table[cloud, row_place, y]
-                        for x in range(max(0, reach - column), min(width, columns + reach - column)):
-                            at = np.uint32(row + y - reach), np.uint32(column + x - reach)
-                            charge[frame, at[0], at[1]] += line * table[cloud, column_place, x]
+                    total = 1 + gain_spread * rng.standard_normal() if gain_spread else 1.0
+                    add_cloud(image, row, column, table[cloud], total)
 
 
 @compiled

@@ -1,25 +1,63 @@
-"""An area detector's response to one photon."""
+"""An area detector's response to one photon, and how it is read out."""
 
-from typing import Annotated, Self
+import hashlib
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, InstanceOf, model_validator
 
-from felsight.core.arrays import FloatArray
-from felsight.core.settings import SettingsFile
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.atomic import whole_or_nothing
+from felsight.core.errors import InputError
+from felsight.core.settings import Settings, SettingsFile
+
+CommonMode = Literal["banks", "rows", "columns"]
 
 
-class Detector(SettingsFile):
-    """A detector file. "ADU" is whatever unit the frames are in."""
+@dataclass(frozen=True, eq=False)
+class PixelMaps:
+    """Each pixel's own constants, as (panel, row, column). The pedestal adds to the detector's."""
+
+    pedestal_adu: FloatArray
+    noise_adu: FloatArray
+    gain: FloatArray
+    good: BoolArray
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(b"".join(array.tobytes() for array in vars(self).values())).hexdigest()
+
+
+class Readout(Settings):
+    """Which pixels share an offset that changes from shot to shot. Rows and columns end at a bank's edge."""
+
+    common_mode: tuple[CommonMode, ...] = ()
+    bank_px: tuple[Annotated[int, Field(ge=1)], Annotated[int, Field(ge=1)]] | None = None
+    pixel_um: Annotated[float, Field(gt=0)] | None = None
+
+
+class Detector(SettingsFile, Readout):
+    """A detector file. "ADU" is whatever unit the frames are in, keV included."""
 
     adu_per_photon: Annotated[float, Field(gt=0)]
+    # The relative standard error of adu_per_photon, which is carried into β.
+    gain_error: Annotated[float, Field(ge=0, le=0.2)] = 0.0
     noise_adu: Annotated[float, Field(ge=0)]
     pedestal_adu: float = 0.0
+    # Where empty pixels lie once the common mode is gone: faint charge pulls its estimate up a little.
+    common_mode_bias_adu: float = 0.0
     cloud_sigmas_px: tuple[Annotated[float, Field(ge=0.02, le=2)], ...] = ()
     cloud_weights: tuple[Annotated[float, Field(ge=0)], ...] = ()
     gain_spread: Annotated[float, Field(ge=0, le=0.3)] = 0.0
     clipped: bool | None = None
+    saturation_adu: float | None = None
     bin: Annotated[int, Field(ge=1, le=16)] = 1
+    # In a file, `pixel_maps` names the NPZ file beside it that holds `maps`.
+    pixel_maps: str | None = None
+    maps: Annotated[InstanceOf[PixelMaps] | None, Field(exclude=True, repr=False)] = None
 
     @model_validator(mode="after")
     def _one_weight_a_cloud(self) -> Self:
@@ -28,6 +66,39 @@ class Detector(SettingsFile):
         if self.cloud_weights and sum(self.cloud_weights) == 0:
             raise ValueError("cloud_weights are all zero")
         return self
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        detector = super().read(path)
+        if detector.pixel_maps is None:
+            return detector
+        try:
+            with np.load(Path(path).parent / detector.pixel_maps) as stored:
+                maps = PixelMaps(*(stored[name] for name in ("pedestal_adu", "noise_adu", "gain", "good")))
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path} needs its pixel maps, {detector.pixel_maps}, beside it: {error}."
+            ) from None
+        return detector.model_copy(update={"maps": maps})
+
+    def write(self, path: Path) -> None:
+        beside = path.with_suffix(".maps.npz")
+        if self.maps:
+            with whole_or_nothing(beside) as scratch, scratch.open("wb") as file:
+                np.savez_compressed(file, **vars(self.maps))
+        self.model_copy(update={"pixel_maps": beside.name if self.maps else None}).write_toml(path)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """As a result's settings keep it."""
+        return self.model_dump(mode="json") | ({"maps_sha256": self.maps.sha256} if self.maps else {})
+
+    def describe(self) -> str:
+        error = f" ± {self.gain_error * self.adu_per_photon:.2g}" * bool(self.gain_error)
+        return (
+            f"{self.adu_per_photon:.4g}{error} ADU a photon, pedestal {self.pedestal_adu:.5g}, noise {self.noise_adu:.3g}, "
+            f"clouds of {self.mean_cloud_px:.2f} pixels" + ", clipped" * bool(self.clipped)
+        )
 
     @property
     def noise_photons(self) -> float:

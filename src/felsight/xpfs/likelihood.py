@@ -1,28 +1,32 @@
-"""The paper's contrast estimator: negative-binomial maximum likelihood, with each frame's own mean."""
+"""The paper's contrast estimator: negative-binomial maximum likelihood, with each frame's own mean.
+
+It reads low when frames hold few photons, because that mean is fitted to the same counts.
+"""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import xlogy
+from scipy.interpolate import CubicSpline
 
 from felsight.core.arrays import FloatArray, IntArray
 
+_BETAS = 1e-6 + 3 * np.linspace(0, 1, 64) ** 2
 
-def paper_beta(histogram: FloatArray, means: FloatArray, cells: FloatArray) -> float:
-    """β from how often each photon count was seen, given that `cells[i]` cells had the mean `means[i]`.
 
-    It reads low when frames hold few photons, because each frame's mean is fitted to the same counts.
-    """
+def mean_terms(means: FloatArray, cells: FloatArray | int) -> FloatArray:
+    """The part of the likelihood that depends on frame means (frame, ...), summed over frames on a grid of β."""
+    means = means[..., None]
+    return np.asarray(cells)[..., None] * ((means + 1 / _BETAS) * np.log1p(_BETAS * means)).sum(axis=0)
+
+
+def paper_beta(histogram: IntArray, terms: FloatArray) -> tuple[float, float]:
+    """β and its standard error, from how often each photon count was seen and from `mean_terms`."""
     at_least = np.cumsum(histogram[::-1])[::-1][1:]
-    steps = np.arange(len(at_least))
-
-    def misfit(beta: float) -> float:
-        return float(cells @ xlogy(means + 1 / beta, 1 + beta * means) - at_least @ np.log1p(beta * steps))
-
-    return float(minimize_scalar(misfit, bounds=(1e-6, 4), method="bounded", options={"xatol": 1e-7}).x)
+    misfit = CubicSpline(_BETAS, terms - np.log1p(_BETAS[:, None] * np.arange(len(at_least))) @ at_least)
+    candidates = np.concatenate([misfit.derivative().roots(extrapolate=False), _BETAS[[0, -1]]])
+    beta = candidates[np.nanargmin(misfit(candidates))]
+    return float(beta), float(max(misfit(beta, 2), 1e-12) ** -0.5)
 
 
 def paper_contrast(photons: IntArray) -> float:
     """C = √β of whole photon maps (frame, row, column)."""
-    means = photons.mean(axis=(1, 2))
-    histogram = np.bincount(photons.ravel()).astype(float)
-    return float(np.sqrt(paper_beta(histogram, means, np.full(len(means), photons[0].size))))
+    terms = mean_terms(photons.mean(axis=(1, 2)), photons[0].size)
+    return float(np.sqrt(paper_beta(np.bincount(photons.ravel()), terms)[0]))

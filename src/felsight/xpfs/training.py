@@ -84,7 +84,10 @@ class PatchCounting(_Counting):
             kbars *= rng.uniform(self.scope.cell_px**2 / 9, 1, size) if self.scope.cell_px < 3 else 1
             parts = [
                 self._examples(
-                    rng, varied_photons(rng, kbar, _SIDE), kbar[None], self.scope.detector or varied_detector(rng)
+                    rng,
+                    varied_photons(rng, kbar, _SIDE),
+                    kbar[None],
+                    self.scope.detector or varied_detector(rng),
                 )
                 for kbar in kbars
             ]
@@ -112,7 +115,9 @@ class FrameCounting(_Counting):
         return charge_frames(rng, photons, 3, self.scope.detector)[:, None], photons
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
-        charge, photons = self._frames(rng, draw_kbars(rng, size, self.scope.mix), rng.uniform(0.1, 1, size) ** 2)
+        charge, photons = self._frames(
+            rng, draw_kbars(rng, size, self.scope.mix), rng.uniform(0.1, 1, size) ** 2
+        )
         return charge, photons.astype(np.float32), np.ones(1, np.float32)
 
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
@@ -125,7 +130,10 @@ class FrameCounting(_Counting):
                 counts = np.concatenate([predict(part) for part in np.array_split(charge, -(-frames // 64))])
                 measured.append(paper_contrast(np.rint(counts[:, 0]).clip(0, 1000).astype(np.int32)))
             correlations.append(np.corrcoef(contrasts, measured)[0, 1] if np.ptp(measured) else 0)
-        return {"loss": 1 - float(np.mean(correlations)), "contrast_correlation": float(np.mean(correlations))}
+        return {
+            "loss": 1 - float(np.mean(correlations)),
+            "contrast_correlation": float(np.mean(correlations)),
+        }
 
 
 def counting_task(scope: Scope, architecture: str) -> PatchCounting | FrameCounting:

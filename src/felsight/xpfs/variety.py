@@ -20,7 +20,9 @@ def draw_kbars(rng: np.random.Generator, frames: int, mix: str) -> FloatArray:
     return rng.uniform(lows[picks], highs[picks])
 
 
-def independent_photons(rng: np.random.Generator, kbars: FloatArray, betas: FloatArray, side: int) -> IntArray:
+def independent_photons(
+    rng: np.random.Generator, kbars: FloatArray, betas: FloatArray, side: int
+) -> IntArray:
     """The paper's speckle: every cell its own negative binomial, with one k̄ and one β a frame."""
     modes = 1 / betas[:, None, None]
     return rng.poisson(rng.gamma(modes, kbars[:, None, None] / modes, (len(kbars), side, side)))
@@ -35,7 +37,9 @@ def varied_photons(rng: np.random.Generator, kbar: float, side: int) -> IntArray
 
 def varied_detector(rng: np.random.Generator) -> Detector:
     clouds = rng.integers(2, 5) if rng.random() < 0.65 else 1
-    centre = rng.triangular(CLOUD_PX[0], 0.25, 1.1 * CLOUD_PX[1]) if rng.random() < 0.7 else rng.uniform(*CLOUD_PX)
+    centre = (
+        rng.triangular(CLOUD_PX[0], 0.25, 1.1 * CLOUD_PX[1]) if rng.random() < 0.7 else rng.uniform(*CLOUD_PX)
+    )
     sigmas = centre + (clouds > 1) * rng.uniform(0, 0.35) * rng.uniform(-1, 1, clouds)
     return Detector.model_construct(
         adu_per_photon=1.0,

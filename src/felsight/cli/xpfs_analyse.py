@@ -1,0 +1,45 @@
+"""felsight xpfs photons and contrast"""
+
+from dataclasses import replace
+from typing import Annotated
+
+from typer import Option
+
+from felsight.cli.files import Files
+from felsight.cli.xpfs_options import CountingOptions, Estimator, GroupStep, RegionOptions
+from felsight.core.errors import InputError
+
+
+def photons(files: Files, counting: CountingOptions) -> None:
+    """Count the photons in each cell of each frame."""
+    from felsight.io.layout import Wanted
+    from felsight.xpfs.figures import photons_figure
+
+    run = files.open(Wanted())
+    files.analyse(counting.plan(run.shape), run, "photons", photons_figure, counting.files)
+
+
+def contrast(
+    files: Files,
+    counting: CountingOptions,
+    where: RegionOptions,
+    estimator: Estimator = "corrected",
+    group_by: Annotated[
+        str | None, Option(help="Give a contrast for each value of this per-shot value.")
+    ] = None,
+    group_step: GroupStep = None,
+) -> None:
+    """Measure the speckle contrast of each region."""
+    from felsight.io.layout import Wanted
+    from felsight.xpfs.figures import contrast_figure
+    from felsight.xpfs.speckle_contrast import Grouping
+
+    if group_step and not group_by:
+        raise InputError("--group-step needs --group-by.")
+    run = files.open(Wanted(), [group_by])
+    plan = replace(
+        where.plan(counting.plan(run.shape), run.shape),
+        estimator=estimator,
+        grouping=Grouping(group_by, group_step),
+    )
+    files.analyse(plan, run, "beta", contrast_figure, counting.files + where.files)

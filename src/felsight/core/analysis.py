@@ -1,0 +1,163 @@
+"""The four steps of every analysis: prepare, process, merge and finish.
+
+One process, many workers and the live loop all call the same four, so they give the same answer.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from felsight.core.arrays import Array
+from felsight.core.batch import Batch, Source, joined
+from felsight.core.errors import InputError
+from felsight.core.result import Quantities, Quantity, Result
+
+# Sufficient statistics by name. They merge by addition, and a missing one is zero.
+Sums = dict[str, Array]
+_BATCH_VALUES, _BATCH_SHOTS = 1 << 22, 1024
+
+
+@dataclass(frozen=True)
+class Processed:
+    # The shots that were analysed, which may be fewer than those given.
+    batch: Batch
+    sums: Sums
+    per_shot: Quantities
+
+
+class Analysis(Protocol):
+    """The frozen state that `prepare` gives."""
+
+    @property
+    def block(self) -> int:
+        """Shots are judged together in blocks of this many, fixed by shot index. A batch holds whole blocks."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides the answer, as JSON can hold it."""
+
+    def process(self, batch: Batch) -> Processed: ...
+    def finish(self, sums: Sums) -> Result: ...
+
+
+class Plan(Protocol):
+    """What the user asked for, before any shot has been seen."""
+
+    def lead_shots(self, shape: tuple[int, ...]) -> int:
+        """How many first shots `prepare` wants."""
+
+    def prepare(self, first: Batch) -> Analysis: ...
+
+
+def merge(total: Sums, more: Sums) -> Sums:
+    return total | {name: total[name] + value if name in total else value for name, value in more.items()}
+
+
+def batch_shots(shape: tuple[int, ...], block: int = 1) -> int:
+    return max(1, min(_BATCH_VALUES // max(1, math.prod(shape)), _BATCH_SHOTS) // block) * block
+
+
+def batches(source: Source, block: int, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
+    stop, size = source.shots if stop is None else stop, batch_shots(source.shape, block)
+    return (source.read(at, min(at + size, stop)) for at in range(start, stop, size))
+
+
+def describe_skipped(skipped: Counter[str]) -> str:
+    return "; ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
+
+
+def _nothing_left(skipped: Counter[str]) -> InputError:
+    if not skipped:
+        return InputError("The input holds no shots.")
+    return InputError(f"No shots are left to analyse: {describe_skipped(skipped)}.")
+
+
+def first_shots(source: Source, count: int) -> Batch:
+    """The first `count` shots that are not skipped."""
+    found: list[Batch] = []
+    skipped: Counter[str] = Counter()
+    at, size = 0, min(count, batch_shots(source.shape))
+    while at < source.shots and sum(map(len, found)) < count:
+        batch = source.read(at, min(at + size, source.shots))
+        found += [batch] if len(batch) else []
+        skipped += batch.skipped
+        at += size
+    if not found:
+        raise _nothing_left(skipped)
+    return replace(joined(found)[:count], skipped=skipped)
+
+
+def spread_shots(source: Source, count: int) -> Batch:
+    """Up to about `count` shots, in stretches from all through the run."""
+    if source.shots <= count:
+        return first_shots(source, count)
+    size = min(-(-count // 16), batch_shots(source.shape))
+    starts = np.linspace(0, source.shots - size, count // size).astype(int).tolist()
+    spread = joined([source.read(start, start + size) for start in starts])
+    return spread if len(spread) > count // 4 else first_shots(source, count)
+
+
+def process(analysis: Analysis, batch: Batch) -> tuple[Sums, Quantities]:
+    """One batch through an analysis, with the account of its shots that every result carries."""
+    done = analysis.process(batch) if len(batch) else Processed(batch, {}, {})
+    sums = done.sums | {f"skipped: {reason}": np.array(count) for reason, count in done.batch.skipped.items()}
+    sums["shots"] = np.array(len(done.batch))
+    if not len(done.batch):
+        return sums, {}
+    per_shot = {"shot": Quantity(done.batch.index, "Place in the input, from 0")}
+    if "id" in done.batch.values:
+        per_shot["id"] = Quantity(done.batch.values["id"], "The facility's shot ID")
+    return sums, per_shot | done.per_shot
+
+
+def skipped_shots(sums: Sums) -> Counter[str]:
+    prefix = "skipped: "
+    return Counter({name[len(prefix) :]: int(n) for name, n in sums.items() if name.startswith(prefix)})
+
+
+def finish(analysis: Analysis, sums: Sums) -> Result:
+    shots, skipped = int(sums.get("shots", 0)), skipped_shots(sums)
+    if not shots:
+        raise _nothing_left(skipped)
+    result = analysis.finish(sums)
+    account = (
+        f"{shots:,} shot{'s' * (shots != 1)} analysed"
+        + f"; skipped {describe_skipped(skipped)}" * bool(skipped)
+    )
+    summary = {"shots": shots, "skipped": dict(skipped)} | result.summary
+    return Result(result.quantities, summary, [account + ".", *result.lines])
+
+
+def analyse(plan: Plan, source: Source) -> Result:
+    """A whole analysis in memory. The result holds the per-shot quantities too."""
+    analysis = plan.prepare(first_shots(source, plan.lead_shots(source.shape)))
+    total: Sums = {}
+    pieces = []
+    for batch in batches(source, analysis.block):
+        sums, per_shot = process(analysis, batch)
+        total = merge(total, sums)
+        pieces += [per_shot] if per_shot else []
+    result = finish(analysis, total)
+    for name, first in pieces[0].items():
+        parts: list[Any] = [piece[name] for piece in pieces]
+        errors = None if first.errors is None else np.concatenate([part.errors for part in parts])
+        result.quantities[name] = replace(
+            first, data=np.concatenate([part.data for part in parts]), errors=errors
+        )
+    return result
+
+
+def analyse_every_shot(plan: Plan, source: Source) -> Result:
+    """As `analyse`, for callers who match rows to their input: a skipped shot is an error."""
+    result = analyse(plan, source)
+    if skipped := result.summary["skipped"]:
+        lost = np.setdiff1d(np.arange(source.shots), result["shot"])
+        raise InputError(
+            f"Some shots cannot be analysed ({describe_skipped(Counter(skipped))}), "
+            f"the first at index {lost[0]}. Leave them out."
+        )
+    return result

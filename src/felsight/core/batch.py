@@ -1,0 +1,129 @@
+"""Shots on their way to an analysis, and where they come from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray, IntArray
+from felsight.core.errors import InputError
+
+# frames and photons: (shot, [panel,] row, column), in ADU or already counted.
+# images: (shot, energy, detector). waveforms: (shot, detector, sample).
+# hits: (shot, detector, hit) flight times, padded with NaN.
+Kind = Literal["frames", "photons", "images", "waveforms", "hits"]
+# What psana writes for an event that lacks a value.
+MISSING = -99999
+
+
+@dataclass(frozen=True)
+class Batch:
+    data: Array
+    # Each shot's place in the run, counted from 0 with skipped shots included.
+    index: IntArray
+    kind: Kind
+    # Per-shot values by name. "id" is the facility's own number for the shot.
+    values: dict[str, Array] = field(default_factory=dict)
+    # What the file says of all its shots, such as "good_pixels".
+    context: dict[str, Array] = field(default_factory=dict)
+    # How many shots were left out, by reason.
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: slice | Array) -> "Batch":
+        values = {name: value[rows] for name, value in self.values.items()}
+        return Batch(self.data[rows], self.index[rows], self.kind, values, self.context)
+
+    def without(self, rows: BoolArray, reason: str) -> "Batch":
+        if not rows.any():
+            return self
+        return replace(self[~rows], skipped=self.skipped + Counter({reason: int(rows.sum())}))
+
+    def without_missing(self) -> "Batch":
+        """Less the shots whose every value marks missing data."""
+        if self.kind == "hits" or self.data.dtype.kind not in "fi" or not len(self):
+            return self
+        flat = self.data.reshape(len(self), -1)
+        missing = ~np.isfinite(flat[:, 0]) | (flat[:, 0].astype(float) == MISSING)
+        suspects = flat[missing].astype(float)
+        missing[missing] = (~np.isfinite(suspects) | (suspects == MISSING)).all(axis=1)
+        return self.without(missing, "marked as missing")
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    first, arrays = batches[0], [batch.data for batch in batches]
+    if first.kind == "hits":
+        most = max(array.shape[2] for array in arrays)
+        arrays = [np.pad(a, [(0, 0), (0, 0), (0, most - a.shape[2])], constant_values=np.nan) for a in arrays]
+    return Batch(
+        np.concatenate(arrays),
+        np.concatenate([batch.index for batch in batches]),
+        first.kind,
+        {name: np.concatenate([batch.values[name] for batch in batches]) for name in first.values},
+        first.context,
+        sum((batch.skipped for batch in batches), Counter()),
+    )
+
+
+def native(data: Array) -> Array:
+    """In the byte order, memory order and number types that compiled loops take."""
+    if data.dtype.kind not in "buif":
+        raise InputError(f"The shots hold {data.dtype} values, not real numbers.")
+    kind = {"b1": "u1", "f2": "f4"}.get(data.dtype.str[1:], data.dtype.str[1:])
+    return np.ascontiguousarray(data, kind)
+
+
+class Source(Protocol):
+    """A run that can be read in any order. It pickles without its data, so that workers read their own."""
+
+    @property
+    def shots(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def read(self, start: int, stop: int) -> Batch: ...
+
+
+@dataclass(frozen=True)
+class Head:
+    """The first shots of a run."""
+
+    source: Source
+    most: int
+
+    @property
+    def shots(self) -> int:
+        return min(self.most, self.source.shots)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    def read(self, start: int, stop: int) -> Batch:
+        return self.source.read(start, stop)
+
+
+@dataclass(frozen=True)
+class ArraySource:
+    data: Array
+    kind: Kind
+    values: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def shots(self) -> int:
+        return len(self.data)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape[1:]
+
+    def read(self, start: int, stop: int) -> Batch:
+        values = {name: value[start:stop] for name, value in self.values.items()}
+        return Batch(
+            native(self.data[start:stop]), np.arange(start, stop), self.kind, values
+        ).without_missing()

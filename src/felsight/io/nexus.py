@@ -1,0 +1,136 @@
+"""Results as NeXus files, one NXdata group a quantity, which silx view and H5Web plot unasked."""
+
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from felsight.core.arrays import Array
+from felsight.core.atomic import whole_or_nothing
+from felsight.core.result import Quantities, Quantity, plain
+from felsight.io.guarded_file import GuardedFile
+
+FORMAT_VERSION = 1
+_CHUNK_BYTES, _COPY_BYTES = 1 << 16, 1 << 24
+
+
+@contextmanager
+def nexus_file(path: Path) -> Iterator[h5py.Group]:
+    """Yield the NXentry of a file that appears at `path` only once it is complete."""
+    with whole_or_nothing(path) as scratch, GuardedFile(scratch) as guarded, h5py.File(guarded, "w") as file:
+        file.attrs.update(default="entry", creator="felsight", format_version=FORMAT_VERSION)
+        entry = file.create_group("entry")
+        entry.attrs["NX_class"] = "NXentry"
+        entry["program_name"] = "felsight"
+        entry["program_name"].attrs["version"] = version("felsight")
+        yield entry
+
+
+def write_note(entry: h5py.Group, name: str, content: dict[str, Any]) -> None:
+    note = entry.create_group(name)
+    note.attrs["NX_class"] = "NXnote"
+    note["type"] = "application/json"
+    note["data"] = json.dumps(plain(content), indent=1)
+
+
+def _signals(quantity: Quantity) -> dict[str, Array]:
+    return {"data": quantity.data} | ({} if quantity.errors is None else {"data_errors": quantity.errors})
+
+
+def _describe(group: h5py.Group, quantity: Quantity) -> None:
+    axes = [None] * (quantity.data.ndim - len(quantity.axes)) + list(quantity.axes)
+    group.attrs.update(NX_class="NXdata", signal="data")
+    group.attrs.create("axes", [axis.name if axis else "." for axis in axes], dtype=h5py.string_dtype())
+    group["title"] = quantity.title
+    for dimension, axis in enumerate(axes):
+        if axis:
+            group[axis.name], group.attrs[f"{axis.name}_indices"] = axis.values, dimension
+            group[axis.name].attrs["units"] = axis.units
+    for name in _signals(quantity):
+        group[name].attrs.update(units=quantity.units, long_name=quantity.title)
+    if len(quantity.axes) >= 2:
+        group["data"].attrs["interpretation"] = "image"
+
+
+def write_quantities(entry: h5py.Group, quantities: Quantities) -> None:
+    for name, quantity in quantities.items():
+        group = entry.create_group(name)
+        group.update(_signals(quantity))
+        _describe(group, quantity)
+
+
+def _growing(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
+    """Maps of whole numbers are compressed, a shot to a chunk. Noisy floats would gain nothing."""
+    if name in group:
+        return group[name]
+    compressed = dtype.kind in "iu" and len(shape) >= 2
+    rows = 1 if compressed else max(1, _CHUNK_BYTES // (dtype.itemsize * int(np.prod(shape))))
+    filters = {"compression": "gzip", "compression_opts": 1, "shuffle": True} if compressed else {}
+    return group.create_dataset(
+        name, (0, *shape), dtype, maxshape=(None, *shape), chunks=(rows, *shape), **filters
+    )
+
+
+def _deflated(shot: Array) -> bytes:
+    """What HDF5's shuffle and gzip filters would store. Run-length coding is quicker on maps of mostly zeros."""
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return packer.compress(shot.view(np.uint8).reshape(-1, shot.itemsize).T.tobytes()) + packer.flush()
+
+
+def append_shots(entry: h5py.Group, per_shot: Quantities) -> None:
+    for name, quantity in per_shot.items():
+        group = entry.require_group(name)
+        for signal, values in _signals(quantity).items():
+            dataset = _growing(group, signal, values.shape[1:], values.dtype)
+            start = len(dataset)
+            dataset.resize(start + len(values), axis=0)
+            if not dataset.compression:
+                dataset[start:] = values
+                continue
+            for row, shot in enumerate(np.ascontiguousarray(values, dataset.dtype), start):
+                dataset.id.write_direct_chunk((row, *[0] * shot.ndim), _deflated(shot))
+        if "signal" not in group.attrs:
+            _describe(group, quantity)
+
+
+def append_entry(entry: h5py.Group, source: h5py.Group) -> None:
+    """Add the per-shot quantities of another file's entry, without decompressing them."""
+    for name, group in source.items():
+        if "signal" not in group.attrs:
+            continue
+        if name not in entry:
+            source.copy(name, entry)
+            continue
+        for signal in {"data", "data_errors"} & set(group):
+            rows, target = group[signal], entry[name][signal]
+            start, corner = len(target), [0] * (rows.ndim - 1)
+            target.resize(start + len(rows), axis=0)
+            step = 1 if rows.compression else max(1, _COPY_BYTES * len(rows) // rows.nbytes)
+            for at in range(0, len(rows), step):
+                if step == 1 and rows.compression:
+                    target.id.write_direct_chunk(
+                        (start + at, *corner), rows.id.read_direct_chunk((at, *corner))[1]
+                    )
+                else:
+                    target[start + at : start + at + step] = rows[at : at + step]
+
+
+def write_shots(
+    path: Path,
+    batches: Iterable[Quantities],
+    settings: dict[str, Any],
+    report: Callable[[int], None] = lambda shots: None,
+) -> None:
+    """A file of per-shot quantities alone. Viewers and felsight both open on the first."""
+    with nexus_file(path) as entry:
+        for per_shot in batches:
+            append_shots(entry, per_shot)
+            entry.attrs["default"] = shown = next(iter(per_shot))
+            report(len(entry[shown]["data"]))
+        write_note(entry, "settings", settings)

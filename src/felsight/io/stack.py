@@ -1,0 +1,49 @@
+"""The shots in one file. A stack holds names and never an open file, so it can be sent to a worker."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray
+from felsight.core.errors import InputError
+from felsight.io.layout import Layout
+
+
+@dataclass
+class Stack:
+    path: Path
+    layout: Layout
+    dataset: str = ""
+    context: dict[str, Array] = field(default_factory=dict)
+    # Ranges of shots that hold no measurement, by reason.
+    absent: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    # The file's own names for the per-shot values "id", "beam" and "monitor".
+    known_values: dict[str, str] = field(default_factory=dict)
+
+    def stored(self, start: int, stop: int) -> Array:
+        """These shots as the file has them."""
+        raise NotImplementedError
+
+    def value(self, name: str, start: int, stop: int) -> Array:
+        """A per-shot value for these shots."""
+        raise InputError(f"{self.path} has no per-shot value {name}. Give it in a table, with --table.")
+
+    def per_shot(self, name: str, values: Array, start: int, stop: int) -> Array:
+        """Rows of an array that has one number for each shot, or one for the whole file."""
+        if values.dtype.kind not in "buif":
+            raise InputError(f"{name} in {self.path} does not hold numbers.")
+        if values.size == 1:
+            return np.full(stop - start, np.ravel(values[()])[0])
+        if len(values) != self.layout.shots:
+            raise InputError(
+                f"{name} in {self.path} has {len(values):,} values for {self.layout.shots:,} shots, "
+                "so they cannot be matched."
+            )
+        return np.asarray(values[start:stop])
+
+
+def ranges(flags: BoolArray) -> list[tuple[int, int]]:
+    """(start, stop) of each run of true values."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -1,0 +1,82 @@
+"""An analysis from a recorded run to a result file."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from felsight.core.analysis import Analysis, Plan, batch_shots, batches, finish, first_shots
+from felsight.core.batch import Batch, Source
+from felsight.core.errors import InputError
+from felsight.core.result import Result
+from felsight.io.parts import Parts, write_part
+from felsight.run.workers import Workers, on_one_thread
+
+_PART_VALUES, _PART_SHOTS, _FEWEST_PARTS = 1 << 27, 1 << 13, 16
+
+
+@dataclass(frozen=True)
+class Finished:
+    analysis: Analysis
+    result: Result
+    # A few of the first shots, for figures.
+    sample: Batch
+
+
+def part_shots(source: Source, block: int) -> int:
+    """Shots a part. It depends on the run alone, so a run resumes with any number of workers."""
+    batch = batch_shots(source.shape, block)
+    most = min(_PART_VALUES // math.prod(source.shape), _PART_SHOTS, source.shots // _FEWEST_PARTS)
+    return max(1, most // batch) * batch
+
+
+def analyse_to_file(
+    plan: Plan,
+    source: Source,
+    output: Path,
+    shown: str,
+    origin: dict[str, Any],
+    workers: Workers = Workers(),  # noqa: B008 (frozen)
+    resume: bool = False,
+    report: Callable[[int], None] = lambda shots: None,
+) -> Finished:
+    """`shown` names the quantity that a viewer opens on; `origin` records the input, and joins the settings."""
+    first = first_shots(source, plan.lead_shots(source.shape))
+    analysis = on_one_thread(partial(plan.prepare, first))
+    sample = first[first.index < first.index[0] + batch_shots(source.shape, analysis.block)]
+    del first
+    settings, parts, size = (
+        origin | analysis.settings,
+        Parts(output.absolute()),
+        part_shots(source, analysis.block),
+    )
+    parts.begin(settings | {"part_shots": size}, resume)
+    starts = [start for start in range(0, source.shots, size) if not parts.path(start).exists()]
+    tasks = (
+        partial(
+            write_part,
+            parts,
+            analysis,
+            at,
+            partial(batches, source, analysis.block, at, min(at + size, source.shots)),
+        )
+        for at in starts
+    )
+    try:
+        for done, _ in enumerate(workers.run(tasks), 1):
+            report(min(source.shots, source.shots - (len(starts) - done) * size))
+        if len(parts.files) != -(-source.shots // size):
+            raise InputError(
+                f"The workers did not write to {parts.folder}. They must share this file system."
+            )
+        result = on_one_thread(partial(finish, analysis, parts.sums()))
+    except BaseException as error:
+        # Bad input would stop a resumed run at the same place, so its parts are of no use.
+        if not parts.files or isinstance(error, InputError):
+            parts.remove()
+        raise
+    parts.join(result, settings, shown)
+    parts.remove()
+    return Finished(analysis, result, sample)

@@ -1,0 +1,96 @@
+"""Where the work is done: in this process, in local ones, on MPI ranks, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, ProcessPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from felsight.core.errors import InputError, needs_extra
+
+Answer = TypeVar("Answer")
+
+
+def mpi_workers() -> int:
+    """How many ranks wait for work. There are some only when `python -m mpi4py.futures` started this process."""
+    return sys.modules["mpi4py.MPI"].COMM_WORLD.size - 1 if "mpi4py.futures" in sys.modules else 0
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def on_one_thread(task: Callable[[], Answer]) -> Answer:
+    """Linear algebra libraries would otherwise start a thread for every core in every worker."""
+    with _thread_pools().limit(limits=1):
+        return task()
+
+
+def _end_with_parent() -> None:
+    """A worker whose parent was killed would otherwise wait for work for ever."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int = 1
+    scheduler: str | None = None
+
+    @contextmanager
+    def _executor(self) -> Iterator[tuple[Executor, int]]:
+        if self.scheduler:
+            needs_extra("dask", "distributed")
+            from distributed import Client
+
+            try:
+                client = Client(self.scheduler, timeout=10)
+            except (OSError, ValueError):
+                raise InputError(f"No Dask scheduler answers at {self.scheduler}.") from None
+            with client:
+                yield client.get_executor(pure=False), max(self.count, sum(client.nthreads().values()))
+        elif mpi_workers():
+            from mpi4py.futures import MPIPoolExecutor
+
+            with MPIPoolExecutor() as ranks:
+                yield ranks, mpi_workers()
+        else:
+            with ProcessPoolExecutor(
+                self.count, multiprocessing.get_context("spawn"), _end_with_parent
+            ) as pool:
+                yield pool, self.count
+
+    def run(self, tasks: Iterable[Callable[[], Answer]]) -> Iterator[Answer]:
+        """Each task's answer as it finishes. Only a few are handed out ahead, to keep memory flat."""
+        if self == Workers() and not mpi_workers():
+            yield from map(on_one_thread, tasks)
+            return
+        waiting = iter(tasks)
+        running: set[Any] = set()
+        with self._executor() as (executor, count):
+            try:
+                while running := running | {
+                    executor.submit(on_one_thread, task) for task in islice(waiting, 2 * count - len(running))
+                }:
+                    done, running = wait(running, return_when=FIRST_COMPLETED)
+                    yield from (future.result() for future in done)
+            except BrokenExecutor:
+                raise ChildProcessError("A worker was lost, perhaps for lack of memory") from None
+            finally:
+                for future in running:
+                    future.cancel()

@@ -1,0 +1,145 @@
+"""The `restore` analysis: denoise each shot and rebuild its failed tubes."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from felsight.core.analysis import Processed, Sums
+from felsight.core.batch import Batch
+from felsight.core.errors import InputError
+from felsight.core.result import Quantity, Result
+from felsight.streaking import health
+from felsight.streaking.instrument import PAPER, Instrument
+from felsight.streaking.orientation import fit_dipole
+from felsight.streaking.restorer import Restorer
+from felsight.streaking.ring import FEWEST_ELECTRONS, Ring, Shots, check_named, too_sparse
+from felsight.streaking.variety import POLARISATION_TOLERANCE_DEG
+
+
+def _check_orientation(shots: Shots, restorer: Restorer, instrument: Instrument) -> None:
+    """A model that does not turn the ring knows one direction of emission only."""
+    assert restorer.scope
+    own = restorer.scope.instrument
+    if (own.is_even and not restorer.follows_paper) or len(shots.images) < 16:
+        return
+    angles = own.angles_rad if restorer.follows_paper else instrument.angles_rad
+    _, along, across = fits = fit_dipole(shots.images.sum(axis=1), ~shots.failed, angles).T
+    if np.hypot(along.mean(), across.mean()) < 5 * fits[1:].std(axis=1).max() / np.sqrt(len(along)):
+        return
+    peak = np.degrees(np.arctan2(across.mean(), along.mean())) / 2 % 180
+    trained = own.polarisation_deg + 90 * (own.beta2 < 0)
+    if abs((peak - trained + 90) % 180 - 90) > POLARISATION_TOLERANCE_DEG:
+        remedy = (
+            "Use --model default"
+            if restorer.follows_paper
+            else "Set polarisation_deg and run `felsight streaking train` again"
+        )
+        raise InputError(
+            f"The emission peaks at {peak:.0f}°, and the model {restorer.name} is for {trained % 180:.0f}°. {remedy}."
+        )
+
+
+def check_counts(shots: Shots) -> None:
+    """Refuse shots that are not counted electrons on a baseline of zero, or that hold too few."""
+    pixels = [image[:, ~failed].ravel() for image, failed in zip(shots.images, shots.failed, strict=True)]
+    if not (pixels := [values for values in pixels if np.ptp(values) > 0]):
+        return
+    if np.median(
+        [
+            values.max() <= 1
+            and values.min() >= 0
+            and (values > 0.7).mean() > 0.06
+            and (values > 0).mean() > 0.9
+            for values in pixels
+        ]
+    ):
+        raise InputError(
+            "These shots are scaled from 0 to 1 with saturated pixels, as in the paper's protocol. Use --model paper."
+        )
+    floor, spread, mean = np.median(
+        [(np.quantile(values, 0.25), values.std(), values.mean()) for values in pixels], axis=0
+    )
+    if floor > 0.6 * mean > 0.3 * spread or mean < -0.25 * spread:
+        raise InputError(
+            f"The shots lie on a baseline near {floor:.3g}, or point downward. Give electron signal as positive "
+            "values on a baseline of zero, or give the raw traces."
+        )
+    # Where most pixels are empty, a typical filled one holds a single electron.
+    electrons = [
+        values.sum() / np.median(values[values > 0])
+        if 0 < (values > 0).mean() < 0.05 and values.min() == 0
+        else np.inf
+        for values in pixels
+    ]
+    singles = [
+        values[values > 0].std() < 0.6 * values[values > 0].mean() for values in pixels if values.max() > 0
+    ]
+    if max(electrons) < FEWEST_ELECTRONS and len(pixels) >= 8 and np.median(singles):
+        raise too_sparse(float(np.mean(electrons)))
+
+
+@dataclass(frozen=True)
+class RestorePlan:
+    restorer: Restorer
+    instrument: Instrument | None = None
+    failed: tuple[int, ...] = ()
+    find_failed: bool = True
+    monitor: str = "monitor"
+
+    def __post_init__(self) -> None:
+        tubes = len(self.ring.angles_deg)
+        self.restorer.check_ring(self.ring)
+        check_named(self.failed, tubes, self.restorer.most_failed(tubes))
+
+    @property
+    def ring(self) -> Instrument:
+        """The instrument given, or else the one that the model was trained for."""
+        scope = self.restorer.scope
+        return self.instrument or (scope.instrument.geometry() if scope else PAPER)
+
+    def lead_shots(self, shape: tuple[int, ...]) -> int:
+        return health.BLOCK
+
+    def prepare(self, first: Batch) -> "Restoration":
+        restorer, instrument = self.restorer, self.ring
+        finding = "named" if not self.find_failed else "zeros" if restorer.follows_paper else "judged"
+        most = restorer.most_failed(len(instrument.angles_deg))
+        ring = Ring.prepare(instrument, self.failed, most, finding, first, self.monitor)
+        if restorer.scope:
+            shots = ring.shots(first)
+            _check_orientation(shots, restorer, instrument)
+            if not restorer.follows_paper:
+                check_counts(shots)
+        return Restoration(ring, restorer)
+
+
+@dataclass(frozen=True)
+class Restoration:
+    ring: Ring
+    restorer: Restorer
+    block: ClassVar[int] = health.BLOCK
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.ring.settings | self.restorer.settings
+
+    def process(self, batch: Batch) -> Processed:
+        shots, instrument = self.ring.shots(batch), self.ring.instrument
+        if not len(shots.batch):
+            return Processed(shots.batch, {}, {})
+        sums, per_shot = self.ring.account(shots)
+        restored, errors = self.restorer(shots.images, shots.failed)
+        title = "Restored, from 0 to 1" if self.restorer.follows_paper else "Restored, in the input's units"
+        per_shot["restored"] = Quantity(
+            restored, title, "", (instrument.energy_axis, instrument.detector_axis), errors
+        )
+        return Processed(shots.batch, sums, per_shot)
+
+    def finish(self, sums: Sums) -> Result:
+        found = self.ring.findings(sums)
+        return Result(
+            found.quantities,
+            found.summary | self.restorer.settings,
+            [f"Restored with the model {self.restorer.name}.", *found.lines],
+        )

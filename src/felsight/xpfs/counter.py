@@ -1,0 +1,133 @@
+"""A photon counter: one method, set up for one detector and one cell size."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.errors import InputError
+from felsight.core.pixels import marked
+from felsight.learning.model import Model, load_model
+from felsight.learning.runtime import infer
+from felsight.xpfs import patches
+from felsight.xpfs.charge import padded_charge
+from felsight.xpfs.detector import PAPER, Detector
+from felsight.xpfs.droplets import count_droplets, tuned_thresholds
+from felsight.xpfs.rounding import whole_photons
+from felsight.xpfs.scope import Scope
+from felsight.xpfs.speckle import binned
+
+Method = Literal["network", "unet", "droplet", "counts"]
+# In a photon map: a cell whose number is not known in this frame.
+UNKNOWN = -1
+# Clouds narrower than this, in cells, seldom spread over several, and plain rounding gets more cells right.
+_WIDE_CLOUD = 0.14
+_PASS_PIXELS, _NETWORK_CELLS, _UNET_STEP = 1 << 18, 512, 18
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Counts from charge, with a network or with droplets."""
+
+    detector: Detector
+    cell_px: int
+    model: Model | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        model = {"model": self.model.name, "model_sha256": self.model.sha256} if self.model else {}
+        return {"detector": self.detector.record, "bin": self.cell_px, **model}
+
+    def from_charge(self, charge: FloatArray) -> IntArray:
+        """Photon maps (image, row, column) of padded images in photons."""
+        rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
+        photons = np.zeros((len(charge), rows, columns), np.int32)
+        if self.model is None:
+            count_droplets(charge, self.cell_px, *tuned_thresholds(self.detector, self.cell_px), photons)
+        elif self.model.card.architecture == "unet":
+            inner = charge[
+                :, None, patches.MARGIN_PX : -patches.MARGIN_PX, patches.MARGIN_PX : -patches.MARGIN_PX
+            ]
+            whole = np.pad(inner, [(0, 0), (0, 0), *((0, -side % _UNET_STEP) for side in inner.shape[2:])])
+            photons[:] = np.rint(infer(self.model, whole, 4)[:, 0, :rows, :columns]).clip(0)
+        else:
+            cells = patches.lit_cells(charge, self.cell_px, patches.empty_below(self.detector, self.cell_px))
+            told = patches.conditions(self.detector)[: 0 if self.model.card.trained_for["detector"] else None]
+            expected = np.empty(len(cells), np.float32)
+            for at in range(0, len(cells), _NETWORK_CELLS):
+                rows_in = patches.gather(charge, cells[at : at + _NETWORK_CELLS], self.cell_px, told)
+                expected[at : at + _NETWORK_CELLS] = infer(self.model, rows_in, _NETWORK_CELLS)[:, 0]
+            if self.detector.mean_cloud_px > _WIDE_CLOUD * self.cell_px:
+                whole_photons(expected, cells, photons)
+            else:
+                photons[cells[:, 0], cells[:, 1], cells[:, 2]] = np.rint(expected).clip(0)
+        return photons
+
+    def count(self, frames: Array, good: BoolArray) -> IntArray:
+        """Photon maps (frame, panel, row, column) of raw frames of that layout."""
+        maps, step = [], max(1, _PASS_PIXELS // good.size)
+        for at in range(0, len(frames), step):
+            charge, (images, rows, columns) = padded_charge(
+                frames[at : at + step], self.detector, good, self.cell_px
+            )
+            maps.append(self.from_charge(charge))
+            maps[-1][images, rows // self.cell_px, columns // self.cell_px] = UNKNOWN
+        return np.concatenate(maps).reshape(*frames.shape[:2], *maps[0].shape[1:])
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Takes a photon-counting detector's numbers as they are."""
+
+    cell_px: int
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"bin": self.cell_px}
+
+    def count(self, frames: Array, good: BoolArray) -> IntArray:
+        lost = marked(frames, counted=True)
+        counts = np.where(lost | ~good, 0, frames)
+        if (
+            counts.min() < 0
+            or (frames.dtype.kind == "f" and (counts % 1).any())
+            or counts.max() >= 2**31 / self.cell_px**2
+        ):
+            raise InputError(
+                "--method counts takes whole, positive numbers of photons, and these frames hold other values. "
+                "Leave out --method to count photons from charge."
+            )
+        photons = binned(counts.astype(np.int32), self.cell_px)
+        if (lost := lost & good).any():
+            photons[binned(lost.astype(np.int32), self.cell_px) > 0] = UNKNOWN
+        return photons
+
+
+def choose_model(
+    method: Method, name: str | None, detector: Detector, cell_px: int, device: str = "cpu"
+) -> Model:
+    """The named model or the shipped one that suits, refused if the detector is outside its training."""
+    remedy = f"Train one for it: felsight xpfs train --detector DETECTOR.toml --bin {cell_px} -o DIR"
+    if name is None and method == "unet":
+        raise InputError("--method unet needs --model DIR, from `felsight xpfs train --architecture unet`.")
+    if name is None:
+        if cell_px > 3:
+            raise InputError(
+                f"The shipped networks are for cells of 1, 2 and 3 pixels, not {cell_px}. {remedy}"
+            )
+        is_paper = (
+            detector.cloud_sigmas_px == PAPER.cloud_sigmas_px
+            and detector.cloud_weights == PAPER.cloud_weights
+        )
+        name = (
+            "paper"
+            if is_paper and not Scope(cell_px=3, detector=PAPER).mismatch(detector, cell_px)
+            else f"cell-{cell_px}"
+        )
+    model = load_model("xpfs", name, device=device)
+    if (model.card.architecture == "unet") != (method == "unet"):
+        raise InputError(f"The model {name} goes with --method {'network' if method == 'unet' else 'unet'}.")
+    if reason := Scope.checked(model.card.trained_for, name).mismatch(detector, cell_px):
+        raise InputError(f"The model {name} does not suit this detector: {reason}. {remedy}")
+    return model

@@ -1,0 +1,49 @@
+"""The U-Net weights that Chitturi et al. released, as a model folder."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from felsight.core.atomic import whole_or_nothing
+from felsight.learning.export import write_network
+from felsight.learning.model import CARD, Card
+from felsight.xpfs.detector import PAPER
+from felsight.xpfs.networks import UNet
+from felsight.xpfs.scope import Scope
+
+_NAMES = {nn.Conv2d: "conv2d", nn.ConvTranspose2d: "conv2d_transpose", nn.BatchNorm2d: "batch_normalization"}
+_NORM = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
+
+
+def load_keras(path: Path) -> UNet:
+    """From an NPZ file of arrays under their Keras names, such as conv2d_3.kernel."""
+    network = UNet().eval()
+    with np.load(path) as stored, torch.no_grad():
+        for kind, name in _NAMES.items():
+            for number, layer in enumerate(layer for layer in network.modules() if type(layer) is kind):
+                prefix = f"{name}_{number}" if number else name
+                for ours, theirs in (
+                    _NORM if kind is nn.BatchNorm2d else {"weight": "kernel", "bias": "bias"}
+                ).items():
+                    values = torch.from_numpy(stored[f"{prefix}.{theirs}"])
+                    getattr(layer, ours).copy_(values.permute(3, 2, 0, 1) if theirs == "kernel" else values)
+    return network
+
+
+def convert_keras(path: Path, folder: Path) -> None:
+    """Write a model that `--method unet --model DIR` takes."""
+    scope = Scope(cell_px=3, detector=PAPER, mix="full").model_dump(mode="json")
+    card = Card(
+        job="xpfs",
+        architecture="unet",
+        trained_for=scope,
+        command=f"converted from {path.name}",
+        seed=0,
+        training={},
+        scores={},
+    )
+    with whole_or_nothing(folder) as scratch:
+        write_network(load_keras(path), torch.zeros(1, 1, 90, 90), scratch)
+        (scratch / CARD).write_text(card.model_dump_json(indent=1))

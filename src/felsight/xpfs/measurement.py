@@ -1,0 +1,147 @@
+"""From a run's sums to β for each group of shots and each region."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from felsight.core.analysis import Sums
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.errors import InputError
+from felsight.xpfs.counter import Counter
+from felsight.xpfs.estimate import FRAMES, PHOTONS, SPLIT, VECTOR, Pairs, corrected, invert
+from felsight.xpfs.likelihood import paper_beta
+from felsight.xpfs.profile import Profile, fit_profile
+from felsight.xpfs.regions import Regions
+from felsight.xpfs.speckle import cells_in_speckle
+from felsight.xpfs.speckle_sums import Binned
+
+# With fewer pairs expected than this, β would be noise with an error bar that does not hold either.
+_FEWEST_PAIRS = 1.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Arrays are (group, region), with NaN where there are too few photons for any estimate."""
+
+    groups: FloatArray
+    beta: FloatArray
+    statistical: FloatArray
+    # From the simulated correction and from the gain. Groups and regions largely share it.
+    systematic: FloatArray
+    raw: FloatArray
+    raw_error: FloatArray
+    kbar: FloatArray
+    frames: FloatArray
+    # Photon pairs that light without speckle would give.
+    pairs: FloatArray
+    speckle_cells: float
+    # The mean split ratio and its mean square, as the estimator weighs shots, (group, region, 2).
+    split: FloatArray
+    # β from each snapshot of the ensemble, (snapshot, group, region).
+    ensemble: FloatArray
+    # For the sanity plots: k̄, raw β and its error, each (level, region); and each region's light, (region, 8).
+    by_kbar: tuple[FloatArray, FloatArray, FloatArray]
+    level_frames: FloatArray
+    levels: FloatArray
+
+    @property
+    def error(self) -> FloatArray:
+        return np.hypot(self.statistical, self.systematic)
+
+    def by_papers_estimator(self, sums: Sums) -> "Measurement":
+        if len(self.groups) > 1 or sums["histogram"][:, -1].any():
+            raise InputError("The paper's estimator takes one group of shots, with up to 510 photons a cell.")
+        fits = np.array(
+            [paper_beta(*terms) for terms in zip(sums["histogram"], sums["mean_terms"], strict=True)]
+        )
+        beta, error = np.where(np.isnan(self.beta), np.nan, fits.T[:, None])
+        return replace(self, beta=beta, statistical=error)
+
+
+def _rows(
+    table: FloatArray, regions: Regions, profile: Profile, usable: BoolArray | None = None
+) -> tuple[Pairs, BoolArray]:
+    """The entries of a table (..., region, WIDTH) that hold enough pairs, and where they are."""
+    if usable is None:
+        usable = (table[..., VECTOR][..., 2] * profile.same >= _FEWEST_PAIRS) & (regions.cells > 3)
+    region = np.nonzero(usable)[-1]
+    part = Profile(profile.same[region], profile.next[region], profile.levels[region])
+    return Pairs(table[usable], regions.cells[region].astype(float), part), usable
+
+
+def _placed(values: FloatArray, where: BoolArray) -> FloatArray:
+    full = np.full(where.shape, np.nan)
+    full[where] = values
+    return full
+
+
+def _profile(sums: Sums, table: FloatArray, regions: Regions) -> Profile:
+    """Fitted twice, because telling it from static speckle takes the speckle's size, which in turn needs it."""
+    image, size = sums["image"].astype(float), 1.0
+    profile = fit_profile(image, regions, size, 1.0)
+    pairs, usable = _rows(table, regions, profile)
+    if not usable.any():
+        raise InputError(
+            f"The regions hold {int(image.sum()):,} photons in all, too few to pair up for a contrast. "
+            "Give more frames, larger regions or a larger --bin."
+        )
+    raw = invert(pairs)
+    if (size := raw.speckle_cells) < 0.7:
+        return profile
+    return fit_profile(image, regions, size, float(cells_in_speckle(raw.typical(raw.correlation))))
+
+
+def measure(
+    sums: Sums, regions: Regions, counter: Counter | None, gain_slopes: tuple[float, float], snapshots: int
+) -> Measurement:
+    """`counter` is the one whose response to undo, if any."""
+    binned = Binned.of(sums, "pairs")
+    table, cells = binned.sums.sum(axis=1), regions.cells.clip(1)
+    profile = _profile(sums, table.sum(axis=0), regions)
+    pairs, usable = _rows(table, regions, profile)
+    if counter:
+        pairs, usable = _rows(table, regions, profile, usable & (profile.next > 0))
+    if not usable.any():
+        raise InputError(
+            "No group of shots holds enough photon pairs in neighbouring cells. Use larger groups or regions."
+        )
+    found = raw = invert(pairs)
+    systematic = found.simulation
+    if counter:
+        by_level = binned.sums.swapaxes(1, 2)[usable]
+        means = by_level[..., PHOTONS] / by_level[..., FRAMES].clip(1) / pairs.cells[:, None]
+        kbars = (means[..., None] * pairs.profile.levels[:, None]).reshape(len(means), -1)
+        weights = by_level[..., FRAMES].repeat(pairs.profile.levels.shape[1], axis=1) * kbars**2
+        found = corrected(pairs, counter, kbars.clip(1e-7), weights / weights.sum(axis=1, keepdims=True))
+        from_gain = counter.detector.gain_error * (found.slopes * pairs.ratios) @ gain_slopes
+        systematic = np.hypot(found.simulation, from_gain)
+    members = [
+        _rows(Binned.of(sums, f"snapshot {n}").sums.sum(axis=1), regions, profile, usable)[0]
+        for n in range(snapshots)
+    ]
+    ensemble = [
+        found.beta + (found.slopes * (member.ratios - pairs.ratios)).sum(axis=1) for member in members
+    ]
+    levels = binned.sums.sum(axis=0)
+    level_pairs, filled = _rows(levels, regions, profile)
+    by_level_fit = invert(level_pairs)
+    return Measurement(
+        binned.groups,
+        *(
+            _placed(values, usable)
+            for values in (found.beta, found.statistical, systematic, raw.beta, raw.statistical)
+        ),
+        kbar=table[..., PHOTONS] / table[..., FRAMES] / cells,
+        frames=table[..., FRAMES],
+        pairs=table[..., VECTOR][..., 2] * profile.same / 2,
+        speckle_cells=found.speckle_cells,
+        split=table[..., SPLIT] / np.maximum(table[..., VECTOR][..., 2:], 1e-30),
+        ensemble=np.array([_placed(beta, usable) for beta in ensemble]),
+        by_kbar=(
+            levels[..., PHOTONS] / levels[..., FRAMES] / cells,
+            _placed(by_level_fit.beta, filled),
+            _placed(by_level_fit.statistical, filled),
+        ),
+        level_frames=levels[..., FRAMES],
+        levels=profile.levels,
+    )

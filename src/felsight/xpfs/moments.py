@@ -1,0 +1,103 @@
+"""Each frame's photon pairs by region, without the cells that no speckle could have made."""
+
+import numpy as np
+from scipy import stats
+
+from felsight.core.arrays import FloatArray, IntArray, compiled
+
+# For a frame and a region: Σk, Σk(k−1), Σkk' over neighbours, and the share of light and of its square left out.
+TOTAL, SAME, NEXT, LOST, LOST_SQUARED, CUT = range(6)
+_MEANS = np.geomspace(1e-5, 1e6, 221)
+# At β = 1, weighting cells by their pairs k(k − 1) leaves k − 2 a negative binomial of three modes.
+# Cutting above this loses a ten-thousandth of the pairs.
+_MOST = (2 + stats.nbinom.isf(1e-4, 3, 1 / (1 + _MEANS))).clip(4).astype(np.int64)
+_LOG_FIRST, _LOG_STEP = np.log(_MEANS[0]), np.log(_MEANS[1] / _MEANS[0])
+
+
+@compiled
+def most_photons(mean: float) -> int:
+    """The largest count that fully coherent speckle of this mean gives, as far as the contrast can tell."""
+    return _MOST[min(max(int((np.log(mean + 1e-30) - _LOG_FIRST) / _LOG_STEP) + 1, 0), len(_MOST) - 1)]
+
+
+@compiled
+def _cut(
+    photons: IntArray,
+    index: IntArray,
+    shares: FloatArray,
+    levels: FloatArray,
+    reach: int,
+    used: IntArray,
+    out: FloatArray,
+) -> bool:
+    """Drop unknown and impossible cells, and those within `reach` of them, from `used`. True if any went."""
+    changed = False
+    for panel in range(len(photons)):
+        for y in range(photons.shape[1]):
+            line = photons[panel, y]
+            if line.min() >= 0 and line.max() <= 4:
+                continue
+            for x, count in enumerate(line):
+                region = used[panel, y, x]
+                if 0 <= count <= 4 or (region < 0 and count >= 0):
+                    continue
+                if count >= 0 and count <= most_photons(levels[region] * shares[1, panel, y, x]):
+                    continue
+                for i in range(max(y - reach, 0), min(y + reach + 1, photons.shape[1])):
+                    for j in range(max(x - reach, 0), min(x + reach + 1, photons.shape[2])):
+                        if used[panel, i, j] >= 0:
+                            sums, share = out[index[panel, i, j]], shares[0, panel, i, j]
+                            sums[LOST] += share
+                            sums[LOST_SQUARED] += share * share
+                            sums[CUT] += 1
+                            used[panel, i, j], changed = -1, True
+    return changed
+
+
+@compiled
+def _pairs(
+    photons: IntArray, used: IntArray, out: FloatArray, histogram: IntArray, sign: int, image: IntArray
+) -> None:
+    rows, columns = photons.shape[1:]
+    lit = np.empty(columns + 1, np.uint32)
+    for panel in range(len(photons)):
+        for y in range(rows):
+            line, regions, found = photons[panel, y], used[panel, y], 0
+            under, regions_under = photons[panel, min(y + 1, rows - 1)], used[panel, min(y + 1, rows - 1)]
+            for x in range(columns):
+                lit[found] = x
+                found += (line[x] > 0) & (regions[x] >= 0)
+            for x in lit[:found]:
+                count, region = np.int64(line[x]), np.uint32(regions[x])
+                beside = np.int64(line[x + 1]) if x + 1 < columns and regions[x + 1] == region else 0
+                beside += np.int64(under[x]) if y + 1 < rows and regions_under[x] == region else 0
+                out[region, TOTAL] += sign * count
+                out[region, SAME] += sign * count * (count - 1)
+                out[region, NEXT] += sign * count * beside
+                histogram[region, min(count, histogram.shape[1] - 1)] += sign
+                image[panel, y, x] += sign * count
+
+
+@compiled
+def frame_moments(
+    photons: IntArray, index: IntArray, shares: FloatArray, reach: int, histogram: IntArray, image: IntArray
+) -> FloatArray:
+    """Moments (frame, region, kind) of maps (frame, panel, row, column). Adds to `histogram` and `image`.
+
+    `shares` holds each cell's share of its region's light twice: as estimated, and as a generous bound.
+    """
+    out = np.zeros((len(photons), len(histogram), 6))
+    for frame, maps in enumerate(photons):
+        sums = out[frame]
+        _pairs(maps, index, sums, histogram, 1, image)
+        if maps.min() >= 0 and maps.max() <= 4:
+            continue
+        used, before = index.copy(), index
+        # A cosmic ray raises the frame's total, and so its own limit: cut again until nothing more goes.
+        while _cut(
+            maps, index, shares, sums[:, TOTAL] / np.maximum(1 - sums[:, LOST], 0.05), reach, used, sums
+        ):
+            _pairs(maps, before, sums, histogram, -1, image)
+            _pairs(maps, used, sums, histogram, 1, image)
+            before = used.copy()
+    return out
