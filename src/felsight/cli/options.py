@@ -37,6 +37,7 @@ Steps = Annotated[int | None, Option(min=1, help="Optimiser steps.", show_defaul
 BatchSize = Annotated[int | None, Option(min=2, help="Shots a step.", show_default="the recipe's")]
 LearningRate = Annotated[float | None, Option(help="Peak learning rate.", show_default="the recipe's")]
 Epochs = Annotated[int | None, Option(min=1, help="How often to validate.", show_default="the recipe's")]
+StartFrom = Annotated[str | None, Option(help="A model whose weights to start from, where they fit.")]
 RecipeName = Annotated[Literal["ours", "paper"], Option("--recipe", help="Whose optimiser and schedule.")]
 
 

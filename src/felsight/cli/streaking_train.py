@@ -31,6 +31,10 @@ def train(
         int | None,
         Option(min=0, help="Size of a fixed training set; 0 for fresh.", show_default="the recipe's"),
     ] = None,
+    start_from: options.StartFrom = None,
+    intervals_only: Annotated[
+        bool, Option("--intervals-only", help="Train only its error estimates.")
+    ] = False,
     steps: options.Steps = None,
     batch: options.BatchSize = None,
     learning_rate: options.LearningRate = None,
@@ -54,6 +58,8 @@ def train(
         raise InputError(
             "The paper's noise protocol is for the paper's ring. Leave out --noise or --instrument."
         )
+    if intervals_only and (not start_from or architecture != "ring" or recipe != "ours" or optimiser):
+        raise InputError("--intervals-only goes with --start-from, and with our architecture and recipe.")
     if stored_images is None:
         stored_images = PAPER_IMAGES if recipe == "paper" else 0
     values = {
@@ -63,4 +69,8 @@ def train(
         "neighbour_probability": neighbour_probability,
         "stored_images": stored_images,
     }
-    run_training(context, restoration_task(Scope.checked(values, "train"), architecture), RECIPES[recipe])
+    run_training(
+        context,
+        restoration_task(Scope.checked(values, "train"), architecture),
+        RECIPES[recipe].model_copy(update={"only": "interval" * intervals_only}),
+    )

@@ -25,7 +25,7 @@ def _command(context: typer.Context, job: str) -> str:
     for option in context.command.params:
         value = context.params[str(option.name)]
         if value != option.default and option.name not in ("output", "overwrite", "as_json"):
-            words += [option.opts[0], Path(value).name if isinstance(value, str | Path) else str(value)]
+            words += [option.opts[0], *[Path(str(value)).name] * (value is not True)]
     return shlex.join(words)
 
 
@@ -33,12 +33,14 @@ def run_training(context: typer.Context, task: "Task", usual: "Recipe") -> None:
     """Train by the usual recipe, changed by whichever of its values the user gave."""
     from felsight.core.atomic import check_outputs
     from felsight.learning.loop import train
+    from felsight.learning.model import load_model
 
     given: dict[str, Any] = context.params
     changes = {key: given[key] for key in type(usual).model_fields if given.get(key) is not None}
     recipe = usual.checked(usual.model_dump() | changes, "The recipe")
     output = Path(given["output"])
     check_outputs([output], [], given["overwrite"])
+    start = load_model(task.job, given["start_from"]) if given["start_from"] else None
     with progress_bar("Training", recipe.steps) as advance:
 
         def report(step: int, scores: dict[str, float]) -> None:
@@ -46,7 +48,7 @@ def run_training(context: typer.Context, task: "Task", usual: "Recipe") -> None:
             if scores:
                 print(f"step {step}: validation loss {scores['loss']:.4g}", file=sys.stderr, flush=True)
 
-        card = train(task, recipe, output, _command(context, task.job), given["device"], report)
+        card = train(task, recipe, output, _command(context, task.job), given["device"], start, report)
     scores = ", ".join(f"{name} {value:.4g}" for name, value in card.scores.items())
     lines = [f"Trained for {recipe.steps} steps. On fresh simulated data: {scores}."]
     show(lines, card.model_dump(), given["as_json"], {"output": output})

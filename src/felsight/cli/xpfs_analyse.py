@@ -10,13 +10,20 @@ from felsight.cli.xpfs_options import CountingOptions, Estimator, GroupStep, Reg
 from felsight.core.errors import InputError
 
 
-def photons(files: Files, counting: CountingOptions) -> None:
+def photons(
+    files: Files,
+    counting: CountingOptions,
+    keep_cosmic_rays: Annotated[
+        bool, Option("--keep-cosmic-rays", help="Count small, very bright blobs as photons too.")
+    ] = False,
+) -> None:
     """Count the photons in each cell of each frame."""
     from felsight.io.layout import Wanted
     from felsight.xpfs.figures import photons_figure
 
     run = files.open(Wanted())
-    files.analyse(counting.plan(run.shape), run, "photons", photons_figure, counting.files)
+    plan = replace(counting.plan(run.shape), keep_cosmic_rays=keep_cosmic_rays)
+    files.analyse(plan, run, "photons", photons_figure, counting.files)
 
 
 def contrast(

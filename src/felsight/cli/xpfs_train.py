@@ -21,6 +21,7 @@ def train(
         Literal["wide", "low", "full"], Option(help="Mix of k̄: ours, or one of the paper's two.")
     ] = "wide",
     recipe: options.RecipeName = "ours",
+    start_from: options.StartFrom = None,
     steps: options.Steps = None,
     batch: options.BatchSize = None,
     learning_rate: options.LearningRate = None,

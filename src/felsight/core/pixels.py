@@ -15,6 +15,10 @@ def marked(frames: Array, counted: bool) -> BoolArray:
     """Pixels with no measurement. In `counted` frames that includes Pilatus's -1 and -2."""
     if frames.dtype.kind == "f":
         marks = ~np.isfinite(frames) | (frames == MISSING)
+    elif frames.itemsize == 1:
+        # 255 is an ordinary value in a picture. A gap between modules crosses the whole frame.
+        full = frames == np.iinfo(frames.dtype).max
+        marks = full.all(axis=-1, keepdims=True) | full.all(axis=-2, keepdims=True)
     else:
         marks = (frames == np.iinfo(frames.dtype).max) | (frames == MISSING)
     return marks | (frames == -1) | (frames == -2) if counted else marks

@@ -113,7 +113,10 @@ def euxfel_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list
     source_pattern, _, key_pattern = name.partition(",")
     sources = [source for source in run.all_sources if fnmatchcase(source, source_pattern)]
     parts = [
-        (source, key) for source in sources for key in run[source].keys() if fnmatchcase(key, key_pattern)
+        (source, key)
+        for source in sources
+        for key in sorted(run[source].keys())
+        if fnmatchcase(key, key_pattern)
     ]
     if not parts:
         raise InputError(

@@ -108,17 +108,20 @@ class HitList(Hdf5Stack):
         hits = np.full((stop - start, *self.layout.shape), np.nan)
         with open_hdf5(self.path) as file:
             for tube, port in enumerate(file[self.dataset][name] for name in self.ports):
-                events = port["events"][()]
-                rows = np.flatnonzero(np.isin(events, self.events[start:stop]))
-                starts, counts = (port[key][rows].astype(np.int64) for key in ("addresses", "nedges"))
-                if not counts.any():
+                events, edges = port["events"][()], port["nedges"][()].astype(np.int64)
+                if edges.sum() != len(port["tofs"]):
+                    raise InputError(
+                        f"{port.name} in {self.path} lists {edges.sum():,} hits but holds {len(port['tofs']):,}."
+                    )
+                rows = np.flatnonzero(np.isin(events, self.events[start:stop]) & (edges > 0))
+                if not len(rows):
                     continue
-                low, high = starts[counts > 0].min(), (starts + counts).max()
-                if high > len(port["tofs"]):
-                    raise InputError(f"{port.name} in {self.path} lists more hits than it holds.")
+                # Hits lie in the order of their events. The file's addresses mark now a start and now an end.
+                counts, starts = edges[rows], (np.cumsum(edges) - edges)[rows]
                 within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
                 shots = np.searchsorted(self.events[start:stop], events[rows]).repeat(counts)
-                hits[shots, tube, within] = port["tofs"][low:high][starts.repeat(counts) - low + within]
+                times = port["tofs"][starts[0] : starts[-1] + counts[-1]]
+                hits[shots, tube, within] = times[starts.repeat(counts) - starts[0] + within]
         return hits
 
     def value(self, name: str, start: int, stop: int) -> Array:
@@ -134,7 +137,11 @@ def _hit_list(file: h5py.File, name: str) -> Stack:
         Path(file.filename),
         Layout("hits", len(events), (len(ports), most)),
         name,
-        {"angles_deg": np.array(ports, float)},
+        {
+            "angles_deg": np.array(ports, float),
+            "hits": np.array([len(file[name][port]["tofs"]) for port in ports]),
+            "shots": np.array(len(events)),
+        },
         {"not recorded by every port": ranges(listings < sum(len(port) > 0 for port in seen))},
         {"id": "events"},
         events=events,

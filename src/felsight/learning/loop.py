@@ -16,7 +16,7 @@ from felsight.core.atomic import whole_or_nothing
 from felsight.core.errors import InputError
 from felsight.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
 from felsight.learning.export import write_network
-from felsight.learning.model import CARD, WEIGHTS, Card, Job
+from felsight.learning.model import CARD, WEIGHTS, Card, Job, Model
 from felsight.learning.muon import Muon
 from felsight.learning.recipe import Recipe
 
@@ -49,11 +49,24 @@ def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimize
             torch.optim.AdamW(network.parameters(), rate, weight_decay=decay * (recipe.optimiser == "adamw"))
         ]
     matrices, others = [], []
-    for name, weight in network.named_parameters():
+    for name, weight in (pair for pair in network.named_parameters() if pair[1].requires_grad):
         hidden = weight.ndim > 1 and name.endswith("weight") and "head" not in name
         (matrices if hidden else others).append(weight)
     adam = torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=0, fused=True)
     return [Muon(matrices, rate, decay), adam]
+
+
+def _inherit(network: nn.Module, start: Model) -> None:
+    """Take over every weight of an earlier model that has the same name and shape."""
+    own = network.state_dict()
+    stored = load_file(start.folder / WEIGHTS).items()
+    if not (
+        shared := {name: value for name, value in stored if name in own and own[name].shape == value.shape}
+    ):
+        raise InputError(
+            f"The model {start.name} has another architecture, so training cannot start from it."
+        )
+    network.load_state_dict(shared, strict=False)
 
 
 def _tensor(array: Any, device: str) -> Tensor:
@@ -74,17 +87,24 @@ def train(
     folder: Path,
     command: str,
     device: str = "cpu",
+    start: Model | None = None,
     report: Callable[[int, dict[str, float]], None] = lambda step, scores: None,
 ) -> Card:
     """Train, and write the model to `folder`. Work is kept in `folder`.parts, and a rerun goes on from it."""
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("PyTorch finds no CUDA device. Leave out --device.")
     torch.set_flush_denormal(True)
     torch.manual_seed(recipe.seed)
     network = task.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if start:
+        _inherit(network, start)
+    for name, weight in network.named_parameters():
+        weight.requires_grad_(name.startswith(recipe.only))
     optimisers = _optimisers(network, recipe)
     example = _tensor(task.batch(np.random.default_rng(recipe.seed), 2)[0], device)
     parts = folder.with_name(folder.name + ".parts")
     checkpoint, built = parts / "checkpoint.safetensors", parts / "model"
-    settings = json.dumps([task.architecture, task.trained_for, recipe.model_dump()])
+    settings = json.dumps([task.architecture, task.trained_for, recipe.model_dump(), start and start.sha256])
     progress = Progress(settings)
     if checkpoint.exists():
         progress = load_checkpoint(checkpoint, settings, network, optimisers)
@@ -127,10 +147,15 @@ def train(
         job=task.job,
         architecture=task.architecture,
         trained_for=task.trained_for,
-        command=command,
+        command=f"{start.card.command}; {command}" if start else command,
         seed=recipe.seed,
         training=recipe.model_dump()
-        | {"cpu_seconds": round(progress.cpu_seconds), "losses": progress.losses},
+        | {
+            "cpu_seconds": round(
+                progress.cpu_seconds + (start.card.training.get("cpu_seconds", 0) if start else 0)
+            ),
+            "losses": progress.losses,
+        },
         scores=_validate(task, network, recipe.seed, device),
     )
     (built / CARD).write_text(card.model_dump_json(indent=1) + "\n")

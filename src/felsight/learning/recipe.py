@@ -21,6 +21,8 @@ class Recipe(Settings):
     keep: Literal["last", "best"] = "last"
     # The last few epochs are also saved, as an ensemble.
     snapshots: Annotated[int, Field(ge=0)] = 0
+    # Train only the weights whose names begin with this.
+    only: str = ""
     seed: Annotated[int, Field(ge=0)] = 0
 
     @property

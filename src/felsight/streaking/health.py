@@ -123,15 +123,10 @@ def judge(images: FloatArray, known: IntArray, angles_rad: FloatArray, suspects:
     """The cause of each failure, (shot, detector). `known` holds those given; `suspects` failed earlier in the run."""
     yields, noise, likeness, filled, stuck = _describe(images).astype(float)
     causes = np.where((known == HEALTHY) & (stuck > 0), STUCK, known)
-    # Where electronic noise fills every other tube, an empty one is switched off.
-    analogue = ((filled > 0.9 * images.shape[1]) & (causes == HEALTHY)).sum(axis=1, keepdims=True)
-    causes[
-        (filled == 0)
-        & (causes == HEALTHY)
-        & (analogue > 2)
-        & (analogue == ((filled > 0) & (causes == HEALTHY)).sum(axis=1, keepdims=True))
-        & (images.min(axis=(1, 2)) < 0)[:, None]
-    ] = DEAD
+    # Where noise about zero, or the paper's scaled noise, fills every other tube, an empty one is switched off.
+    noisy = (images.min(axis=(1, 2)) < 0) | (images.max(axis=(1, 2)) == 1)
+    analogue = noisy & ((filled == 0) | (filled > 0.9 * images.shape[1])).all(axis=1) & filled.any(axis=1)
+    causes[analogue[:, None] & (filled == 0) & (causes == HEALTHY)] = DEAD
     open_ = causes == HEALTHY
     usable = open_.mean(axis=0) > 0.5
     if usable.sum() < 5 or not (yields[open_] > 0).any():

@@ -49,14 +49,12 @@ def check_named(failed: tuple[int, ...], tubes: int, most_failed: int) -> None:
 
 
 def _check_hits(first: Batch, instrument: Instrument) -> None:
-    hits = np.isfinite(first.data).sum(axis=2)
-    if hits.sum() < FEWEST_ELECTRONS * len(first) / 2:
-        ports = first.context.get("angles_deg", np.arange(1, hits.shape[1] + 1))
-        silent = ", ".join(f"{port:g}" for port in ports[hits.sum(axis=0) == 0])
-        detail = f"{hits.sum():,} hits in {len(first):,} shots" + f", none at ports {silent}" * bool(silent)
-        raise too_sparse(hits.sum() / len(first), detail + ", is ")
-    ports = first.context.get("angles_deg", np.array(instrument.angles_deg))
-    if hits.shape[1] != len(instrument.angles_deg) or np.abs(ports - instrument.angles_deg).max() > 1:
+    hits, shots, ports = (first.context[name] for name in ("hits", "shots", "angles_deg"))
+    if hits.sum() < FEWEST_ELECTRONS * shots / 2:
+        silent = ", ".join(f"{port:g}" for port in ports[hits == 0])
+        detail = f"{hits.sum():,} hits in {shots:,} shots" + f", none at ports {silent}" * bool(silent)
+        raise too_sparse(hits.sum() / shots, detail + "; ")
+    if len(ports) != len(instrument.angles_deg) or np.abs(ports - instrument.angles_deg).max() > 1:
         raise InputError(
             f"The file's ports lie at {', '.join(f'{port:g}' for port in ports)}°. Give those as angles_deg, with --instrument."
         )

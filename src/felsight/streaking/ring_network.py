@@ -56,6 +56,23 @@ class _Trunk(nn.Module):
         return x + self.spread(ring).view(-1, self.tubes, _CHANNELS, self.rows).permute(0, 2, 3, 1)
 
 
+class _Interval(nn.Module):
+    """The logarithm of each pixel's error, by patch. Its inputs are bounded, so it has no wild answers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pixels = nn.Conv2d(4, _HIDDEN, (_PATCH, 1), (_PATCH, 1))
+        self.context = nn.Conv2d(_CHANNELS, _HIDDEN, 1)
+        self.head = _silent(nn.Conv2d(_HIDDEN, _PATCH, 1))
+
+    def forward(
+        self, features: Tensor, planes: Tensor, level: Tensor, gain: Tensor, residual: Tensor
+    ) -> Tensor:
+        noise = torch.log(residual.abs().mean(dim=(2, 3), keepdim=True) + 1e-3)
+        pixels = torch.cat([0.3 * level, gain.clamp(-2, 2), planes[:, 3:], noise.expand_as(level)], dim=1)
+        return self.head(relu(self.pixels(pixels) + self.context(torch.tanh(0.2 * features))))
+
+
 class RingNetwork(nn.Module):
     """From feature planes to two planes: the restored image, and the half-width of its 90% interval.
 
@@ -77,23 +94,22 @@ class RingNetwork(nn.Module):
             _Block(_CHANNELS, _HIDDEN, 3),
         )
         self.head = _silent(nn.Conv2d(_CHANNELS, 2 * _PATCH, 1))
-        self.width_head = nn.Sequential(
-            nn.Conv2d(_CHANNELS, _CHANNELS, 1), nn.ReLU(), _silent(nn.Conv2d(_CHANNELS, 2 * _PATCH, 1))
-        )
+        self.interval = _Interval()
 
-    def _per_pixel(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        planes = patches.view(-1, 2, _PATCH, self.rows, self.tubes).transpose(2, 3)
-        planes = planes.reshape(-1, 2, self.rows * _PATCH, self.tubes)
-        return planes[:, :1, : self.bins], planes[:, 1:, : self.bins]
+    def _per_pixel(self, patches: Tensor, planes: int) -> Tensor:
+        pixels = patches.view(-1, planes, _PATCH, self.rows, self.tubes).transpose(2, 3)
+        return pixels.reshape(-1, planes, self.rows * _PATCH, self.tubes)
 
     def forward(self, planes: Tensor) -> Tensor:
-        whole = pad(planes, (0, 0, 0, -self.bins % _PATCH)) if self.bins % _PATCH else planes
-        features = self.body(relu(self.embed(whole) + self.position))
-        shift, gain = self._per_pixel(self.head(features))
-        guess = shift + gain * (planes[:, :1] / self.typical)
+        planes = pad(planes, (0, 0, 0, -self.bins % _PATCH)) if self.bins % _PATCH else planes
+        features = self.body(relu(self.embed(planes) + self.position))
+        shift, gain = self._per_pixel(self.head(features), 2).split(1, dim=1)
+        measured = planes[:, :1] / self.typical
+        guess = shift + gain * measured
         # A smooth floor at zero, whose slow tail keeps a gradient.
-        image = (guess + torch.sqrt(guess * guess + 4e-4)) * (self.typical / 2)
+        image = (guess + torch.sqrt(guess * guess + 4e-4)) / 2
         # The interval learns from the restoration without disturbing it.
-        level, slope = self._per_pixel(self.width_head(features.detach()))
-        log_width = level - 3 + (0.5 + 0.25 * slope) * torch.log(image.detach().clamp(min=1e-6))
-        return torch.cat([image, torch.exp(log_width.clamp(-16, 4))], dim=1)
+        level = torch.log(image.detach().clamp(min=1e-6))
+        log_error = self.interval(features.detach(), planes, level, gain.detach(), measured - image.detach())
+        width = torch.exp(self._per_pixel(log_error, 1) + 0.5 * level - 2)
+        return torch.cat([image, width], dim=1)[:, :, : self.bins] * self.typical

@@ -12,7 +12,7 @@ from felsight.streaking.instrument import Instrument, Tube
 
 _FEWEST_ENERGIES = 5
 # A peak this many samples from the law is a misidentified line, however well the others fit.
-_SURE_OUTLIER_SAMPLES = 2.5
+_SURE_OUTLIER_SAMPLES = 4.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def _fit_law(samples: FloatArray, energies: FloatArray) -> Tube:
 def _robust_law(samples: FloatArray, energies: FloatArray, name: str) -> tuple[Tube, BoolArray]:
     """Least median of squares over exact laws through three peaks, then least squares on those that agree."""
     rng, count = np.random.default_rng(0), len(samples)
-    t, e = (values[np.argsort(rng.random((400, count)), axis=1)[:, :3]] for values in (samples, energies))
+    threes = np.argsort(rng.random((200, count)), axis=1)[:, :3]
+    t, e = samples[threes], energies[threes]
     t0 = t.min(axis=1)[:, None] - np.ptp(samples) * np.geomspace(0.02, 200, 600)
     with np.errstate(all="ignore"):
         x = (t[:, None] - t0[..., None]) ** -2.0

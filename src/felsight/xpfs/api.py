@@ -52,9 +52,10 @@ def photons(
     method: Method = "network",
     model: str | None = None,
     good_pixels: BoolArray | None = None,
+    keep_cosmic_rays: bool = False,
 ) -> IntArray:
     """Whole photons a cell, (frame, [panel,] row, column). Without a detector, the frames are calibrated first."""
-    plan = PhotonsPlan(_readout(detector), bin, method, model, good_pixels)
+    plan = PhotonsPlan(_readout(detector), bin, method, model, good_pixels, keep_cosmic_rays=keep_cosmic_rays)
     return analyse_every_shot(plan, _source(frames))["photons"]
 
 

@@ -21,8 +21,9 @@ from felsight.xpfs.speckle import binned
 Method = Literal["network", "unet", "droplet", "counts"]
 # In a photon map: a cell whose number is not known in this frame.
 UNKNOWN = -1
-# Clouds narrower than this, in cells, seldom spread over several, and plain rounding gets more cells right.
-_WIDE_CLOUD = 0.14
+# With clouds narrower than this, in cells, and less noise than this, in photons, a photon's cell is seldom in
+# doubt among three or more, and plain rounding gets more cells right.
+_WIDE_CLOUD, _LOUD = 0.14, 0.06
 _PASS_PIXELS, _NETWORK_CELLS, _UNET_STEP = 1 << 18, 512, 18
 
 
@@ -58,7 +59,10 @@ class Counter:
             for at in range(0, len(cells), _NETWORK_CELLS):
                 rows_in = patches.gather(charge, cells[at : at + _NETWORK_CELLS], self.cell_px, told)
                 expected[at : at + _NETWORK_CELLS] = infer(self.model, rows_in, _NETWORK_CELLS)[:, 0]
-            if self.detector.mean_cloud_px > _WIDE_CLOUD * self.cell_px:
+            if (
+                self.detector.mean_cloud_px > _WIDE_CLOUD * self.cell_px
+                or self.detector.noise_photons > _LOUD
+            ):
                 whole_photons(expected, cells, photons)
             else:
                 photons[cells[:, 0], cells[:, 1], cells[:, 2]] = np.rint(expected).clip(0)

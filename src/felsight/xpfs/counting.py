@@ -13,6 +13,7 @@ from felsight.core.errors import InputError
 from felsight.core.result import Quantity, Result
 from felsight.xpfs.calibration import calibrate, fit_response, is_clipped
 from felsight.xpfs.charge import as_panels, check_maps, levelled
+from felsight.xpfs.cosmic_rays import remove_cosmic_rays
 from felsight.xpfs.counter import UNKNOWN, Counter, Method, Tally, choose_model
 from felsight.xpfs.detector import Detector, Readout
 from felsight.xpfs.outliers import empty_level_check, unmarked_pixels, usable_pixels
@@ -58,6 +59,7 @@ class PhotonsPlan:
     good_pixels: BoolArray | None = None
     ensemble: bool = False
     device: str = "cpu"
+    keep_cosmic_rays: bool = False
 
     def lead_shots(self, shape: tuple[int, ...]) -> int:
         return int(
@@ -127,18 +129,24 @@ class PhotonsPlan:
         )
 
     def prepare(self, first: Batch) -> "Photons":
-        return Photons(self.counting(first), many_panels=first.data.ndim == 4)
+        counting, usual = self.counting(first), None
+        if counting.method != "counts" and not self.keep_cosmic_rays:
+            some = counting.count(first.data[:15])
+            usual = np.sort(some, axis=0)[len(some) // 2] * (len(some) > 2)
+        return Photons(counting, first.data.ndim == 4, usual)
 
 
 @dataclass(frozen=True)
 class Photons:
     counting: Counting
     many_panels: bool
+    # Each cell's median count, where cosmic rays are removed.
+    usual: IntArray | None
     block: ClassVar[int] = 1
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.counting.settings
+        return self.counting.settings | {"cosmic_rays_removed": self.usual is not None}
 
     def _shaped(self, maps: Array) -> Array:
         return maps if self.many_panels else maps[..., 0, :, :]
@@ -161,18 +169,26 @@ class Photons:
             photons = self.counting.count(batch.data)
         unknown = (photons == UNKNOWN).sum(axis=(1, 2, 3))
         photons = photons.clip(0)
+        cosmic = (
+            np.zeros(len(photons), int) if self.usual is None else remove_cosmic_rays(photons, self.usual)
+        )
+        per_shot["cosmic_photons"] = Quantity(cosmic, "Charge removed as cosmic rays", "photons")
         per_shot["photons"] = Quantity(self._shaped(photons), "Photons a cell", "photons", (None, None))
         per_shot["unknown_cells"] = Quantity(
             unknown, "Cells stored as 0 because a pixel was saturated or missing"
         )
         seen = np.bincount(photons[photons > 0].clip(max=HISTOGRAM_PHOTONS - 1), minlength=HISTOGRAM_PHOTONS)
         sums = {"histogram": seen, "image": photons.sum(axis=0, dtype=np.int64), "unknown": unknown.sum()}
-        return Processed(batch, sums, per_shot)
+        return Processed(batch, sums | {"cosmic": cosmic.sum()}, per_shot)
 
     def finish(self, sums: Sums) -> Result:
         total, masked = int(sums["image"].sum()), self.counting.cell_flags(~self.counting.good)
         kbar = float(sums["image"][~masked].sum() / sums["shots"] / max((~masked).sum(), 1))
         lines = [*self.counting.notes, f"{total:,} photons, {kbar:.4g} a cell on average."]
+        if sums["cosmic"]:
+            lines.append(
+                f"Cosmic rays with the charge of {sums['cosmic']:,} photons were removed; --keep-cosmic-rays keeps them."
+            )
         if sums["unknown"]:
             lines.append(
                 f"{sums['unknown']:,} cells had a saturated or missing pixel; unknown_cells counts them."
@@ -186,5 +202,11 @@ class Photons:
                 sums["histogram"], "Cells with each number of photons from 1; the last bin holds the rest"
             ),
         }
-        summary = {"photons": total, "kbar": kbar, "unknown_cells": sums["unknown"], **self.settings}
+        summary = {
+            "photons": total,
+            "kbar": kbar,
+            "cosmic_photons": sums["cosmic"],
+            "unknown_cells": sums["unknown"],
+            **self.settings,
+        }
         return Result(quantities, summary, lines)

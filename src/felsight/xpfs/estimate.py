@@ -131,7 +131,7 @@ def corrected(pairs: Pairs, counter: Counter, kbars: FloatArray, weights: FloatA
     raw = invert(pairs)
     # The simulation may grow to about twice the run's own size.
     most = np.clip(2 * (pairs.sums[:, FRAMES] @ pairs.cells) / CELLS, *_MOST_FRAMES)
-    anchors, frames = Anchors.near(raw.typical(raw.beta), 2.0), float(_PILOT_FRAMES)
+    anchors, frames = Anchors.near(raw.typical(raw.beta), 0), float(_PILOT_FRAMES)
     found = invert(pairs, response_maps(counter, kbars, weights, anchors, np.full(3, frames / 3)))
     for attempt in range(4):
         excess = np.quantile(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch
@@ -27,8 +28,8 @@ def draw_frame(axes: Any, frame: Array, photons: Array, cell_px: int, title: str
     extent = np.array([left, left + cells.shape[1], top + len(cells), top]) * cell_px - 0.5
     for panel, image, name in zip(axes, (pixels, cells), (title, "Photons a cell"), strict=False):
         drawn = panel.imshow(image, extent=extent, cmap="magma", interpolation="nearest")
-        panel.figure.colorbar(drawn, ax=panel, pad=0.01, shrink=0.85).ax.locator_params(
-            integer=image is cells
+        panel.figure.colorbar(
+            drawn, ax=panel, pad=0.01, shrink=0.85, ticks=MaxNLocator(5, integer=image is cells)
         )
         panel.set(title=name, xlabel="Column", ylabel="Row")
 

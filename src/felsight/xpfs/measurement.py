@@ -12,7 +12,7 @@ from felsight.xpfs.estimate import FRAMES, PHOTONS, SPLIT, VECTOR, Pairs, correc
 from felsight.xpfs.likelihood import paper_beta
 from felsight.xpfs.profile import Profile, fit_profile
 from felsight.xpfs.regions import Regions
-from felsight.xpfs.speckle import cells_in_speckle
+from felsight.xpfs.speckle import LARGEST_CELLS, cells_in_speckle
 from felsight.xpfs.speckle_sums import Binned
 
 # With fewer pairs expected than this, β would be noise with an error bar that does not hold either.
@@ -76,19 +76,23 @@ def _placed(values: FloatArray, where: BoolArray) -> FloatArray:
 
 
 def _profile(sums: Sums, table: FloatArray, regions: Regions) -> Profile:
-    """Fitted twice, because telling it from static speckle takes the speckle's size, which in turn needs it."""
-    image, size = sums["image"].astype(float), 1.0
-    profile = fit_profile(image, regions, size, 1.0)
-    pairs, usable = _rows(table, regions, profile)
-    if not usable.any():
-        raise InputError(
-            f"The regions hold {int(image.sum()):,} photons in all, too few to pair up for a contrast. "
-            "Give more frames, larger regions or a larger --bin."
+    """Telling it from static speckle takes the speckle's size, which in turn needs it: so from coarse to fine."""
+    image = sums["image"].astype(float)
+    profile = fit_profile(image, regions, LARGEST_CELLS, 1.0)
+    for _ in range(3):
+        pairs, usable = _rows(table, regions, profile)
+        if not usable.any():
+            raise InputError(
+                f"The regions hold {int(image.sum()):,} photons in all, too few to pair up for a contrast. "
+                "Give more frames, larger regions or a larger --bin."
+            )
+        raw, before = invert(pairs), profile
+        profile = fit_profile(
+            image, regions, raw.speckle_cells, float(cells_in_speckle(raw.typical(raw.correlation)))
         )
-    raw = invert(pairs)
-    if (size := raw.speckle_cells) < 0.7:
-        return profile
-    return fit_profile(image, regions, size, float(cells_in_speckle(raw.typical(raw.correlation))))
+        if np.allclose(profile.same, before.same, rtol=0.005, atol=0):
+            break
+    return profile
 
 
 def measure(

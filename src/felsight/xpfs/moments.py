@@ -21,36 +21,51 @@ def most_photons(mean: float) -> int:
 
 
 @compiled
-def _cut(
+def _drop_blob(
     photons: IntArray,
-    index: IntArray,
-    shares: FloatArray,
-    levels: FloatArray,
+    y: int,
+    x: int,
+    least: int,
     reach: int,
+    shares: FloatArray,
     used: IntArray,
     out: FloatArray,
 ) -> bool:
-    """Drop unknown and impossible cells, and those within `reach` of them, from `used`. True if any went."""
+    """Drop a cell of one panel, the cells of `least` photons or more that join it, and all within `reach`."""
+    blob, changed = [(y, x)], False
+    while blob:
+        y, x = blob.pop()
+        for i in range(max(y - 1, 0), min(y + 2, photons.shape[0])):
+            for j in range(max(x - 1, 0), min(x + 2, photons.shape[1])):
+                joins = photons[i, j] >= least
+                if used[i, j] >= 0 and (joins or reach or (i == y and j == x)):
+                    sums = out[used[i, j]]
+                    sums[LOST] += shares[i, j]
+                    sums[LOST_SQUARED] += shares[i, j] ** 2
+                    sums[CUT] += 1
+                    used[i, j], changed = -1, True
+                    if joins:
+                        blob.append((i, j))
+    return changed
+
+
+@compiled
+def _cut(
+    photons: IntArray, shares: FloatArray, levels: FloatArray, reach: int, used: IntArray, out: FloatArray
+) -> bool:
+    """Drop unknown and impossible cells from `used`, and the rest of a track with them. True if any went."""
     changed = False
     for panel in range(len(photons)):
         for y in range(photons.shape[1]):
-            line = photons[panel, y]
-            if line.min() >= 0 and line.max() <= 4:
-                continue
-            for x, count in enumerate(line):
-                region = used[panel, y, x]
+            for x in range(photons.shape[2]):
+                count, region = photons[panel, y, x], used[panel, y, x]
                 if 0 <= count <= 4 or (region < 0 and count >= 0):
                     continue
-                if count >= 0 and count <= most_photons(levels[region] * shares[1, panel, y, x]):
-                    continue
-                for i in range(max(y - reach, 0), min(y + reach + 1, photons.shape[1])):
-                    for j in range(max(x - reach, 0), min(x + reach + 1, photons.shape[2])):
-                        if used[panel, i, j] >= 0:
-                            sums, share = out[index[panel, i, j]], shares[0, panel, i, j]
-                            sums[LOST] += share
-                            sums[LOST_SQUARED] += share * share
-                            sums[CUT] += 1
-                            used[panel, i, j], changed = -1, True
+                most = most_photons(levels[region] * shares[1, panel, y, x]) if count > 0 else _MOST[-1]
+                if not 0 <= count <= most:
+                    changed |= _drop_blob(
+                        photons[panel], y, x, max(2, most // 3), reach, shares[0, panel], used[panel], out
+                    )
     return changed
 
 
@@ -94,9 +109,7 @@ def frame_moments(
             continue
         used, before = index.copy(), index
         # A cosmic ray raises the frame's total, and so its own limit: cut again until nothing more goes.
-        while _cut(
-            maps, index, shares, sums[:, TOTAL] / np.maximum(1 - sums[:, LOST], 0.05), reach, used, sums
-        ):
+        while _cut(maps, shares, sums[:, TOTAL] / np.maximum(1 - sums[:, LOST], 0.05), reach, used, sums):
             _pairs(maps, before, sums, histogram, -1, image)
             _pairs(maps, used, sums, histogram, 1, image)
             before = used.copy()

@@ -102,7 +102,12 @@ def _unexplained(counts: FloatArray, fitted: FloatArray, regions: Regions, reach
     total = np.maximum(expected.sum(axis=0), 1e-30)
     excess = seen.sum(axis=0) / total
     error = np.sqrt(((seen - excess * expected) ** 2).sum(axis=0) / total**2 + 1 / total)
-    return np.where(excess > 4 * error, excess, 0)
+    near, far = seen.reshape(2, 8, -1).sum(axis=1) / expected.reshape(2, 8, -1).sum(axis=1).clip(1e-30)
+    # A smooth profile's correlation falls as a parabola, which is followed back to zero distance.
+    squares = (offsets**2).reshape(2, -1).sum(axis=1)
+    at_zero = near + (near - far).clip(0, near.clip(0)) * squares[0] / (squares[1] - squares[0])
+    everything = regions.totals((counts - fitted) ** 2 - counts) / regions.totals(fitted**2).clip(1e-30)
+    return np.where(excess > 3.5 * error, np.minimum(at_zero, everything).clip(0), 0)
 
 
 def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area: float) -> Profile:
@@ -126,7 +131,7 @@ def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area
             np.sort(fitted.flat[cells]).repeat(_GROUPS if len(cells) < _GROUPS else 1), _GROUPS
         )
         levels[region] = [group.mean() * len(cells) / total for group in groups]
-    scale = (1 + _unexplained(counts, fitted, regions, max(3, int(np.ceil(3 * speckle_cells))))) / (1 + noise)
+    scale = (1 + _unexplained(counts, fitted, regions, max(2, int(np.ceil(2 * speckle_cells))))) / (1 + noise)
     scale /= np.maximum(regions.totals(fitted), 1e-30) ** 2
     beside = sum(_lagged(fitted, regions.index, count, *offset) for offset in ((0, 1), (1, 0)))
     return Profile(scale * regions.totals(fitted**2), scale * beside, levels)

@@ -5,7 +5,7 @@ light fix a and B at each k̄ of a grid. Every array here leads with a replica a
 first, then the simulation less each of its groups, so that its own error can be carried to β.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,42 +15,49 @@ from felsight.xpfs.response_runs import CELLS, GROUPS, Source, tally
 from felsight.xpfs.speckle import cell_correlation
 
 KBARS = 0.04 * 1.55 ** np.arange(14)
-_SIZES = np.sqrt(2) ** np.arange(7)
+_SIZES = 2 ** (np.arange(-4, 14) / 4)
 _FEWEST_PAIRS = 1200
+
+
+def _true_pair(source: Source) -> FloatArray:
+    if source.kind != "correlated":
+        return np.array([(source.kind == "independent") / source.modes, 0])
+    along = cell_correlation(source.size, np.arange(2), source.over)
+    return along[0] * along / source.modes
 
 
 @dataclass(frozen=True)
 class Anchors:
-    """The independent and the correlated speckle to simulate, chosen near the run's own."""
+    """The two kinds of speckle to simulate beside Poisson light. The first is the nearer to the run's own."""
 
-    independent_modes: int = 2
-    correlated_modes: int = 1
-    size: float = 2.0
+    first: Source
+    second: Source
 
     @classmethod
     def near(cls, beta: float, size_cells: float) -> "Anchors":
-        # Where neighbours barely correlate, a larger speckle gives the fit a longer lever.
-        size_cells = size_cells if size_cells > 0.6 else 2.0
+        def source(size: float | None) -> Source:
+            """With about the run's β. No size means one speckle to a cell."""
+            one_mode = Source("correlated", 0, 1, size) if size else Source("independent", 0)
+            return replace(
+                one_mode, modes=int(np.clip(np.rint(_true_pair(one_mode)[0] / max(beta, 1e-3)), 1, 4))
+            )
+
+        if size_cells < 0.42:
+            return cls(source(None), source(2.0))
+        # A counter moves photons by less than a cell, so it blurs smooth speckle far less than speckle that
+        # steps at the cell's edge. Real speckle is therefore compared with other real speckle alone.
         size = float(_SIZES[np.abs(np.log(_SIZES / size_cells)).argmin()])
-        one_mode = cell_correlation(size, np.zeros(1, int))[0] ** 2
-        independent, correlated = (
-            int(np.clip(np.rint(most / max(beta, 1e-3)), 1, 4)) for most in (1, one_mode)
-        )
-        return cls(independent, correlated, size)
+        return cls(source(size), source(min(size / 2, 2.0) if size > 1.9 else 2 * size))
 
     def sources(self, kbar: float) -> list[Source]:
-        return [
-            Source("poisson", kbar),
-            Source("independent", kbar, self.independent_modes),
-            Source("correlated", kbar, self.correlated_modes, self.size),
-        ]
+        return [Source("poisson", kbar), replace(self.first, kbar=kbar), replace(self.second, kbar=kbar)]
 
     def weights(self, beta: float, neighbour: float) -> FloatArray:
         """How much each source's error weighs on a result at this true pair."""
-        same, next_to = cell_correlation(self.size, np.arange(2))
-        correlated = neighbour * self.correlated_modes / (same * next_to)
-        independent = (beta - correlated * same**2 / self.correlated_modes) * self.independent_modes
-        weights = np.abs([1 - independent - correlated, independent, correlated]) + 0.05
+        shares = np.linalg.solve(
+            np.transpose([_true_pair(self.first), _true_pair(self.second)]), [beta, neighbour]
+        )
+        weights = np.abs([1 - shares.sum(), *shares]) + 0.08
         return weights / weights.sum()
 
 

@@ -1,0 +1,196 @@
+"""The statistics are tested on true photon maps, and then the counters' correction against those."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from scipy.ndimage import gaussian_filter
+
+from felsight import InputError, xpfs
+from felsight.xpfs import Detector, Flaws, Light
+
+MAXIPIX = {
+    50: ([0.253, 0.125, 0.143, 0.082], [0.064, 0.052, 0.047, 0.042]),
+    200: ([0.157, 0.093, 0.069, 0.041], [0.017, 0.014, 0.012, 0.010]),
+    800: ([0.049, 0.032, 0.026, 0.019], [0.004, 0.004, 0.003, 0.002]),
+}
+
+
+def speckle(beta, kbar, shape=(1500, 30, 30), seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.poisson(kbar * (rng.gamma(1 / beta, beta, shape) if beta else np.ones(shape)))
+
+
+def field(rng, shape, sigma):
+    """Fully coherent intensities, whose neighbours correlate."""
+    parts = gaussian_filter(rng.standard_normal((2, *shape)), (0, 0, sigma, sigma), mode="wrap")
+    return (parts**2).sum(axis=0) / (parts**2).sum(axis=0).mean()
+
+
+def measured(photons, **options):
+    return xpfs.contrast(photons, method="counts", **options)
+
+
+def agrees(found, beta):
+    return (np.abs(found.beta - beta) < 3 * found.beta_errors).all()
+
+
+@pytest.mark.parametrize("beta", [0, 0.09, 1])
+def test_counts_give_their_contrast_with_the_shot_noise_error(beta):
+    found = measured(speckle(beta, 0.05))
+    assert agrees(found, beta)
+    assert found.beta_errors == pytest.approx(np.sqrt(2 * (1 + beta) / (1500 * 900)) / 0.05, rel=0.15)
+    assert found.contrast == pytest.approx(np.sqrt(found.beta.clip(0)))
+
+
+def test_the_papers_estimator_is_its_likelihood_and_reads_low_where_ours_does_not():
+    photons = speckle(0.3, 0.2, (20_000, 8, 8))
+    papers, means = measured(photons, estimator="paper"), photons.mean(axis=(1, 2), keepdims=True)
+    best = optimize.minimize_scalar(
+        lambda m: -stats.nbinom.logpmf(photons, m, m / (m + means)).sum(), bounds=(1, 20)
+    )
+    assert papers.beta == pytest.approx(1 / best.x, abs=1e-3)
+    assert papers.beta < 0.3 - 5 * papers.beta_errors
+    assert agrees(measured(photons), 0.3)
+
+
+def test_jitter_and_shots_without_beam_add_no_contrast():
+    energies = (
+        np.random.default_rng(1).exponential(0.3, (1500, 1, 1)) * (np.arange(1500) % 3 > 0)[:, None, None]
+    )
+    assert agrees(measured(speckle(0.2, energies)), 0.2)
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        np.linspace(1, 3, 80),
+        8 * np.exp(-((np.indices((80, 80)) - 30) ** 2).sum(axis=0) / 500),
+        2 + np.sin(np.arange(80) / 3),
+        np.where(np.arange(80) < 25, 0, 2),
+    ],
+    ids=["slope", "peak", "fringes", "shadow"],
+)
+def test_uneven_light_adds_no_contrast(profile):
+    assert measured(speckle(0.2, 0.2 * profile, (400, 80, 80))).beta == pytest.approx(0.2, abs=0.02)
+
+
+def test_a_flat_field_adds_no_contrast_once_it_is_given():
+    flat = np.random.default_rng(1).uniform(0.5, 1.5, (30, 30))
+    photons = speckle(0.2, 0.5 * flat)
+    assert agrees(measured(photons, flatfield=flat), 0.2)
+    assert measured(photons).beta > 0.28
+
+
+@pytest.mark.parametrize("sigma", [0.1, 1.5])
+def test_static_speckle_is_not_taken_for_uneven_light(sigma):
+    rng = np.random.default_rng(2)
+    pattern = field(rng, (1, 128, 128), sigma)
+    assert measured(
+        rng.poisson(0.2 * pattern * np.linspace(1, 2, 128), (200, 128, 128))
+    ).beta == pytest.approx(pattern.var(), abs=0.04)
+
+
+def test_bright_speckle_is_not_cut():
+    found = measured(speckle(1, 2))
+    assert agrees(found, 1)
+    assert found.beta_errors < 0.005
+
+
+def test_hot_pixels_and_cosmic_rays_stay_out_of_the_fit():
+    rng, photons = np.random.default_rng(3), speckle(0.3, 0.05, (1500, 40, 40))
+    clean = measured(photons)
+    photons[:, [5, 9, 30], [7, 20, 31]] += rng.poisson([0.5, 2, 30], (1500, 3))
+    photons[np.arange(100, 1500, 100), np.arange(12, 26), 3:9] += rng.integers(8, 200, (14, 6))
+    found = measured(photons)
+    assert found.beta == pytest.approx(clean.beta, abs=0.005)
+    assert found.result.summary["cells_cut"] == 14 * 6
+
+
+@pytest.mark.parametrize("sigma", [0.1, 1.0])
+def test_the_95_percent_interval_covers_also_where_cells_correlate(sigma):
+    rng = np.random.default_rng(4)
+    photons = rng.poisson(0.5 * field(rng, (150, 10 * 20, 20 * 20), sigma) * rng.gamma(10, 0.1, (150, 1, 1)))
+    found = measured(photons, regions=np.kron(np.arange(1, 201).reshape(10, 20), np.ones((20, 20), int)))
+    assert 0.92 <= (np.abs(found.beta - 1) < 1.96 * found.beta_errors).mean() <= 0.98
+
+
+def test_regions_come_in_the_order_of_their_labels_and_an_empty_one_says_so():
+    photons = np.concatenate(
+        [speckle(1, 0.3), speckle(0.2, 1), speckle(0, 0), speckle(0, 0.0003), speckle(0, 50)], axis=2
+    )
+    found = measured(photons, regions=np.tile(np.repeat([7, 2, 9, 8, 0], 30), (30, 1)))
+    assert found.beta[:2] == pytest.approx([0.2, 1], abs=0.03)
+    assert np.isnan(found.beta[3])
+    assert found.result.summary["too_few_pairs"].tolist() == [False, False, True, True]
+    assert sum("too few photon pairs" in line for line in found.result.lines) == 2
+
+
+def test_the_frames_said_to_be_needed_reach_the_precision():
+    more = int(measured(speckle(0.5, 0.05, (500, 30, 30))).result.summary["frames_needed"][0])
+    assert measured(speckle(0.5, 0.05, (500 + more, 30, 30))).beta_errors == pytest.approx(0.02, rel=0.1)
+
+
+def test_frames_without_photons_have_no_contrast_to_give():
+    with pytest.raises(InputError, match="too few to pair up"):
+        xpfs.contrast(np.zeros((5, 90, 90)), "paper")
+
+
+@pytest.mark.parametrize("exposure", MAXIPIX)
+def test_measured_speckle_gives_its_published_rings(felsight, reference, exposure):
+    folder, (beta, errors) = reference / "xpfs" / "maxipix", MAXIPIX[exposure]
+    found = felsight(
+        "xpfs contrast -o out.h5 --method counts",
+        folder / f"exposure_{exposure}us.h5",
+        "--regions",
+        folder / "regions.npy",
+        "--flatfield",
+        folder / "flatfield.npy",
+    )
+    assert (np.abs(np.subtract(found["beta"], beta)) < errors).all()
+    assert found["beta_errors"] == pytest.approx(errors, rel=0.3)
+
+
+def test_rings_from_a_poni_file_and_from_a_beam_centre_agree(felsight):
+    np.save("run.npy", speckle(0.3, 0.5, (20, 80, 100)))
+    Path("g.poni").write_text(
+        'poni_version: 2\nDetector: Detector\nDetector_config: {"pixel1": 5e-05, "pixel2": 5e-05, "max_shape": [80, 100]}\n'
+        f"Distance: 2\nPoni1: {30.5 * 5e-5}\nPoni2: {55.5 * 5e-5}\nRot1: 0\nRot2: 0\nRot3: 0\nWavelength: 1.239842e-10\n"
+    )
+    command = "xpfs contrast run.npy -o out.h5 --overwrite --method counts --q 0.002,0.003 --dq 0.0003"
+    by_hand = felsight(command, "--centre 30,55 --distance-mm 2000 --pixel-um 50 --energy-kev 10")
+    # One pixel is 2π / 1.24 Å × 50 µm / 2 m = 1.267e-4 / Å.
+    assert by_hand["cells"] == pytest.approx(
+        2 * np.pi * np.array([0.002, 0.003]) * 0.0006 / 1.267e-4**2, rel=0.03
+    )
+    assert felsight(command, "--poni g.poni")["beta"] == pytest.approx(by_hand["beta"])
+
+
+@pytest.mark.parametrize(
+    ("highest", "frames", "contrast", "limit"),
+    [(2, 600, 0.1, 0.005), (2, 600, 1, 0.005), (0.2, 6000, 0.3, 0.015), (0.2, 6000, 1, 0.015)],
+)
+def test_the_correction_recovers_the_true_maps_beta(highest, frames, contrast, limit):
+    run = xpfs.simulate(frames, light=Light(kbar=(0.025, highest), modes=contrast**-2))
+    assert xpfs.contrast(run.adu, "paper").beta == pytest.approx(
+        measured(run.photons[:, 1:-1, 1:-1]).beta, abs=limit
+    )
+
+
+def test_the_correction_holds_on_physical_speckle_with_one_pixel_cells_and_flaws():
+    camera = Detector(adu_per_photon=100, noise_adu=4, cloud_sigmas_px=(0.2, 0.4), clipped=False)
+    light = Light(kbar=(0.3, 0.3), speckle_px=2.5, modes=1, jitter=0.3, slope=3)
+    run = xpfs.simulate(300, camera, light, flaws=Flaws(hot_pixels=4, cosmic_rays=0.1))
+    found, true = xpfs.contrast(run.adu, camera), measured(run.photons[:, 1:-1, 1:-1]).beta
+    assert found.beta == pytest.approx(true, abs=0.02)
+    assert found.raw_beta < true - 0.1
+    assert found.result.summary["speckle_px"] == pytest.approx(2.5, rel=0.1)
+
+
+def test_the_correction_holds_where_false_photons_are_common():
+    camera = Detector(adu_per_photon=100, noise_adu=17, cloud_sigmas_px=(0.12,), clipped=False)
+    run = xpfs.simulate(600, camera, Light(kbar=(0.012, 0.012), modes=1), shape=(200, 200))
+    found = xpfs.contrast(run.adu, camera)
+    assert agrees(found, 1)
+    assert found.beta_errors < 0.08
