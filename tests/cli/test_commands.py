@@ -108,7 +108,10 @@ def test_the_command_that_inspect_suggests_works(felsight, counts, save):
 
 
 def test_the_demo_gets_right_answers_without_torch():
-    script = "import sys; sys.modules['torch'] = sys.modules['onnx'] = None; from felsight.cli.main import main; main(['demo', '--json'])"
+    script = (
+        "import sys; sys.addaudithook(lambda event, details: event == 'import' and details[0] in ('torch', 'onnx') and sys.exit(details[0]))\n"
+        "from felsight.cli.main import main; main(['demo', '--json'])"
+    )
     found = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
     assert found["streaking"]["failed"] == [4, 11]
     assert found["streaking"]["restored_rms"] < found["streaking"]["raw_rms"] / 2

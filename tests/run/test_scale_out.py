@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -58,8 +59,8 @@ def test_the_same_command_under_mpiexec_gives_the_same_result(felsight):
     felsight(JOBS["restore"], "-o one.h5")
     launcher = [
         Path(sys.executable).with_name("mpiexec"),
-        *"-launcher fork -iface lo -localhost 127.0.0.1 -n 3".split(),
-    ]  # noqa: SIM905
+        *["-launcher", "fork", "-iface", "lo", "-localhost", "127.0.0.1", "-n", "3"],
+    ]
     assert (
         finished(felsight.start(JOBS["restore"], "-o mpi.h5", before=launcher)).count("shots analysed") == 1
     )
@@ -80,7 +81,7 @@ def test_a_dask_cluster_gives_the_same_result(felsight):
 
 def test_workers_keep_to_one_thread(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    (pools,) = Workers(2).run([threadpool_info])
+    (pools,) = Workers(2).run([partial(eval, "info()", {"info": threadpool_info, "loads_blas": np.zeros(1)})])
     assert {pool["num_threads"] for pool in pools} == {1}
 
 

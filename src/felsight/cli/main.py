@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -29,7 +30,7 @@ from felsight.cli import (
 from felsight.cli.options import with_groups
 from felsight.core.errors import InputError, needs_extra
 
-_COMMANDS = {
+_COMMANDS: dict[str, tuple[str, dict[str, Callable[..., None]]]] = {
     "streaking": (
         "Angular streaking: a ring of electron time-of-flight tubes.",
         {
@@ -62,8 +63,9 @@ _COMMANDS = {
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _name, _command in (("demo", demo.demo), ("inspect", inspect_file.inspect), ("replay", replay.replay)):
-    app.command(_name)(with_groups(_command))
+app.command("demo")(demo.demo)
+app.command("inspect")(inspect_file.inspect)
+app.command("replay")(replay.replay)
 for _instrument, (_help, _commands) in _COMMANDS.items():
     _group = typer.Typer(no_args_is_help=True, help=_help)
     for _name, _command in _commands.items():

@@ -23,7 +23,7 @@ Keep = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of that name.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 Seed = Annotated[int, Option(min=0, help="Seed of the random numbers.")]
-Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the network runs. cuda needs the train extra.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the network trains.")]
 InstrumentFile = Annotated[
     Path | None, Option("--instrument", help="Instrument file (TOML).", show_default="the paper's ring")
 ]
@@ -44,7 +44,7 @@ RecipeName = Annotated[Literal["ours", "paper"], Option("--recipe", help="Whose 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each dataclass parameter as options of their own, and put them back together."""
     parameters = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [field for p in parameters for field in (members[p.name].values() if p.name in groups else [p])]
 

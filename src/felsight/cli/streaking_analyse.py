@@ -41,13 +41,11 @@ def _analyse(
     files.analyse(plan, run, shown, draw, [ring.instrument], shots_of(run, instrument))
 
 
-def restore(
-    files: Files, ring: RingOptions, model: ModelName = "default", device: options.Device = "cpu"
-) -> None:
+def restore(files: Files, ring: RingOptions, model: ModelName = "default") -> None:
     """Denoise each shot and rebuild its failed detectors."""
     from felsight.streaking.figures import restoration_figure
 
-    plan = ring.restore_plan(model, device)
+    plan = ring.restore_plan(model)
     _analyse(files, ring, plan, plan.ring, "restored", restoration_figure)
 
 

@@ -51,7 +51,6 @@ class CountingOptions:
     good_pixels: options.GoodPixels = None
     bad_pixels: options.BadPixels = None
     ensemble: Annotated[bool, Option("--ensemble", help="Also run the model's ten snapshots.")] = False
-    device: options.Device = "cpu"
 
     @property
     def files(self) -> list[Path | None]:
@@ -65,7 +64,7 @@ class CountingOptions:
             load_readout(self.detector) if self.detector else None,
             read_masks(self.good_pixels, self.bad_pixels, shape),
         )
-        return PhotonsPlan(detector, self.cell_px, self.method, self.model, good, self.ensemble, self.device)
+        return PhotonsPlan(detector, self.cell_px, self.method, self.model, good, self.ensemble)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ Array = NDArray[Any]
 FloatArray = NDArray[np.floating[Any]]
 IntArray = NDArray[np.integer[Any]]
 BoolArray = NDArray[np.bool_]
+Index = int | np.integer[Any]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

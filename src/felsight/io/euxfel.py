@@ -40,7 +40,8 @@ def _run(path: Path) -> Any:
 
 def run_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     """Of each instrument key that holds more than a number a train, with modules and channels joined."""
-    run, found = _run(path), {}
+    run = _run(path)
+    found: dict[str, list[tuple[int, ...]]] = {}
     for source in sorted(run.instrument_sources - set(run.legacy_sources)):
         for key in sorted(run[source].keys()):
             if run[source, key].ndim > 1 and not key.endswith((".gain", ".mask")):

@@ -85,7 +85,7 @@ def _stack(path: Path, file: h5py.File, name: str, detail: str, wanted: Wanted) 
     shape = dataset.shape if channel is None else (dataset.shape[0], *dataset.shape[2:])
     layout = wanted.layout(shape, f"{name} in {path}", detail)
     written = written_rows(dataset)
-    absent = {"never written": ranges(~written.all(keepdims=True) if layout.single else ~written)}
+    absent = {"never written": ranges(~np.array([written.all()]) if layout.single else ~written)}
     return Hdf5Stack(path, layout, name, detector_context(file, name, layout), absent, channel=channel)
 
 

@@ -1,5 +1,6 @@
 """How a stored array's axes map to shots."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from felsight.core.arrays import Array
@@ -115,6 +116,6 @@ def choose_stack(origin: str, arrays: dict[str, tuple[int, ...]], wanted: Wanted
     raise InputError(f"{origin} has no {wanted}{needed}. It holds {listing(arrays, large or list(arrays))}.")
 
 
-def listing(arrays: dict[str, tuple[int, ...]], names: list[str]) -> str:
+def listing(arrays: Mapping[str, tuple[int, ...]], names: list[str]) -> str:
     shown = ", ".join(f"{name} {arrays[name]}" for name in names[:12]) or "no arrays"
     return shown + f" and {len(names) - 12} more" * (len(names) > 12)

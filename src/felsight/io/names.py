@@ -37,7 +37,7 @@ def _in_folder(folder: Path) -> list[Path]:
 
 def run_files(names: Sequence[str | Path]) -> list[Path]:
     """Files, folders and patterns as files in natural order."""
-    files = []
+    files: list[Path] = []
     for path in map(Path, names):
         found = _in_folder(path) if path.is_dir() else [path] if path.exists() else glob.glob(str(path))  # noqa: PTH207
         if not found:

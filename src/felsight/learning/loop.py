@@ -48,7 +48,8 @@ def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimize
         return [
             torch.optim.AdamW(network.parameters(), rate, weight_decay=decay * (recipe.optimiser == "adamw"))
         ]
-    matrices, others = [], []
+    matrices: list[nn.Parameter] = []
+    others: list[nn.Parameter] = []
     for name, weight in (pair for pair in network.named_parameters() if pair[1].requires_grad):
         hidden = weight.ndim > 1 and name.endswith("weight") and "head" not in name
         (matrices if hidden else others).append(weight)

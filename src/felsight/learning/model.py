@@ -33,7 +33,6 @@ class Model:
     name: str
     folder: Path
     card: Card
-    device: str = "cpu"
 
     @cached_property
     def sha256(self) -> str:
@@ -43,10 +42,10 @@ class Model:
     def snapshots(self) -> list["Model"]:
         """The ensemble saved along the way by its training, if any."""
         folders = sorted(self.folder.glob("snapshots/*"))
-        return [Model(f"{self.name}/{folder.name}", folder, self.card, self.device) for folder in folders]
+        return [Model(f"{self.name}/{folder.name}", folder, self.card) for folder in folders]
 
 
-def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = (), device: str = "cpu") -> Model:
+def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = ()) -> Model:
     """The shipped model of that name, or the model in that folder. `baselines` only join the error's list."""
     shipped = sorted(folder.name for folder in (SHIPPED / job).glob("*"))
     folder = SHIPPED / job / name if name in shipped else Path(name)
@@ -64,4 +63,4 @@ def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = (), devi
         raise InputError(f"{name} is a model for {card.job}, not for {job}.")
     if not (folder / GRAPH).is_file():
         raise InputError(f"The model {name} has no {GRAPH}. Copy the whole folder.")
-    return Model(str(name), folder.resolve(), card, device)
+    return Model(str(name), folder.resolve(), card)

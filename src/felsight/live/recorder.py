@@ -62,7 +62,7 @@ class Recorder:
             f"context {key}": v for key, v in first.context.items()
         }
         with whole_or_nothing(self._first) as scratch, scratch.open("wb") as file:
-            np.savez(file, data=first.data, index=first.index, kind=first.kind, **named)
+            np.savez(file, data=first.data, index=first.index, kind=first.kind, allow_pickle=False, **named)
 
     def flush(self, running: RunningAnalysis, now: bool = False) -> None:
         if not self._unsaved or not (

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 
 import zmq
@@ -31,19 +32,23 @@ def replay(
     with zmq.Context() as context, context.socket(zmq.REP if karabo else zmq.PUSH) as socket:
         socket.sndhwm, socket.linger = 16, 2000
         address.attach(socket, bind=True)
-        listening(socket.last_endpoint.decode().replace("tcp", address.scheme, 1))
+        listening(socket.getsockopt_string(zmq.LAST_ENDPOINT).replace("tcp", address.scheme, 1))
         for start in (at for _ in (count() if loop else [0]) for at in range(0, source.shots, size)):
             batch = source.read(start, min(start + size, source.shots))
             message = karabo_message(batch) if karabo else [lclstream_message(batch)]
-            while not socket.poll(100, zmq.POLLIN if karabo else zmq.POLLOUT) and not stop.is_set():
+            stop.wait(max(0, due - time.monotonic()))
+            while not stop.is_set() and not socket.poll(100, zmq.POLLIN if karabo else zmq.POLLOUT):
                 due = 0.0
+            if stop.is_set():
+                socket.linger = 0
+                break
             # After a pause the shots go on at the set rate, and not in a burst.
             due = max(due, time.monotonic() - 1) if due else time.monotonic()
-            if stop.wait(max(0, due - time.monotonic())):
-                break
             if len(batch):
                 if karabo:
                     socket.recv()
-                socket.send_multipart(message, copy=False)
+                # The client may have left since the poll.
+                with suppress(zmq.Again):
+                    socket.send_multipart(message, zmq.NOBLOCK, copy=False)
             sent, due = sent + len(batch), due + size / rate_hz
     return sent

@@ -31,9 +31,9 @@ def _eat(
             back[bins:] = 0
             beaten = 0
             for value in back:
-                beaten += value > most
+                beaten += int(value > most)
             if beaten:
-                when, where = phase, back.argmax()
+                when, where = phase, int(back.argmax())
                 most = back[where]
         tally[when, where + 1] += bite * (most > 0)
         for tube in range(tubes):

@@ -184,8 +184,8 @@ class PulseAnalysis:
             sums[name] = per_shot[name].data.sum()
         timed = ~np.any([per_shot[name].data for name in FLAGS], axis=0)
         per_shot["trusted"] = Quantity(timed, "None of the flags is set")
-        for name, rows in (("kick", ~per_shot["blank"].data), ("duration", timed)):
-            sums[name] = np.histogram(per_shot[name].data[rows], self._bins[name])[0]
+        for name, counted in (("kick", ~per_shot["blank"].data), ("duration", timed)):
+            sums[name] = np.histogram(per_shot[name].data[counted], self._bins[name])[0]
         return Processed(shots.batch, sums, per_shot)
 
     def finish(self, sums: Sums) -> Result:

@@ -12,7 +12,7 @@ _PROMINENCE = 0.15
 def centred(profile: FloatArray) -> FloatArray:
     """Rolled so that the pulse's circular mean lies in the middle."""
     turn = np.angle(profile @ np.exp(2j * np.pi * np.arange(len(profile)) / len(profile)))
-    return np.roll(profile, len(profile) // 2 - round(turn * len(profile) / (2 * np.pi)))
+    return np.roll(profile, len(profile) // 2 - round(float(turn) * len(profile) / (2 * np.pi)))
 
 
 def full_width(profile: FloatArray) -> float:

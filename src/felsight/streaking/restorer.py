@@ -49,10 +49,8 @@ class Restorer:
     model: Model | None = None
 
     @classmethod
-    def load(cls, name: str, device: str = "cpu") -> "Restorer":
-        return cls(
-            name, None if name in BASELINES else load_model("streaking", name, tuple(BASELINES), device)
-        )
+    def load(cls, name: str) -> "Restorer":
+        return cls(name, None if name in BASELINES else load_model("streaking", name, tuple(BASELINES)))
 
     @cached_property
     def scope(self) -> Scope | None:

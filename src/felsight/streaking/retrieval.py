@@ -6,7 +6,7 @@ has a flat background. Failed tubes, and whatever the kick throws out of the win
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, compiled
+from felsight.core.arrays import FloatArray, Index, compiled
 from felsight.streaking.waves import lanes, overlap, project, wave_taps
 
 _COARSE_KICKS, _COARSE_STEPS, _FINE_STEPS, _FINAL_STEPS = 13, 4, 12, 36
@@ -14,7 +14,9 @@ _SMOOTHING = 0.05
 
 
 @compiled
-def _update(spectra: FloatArray, phase: int, pull: FloatArray, scale: float, floor: FloatArray) -> None:
+def _update(
+    spectra: FloatArray, phase: Index, pull: FloatArray, scale: np.float32, floor: FloatArray
+) -> None:
     for e in range(np.uint64(len(pull))):
         # A power of 1.5 converges about as far in two steps as the plain update does in three.
         factor = abs(np.float32(1) + scale * pull[e])
@@ -79,7 +81,7 @@ def _fit(
             phases = np.flatnonzero(masses > 3e-3 * masses.max())
     likelihood = 0.0
     for seen_here, expected in zip(measured.flat, model.flat):  # noqa: B905 (Numba has no strict)
-        likelihood += (seen_here * np.log(expected) if seen_here else 0) - expected
+        likelihood += float((seen_here * np.log(expected) if seen_here else 0) - expected)
     kept = np.zeros((len(pattern), bins), np.float32)
     kept[phases] = spectra[phases, 1 : bins + 1]
     return likelihood, kept, model

@@ -89,7 +89,7 @@ class Ring:
         ring = cls(
             instrument, named, tubes, finding, binning, np.zeros(tubes, bool), Monitor.prepare(first, monitor)
         )
-        suspects = ring.shots(first).failed[-8:].all(axis=0)
+        suspects = np.all(ring.shots(first).failed[-8:], axis=0)
         return replace(ring, suspects=suspects, most_failed=most_failed)
 
     @property
@@ -112,7 +112,7 @@ class Ring:
             images = np.where(known[:, None] > 0, np.float32(0), images)
         causes = known
         if self.finding == "zeros":
-            empty = ~images.any(axis=1)
+            empty = ~np.asarray(images.any(axis=1))
             causes[empty & ~empty.all(axis=1, keepdims=True) & (known == health.HEALTHY)] = health.DEAD
         elif self.finding == "judged":
             for rows in health.blocks(batch.index):

@@ -5,7 +5,7 @@ Images here are (detector, margin + energy + margin), so that a shifted spectrum
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, Index, IntArray, compiled
 
 
 @compiled
@@ -38,7 +38,7 @@ def project(
 
 
 @compiled
-def overlap(image: FloatArray, phase: int, starts: IntArray, late: FloatArray, out: FloatArray) -> None:
+def overlap(image: FloatArray, phase: Index, starts: IntArray, late: FloatArray, out: FloatArray) -> None:
     """Overwrite `out` with the overlap of `image` and the partial wave of each energy at this phase."""
     out[:] = 0
     for tube in range(len(image)):

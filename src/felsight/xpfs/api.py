@@ -74,13 +74,8 @@ def contrast(
     """β = 1/M and C = √β, for each region of a label image or for the whole frame."""
     counting = PhotonsPlan(_readout(detector), bin, method, model, good_pixels)
     result = analyse(ContrastPlan(counting, regions, flatfield, estimator=estimator), _source(frames))
-    return Contrasts(
-        *(
-            result.summary[name]
-            for name in ("beta", "beta_errors", "contrast", "contrast_errors", "raw_beta")
-        ),
-        result,
-    )
+    names = "beta", "beta_errors", "contrast", "contrast_errors", "raw_beta"
+    return Contrasts(**{name: result.summary[name] for name in names}, result=result)
 
 
 def simulate(

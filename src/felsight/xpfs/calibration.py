@@ -119,7 +119,7 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
     if digitiser.floor is None:
         level, noise = empty_level(np.sort(digitiser.undone(values, 0.0)))
     else:
-        clipped = np.searchsorted(values, np.float32(digitiser.floor), side="right")
+        clipped = int(np.searchsorted(values, np.float32(digitiser.floor), side="right"))
         level = digitiser.floor
         noise = (
             float(values[min(int(1.55 * clipped), (clipped + len(values)) // 2)] - level + digitiser.step / 2)
@@ -144,7 +144,7 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
             "sparser ones, or write adu_per_photon and noise_adu in a detector file."
         )
     response, used = found.response, start.cloud_shares > 0
-    values = {
+    constants = {
         "adu_per_photon": float(f"{response.gain:.5g}"),
         "gain_error": round(found.gain_error, 4),
         "noise_adu": float(f"{np.sqrt(response.noise**2 + rounding):.4g}"),
@@ -154,7 +154,7 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
         "gain_spread": round(float(response.gain_spread), 3),
         "clipped": digitiser.floor is not None,
     }
-    return values, found
+    return constants, found
 
 
 def calibrate(

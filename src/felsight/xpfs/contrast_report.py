@@ -1,5 +1,7 @@
 """A contrast measurement as quantities, a summary and a table for people."""
 
+from typing import Any
+
 import numpy as np
 from scipy import stats
 
@@ -110,7 +112,7 @@ def report(
             f"More frames for a statistical error of {precision:g}", frames_needed(found, precision)
         ),
     }
-    summary = {"regions": regions.labels, "cells": regions.cells} | (
+    summary: dict[str, Any] = {"regions": regions.labels, "cells": regions.cells} | (
         {"groups": found.groups} if group else {}
     )
     lines = _table(found, regions, axis, group, precision)

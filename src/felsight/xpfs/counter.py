@@ -108,9 +108,7 @@ class Tally:
         return photons
 
 
-def choose_model(
-    method: Method, name: str | None, detector: Detector, cell_px: int, device: str = "cpu"
-) -> Model:
+def choose_model(method: Method, name: str | None, detector: Detector, cell_px: int) -> Model:
     """The named model or the shipped one that suits, refused if the detector is outside its training."""
     remedy = f"Train one for it: felsight xpfs train --detector DETECTOR.toml --bin {cell_px} -o DIR"
     if name is None and method == "unet":
@@ -129,7 +127,7 @@ def choose_model(
             if is_paper and not Scope(cell_px=3, detector=PAPER).mismatch(detector, cell_px)
             else f"cell-{cell_px}"
         )
-    model = load_model("xpfs", name, device=device)
+    model = load_model("xpfs", name)
     if (model.card.architecture == "unet") != (method == "unet"):
         raise InputError(f"The model {name} goes with --method {'network' if method == 'unet' else 'unet'}.")
     if reason := Scope.checked(model.card.trained_for, name).mismatch(detector, cell_px):

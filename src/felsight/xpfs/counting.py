@@ -58,7 +58,6 @@ class PhotonsPlan:
     model: str | None = None
     good_pixels: BoolArray | None = None
     ensemble: bool = False
-    device: str = "cpu"
     keep_cosmic_rays: bool = False
 
     def lead_shots(self, shape: tuple[int, ...]) -> int:
@@ -115,9 +114,7 @@ class PhotonsPlan:
         if method == "counts":
             return Counting(method, Tally(cell_px), good & unmarked_pixels(frames, counted=True))
         detector, notes = self._completed(frames, good)
-        model = (
-            None if method == "droplet" else choose_model(method, self.model, detector, cell_px, self.device)
-        )
+        model = None if method == "droplet" else choose_model(method, self.model, detector, cell_px)
         counter, usable = Counter(detector, cell_px, model), usable_pixels(frames, detector, good)
         if lost := int((good & ~usable).sum()):
             notes.append(f"{lost:,} hot, dead or marked pixels were masked.")

@@ -103,7 +103,7 @@ class Dynamics:
             return None, np.full((3, len(times)), np.nan)
         if self.scan.split is None:
             fit = relaxation.fit_exposures(times[used], beta[used], errors[used], self.given)
-            floor, amplitude = np.zeros(len(times)), np.full(len(times), fit.values["beta0"])
+            floor, amplitude = 0 * times, 0 * times + fit.values["beta0"]
             curve = relaxation.exposure_average(times, fit.values)
         else:
             fit = relaxation.fit_delays(

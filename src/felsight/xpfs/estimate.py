@@ -130,18 +130,24 @@ def corrected(pairs: Pairs, counter: Counter, kbars: FloatArray, weights: FloatA
         )
     raw = invert(pairs)
     # The simulation may grow to about twice the run's own size.
-    most = np.clip(2 * (pairs.sums[:, FRAMES] @ pairs.cells) / CELLS, *_MOST_FRAMES)
+    most = float(np.clip(2 * (pairs.sums[:, FRAMES] @ pairs.cells) / CELLS, *_MOST_FRAMES))
     anchors, frames = Anchors.near(raw.typical(raw.beta), 0), float(_PILOT_FRAMES)
     found = invert(pairs, response_maps(counter, kbars, weights, anchors, np.full(3, frames / 3)))
-    for attempt in range(4):
+    for attempt in range(5):
         excess = np.quantile(
             found.simulation / np.maximum(_ERROR_SHARE * found.statistical, _ERROR_FLOOR), 0.75
         )
-        if attempt and (excess < 1.2 or frames >= most):
+        nearer = Anchors.near(found.typical(found.beta), found.speckle_cells) if attempt < 3 else anchors
+        settled = (
+            nearer.first.kind == anchors.first.kind
+            and abs(np.log(nearer.first.size / anchors.first.size)) < 0.1
+        )
+        if attempt and settled and (excess < 1.2 or frames >= most):
             break
-        if attempt < 2:
-            anchors = Anchors.near(found.typical(found.beta), found.speckle_cells)
-        frames = min(frames * np.clip(excess**2, 1 + bool(attempt), 12), most)
+        anchors = anchors if attempt > 1 and settled else nearer
+        frames = min(
+            frames * float(np.clip(excess**2, 1 + bool(attempt and settled), 12 if settled else 3)), most
+        )
         effort = frames * anchors.weights(found.typical(found.beta), found.typical(found.neighbour))
         found = invert(pairs, response_maps(counter, kbars, weights, anchors, effort))
     return found

@@ -70,11 +70,11 @@ def accuracy(counters: list[Counter], frames: int, seed: int) -> Accuracy:
                 by_kbar[at] += np.histogram(kbars, _KBAR_EDGES, weights=missed)[0]
                 classes = truth.clip(max=_CLASSES - 1) * _CLASSES + photons.clip(max=_CLASSES - 1)
                 confusion[at, band] += np.bincount(classes.ravel(), minlength=_CLASSES**2)
-    confusion = confusion.reshape(*shape, _CLASSES, _CLASSES)
+    matrices = confusion.reshape(*shape, _CLASSES, _CLASSES)
     return Accuracy(
         contrast,
         wrong,
-        confusion / confusion.sum(axis=-1, keepdims=True).clip(1),
+        matrices / matrices.sum(axis=-1, keepdims=True).clip(1),
         by_kbar / np.where(seen, seen, np.nan),
     )
 

@@ -131,10 +131,11 @@ def measure(
     by_level_fit = invert(level_pairs)
     return Measurement(
         binned.groups,
-        *(
-            _placed(values, usable)
-            for values in (found.beta, found.statistical, systematic, raw.beta, raw.statistical)
-        ),
+        beta=_placed(found.beta, usable),
+        statistical=_placed(found.statistical, usable),
+        systematic=_placed(systematic, usable),
+        raw=_placed(raw.beta, usable),
+        raw_error=_placed(raw.statistical, usable),
         kbar=table[..., PHOTONS] / table[..., FRAMES] / cells,
         frames=table[..., FRAMES],
         pairs=table[..., VECTOR][..., 2] * profile.same / 2,

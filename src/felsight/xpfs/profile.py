@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.special import xlogy
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, FloatArray, IntArray, compiled
 from felsight.xpfs.regions import Regions
 
 _DEGREES, _MOST_TILES, _GROUPS = (1, 2, 4, 6), 6000, 8
@@ -31,9 +31,7 @@ class Profile:
     levels: FloatArray
 
 
-def _poisson_fit(
-    basis: FloatArray, counts: FloatArray, exposure: FloatArray, start: FloatArray
-) -> FloatArray:
+def _poisson_fit(basis: FloatArray, counts: Array, exposure: Array, start: FloatArray) -> FloatArray:
     fitted = start
     for _ in range(8):
         working = np.log(fitted / exposure) + (counts / fitted - 1).clip(max=3)

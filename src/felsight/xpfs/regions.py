@@ -28,7 +28,7 @@ class Regions:
     def cells(self) -> IntArray:
         return np.bincount(self.index[self.index >= 0], minlength=len(self.labels))
 
-    def totals(self, values: Array) -> FloatArray:
+    def totals(self, values: Array) -> Array:
         used = self.index >= 0
         return np.bincount(self.index[used], values[used], len(self.labels))
 

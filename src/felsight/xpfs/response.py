@@ -47,7 +47,7 @@ class Anchors:
         # A counter moves photons by less than a cell, so it blurs smooth speckle far less than speckle that
         # steps at the cell's edge. Real speckle is therefore compared with other real speckle alone.
         size = float(_SIZES[np.abs(np.log(_SIZES / size_cells)).argmin()])
-        return cls(source(size), source(min(size / 2, 2.0) if size > 1.9 else 2 * size))
+        return cls(source(size), source(min(size / 1.6, 2.5) if size > 1.5 else 1.5 * size))
 
     def sources(self, kbar: float) -> list[Source]:
         return [Source("poisson", kbar), replace(self.first, kbar=kbar), replace(self.second, kbar=kbar)]

@@ -53,7 +53,7 @@ class Source:
             return photons
         # Reusing a pattern is harmless, because each tally is compared with its own true maps.
         rates = self.intensity(rng).ravel() * (self.kbar / self.over**2)
-        if self.kbar > 0.3:
+        if self.kbar > 0.25 * self.over**2:
             return rng.poisson(rates, (frames, len(rates))).reshape(frames, SIDE * self.over, -1)
         totals = rng.poisson(rates.sum(), frames)
         places = np.searchsorted(np.cumsum(rates)[:-1], rates.sum() * rng.random(totals.sum()))

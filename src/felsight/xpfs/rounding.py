@@ -23,7 +23,7 @@ def whole_photons(expected: FloatArray, cells: IntArray, photons: IntArray) -> N
         photons[image, row, column] = whole
         left[image, row + 1, column + 1] = value - whole
         doubtful[count] = n
-        count += abs(value - whole) > 0.15
+        count += int(abs(value - whole) > 0.15)
     for least in (0.42, 0.33, 0.24, 0.15):
         for n in doubtful[:count]:
             image, row, column = cells[n, 0], cells[n, 1], cells[n, 2]

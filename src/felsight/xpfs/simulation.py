@@ -89,7 +89,7 @@ class Motion(Settings):
             step < 2, step, rng.normal(self.split, self.split_jitter, len(shots)).clip(0.05, 0.95)
         )
         shared = np.sqrt(split * (1 - split) * self.overlap) * np.exp(-((delay / self.tau) ** self.stretch))
-        covariance = np.moveaxis([[split, shared], [shared, 1 - split]], 2, 0)
+        covariance = np.array([[split, shared], [shared, 1 - split]]).T
         return {"delay": delay, "split": split}, np.linalg.eigvalsh(covariance)
 
 

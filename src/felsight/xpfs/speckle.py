@@ -14,7 +14,7 @@ SMALLEST_CELLS, LARGEST_CELLS = 0.3, 12.0
 
 def oversampling(size_cells: float) -> int:
     """Grid points along a cell's side."""
-    return int(np.clip(np.ceil(2.5 / size_cells), 2, 9))
+    return int(np.clip(np.ceil(4.5 / size_cells), 3 if size_cells < 4 else 2, 9))
 
 
 def mode_intensities(rng: np.random.Generator, count: int, shape: tuple[int, int], size: float) -> FloatArray:
@@ -43,14 +43,14 @@ _NEIGHBOUR = _PROFILES[:, 1] / _PROFILES[:, 0]
 _AREAS = (2 * _PROFILES.sum(axis=1) / _PROFILES[:, 0] - 1) ** 2
 
 
-def size_from_correlation(neighbour: FloatArray | float) -> FloatArray:
+def size_from_correlation(neighbour: float) -> float:
     """The speckle size in cells at which neighbouring cells have this correlation coefficient."""
-    return np.interp(neighbour, _NEIGHBOUR, _SIZES)
+    return float(np.interp(neighbour, _NEIGHBOUR, _SIZES))
 
 
 def cells_in_speckle(neighbour: FloatArray | float) -> FloatArray:
     """The correlation coefficient summed over all lags, given that of nearest neighbours."""
-    return np.interp(neighbour, _NEIGHBOUR, _AREAS)
+    return np.asarray(np.interp(neighbour, _NEIGHBOUR, _AREAS))
 
 
 def binned(values: Array, factor: int) -> Array:

@@ -159,10 +159,8 @@ class Contrast:
 
     def measure(self, sums: Sums) -> Measurement:
         counter = self.counting.counter
-        correct = isinstance(counter, Counter) and self.plan.estimator == "corrected"
-        return measure(
-            sums, self.regions, counter if correct else None, self.gain_slopes, len(self.counting.ensemble)
-        )
+        undone = counter if isinstance(counter, Counter) and self.plan.estimator == "corrected" else None
+        return measure(sums, self.regions, undone, self.gain_slopes, len(self.counting.ensemble))
 
     def report(self, found: Measurement, sums: Sums) -> Result:
         plan, counting = self.plan, self.counting

@@ -15,7 +15,7 @@ from scipy.ndimage import correlate1d
 from scipy.optimize import nnls
 from scipy.special import gammainc, gammaincinv, ndtr
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import Array, FloatArray
 from felsight.xpfs.speckle import binned
 
 # Along one axis. Small windows show how charge is shared; large ones show whole photons.
@@ -39,7 +39,7 @@ class Response:
     shared_noise: float = 0.0
 
 
-def _spread_over(places: FloatArray, weights: FloatArray, size: int) -> FloatArray:
+def _spread_over(places: FloatArray, weights: FloatArray, size: int) -> Array:
     """Weights at fractional places onto whole ones, keeping their sum and their mean."""
     below = places.astype(int).clip(0, size - 2)
     part = np.minimum(places - below, 1)

@@ -94,7 +94,7 @@ def _first_guess(
     widths = [_one_width(width) for width in (0.07, 0.19, 0.36, 0.52, 0.75)]
     grid = [[replace(empty, gain=g, cloud_shares=shares) for shares in widths] for g in gains]
     costs = np.array([[np.log1p(_misfits(spectra, start) ** 2).sum() for start in row] for row in grid])
-    guesses = []
+    guesses: list[Fit] = []
     while len(guesses) < 3 and np.isfinite(costs).any():
         row, column = np.unravel_index(costs.argmin(), costs.shape)
         guesses.append(_refine(spectra, grid[row][column], bool(gain), 10))

@@ -94,7 +94,7 @@ def _histogram(
 
 def recounted(spectrum: Spectrum, images: FloatArray) -> FloatArray:
     """The counts that other images give in a spectrum's bins."""
-    low, scale = spectrum.edges[0], _LOOKUP / np.ptp(spectrum.edges)
+    low, scale = spectrum.edges[0], _LOOKUP / float(np.ptp(spectrum.edges))
     bin_of = np.searchsorted(spectrum.edges, low + (np.arange(_LOOKUP + 2) - 0.5) / scale)
     return _histogram(np.ascontiguousarray(images), np.array(spectrum.window, np.float32), low, scale, bin_of)
 
