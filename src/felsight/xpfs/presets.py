@@ -13,7 +13,7 @@ PRESETS: dict[str, Readout] = {
     "paper": PAPER,
     "epix100": Readout(bank_px=(352, 96), pixel_um=50),
     "jungfrau": Readout(bank_px=(256, 64), pixel_um=75),
-    "pnccd": Readout(bank_px=(512, 512), pixel_um=75),
+    "pnccd": Readout(bank_px=(512, 1024)),
 }
 
 

@@ -1,0 +1,115 @@
+"""Rates on one core against the papers' architectures, each in the quickest of its runtimes.
+
+Rivals take turns within one run, and each keeps its best time. Needs the train extra.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+from felsight import streaking, xpfs
+from felsight.core.analysis import batches
+from felsight.io.layout import Wanted
+from felsight.io.run import open_run
+from felsight.learning.export import to_onnx
+from felsight.learning.runtime import open_session
+from felsight.run.offline import analyse_to_file
+from felsight.streaking.paper_networks import ConvolutionalAutoencoder, cae_widths
+from felsight.xpfs.charge import as_panels
+from felsight.xpfs.counter import Counter, choose_model
+from felsight.xpfs.networks import UNet
+
+
+def rates(jobs, repeats=3):
+    """Shots a second of each {name: (function, shots)}. The first round only warms up."""
+    best = dict.fromkeys(jobs, 0.0)
+    for repeat in range(repeats + 1):
+        for name, (job, shots) in jobs.items():
+            start = time.perf_counter()
+            job()
+            best[name] = max(best[name], bool(repeat) * shots / (time.perf_counter() - start))
+    return best
+
+
+def runtimes(network, inputs):
+    """The network alone, in ONNX Runtime and in PyTorch, on each batch of `inputs`."""
+    network = network.eval()
+    session = open_session(to_onnx(network, inputs[0]))
+    network = network.to(memory_format=torch.channels_last)
+    frozen = torch.jit.optimize_for_inference(torch.jit.trace(network, inputs[0]))
+    kinds = {"ONNX Runtime": lambda x: session.run(None, {"input": x.numpy()}), "PyTorch": network, "frozen PyTorch": frozen}
+    return {
+        f"{kind}, batch {len(x)}": (lambda run=run, x=x: run(x), len(x)) for kind, run in kinds.items() for x in inputs
+    }
+
+
+def compare(title, rivals, ours):
+    found = rates(rivals | ours)
+    best = max(rivals, key=found.get)
+    print(f"\n{title} at its best ({best}): {found[best]:,.1f}/s")
+    for name in ours:
+        print(f"  {name:<58} {found[name]:>9,.1f}/s {found[name] / found[best]:>6.1f} ×")
+
+
+def whole_command(plan, path, wanted, shown):
+    """From file to file. Start-up, which is preparing and the response correction's cache, is left out."""
+    source = open_run([path], wanted)
+    analysis = plan.prepare(source.read(0, min(source.shots, plan.lead_shots(source.shape))))
+
+    class Prepared:
+        def lead_shots(self, shape):
+            return 1
+
+        def prepare(self, first):
+            return analysis
+
+    return lambda: analyse_to_file(Prepared(), source, path.with_suffix(".out"), shown, {}), source.shots
+
+
+def save(path, shots):
+    with h5py.File(path, "w") as file:
+        file["shots"] = shots
+    return path
+
+
+def restoration(folder):
+    ours = {}
+    for model, noise in (("paper", None), ("default", streaking.Noise(background=0.05, electronic=0.1))):
+        restorer, run = streaking.Restorer.load(model), streaking.simulate(1024, noise, failed=[4])
+        ours[f"{model}, network with its scaling"] = lambda r=restorer, s=run: r(s.noisy, s.failed), 1024
+        ours[f"{model}, one shot at a time"] = lambda r=restorer, s=run: r(s.noisy[:1], s.failed[:1]), 1
+        path = save(folder / f"{model}.h5", np.tile(run.noisy, (8, 1, 1)))
+        ours[f"{model}, file to file"] = whole_command(streaking.RestorePlan(restorer), path, Wanted((60, 16)), "restored")
+    inputs = [torch.rand(batch, 1, 60, 16) for batch in (32, 256)]
+    compare("CAE-64", runtimes(ConvolutionalAutoencoder(cae_widths(64)), inputs), ours)
+
+
+def counting(folder):
+    ours, good = {}, np.ones((1, 720, 720), bool)
+    counters = {"network": Counter(xpfs.PAPER, 3, choose_model("network", None, xpfs.PAPER, 3)), "droplets": Counter(xpfs.PAPER, 3)}
+    for kbar in (0.01, 0.1, 1):
+        frames = xpfs.simulate(16, light=xpfs.Light(kbar=(kbar, kbar)), shape=(720, 720)).adu.round().astype(np.uint16)
+        for name, counter in counters.items():
+            ours[f"k̄ {kbar}: {name}, ADU to photons"] = lambda c=counter, f=frames: c.count(as_panels(f), good), 16
+        if kbar < 1:
+            path, plan = save(folder / f"{kbar}.h5", np.tile(frames, (32, 1, 1))), xpfs.ContrastPlan(xpfs.PhotonsPlan(xpfs.PAPER))
+            ours[f"k̄ {kbar}: file to contrast"] = whole_command(plan, path, Wanted(), "beta")
+    source = open_run([path], Wanted())
+    ours["reading and summing the frames"] = lambda: [batch.data.sum() for batch in batches(source, 1)], source.shots
+    camera = xpfs.Detector(adu_per_photon=150, noise_adu=4, cloud_sigmas_px=(0.15,), clipped=False)
+    frames = xpfs.simulate(8, camera, xpfs.Light(kbar=(0.01, 0.01)), shape=(704, 768)).adu
+    counter, every = Counter(camera, 1, choose_model("network", None, camera, 1)), np.ones((1, 704, 768), bool)
+    ours["k̄ 0.01: one-pixel cells, 704 × 768, ADU to photons"] = lambda: counter.count(as_panels(frames), every), 8
+    inputs = [torch.rand(1, 1, 720, 720)]
+    compare("The U-Net on 720 × 720", runtimes(UNet(), inputs), ours)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        restoration(Path(scratch))
+        counting(Path(scratch))

@@ -1,0 +1,60 @@
+"""The manual's examples run as they are written, and its other commands at least parse."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from felsight.cli.main import app
+from felsight.streaking import Instrument
+from felsight.xpfs import Detector
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+) ?(.*?)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(text):
+    return [shlex.split(line.partition("felsight ")[2], comments=True) for line in text.splitlines() if re.search(r"(^|\d |-m )felsight ", line)]
+
+
+@pytest.mark.parametrize("name", ["streaking", "xpfs", "live"])
+def test_a_guides_examples_run_in_order(felsight, name):
+    ran = 0
+    for language, file, text in blocks(ROOT / "docs" / f"{name}.md"):
+        if language == "toml":
+            Path(file).write_text(text)
+        elif language == "python":
+            exec(text, {})
+        for words in commands(text) if language == "sh" else []:
+            assert felsight.text(*words)
+        ran += language in ("python", "sh")
+    assert ran
+
+
+def test_every_documented_command_has_the_options_that_it_is_given():
+    lines = [words for page in PAGES for _, _, text in blocks(page) for words in commands(text)]
+    assert len(lines) > 25
+    for words in lines:
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("felsight", words)
+
+
+def test_every_key_of_the_settings_files_is_documented():
+    text = (ROOT / "docs" / "settings.md").read_text()
+    assert [key for key in (*Instrument.model_fields, *Detector.model_fields) if key not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        assert not anchor or re.search(rf"^#+ {anchor.replace('-', '.')}\W*$", linked.read_text(), re.MULTILINE | re.IGNORECASE)
