@@ -24,13 +24,19 @@ DETECTORS = {
 
 def both(batches, detector):
     """β from the frames, and from their true maps less the edge cells."""
-    counted, true = (RunningAnalysis(xpfs.ContrastPlan(plan)) for plan in (xpfs.PhotonsPlan(detector), xpfs.PhotonsPlan(method="counts")))
+    counted, true = (
+        RunningAnalysis(xpfs.ContrastPlan(plan))
+        for plan in (xpfs.PhotonsPlan(detector), xpfs.PhotonsPlan(method="counts"))
+    )
     for batch in batches:
         counted.add(batch.adu)
         true.add(batch.photons[:, 1:-1, 1:-1])
     found, truth = counted.result().summary, true.result().summary["beta"][0]
     beta = found["beta"][0]
-    return f"true maps {truth:.4f}  raw {found['raw_beta'][0]:.4f}  corrected {beta:.4f} ± {found['beta_errors'][0]:.4f}  off by {beta - truth:+.4f}"
+    return (
+        f"true maps {truth:.4f}  raw {found['raw_beta'][0]:.4f}  corrected {beta:.4f} ± "
+        f"{found['beta_errors'][0]:.4f}  off by {beta - truth:+.4f}"
+    )
 
 
 def paper():
@@ -48,9 +54,18 @@ def paper():
 
 def detectors():
     for name, (noise, clouds, clipped, side, kbar) in DETECTORS.items():
-        true = Detector(adu_per_photon=120, noise_adu=120 * noise, pedestal_adu=0 if clipped else 900, cloud_sigmas_px=clouds, clipped=clipped, bin=side)
+        true = Detector(
+            adu_per_photon=120,
+            noise_adu=120 * noise,
+            pedestal_adu=0 if clipped else 900,
+            cloud_sigmas_px=clouds,
+            clipped=clipped,
+            bin=side,
+        )
         for kind, size in (("aligned", None), ("physical", 1.7 * side)):
-            light = Light(kbar=(kbar, kbar), speckle_px=size, modes=2 if size is None else 1, jitter=0.3, slope=3)
+            light = Light(
+                kbar=(kbar, kbar), speckle_px=size, modes=2 if size is None else 1, jitter=0.3, slope=3
+            )
             batches = list(simulate_batches(true, 500, (96 * side, 96 * side), light, seed=13))
             found = xpfs.calibrate(np.concatenate([batch.adu for batch in batches])[:300]).detector
             result = both(batches, found.model_copy(update={"bin": side}))

@@ -20,24 +20,56 @@ def resident_megabytes(process):
 
 def live(folder, rate, seconds, *options):
     """The live command's summary, and its memory at each second."""
-    replay = [*FELSIGHT, "replay", folder / "run.npy", "--rate", str(rate), "--loop", "--url", "lclstream://127.0.0.1:0"]
+    replay = [
+        *FELSIGHT,
+        "replay",
+        folder / "run.npy",
+        "--rate",
+        str(rate),
+        "--loop",
+        "--url",
+        "lclstream://127.0.0.1:0",
+    ]
     with subprocess.Popen(replay, stdout=subprocess.PIPE, text=True) as sender:
         url = sender.stdout.readline().split()[-1]
-        command = ["streaking", "live", url, "-o", folder / "live.h5", "--overwrite", "--json", "--max-shots", str(int(rate * seconds))]
-        receiver, memory = subprocess.Popen([*FELSIGHT, *command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL), []
+        command = [
+            "streaking",
+            "live",
+            url,
+            "-o",
+            folder / "live.h5",
+            "--overwrite",
+            "--json",
+            "--max-shots",
+            str(int(rate * seconds)),
+        ]
+        receiver, memory = (
+            subprocess.Popen(
+                [*FELSIGHT, *command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            ),
+            [],
+        )
         while receiver.poll() is None:
             memory.append(resident_megabytes(receiver))
             time.sleep(1)
         sender.terminate()
     summary = json.load(receiver.stdout)
-    print(f"{rate:,.0f} Hz: {summary['dropped']:,} dropped, delay {summary['median_delay_s']:.2f} s, 99th percentile {summary['delay_99_s']:.2f} s", flush=True)
+    print(
+        f"{rate:,.0f} Hz: {summary['dropped']:,} dropped, delay {summary['median_delay_s']:.2f} s, "
+        f"99th percentile {summary['delay_99_s']:.2f} s",
+        flush=True,
+    )
     return summary, memory
 
 
 def offline_seconds(folder, repeats):
     np.save(folder / "long.npy", np.tile(np.load(folder / "run.npy"), (repeats, 1, 1)))
     start = time.perf_counter()
-    subprocess.run([*FELSIGHT, "streaking", "restore", folder / "long.npy", "-o", folder / "offline.h5", "--overwrite"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*FELSIGHT, "streaking", "restore", folder / "long.npy", "-o", folder / "offline.h5", "--overwrite"],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
     return time.perf_counter() - start
 
 

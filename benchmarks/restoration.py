@@ -17,7 +17,9 @@ from felsight.streaking.forward import emission
 FAULTS = {
     "dead": lambda rng, tube: 0,
     "stuck": lambda rng, tube: tube[0] + 0.1,
-    "noise only": lambda rng, tube: rng.poisson(tube.mean(), tube.shape) if rng.random() < 0.5 else rng.normal(0, tube.std(), tube.shape),
+    "noise only": lambda rng, tube: (
+        rng.poisson(tube.mean(), tube.shape) if rng.random() < 0.5 else rng.normal(0, tube.std(), tube.shape)
+    ),
     "gain ÷ 3": lambda rng, tube: tube / 3,
     "gain × 3": lambda rng, tube: tube * 3,
 }
@@ -27,7 +29,11 @@ def health():
     """Runs of 100 shots with up to three faults, half of which begin in mid-run."""
     rng, found, false_alarms = np.random.default_rng(21), defaultdict(list), []
     for seed in range(600):
-        ring = Instrument(polarisation_deg=rng.uniform(0, 180), beta2=rng.choice([2, 2, 1]), ellipticity=rng.choice([1, 0.73]))
+        ring = Instrument(
+            polarisation_deg=rng.uniform(0, 180),
+            beta2=rng.choice([2, 2, 1]),
+            ellipticity=rng.choice([1, 0.73]),
+        )
         noise = Noise(
             electrons=100 * 1000 ** rng.random(),
             pulse_height_spread=0.3 * (seed % 2),
@@ -47,20 +53,31 @@ def health():
             found[fault].append(failed[start:, tube].mean() > 0.5)
         false_alarms += list(np.delete(failed, tubes, axis=1).any(axis=0))
     print(*(f"{fault}: {np.mean(hits):.1%} of {len(hits)}" for fault, hits in found.items()), sep="\n")
-    print(f"all: {np.mean(np.concatenate(list(found.values()))):.1%}; healthy tubes flagged: {np.mean(false_alarms):.2%}")
+    print(
+        f"all: {np.mean(np.concatenate(list(found.values()))):.1%}; healthy tubes flagged: "
+        f"{np.mean(false_alarms):.2%}"
+    )
 
 
 def against_smoothing(model, ring, failed):
     for electrons in (100, 1000, 10_000, 100_000):
         noise = Noise(electrons=electrons, pulse_height_spread=0.2, background=0.05, electronic=0.1)
         run = streaking.simulate(1000, noise, instrument=ring, failed=failed, seed=22)
-        restored = streaking.restore_in_full(run.noisy, failed, model=model, instrument=ring).quantities["restored"]
+        restored = streaking.restore_in_full(run.noisy, failed, model=model, instrument=ring).quantities[
+            "restored"
+        ]
         filled = mean_of_neighbours(run.noisy, run.failed)
-        smoothed = min(((gaussian_filter1d(filled, width, axis=1) - run.clean) ** 2).mean() for width in (0.1, 0.5, 0.7, 1, 1.4, 2, 3))
+        smoothed = min(
+            ((gaussian_filter1d(filled, width, axis=1) - run.clean) ** 2).mean()
+            for width in (0.1, 0.5, 0.7, 1, 1.4, 2, 3)
+        )
         inside = np.abs(restored.data - run.clean) <= 1.645 * restored.errors
         rebuilt = f", rebuilt tubes {inside[:, :, run.failed[0]].mean():.1%}" if failed else ""
         error = ((restored.data - run.clean) ** 2).mean() / smoothed
-        print(f"{electrons:>7} electrons, failed {failed}: MSE {error:.2f} of the best smoothing's; coverage {inside.mean():.1%}{rebuilt}")
+        print(
+            f"{electrons:>7} electrons, failed {failed}: MSE {error:.2f} of the best smoothing's; "
+            f"coverage {inside.mean():.1%}{rebuilt}"
+        )
 
 
 def intervals():
@@ -83,16 +100,30 @@ def other(folder):
         print(f"failed {failed}: excess MSE {excess:.4f}")
     steps, instrument = np.arange(80), Path(folder) / "circular.toml"
     offsets = (data["carrier_phase_rad"] - np.pi) * 80 / (2 * np.pi)
-    true = np.array([np.interp(steps + offset, steps, profile, period=80) for offset, profile in zip(offsets, data["spectrogram"].sum(axis=1), strict=True)])
+    true = np.array(
+        [
+            np.interp(steps + offset, steps, profile, period=80)
+            for offset, profile in zip(offsets, data["spectrogram"].sum(axis=1), strict=True)
+        ]
+    )
     for method in ("likelihood", "pacman"):
         streaking.pulses(counts[:1], instrument, method=method)
         start = time.process_time()
         found = streaking.pulses(counts, instrument, method=method)
         rate, errors = len(counts) / (time.process_time() - start), np.abs(found["kick"] - data["kick_ev"])
-        misplaced = np.abs(np.subtract(*(profile / profile.sum(axis=1, keepdims=True) for profile in (found["profile"], true)))).sum(axis=1) / 2
+        misplaced = (
+            np.abs(
+                np.subtract(
+                    *(profile / profile.sum(axis=1, keepdims=True) for profile in (found["profile"], true))
+                )
+            ).sum(axis=1)
+            / 2
+        )
         print(
-            f"{method}: kick error median {np.median(errors):.3f} eV, mean {errors.mean():.3f}, within 1 eV {(errors <= 1).mean():.0%}; "
-            f"misplaced profile median {np.median(misplaced):.1%}; {rate:.1f} shots/s; tubes flagged {found.summary['failed']}"
+            f"{method}: kick error median {np.median(errors):.3f} eV, mean {errors.mean():.3f}, "
+            f"within 1 eV {(errors <= 1).mean():.0%}; "
+            f"misplaced profile median {np.median(misplaced):.1%}; {rate:.1f} shots/s; "
+            f"tubes flagged {found.summary['failed']}"
         )
 
 

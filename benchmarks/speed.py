@@ -41,9 +41,15 @@ def runtimes(network, inputs):
     session = open_session(to_onnx(network, inputs[0]))
     network = network.to(memory_format=torch.channels_last)
     frozen = torch.jit.optimize_for_inference(torch.jit.trace(network, inputs[0]))
-    kinds = {"ONNX Runtime": lambda x: session.run(None, {"input": x.numpy()}), "PyTorch": network, "frozen PyTorch": frozen}
+    kinds = {
+        "ONNX Runtime": lambda x: session.run(None, {"input": x.numpy()}),
+        "PyTorch": network,
+        "frozen PyTorch": frozen,
+    }
     return {
-        f"{kind}, batch {len(x)}": (lambda run=run, x=x: run(x), len(x)) for kind, run in kinds.items() for x in inputs
+        f"{kind}, batch {len(x)}": (lambda run=run, x=x: run(x), len(x))
+        for kind, run in kinds.items()
+        for x in inputs
     }
 
 
@@ -83,27 +89,51 @@ def restoration(folder):
         ours[f"{model}, network with its scaling"] = lambda r=restorer, s=run: r(s.noisy, s.failed), 1024
         ours[f"{model}, one shot at a time"] = lambda r=restorer, s=run: r(s.noisy[:1], s.failed[:1]), 1
         path = save(folder / f"{model}.h5", np.tile(run.noisy, (8, 1, 1)))
-        ours[f"{model}, file to file"] = whole_command(streaking.RestorePlan(restorer), path, Wanted((60, 16)), "restored")
+        ours[f"{model}, file to file"] = whole_command(
+            streaking.RestorePlan(restorer), path, Wanted((60, 16)), "restored"
+        )
     inputs = [torch.rand(batch, 1, 60, 16) for batch in (32, 256)]
     compare("CAE-64", runtimes(ConvolutionalAutoencoder(cae_widths(64)), inputs), ours)
 
 
 def counting(folder):
     ours, good = {}, np.ones((1, 720, 720), bool)
-    counters = {"network": Counter(xpfs.PAPER, 3, choose_model("network", None, xpfs.PAPER, 3)), "droplets": Counter(xpfs.PAPER, 3)}
+    counters = {
+        "network": Counter(xpfs.PAPER, 3, choose_model("network", None, xpfs.PAPER, 3)),
+        "droplets": Counter(xpfs.PAPER, 3),
+    }
     for kbar in (0.01, 0.1, 1):
-        frames = xpfs.simulate(16, light=xpfs.Light(kbar=(kbar, kbar)), shape=(720, 720)).adu.round().astype(np.uint16)
+        frames = (
+            xpfs.simulate(16, light=xpfs.Light(kbar=(kbar, kbar)), shape=(720, 720))
+            .adu.round()
+            .astype(np.uint16)
+        )
         for name, counter in counters.items():
-            ours[f"k̄ {kbar}: {name}, ADU to photons"] = lambda c=counter, f=frames: c.count(as_panels(f), good), 16
+            ours[f"k̄ {kbar}: {name}, ADU to photons"] = (
+                lambda c=counter, f=frames: c.count(as_panels(f), good),
+                16,
+            )
         if kbar < 1:
-            path, plan = save(folder / f"{kbar}.h5", np.tile(frames, (32, 1, 1))), xpfs.ContrastPlan(xpfs.PhotonsPlan(xpfs.PAPER))
+            path, plan = (
+                save(folder / f"{kbar}.h5", np.tile(frames, (32, 1, 1))),
+                xpfs.ContrastPlan(xpfs.PhotonsPlan(xpfs.PAPER)),
+            )
             ours[f"k̄ {kbar}: file to contrast"] = whole_command(plan, path, Wanted(), "beta")
     source = open_run([path], Wanted())
-    ours["reading and summing the frames"] = lambda: [batch.data.sum() for batch in batches(source, 1)], source.shots
+    ours["reading and summing the frames"] = (
+        lambda: [batch.data.sum() for batch in batches(source, 1)],
+        source.shots,
+    )
     camera = xpfs.Detector(adu_per_photon=150, noise_adu=4, cloud_sigmas_px=(0.15,), clipped=False)
     frames = xpfs.simulate(8, camera, xpfs.Light(kbar=(0.01, 0.01)), shape=(704, 768)).adu
-    counter, every = Counter(camera, 1, choose_model("network", None, camera, 1)), np.ones((1, 704, 768), bool)
-    ours["k̄ 0.01: one-pixel cells, 704 × 768, ADU to photons"] = lambda: counter.count(as_panels(frames), every), 8
+    counter, every = (
+        Counter(camera, 1, choose_model("network", None, camera, 1)),
+        np.ones((1, 704, 768), bool),
+    )
+    ours["k̄ 0.01: one-pixel cells, 704 × 768, ADU to photons"] = (
+        lambda: counter.count(as_panels(frames), every),
+        8,
+    )
     inputs = [torch.rand(1, 1, 720, 720)]
     compare("The U-Net on 720 × 720", runtimes(UNet(), inputs), ours)
 

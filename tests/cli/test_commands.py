@@ -60,9 +60,11 @@ def test_bad_input_gets_one_message_and_no_output(felsight, command, cause):
 
 
 @pytest.mark.usefixtures("_inputs")
-def test_an_output_never_replaces_an_input_nor_a_result_unasked(felsight):
+def test_an_output_never_replaces_an_input_nor_a_result_unasked(felsight, save):
     Path("link.h5").symlink_to("whole.h5")
     assert "is an input" in felsight.refusal("streaking restore whole.h5 -o link.h5 --overwrite")
+    save("master.h5", data=h5py.ExternalLink("whole.h5", "data"))
+    assert "is an input" in felsight.refusal("streaking restore master.h5 -o whole.h5 --overwrite")
     felsight("streaking restore shots.npy -o out.h5")
     assert "--overwrite" in felsight.refusal("streaking restore shots.npy -o out.h5")
     assert felsight("streaking restore shots.npy -o out.h5 --overwrite --model mean")["model"] == "mean"
@@ -109,7 +111,8 @@ def test_the_command_that_inspect_suggests_works(felsight, counts, save):
 
 def test_the_demo_gets_right_answers_without_torch():
     script = (
-        "import sys; sys.addaudithook(lambda event, details: event == 'import' and details[0] in ('torch', 'onnx') and sys.exit(details[0]))\n"
+        "import sys; sys.addaudithook(lambda event, details: event == 'import' and details[0] in ('torch', "
+        "'onnx') and sys.exit(details[0]))\n"
         "from felsight.cli.main import main; main(['demo', '--json'])"
     )
     found = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
@@ -133,7 +136,8 @@ def test_help_imports_nothing_heavy():
 def test_onnx_runtime_is_told_not_to_report_before_it_loads():
     script = (
         "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY', None)\n"
-        "sys.addaudithook(lambda event, details: event == 'import' and details[0] == 'onnxruntime' and print(os.environ.get('ORT_DISABLE_TELEMETRY')))\n"
+        "sys.addaudithook(lambda event, details: event == 'import' and details[0] == 'onnxruntime' and "
+        "print(os.environ.get('ORT_DISABLE_TELEMETRY')))\n"
         "import felsight, numpy; felsight.streaking.restore(numpy.zeros((60, 16)))"
     )
     assert (

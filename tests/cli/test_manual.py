@@ -20,7 +20,11 @@ def blocks(page):
 
 
 def commands(text):
-    return [shlex.split(line.partition("felsight ")[2], comments=True) for line in text.splitlines() if re.search(r"(^|\d |-m )felsight ", line)]
+    return [
+        shlex.split(line.partition("felsight ")[2], comments=True)
+        for line in text.splitlines()
+        if re.search(r"(^|\d |-m )felsight ", line)
+    ]
 
 
 @pytest.mark.parametrize("name", ["streaking", "xpfs", "live"])
@@ -57,4 +61,6 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists()
-        assert not anchor or re.search(rf"^#+ {anchor.replace('-', '.')}\W*$", linked.read_text(), re.MULTILINE | re.IGNORECASE)
+        assert not anchor or re.search(
+            rf"^#+ {anchor.replace('-', '.')}\W*$", linked.read_text(), re.MULTILINE | re.IGNORECASE
+        )

@@ -67,7 +67,10 @@ def test_a_dataset_that_was_never_written_is_refused(felsight):
 
 @pytest.mark.parametrize("swmr", [False, True])
 def test_a_file_still_being_written_is_refused(felsight, swmr):
-    script = f"import h5py; f = h5py.File('run.h5', 'w', libver='latest'); f['x'] = [1]; f.flush()\nif {swmr}: f.swmr_mode = True\nprint(flush=True); input()"
+    script = (
+        f"import h5py; f = h5py.File('run.h5', 'w', libver='latest'); f['x'] = [1]; f.flush()\nif {swmr}: "
+        "f.swmr_mode = True\nprint(flush=True); input()"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as writer:

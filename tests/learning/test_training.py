@@ -101,7 +101,8 @@ def test_each_regime_fails_its_numbers_of_detectors(regime, numbers):
 def test_the_papers_recipe_trains_a_model_that_evaluate_reports_on(felsight, monkeypatch):
     monkeypatch.setattr(restoration, "_VALIDATION_SHOTS", 32)
     card = felsight(
-        "streaking train -o <cae> --noise paper --architecture cae-256 --recipe paper --regime general --stored-images 200 --steps 20 --batch 8 --epochs 4"
+        "streaking train -o <cae> --noise paper --architecture cae-256 --recipe paper --regime general "
+        "--stored-images 200 --steps 20 --batch 8 --epochs 4"
     )
     assert card["training"]["optimiser"] == "adamw"
     np.save("mine.npy", streaking.simulate(4).noisy)

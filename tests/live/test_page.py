@@ -12,7 +12,7 @@ from felsight import xpfs
 
 INK = """
 return [...document.querySelectorAll("canvas")].map((canvas) =>
-  canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.filter((value) => value).length);
+  canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.filter(Boolean).length);
 """
 
 
@@ -22,7 +22,10 @@ def browser(tmp_path_factory):
         pytest.skip("Chromium and chromedriver are not on the PATH")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium") or ""
-    flags = "headless=new window-size=1920,1080 disable-background-networking disable-component-update disable-sync"
+    flags = (
+        "headless=new window-size=1920,1080 disable-background-networking disable-component-update "
+        "disable-sync"
+    )
     for flag in [
         *flags.split(),
         f"user-data-dir={tmp_path_factory.mktemp('profile')}",

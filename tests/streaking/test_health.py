@@ -44,10 +44,12 @@ def test_a_tube_stays_failed_in_a_last_block_of_two_shots():
     assert judged(noisy)["failed"][:, 3].all()
 
 
-def test_a_dead_tube_is_found_in_a_single_bright_shot():
-    assert list(judged(streaking.simulate(1, Noise(electrons=3000), failed=[5]).noisy).summary["failed"]) == [
-        5
-    ]
+@pytest.mark.parametrize("dead", [[5], [4, 5, 13]])
+def test_dead_tubes_are_found_in_a_single_bright_shot(dead):
+    assert (
+        list(judged(streaking.simulate(1, Noise(electrons=3000), failed=dead).noisy).summary["failed"])
+        == dead
+    )
 
 
 def test_a_tube_without_data_is_rebuilt_in_that_shot_alone():

@@ -13,7 +13,10 @@ PERIOD_FS = 35.36
 
 
 def shots(times_fs, kick_ev, count=6, electrons=20_000, sense=1):
-    """Electron by electron, with none of the package's forward model. `times_fs(rng, n)` draws emission times."""
+    """Electron by electron, with none of the package's forward model.
+
+    `times_fs(rng, n)` draws emission times.
+    """
     rng, images = np.random.default_rng(0), []
     shares = np.sin(np.radians(22.5 * np.arange(16))) ** 2
     for _ in range(count):
@@ -72,6 +75,13 @@ def test_two_spikes_come_out_in_their_order(rotation, sense):
     assert profile[(time > 13) & (time < 19)].sum() / profile.sum() == pytest.approx(0.3, abs=0.03)
 
 
+def test_background_does_not_lengthen_a_pulse():
+    images = shots(one_spike, 17.3, 12, 1000) + np.random.default_rng(0).poisson(0.3, (12, 60, 16))
+    result = streaking.pulses(images, RING)
+    assert np.median(result["rms_duration"]) == pytest.approx(2, rel=0.15)
+    assert result["trusted"].mean() > 0.9
+
+
 def test_the_sense_of_rotation_is_never_guessed():
     with pytest.raises(InputError, match="sense of rotation"):
         streaking.pulses(shots(one_spike, 10, 1), Instrument())
@@ -90,6 +100,7 @@ def test_failed_tubes_do_not_enter_the_fit():
         (shots(lambda rng, n: rng.uniform(0, PERIOD_FS, n), 15), "fills_period"),
         (shots(one_spike, 17)[:, :, [0, 9, 2, 11, 4, 13, 6, 15, 8, 1, 10, 3, 12, 5, 14, 7]], "poor_fit"),
         (np.zeros((2, 60, 16)), "blank"),
+        (np.random.default_rng(0).poisson(np.geomspace(0.01, 3, 6)[:, None, None], (6, 60, 16)), "blank"),
         (np.random.default_rng(0).normal(size=(6, 60, 16)), "blank"),
     ],
 )

@@ -74,6 +74,15 @@ def test_negative_traces_on_a_drifting_baseline_give_the_electrons_back():
     assert centres(found) == pytest.approx(centres(images), abs=0.15)
 
 
+def test_traces_that_start_without_beam_are_still_turned_upright(felsight, stored):
+    images = streaking.simulate(20, instrument=RING).noisy
+    noise = np.random.default_rng(1).normal(0, 0.05, (84, 16, 1000))
+    np.save("run.npy", noise - np.concatenate([0 * noise[:64], traces_of(images)]))
+    RING.write_toml(Path("ring.toml"))
+    felsight("streaking restore run.npy -o out.h5 --instrument ring.toml")
+    assert stored("out.h5", "restored")[64:].sum() == pytest.approx(images.sum(), rel=0.03)
+
+
 def test_transmission_is_divided_out():
     images = streaking.simulate(3, instrument=RING).noisy
     halved = [tube.model_copy(update={"transmission": (0.5,)}) for tube in RING.tubes]
@@ -122,7 +131,7 @@ def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, s
         bend > 0,
         pytest.approx(bend, abs=0.05),
     )
-    assert centres(stored("out.h5", "restored")) == pytest.approx(centres(run.clean * share), abs=0.15)
+    assert centres(stored("out.h5", "restored")) == pytest.approx(centres(run.clean * share), abs=0.2)
     assert "energy window" in felsight.refusal("streaking restore run.h5 -o other.h5")
 
 

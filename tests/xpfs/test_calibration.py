@@ -45,7 +45,7 @@ def test_a_measured_ccd_frame_gives_its_constants_and_photons(felsight, referenc
     assert (found["pedestal_adu"], found["noise_adu"]) == pytest.approx((167.2, 1.7), abs=0.15)
     assert found["adu_per_photon"] == pytest.approx(110, rel=0.05)
     felsight("xpfs photons -o out.h5 --detector ccd.toml", path)
-    assert stored("out.h5", "photons")[0, 340:].sum() == pytest.approx(2700, rel=0.07)
+    assert stored("out.h5", "photons")[0, 340:].sum() == pytest.approx(2700, rel=0.05)
 
 
 def test_a_dense_measured_panel_calibrates_itself(felsight, reference):
@@ -82,7 +82,7 @@ def test_pixel_pedestals_gains_and_common_mode_are_taken_out(felsight, stored, w
 
 
 def test_a_file_with_only_gain_and_noise_gets_its_clouds_from_the_frames(felsight):
-    np.save("run.npy", sparse_run(30).adu.clip(0))
+    np.save("run.npy", sparse_run(30).adu.clip(0) + 20)
     Path("d.toml").write_text("adu_per_photon = 130\nnoise_adu = 5")
     found = Detector(**felsight("xpfs photons run.npy -o out.h5 --detector d.toml")["detector"])
     assert (found.adu_per_photon, found.clipped, found.mean_cloud_px) == (

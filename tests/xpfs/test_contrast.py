@@ -69,8 +69,10 @@ def test_jitter_and_shots_without_beam_add_no_contrast():
         8 * np.exp(-((np.indices((80, 80)) - 30) ** 2).sum(axis=0) / 500),
         2 + np.sin(np.arange(80) / 3),
         np.where(np.arange(80) < 25, 0, 2),
+        0.05 + 15 * np.exp(-((np.indices((80, 80)) - 40) ** 2).sum(axis=0) / 32),
+        10 / (1 + ((np.indices((80, 80)) - 40) ** 2).sum(axis=0) / 64),
     ],
-    ids=["slope", "peak", "fringes", "shadow"],
+    ids=["slope", "peak", "fringes", "shadow", "narrow peak", "small-angle tail"],
 )
 def test_uneven_light_adds_no_contrast(profile):
     assert measured(speckle(0.2, 0.2 * profile, (400, 80, 80))).beta == pytest.approx(0.2, abs=0.02)
@@ -90,6 +92,27 @@ def test_static_speckle_is_not_taken_for_uneven_light(sigma):
     assert measured(
         rng.poisson(0.2 * pattern * np.linspace(1, 2, 128), (200, 128, 128))
     ).beta == pytest.approx(pattern.var(), abs=0.04)
+
+
+def test_a_run_that_starts_without_beam_is_prepared_from_its_lit_frames():
+    photons = speckle(0.3, 0.05)
+    photons[:, 7, 7] += 2
+    assert measured(np.concatenate([0 * photons[:1100], photons])).beta == pytest.approx(
+        measured(photons).beta, abs=1e-3
+    )
+
+
+def test_a_pixel_that_turns_hot_late_stays_out_of_the_fit():
+    photons = speckle(0.3, 0.05)
+    clean = measured(photons)
+    photons[1100:, 7, 7] += 3
+    assert measured(photons).beta == pytest.approx(clean.beta, abs=0.01)
+
+
+def test_a_panel_that_sends_zeros_adds_no_contrast():
+    photons = speckle(0.3, 0.5, (400, 2, 30, 30))
+    photons[::5, 1] = 0
+    assert measured(photons).beta == pytest.approx(0.3, abs=0.015)
 
 
 def test_bright_speckle_is_not_cut():
@@ -155,8 +178,10 @@ def test_measured_speckle_gives_its_published_rings(felsight, reference, exposur
 def test_rings_from_a_poni_file_and_from_a_beam_centre_agree(felsight):
     np.save("run.npy", speckle(0.3, 0.5, (20, 80, 100)))
     Path("g.poni").write_text(
-        'poni_version: 2\nDetector: Detector\nDetector_config: {"pixel1": 5e-05, "pixel2": 5e-05, "max_shape": [80, 100]}\n'
-        f"Distance: 2\nPoni1: {30.5 * 5e-5}\nPoni2: {55.5 * 5e-5}\nRot1: 0\nRot2: 0\nRot3: 0\nWavelength: 1.239842e-10\n"
+        "poni_version: 2\nDetector: Detector\n"
+        'Detector_config: {"pixel1": 5e-05, "pixel2": 5e-05, "max_shape": [80, 100]}\n'
+        f"Distance: 2\nPoni1: {30.5 * 5e-5}\nPoni2: {55.5 * 5e-5}\nRot1: 0\nRot2: 0\nRot3: 0\nWavelength: "
+        "1.239842e-10\n"
     )
     command = "xpfs contrast run.npy -o out.h5 --overwrite --method counts --q 0.002,0.003 --dq 0.0003"
     by_hand = felsight(command, "--centre 30,55 --distance-mm 2000 --pixel-um 50 --energy-kev 10")

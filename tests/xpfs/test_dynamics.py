@@ -30,7 +30,8 @@ def test_the_error_of_tau_is_its_scatter():
 
 def test_a_delay_scan_gives_its_relaxation_time_from_raw_frames(felsight, stored):
     felsight(
-        "xpfs simulate -o run.h5 --frames 2000 --kbar 1 --modes 1 --jitter 0.2 --tau 6 --stretch 1.5 --delays 0,1,2,3,5,8,20 --split 0.4 --split-jitter 0.15 --overlap 0.8"
+        "xpfs simulate -o run.h5 --frames 2000 --kbar 1 --modes 1 --jitter 0.2 --tau 6 --stretch 1.5 "
+        "--delays 0,1,2,3,5,8,20 --split 0.4 --split-jitter 0.15 --overlap 0.8"
     )
     found = felsight(SCAN, "--detector paper --time-unit ps")
     for name, true in (("tau", 6), ("stretch", 1.5), ("overlap", 0.8), ("beta1", 1)):
@@ -67,7 +68,8 @@ def test_measured_colloids_relax_faster_at_higher_q(felsight, reference):
     folder = reference / "xpfs" / "maxipix"
     found = felsight(
         "xpfs dynamics -o out.h5 --method counts --exposure exposure_s", *folder.glob("exposure_*.h5"),
-        "--q 0.003,0.004,0.005,0.006 --dq 0.0002 --centre 118.31,125.01 --distance-mm 2140 --pixel-um 55 --energy-kev 8.1035",
+        "--q 0.003,0.004,0.005,0.006 --dq 0.0002 --centre 118.31,125.01 --distance-mm 2140 --pixel-um 55 "
+        "--energy-kev 8.1035",
         "--flatfield", folder / "flatfield.npy", "--bad-pixels", folder / "bad_pixels.npy", "--beta0 0.3",
     )  # fmt: skip
     assert (np.diff(found["tau"]) < 0).all()

@@ -66,7 +66,8 @@ def _streaking(folder: Path) -> tuple[list[str], dict[str, Any]]:
     lines = [
         "Angular streaking: 256 simulated shots of 1,000 electrons",
         f"  failed detectors   found {list(result.summary['failed'])}, true {list(_FAILED)}",
-        f"  electrons a shot   restored {restored.sum(axis=(1, 2)).mean():.0f}, true {run.clean.sum(axis=(1, 2)).mean():.0f}",
+        f"  electrons a shot   restored {restored.sum(axis=(1, 2)).mean():.0f}, "
+        f"true {run.clean.sum(axis=(1, 2)).mean():.0f}",
         f"  error a pixel      restored {errors[1]:.2f} electrons rms, raw {errors[0]:.2f}",
     ]
     return lines, {

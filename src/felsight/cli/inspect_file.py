@@ -36,7 +36,8 @@ def inspect(
             else f"{stack['masked_pixels']:,} values are masked, and the rest sum to {total}"
         )
         lines += [
-            f"\n{stack['dataset'] or file}: {stack['shots']:,} × {stack['shape']} {stack['dtype']}, read as {stack['kind']}",
+            f"\n{stack['dataset'] or file}: {stack['shots']:,} × {stack['shape']} {stack['dtype']}, "
+            f"read as {stack['kind']}",
             f"  Missing shots: {missing or 'none found'}.",
             f"  In the first {stack['sampled_shots']:,}: {contents}.",
             f"  {stack['command']}",

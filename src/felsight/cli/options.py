@@ -42,7 +42,7 @@ RecipeName = Annotated[Literal["ours", "paper"], Option("--recipe", help="Whose 
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as options of their own, and put them back together."""
+    """Show Typer the fields of each dataclass parameter as options, and put them back together."""
     parameters = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}

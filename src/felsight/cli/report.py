@@ -23,7 +23,10 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
 
 
 def figure_beside(output: Path, overwrite: bool) -> Path:
-    """Where a result's figure goes. One of ours that has lost its result may be replaced; another picture may not."""
+    """Where a result's figure goes.
+
+    One of ours that has lost its result may be replaced; another picture may not.
+    """
     from felsight.core.figures import SIGNATURE
 
     figure = (

@@ -74,8 +74,10 @@ def calibrate(
     save_figure(calibration_figure(found), figure)
     energies, left_out = found.instrument.energies_ev, int((~found.used).sum())
     lines = [
-        f"{len(found.instrument.tubes)} tubes fit {found.used.sum()} peaks to {found.rms_ev:.2f} eV rms; {left_out} outlying or missing peaks were left out.",
-        f"The energy window is {energies[0]:g} to {energies[-1]:g} eV, on the scan's scale. Check it in the file.",
+        f"{len(found.instrument.tubes)} tubes fit {found.used.sum()} peaks to {found.rms_ev:.2f} eV rms; "
+        f"{left_out} outlying or missing peaks were left out.",
+        f"The energy window is {energies[0]:g} to {energies[-1]:g} eV, on the scan's scale. "
+        "Check it in the file.",
     ]
     laws = [tube.model_dump(include={"c", "e0", "t0"}) for tube in found.instrument.tubes]
     summary = {"rms_ev": found.rms_ev, "peaks": found.used.sum(), "left_out": left_out, "tubes": laws}

@@ -74,7 +74,7 @@ def _maps(page: "Page", names: list[str], bench: "Bench", shots: int) -> None:
 
 def _users_shots(page: "Page", bench: "Bench", data: Path, dataset: str | None) -> None:
     from felsight.cli.streaking_analyse import shots_of
-    from felsight.core.analysis import first_shots
+    from felsight.core.lead import first_shots
     from felsight.io.layout import Wanted
     from felsight.io.run import open_run
     from felsight.streaking.evaluation_figures import side_by_side
@@ -140,7 +140,8 @@ def evaluate(
         _users_shots(users, bench, data, dataset)
     page.section(
         "Method",
-        f"{shots:,} fresh shots for each scenario under {protocol}, seed {seed}. Every model is told which detectors failed.",
+        f"{shots:,} fresh shots for each scenario under {protocol}, seed {seed}. "
+        "Every model is told which detectors failed.",
     )
     with progress_bar("Scenarios", len(SCENARIOS)) as advance:
         scores = bench.scenarios(shots, advance)

@@ -40,9 +40,9 @@ def calibrate(
     """Find pedestal, noise, ADU a photon and charge-cloud widths from your own frames."""
     import math
 
-    from felsight.core.analysis import spread_shots
     from felsight.core.atomic import check_outputs
     from felsight.core.figures import save_figure
+    from felsight.core.lead import spread_shots
     from felsight.io.layout import Wanted
     from felsight.io.names import file_format
     from felsight.io.run import open_run, read_image
@@ -87,6 +87,7 @@ def calibrate(
         lines.append(f"Common mode is removed by {', '.join(detector.common_mode)}.")
     if detector.maps:
         lines.append(
-            f"Per-pixel constants, with {(~detector.maps.good).sum():,} bad pixels, are in {output.with_suffix('.maps.npz')}."
+            f"Per-pixel constants, with {(~detector.maps.good).sum():,} bad pixels, "
+            f"are in {output.with_suffix('.maps.npz')}."
         )
     show(lines, detector.record | {"frames": len(frames)}, as_json, {"output": output, "figure": figure})

@@ -55,7 +55,8 @@ def evaluate(
     page = Page("Photon counters")
     page.section(
         "Method",
-        f"Detector {detector}, independent speckle, C from 0.1 to 1, seed {seed}. Contrasts are the paper's estimator, with no correction.",
+        f"Detector {detector}, independent speckle, C from 0.1 to 1, seed {seed}. "
+        "Contrasts are the paper's estimator, with no correction.",
     )
     tables = {
         "wrong_cells": ("Wrong cells", found.wrong, "{:.3%}"),

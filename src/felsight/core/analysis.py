@@ -6,14 +6,14 @@ One process, many workers and the live loop all call the same four, so they give
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from felsight.core.arrays import Array
-from felsight.core.batch import Batch, Source, joined
-from felsight.core.errors import InputError
+from felsight.core.batch import Batch, Source
+from felsight.core.errors import NoSignal
 from felsight.core.result import Quantities, Quantity, Result
 
 # Sufficient statistics by name. They merge by addition, and a missing one is zero.
@@ -34,7 +34,14 @@ class Analysis(Protocol):
 
     @property
     def block(self) -> int:
-        """Shots are judged together in blocks of this many, fixed by shot index. A batch holds whole blocks."""
+        """Shots are judged together in blocks of this many, fixed by shot index.
+
+        A batch holds whole blocks.
+        """
+
+    @property
+    def saw_signal(self) -> bool:
+        """Whether the shots that it was prepared from held signal. If not, later ones would serve better."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -70,35 +77,10 @@ def describe_skipped(skipped: Counter[str]) -> str:
     return "; ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
 
 
-def _nothing_left(skipped: Counter[str]) -> InputError:
+def nothing_left(skipped: Counter[str]) -> NoSignal:
     if not skipped:
-        return InputError("The input holds no shots.")
-    return InputError(f"No shots are left to analyse: {describe_skipped(skipped)}.")
-
-
-def first_shots(source: Source, count: int) -> Batch:
-    """The first `count` shots that are not skipped."""
-    found: list[Batch] = []
-    skipped: Counter[str] = Counter()
-    at, size = 0, min(count, batch_shots(source.shape))
-    while at < source.shots and sum(map(len, found)) < count:
-        batch = source.read(at, min(at + size, source.shots))
-        found += [batch] if len(batch) else []
-        skipped += batch.skipped
-        at += size
-    if not found:
-        raise _nothing_left(skipped)
-    return replace(joined(found)[:count], skipped=skipped)
-
-
-def spread_shots(source: Source, count: int) -> Batch:
-    """Up to about `count` shots, in stretches from all through the run."""
-    if source.shots <= count:
-        return first_shots(source, count)
-    size = min(-(-count // 16), batch_shots(source.shape))
-    starts = np.linspace(0, source.shots - size, count // size).astype(int).tolist()
-    spread = joined([source.read(start, start + size) for start in starts])
-    return spread if len(spread) > count // 4 else first_shots(source, count)
+        return NoSignal("The input holds no shots.")
+    return NoSignal(f"No shots are left to analyse: {describe_skipped(skipped)}.")
 
 
 def process(analysis: Analysis, batch: Batch) -> tuple[Sums, Quantities]:
@@ -106,6 +88,7 @@ def process(analysis: Analysis, batch: Batch) -> tuple[Sums, Quantities]:
     done = analysis.process(batch) if len(batch) else Processed(batch, {}, {})
     sums = done.sums | {f"skipped: {reason}": np.array(count) for reason, count in done.batch.skipped.items()}
     sums["shots"] = np.array(len(done.batch))
+    sums["zero shots"] = np.array(sum(not (shot.flat[:64].any() or shot.any()) for shot in done.batch.data))
     if not len(done.batch):
         return sums, {}
     per_shot = {"shot": Quantity(done.batch.index, "Place in the input, from 0")}
@@ -122,42 +105,14 @@ def skipped_shots(sums: Sums) -> Counter[str]:
 def finish(analysis: Analysis, sums: Sums) -> Result:
     shots, skipped = int(sums.get("shots", 0)), skipped_shots(sums)
     if not shots:
-        raise _nothing_left(skipped)
+        raise nothing_left(skipped)
     result = analysis.finish(sums)
     account = (
         f"{shots:,} shot{'s' * (shots != 1)} analysed"
         + f"; skipped {describe_skipped(skipped)}" * bool(skipped)
     )
-    summary = {"shots": shots, "skipped": dict(skipped)} | result.summary
+    # A dataset that was allocated whole cannot show which of its rows were never written.
+    zeros = int(sums["zero shots"])
+    account += f"; {zeros:,} of those analysed hold only zeros" * bool(zeros)
+    summary = {"shots": shots, "skipped": dict(skipped), "zero_shots": zeros} | result.summary
     return Result(result.quantities, summary, [account + ".", *result.lines])
-
-
-def analyse(plan: Plan, source: Source) -> Result:
-    """A whole analysis in memory. The result holds the per-shot quantities too."""
-    analysis = plan.prepare(first_shots(source, plan.lead_shots(source.shape)))
-    total: Sums = {}
-    pieces = []
-    for batch in batches(source, analysis.block):
-        sums, per_shot = process(analysis, batch)
-        total = merge(total, sums)
-        pieces += [per_shot] if per_shot else []
-    result = finish(analysis, total)
-    for name, first in pieces[0].items():
-        parts: list[Any] = [piece[name] for piece in pieces]
-        errors = None if first.errors is None else np.concatenate([part.errors for part in parts])
-        result.quantities[name] = replace(
-            first, data=np.concatenate([part.data for part in parts]), errors=errors
-        )
-    return result
-
-
-def analyse_every_shot(plan: Plan, source: Source) -> Result:
-    """As `analyse`, for callers who match rows to their input: a skipped shot is an error."""
-    result = analyse(plan, source)
-    if skipped := result.summary["skipped"]:
-        lost = np.setdiff1d(np.arange(source.shots), result["shot"])
-        raise InputError(
-            f"Some shots cannot be analysed ({describe_skipped(Counter(skipped))}), "
-            f"the first at index {lost[0]}. Leave them out."
-        )
-    return result

@@ -29,7 +29,7 @@ def whole_or_nothing(path: Path) -> Iterator[Path]:
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None], overwrite: bool) -> None:
     """Refuse, before any work, outputs that have no folder or that would replace an input or a result."""
-    existing = [path for path in inputs if path is not None and path.exists()]
+    existing = [file for path in inputs if path and (file := Path(str(path).partition("::")[0])).exists()]
     for output in outputs:
         if not output.parent.is_dir():
             raise InputError(f"The folder {output.parent} does not exist. Create it, or change -o.")

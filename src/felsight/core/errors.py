@@ -7,6 +7,10 @@ class InputError(ValueError):
     """Input that cannot give a right answer. The message says what was found, and what to do."""
 
 
+class NoSignal(InputError):
+    """These shots hold too little to go on. Later shots of the run may hold more."""
+
+
 def needs_extra(extra: str, *modules: str) -> None:
     """Refuse, with the command that installs them, if any of an extra's modules is absent."""
     if not all(find_spec(module) for module in modules):

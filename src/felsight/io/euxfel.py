@@ -131,7 +131,8 @@ def euxfel_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list
     entry = _entry(run[parts[0]].shape)
     if len(entry) > 2:
         raise InputError(
-            f"{name} in {path} has {entry[0]} images an entry, as raw data with gain bits does. Use the corrected run."
+            f"{name} in {path} has {entry[0]} images an entry, as raw data with gain bits does. "
+            "Use the corrected run."
         )
     layout = wanted.layout(
         (int(shots.sum()), *[len(parts)] * (len(parts) > 1), *entry), f"{name} in {path}", detail

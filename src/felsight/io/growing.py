@@ -16,7 +16,7 @@ from felsight.io.messages import Request
 from felsight.io.names import file_format
 
 # The newest row that holds anything may be half-written, until it has been the newest for this long.
-_SETTLE_SECONDS = 0.5
+_SETTLE_SECONDS, _LOOK_AHEAD = 0.5, 32
 
 
 class GrowingFile:
@@ -33,7 +33,8 @@ class GrowingFile:
     def _restart(self) -> None:
         self._name, self._taken = self._request.dataset, 0
         self._backlog: int | None = None
-        # The dataset's length now and before it last grew; and the newest filled row, with when it was first seen.
+        # The dataset's length now and before it last grew; and the newest filled row, with when it was first
+        # seen.
         self._length, self._earlier, self._newest = 0, 0, (-1, 0.0)
 
     def _open(self) -> tuple[h5py.File, bool]:
@@ -79,17 +80,17 @@ class GrowingFile:
         )
         if stop <= self._taken:
             return None
-        rows = stack[self._taken : stop]
         if not closed and stop > self._earlier:
-            filled = np.flatnonzero((rows != stack.fillvalue).reshape(len(rows), -1).any(axis=1))
-            newest = self._taken + int(filled[-1]) if len(filled) else -1
+            newest = self._newest_filled(stack)
             self._newest = self._newest if newest == self._newest[0] else (newest, time.monotonic())
-            stop = max(self._earlier, newest + (time.monotonic() - self._newest[1] > _SETTLE_SECONDS))
+            stop = min(
+                stop, max(self._earlier, newest + (time.monotonic() - self._newest[1] > _SETTLE_SECONDS))
+            )
             if stop <= self._taken:
                 return None
         span, self._taken = slice(self._taken, stop), stop
         batch = self._request.batch(
-            rows[: stop - span.start],
+            stack[span],
             {key: file[name][span if file[name].ndim else ()] for key, name in names.items()},
         )
         batch.context.update(
@@ -98,6 +99,18 @@ class GrowingFile:
             )
         )
         return batch.without(~written_rows(stack)[span], "never written") if closed else batch
+
+    def _newest_filled(self, stack: h5py.Dataset) -> int:
+        """A row that holds data, from the first batch ahead that has one. Blank shots before it are real."""
+        size = batch_shots(stack.shape[1:])
+        for start in range(self._taken, min(len(stack), self._taken + _LOOK_AHEAD * size), size):
+            rows = stack[start : start + size]
+            filled = np.flatnonzero(
+                ((rows != stack.fillvalue) & (rows == rows)).reshape(len(rows), -1).any(axis=1)
+            )
+            if len(filled):
+                return start + int(filled[-1])
+        return -1
 
     def close(self) -> None:
         """Nothing stays open between reads."""

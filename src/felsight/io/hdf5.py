@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from felsight.core.errors import InputError
-from felsight.io.hdf5_file import follow, missing_file, open_hdf5, text, walk, written_rows
+from felsight.io.hdf5_file import follow, linked_files, missing_file, open_hdf5, text, walk, written_rows
 from felsight.io.hdf5_stack import Hdf5Stack, shapes
 from felsight.io.layout import Wanted, choose_stack, listing
 from felsight.io.lcls import detector_context, event_lists
@@ -86,16 +86,24 @@ def _stack(path: Path, file: h5py.File, name: str, detail: str, wanted: Wanted) 
     layout = wanted.layout(shape, f"{name} in {path}", detail)
     written = written_rows(dataset)
     absent = {"never written": ranges(~np.array([written.all()]) if layout.single else ~written)}
-    return Hdf5Stack(path, layout, name, detector_context(file, name, layout), absent, channel=channel)
+    return Hdf5Stack(
+        path,
+        layout,
+        name,
+        detector_context(file, name, layout),
+        absent,
+        linked=linked_files(dataset),
+        channel=channel,
+    )
 
 
 def known_values(file: h5py.File) -> dict[str, str]:
-    """Where the file keeps its shot IDs, beam flags and pulse energies, if it follows a layout that has them."""
+    """Where the file keeps its shot IDs, beam flags and pulse energies, in the layouts that have them."""
     return {
         meaning: name
         for meaning, names in _KNOWN_VALUES.items()
         for name in names
-        if getattr(file.get(name), "ndim", 0)
+        if isinstance(found := file.get(name), h5py.Dataset) and found.ndim and found.dtype.kind in "buif"
     }
 
 

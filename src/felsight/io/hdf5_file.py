@@ -31,7 +31,10 @@ def text(value: Any) -> str:
 
 
 def walk(group: h5py.Group, prefix: str = "", seen: set[Any] | None = None) -> Iterator[tuple[str, Any]]:
-    """Each dataset once, by path. A broken external link gives the link itself, which visititems would hide."""
+    """Each dataset once, by path.
+
+    A broken external link gives the link itself, which visititems would hide.
+    """
     seen = set() if seen is None else seen
     for key in group:
         item, link = group.get(key), group.get(key, getlink=True)
@@ -94,6 +97,15 @@ def _virtual_rows(dataset: h5py.Dataset) -> BoolArray:
         mapped[rows] += 1
         written[rows] += there if len(there) == len(rows) else there.all()
     return written == max(mapped.max(initial=0), 1)
+
+
+def linked_files(dataset: h5py.Dataset) -> tuple[Path, ...]:
+    """The file that a dataset really lies in, and the sources of a virtual one."""
+    here = Path(dataset.file.filename).absolute()
+    sources = (
+        here.parent / source.file_name for source in (dataset.virtual_sources() if dataset.is_virtual else ())
+    )
+    return here, *dict.fromkeys(filter(Path.is_file, sources))
 
 
 def written_rows(dataset: h5py.Dataset) -> BoolArray:

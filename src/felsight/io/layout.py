@@ -69,7 +69,8 @@ class Wanted:
                 raise InputError(f"{name} has traces of {shape[2]:,} samples; the limit is {MOST_SAMPLES:,}.")
             return Layout("waveforms", shape[0], shape[1:])
         raise InputError(
-            f"{name} has the shape {shape}, but the instrument's shots are {bins} energies × {tubes} detectors, "
+            f"{name} has the shape {shape}, but the instrument's shots are {bins} energies × {tubes} "
+            "detectors, "
             f"or {tubes} traces. Describe your ring with --instrument."
         )
 

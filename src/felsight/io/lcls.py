@@ -82,7 +82,8 @@ def _photon_list(file: h5py.File, name: str) -> Stack:
         offsets = np.append(offsets, np.cumsum(lengths.clip(0)))
         if offsets[-1] != len(file[name]["row"]):
             raise InputError(
-                f"{name} in {path} lists {len(file[name]['row']):,} photons, but its lengths add up to {offsets[-1]:,}."
+                f"{name} in {path} lists {len(file[name]['row']):,} photons, "
+                f"but its lengths add up to {offsets[-1]:,}."
             )
         layout, absent = (
             Layout("photons", len(lengths), good.shape),
@@ -111,7 +112,8 @@ class HitList(Hdf5Stack):
                 events, edges = port["events"][()], port["nedges"][()].astype(np.int64)
                 if edges.sum() != len(port["tofs"]):
                     raise InputError(
-                        f"{port.name} in {self.path} lists {edges.sum():,} hits but holds {len(port['tofs']):,}."
+                        f"{port.name} in {self.path} lists {edges.sum():,} hits but holds "
+                        f"{len(port['tofs']):,}."
                     )
                 rows = np.flatnonzero(np.isin(events, self.events[start:stop]) & (edges > 0))
                 if not len(rows):

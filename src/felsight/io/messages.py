@@ -94,7 +94,7 @@ def lclstream_message(batch: Batch) -> bytes:
 
 
 def _pulses_first(array: Array, keys: dict[str, Any], request: Request) -> Array:
-    """The bridge sends (modules, fast, slow, pulses), the reverse of the files, unless it is replaying files."""
+    """The bridge sends (modules, fast, slow, pulses), the reverse of the files, unless it replays them."""
     pulses = next((np.size(keys[key]) for key in ("image.pulseId", "image.cellId") if key in keys), None)
     as_in_files = request.detail == "pulses-first" or (
         not request.detail and array.ndim > 2 and pulses == len(array) != array.shape[-1]
@@ -111,7 +111,8 @@ def karabo_batch(frames: list[Any], request: Request) -> Batch:
 
     if len(frames) < 2:
         raise InputError(
-            "The sender uses version 1.0 of the Karabo bridge protocol, which can carry pickles. Set it to 2.2."
+            "The sender uses version 1.0 of the Karabo bridge protocol, which can carry pickles. "
+            "Set it to 2.2."
         )
     data, meta = deserialize(frames)
     items = {f"{source},{key}": value for source, keys in data.items() for key, value in keys.items()}

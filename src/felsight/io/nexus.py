@@ -78,7 +78,10 @@ def _growing(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: np.dty
 
 
 def _deflated(shot: Array) -> bytes:
-    """What HDF5's shuffle and gzip filters would store. Run-length coding is quicker on maps of mostly zeros."""
+    """What HDF5's shuffle and gzip filters would store.
+
+    Run-length coding is quicker on maps of mostly zeros.
+    """
     packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
     return packer.compress(shot.view(np.uint8).reshape(-1, shot.itemsize).T.tobytes()) + packer.flush()
 

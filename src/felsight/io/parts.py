@@ -38,7 +38,8 @@ class Parts:
     def check_free(self, allowed: bool) -> None:
         if self.files and not allowed:
             raise InputError(
-                f"{self.folder} holds unfinished work. Add --resume to go on with it, or --overwrite to start again."
+                f"{self.folder} holds unfinished work. Add --resume to go on with it, "
+                "or --overwrite to start again."
             )
 
     def begin(self, settings: dict[str, Any], resume: bool = False) -> None:

@@ -44,6 +44,7 @@ class Page:
 
     def write(self, path: Path) -> None:
         title = html.escape(self.title)
-        head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
+        head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
+        head += f"<style>{_STYLE}</style>"
         with whole_or_nothing(path) as scratch:
             scratch.write_text("\n".join([head, f"<h1>{title}</h1>", *self.parts]), encoding="utf-8")

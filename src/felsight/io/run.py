@@ -62,11 +62,14 @@ class Run:
 
     @property
     def files(self) -> list[Path]:
-        return list(dict.fromkeys(stack.path for stack in self.stacks))
+        return list(dict.fromkeys(path for stack in self.stacks for path in (stack.path, *stack.linked)))
 
     @property
     def record(self) -> dict[str, Any]:
-        """What was read, as a result's settings keep it. A file that has since changed gives another record."""
+        """What was read, as a result's settings keep it.
+
+        A file that has since changed gives another record.
+        """
         files = [
             {
                 "path": str(path.resolve()),
@@ -178,8 +181,14 @@ def open_run(
             )
         if stack.known_values.keys() != first.known_values.keys():
             raise InputError(
-                f"Only one of {first.path} and {stack.path} has shot IDs or beam flags. They cannot be one run."
+                f"Only one of {first.path} and {stack.path} has shot IDs or beam flags. "
+                "They cannot be one run."
             )
+        for key in ("sample_energies_ev", "angles_deg"):
+            if not np.array_equal(stack.context.get(key, 0), first.context.get(key, 0), equal_nan=True):
+                raise InputError(
+                    f"{first.path} and {stack.path} differ in their {key}. Analyse them one by one."
+                )
         if "good_pixels" in stack.context:
             first.context["good_pixels"] = stack.context["good_pixels"] & first.context.get(
                 "good_pixels", True
@@ -192,7 +201,7 @@ def open_run(
 
 
 def read_image(path: Path, shape: tuple[int, ...], meaning: str) -> Array:
-    """A mask, label image or flat field for frames of this shape. "FILE::DATASET" picks from a file of many."""
+    """A mask, label image or flat field for frames of this shape. "FILE::DATASET" picks one of many."""
     name, _, dataset = str(path).partition("::")
     stack, *others = open_stacks([name], dataset, Wanted())
     stored = (stack.layout.shots, *stack.layout.shape)

@@ -43,7 +43,7 @@ class Condition:
 
 
 def table_values(path: Path, names: tuple[str, ...], stacks: list[Stack]) -> list[dict[str, FloatArray]]:
-    """For each stack, the named columns of a table with a row for each shot or, by a file column, each file."""
+    """For each stack, the named columns of a table with a row a shot or, by its file column, a row a file."""
     if not names:
         raise InputError(f"Nothing uses {path}. Name one of its columns in --keep, --group-by or the like.")
     table = read_table(path, names)

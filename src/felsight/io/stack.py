@@ -21,6 +21,9 @@ class Stack:
     # The file's own names for the per-shot values "id", "beam" and "monitor".
     known_values: dict[str, str] = field(default_factory=dict)
 
+    # Other files that hold its data.
+    linked: tuple[Path, ...] = ()
+
     def stored(self, start: int, stop: int) -> Array:
         """These shots as the file has them."""
         raise NotImplementedError

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import first_shots
 from felsight.core.errors import InputError
+from felsight.core.lead import first_shots
 from felsight.core.pixels import marked
 from felsight.io.euxfel import is_euxfel_run, run_shapes
 from felsight.io.hdf5 import candidates

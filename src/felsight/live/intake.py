@@ -89,7 +89,10 @@ class Intake:
             kept = batch[batch.index < count]
             batch = replace(kept, skipped=Counter(list(batch.skipped.elements())[: count - len(kept)]))
         if shape != self.shape:
-            self.problem = f"Shots of {shape} are arriving, and this analysis began with {self.shape}. Restart it to take them."
+            self.problem = (
+                f"Shots of {shape} are arriving, and this analysis began with {self.shape}. "
+                "Restart it to take them."
+            )
             batch = batch.without(batch.index >= 0, "with a changed shape")
         elif count:
             self.problem = ""

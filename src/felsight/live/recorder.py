@@ -15,7 +15,7 @@ _SECONDS, _BYTES = 2.0, 1 << 26
 
 
 class Recorder:
-    """Beside the parts it keeps the first shots, from which a resumed run prepares the same analysis again."""
+    """Beside the parts it keeps the first shots, from which a resumed run prepares the same analysis."""
 
     def __init__(self, parts: Parts, origin: dict[str, Any]) -> None:
         self.parts, self._origin = parts, origin
@@ -72,7 +72,8 @@ class Recorder:
         self._written, self._unsaved = time.monotonic(), False
         if running.analysis is None or running.first is None:
             if running.waiting:
-                self._save_first(running, joined(running.waiting))
+                shots = joined(running.waiting)
+                self._save_first(running, shots[-running.plan.lead_shots(shots.data.shape[1:]) :])
             return
         if not self._begun:
             self._save_first(running, running.first)

@@ -10,9 +10,11 @@ from felsight.core.analysis import Analysis, Plan, Sums, batch_shots, finish, me
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Kind, joined, native
 from felsight.core.errors import InputError
+from felsight.core.lead import Search
 from felsight.core.result import Quantities, Result
 
 Piece = tuple[Sums, Quantities]
+_STRETCHES_HELD = 7
 
 
 class RunningAnalysis:
@@ -28,10 +30,16 @@ class RunningAnalysis:
         self.waiting: list[Batch] = []
         self.first: Batch | None = None
         self._shape: tuple[int, ...] | None = None
-        self._next = 0
+        self._next = self._tried = 0
+        self._search = Search(plan)
+        # Why the analysis has not begun, if enough shots have come.
+        self.hindrance = ""
 
     def add(self, shots: Array, **values: Array) -> list[Quantities]:
-        """Take an array of shots, with any per-shot values by name. Returns the per-shot results that became ready."""
+        """Take an array of shots, with any per-shot values by name.
+
+        Returns the per-shot results that became ready.
+        """
         shots = native(np.asarray(shots))
         kind = self.kind or ("images" if hasattr(self.plan, "failed") else "frames")
         if shots.ndim < 3 or (self._shape and shots.shape[1:] != self._shape):
@@ -55,13 +63,9 @@ class RunningAnalysis:
         if not self.waiting:
             return pieces
         if self.analysis is None:
-            if (
-                sum(map(len, self.waiting)) < self.plan.lead_shots(self.waiting[0].data.shape[1:])
-                and not last
-            ):
-                return pieces
-            self.first = self._lead()
-            self.analysis = self.plan.prepare(self.first)
+            pieces += self._prepare(last)
+        if self.analysis is None:
+            return pieces
         block = self.analysis.block
         whole = np.inf if last else (self.waiting[-1].index[-1] + 1) // block * block
         if self.waiting[0].index[0] >= whole:
@@ -71,9 +75,22 @@ class RunningAnalysis:
         self.waiting = [shots[ready:]] * (ready < len(shots))
         return pieces + [self._keep(piece) for piece in _pieces(self.analysis, shots[:ready])]
 
-    def _lead(self) -> Batch:
-        shots = joined(self.waiting)
-        return shots[: self.plan.lead_shots(shots.data.shape[1:])]
+    def _prepare(self, last: bool) -> list[Piece]:
+        """Try each new stretch of first shots. Only the last few stretches without signal are held."""
+        count = self.plan.lead_shots(self.waiting[0].data.shape[1:])
+        if sum(map(len, self.waiting)) - self._tried < count and not last:
+            return []
+        shots, found = joined(self.waiting), False
+        while not found and len(shots) - self._tried >= (1 if last else count):
+            found = self._search.offer(shots[self._tried : self._tried + count])
+            self._tried += count
+        if found or last:
+            self.analysis, self.first = self._search.outcome()
+            return []
+        self.hindrance = str(self._search.refusal or "Waiting for shots with signal.")
+        lost = max(0, self._tried - _STRETCHES_HELD * count)
+        self.waiting, self._tried = [shots[lost:]], self._tried - lost
+        return [self._keep(({"skipped: without signal at the start": np.array(lost)}, {}))] if lost else []
 
     def _keep(self, piece: Piece) -> Piece:
         self.sums = merge(self.sums, piece[0])
@@ -83,7 +100,13 @@ class RunningAnalysis:
         """The result of every shot so far, those held back included."""
         if self.analysis is None and not self.waiting:
             raise InputError("No shots have arrived.")
-        analysis, sums = self.analysis or self.plan.prepare(self._lead()), self.sums
+        analysis, sums = (
+            self.analysis
+            or self.plan.prepare(
+                joined(self.waiting)[-self.plan.lead_shots(self.waiting[0].data.shape[1:]) :]
+            ),
+            self.sums,
+        )
         for more, _ in _pieces(analysis, joined(self.waiting)) if self.waiting else []:
             sums = merge(sums, more)
         return finish(analysis, sums)

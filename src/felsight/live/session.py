@@ -1,7 +1,6 @@
 """The live loop: from a stream, through an analysis, to a result file."""
 
 import signal
-import sys
 import threading
 import time
 from collections import deque
@@ -18,7 +17,7 @@ from felsight.core.errors import InputError
 from felsight.core.result import Result
 from felsight.live.intake import Intake
 from felsight.live.recorder import Recorder
-from felsight.live.running import Piece, RunningAnalysis
+from felsight.live.running import RunningAnalysis
 
 _DELAY_EDGES = np.geomspace(1e-4, 1e4, 801)
 
@@ -33,7 +32,6 @@ class Session:
     # The sums since the page's last reset, and the newest shots.
     shown: Sums = field(default_factory=dict)
     latest: Batch | None = None
-    problem: str = ""
     reset: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
@@ -45,18 +43,7 @@ class Session:
 
     def _feed(self, batch: Batch, last: bool = False) -> None:
         running = self.running
-        try:
-            pieces: list[Piece] = running.feed(batch, last)
-            self.problem = ""
-        except InputError as error:
-            if running.analysis is not None or last:
-                raise
-            # The first shots may simply have had no beam, so the next ones get their chance.
-            if str(error) != self.problem:
-                print(f"Cannot start yet: {error}", file=sys.stderr, flush=True)
-            self.problem, lost = str(error), joined(running.waiting)
-            running.waiting = []
-            pieces = running.feed(lost.without(lost.index >= 0, "before the analysis could start"))
+        pieces = running.feed(batch, last)
         if self.reset.is_set():
             self.reset.clear()
             self.shown = {}
@@ -108,7 +95,7 @@ class Session:
             "dropped": intake.dropped,
             "bad_messages": intake.bad_messages,
             "silent_s": now - intake.last_arrival,
-            "problem": self.problem or intake.problem,
+            "problem": intake.problem or self.running.hindrance * (self.running.analysis is None),
         }
 
     def run(self) -> Result:
@@ -129,16 +116,14 @@ class Session:
     def _finish(self, failure: Exception | None) -> Result:
         running, intake = self.running, self.intake
         if running.analysis is None or not running.sums.get("shots"):
-            raise failure or InputError(
-                self.problem or intake.problem or "No shots arrived that could be analysed."
-            )
+            raise failure or InputError(intake.problem or "No shots arrived that could be analysed.")
         if self.recorder:
             self.recorder.flush(running, now=True)
         result = finish(running.analysis, running.sums)
         median, slow = np.append(_DELAY_EDGES, np.inf)[
             np.searchsorted(np.cumsum(self._delays), self._delays.sum() * np.array([0.5, 0.99]))
         ]
-        summary = {
+        summary: dict[str, Any] = {
             "received": intake.received,
             "dropped": intake.dropped,
             "bad_messages": intake.bad_messages,
@@ -148,7 +133,10 @@ class Session:
             "delay_99_s": slow,
             "stopped_by": str(failure) if failure else None,
         }
-        line = f"{intake.dropped:,} shots dropped, {intake.bad_messages:,} unreadable messages; delay {median:.2g} s, and {slow:.2g} s at the 99th percentile."
+        line = (
+            f"{intake.dropped:,} shots dropped, {intake.bad_messages:,} unreadable messages; "
+            f"delay {median:.2g} s, and {slow:.2g} s at the 99th percentile."
+        )
         return Result(result.quantities, result.summary | summary, [*result.lines, line])
 
 

@@ -59,7 +59,10 @@ def _plot(title: str, x: str, y: str, *series: dict[str, Any], **more: Any) -> P
 
 
 class View:
-    """Keeps the history that plots against time need. `slow` may take seconds, and is called when there is time."""
+    """Keeps the history that plots against time need.
+
+    `slow` may take seconds, and is called when there is time.
+    """
 
     def __init__(self) -> None:
         self.reset()

@@ -1,20 +1,23 @@
 """An analysis from a recorded run to a result file."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from felsight.core.analysis import Analysis, Plan, batch_shots, batches, finish, first_shots
+from felsight.core.analysis import Analysis, Plan, batch_shots, batches, finish
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError
+from felsight.core.lead import prepare
 from felsight.core.result import Result
 from felsight.io.parts import Parts, write_part
 from felsight.run.workers import Workers, on_one_thread
 
 _PART_VALUES, _PART_SHOTS, _FEWEST_PARTS = 1 << 27, 1 << 13, 16
+_WORTH_KEEPING_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,9 @@ def analyse_to_file(
     resume: bool = False,
     report: Callable[[int], None] = lambda shots: None,
 ) -> Finished:
-    """`shown` names the quantity that a viewer opens on; `origin` records the input, and joins the settings."""
-    first = first_shots(source, plan.lead_shots(source.shape))
-    analysis = on_one_thread(partial(plan.prepare, first))
+    """`shown` names the quantity that a viewer opens on; `origin` records the input in the settings."""
+    analysis, first = on_one_thread(partial(prepare, plan, source))
+    started = time.monotonic()
     sample = first[first.index < first.index[0] + batch_shots(source.shape, analysis.block)]
     del first
     settings, parts, size = (
@@ -73,8 +76,9 @@ def analyse_to_file(
             )
         result = on_one_thread(partial(finish, analysis, parts.sums()))
     except BaseException as error:
-        # Bad input would stop a resumed run at the same place, so its parts are of no use.
-        if not parts.files or isinstance(error, InputError):
+        # A refusal leaves nothing behind, unless that would throw away work worth resuming.
+        cheap = not resume and time.monotonic() - started < _WORTH_KEEPING_SECONDS
+        if not parts.files or (cheap and isinstance(error, InputError)):
             parts.remove()
         raise
     parts.join(result, settings, shown)

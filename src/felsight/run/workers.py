@@ -20,7 +20,10 @@ Answer = TypeVar("Answer")
 
 
 def mpi_workers() -> int:
-    """How many ranks wait for work. There are some only when `python -m mpi4py.futures` started this process."""
+    """How many ranks wait for work.
+
+    There are some only when `python -m mpi4py.futures` started this process.
+    """
     return sys.modules["mpi4py.MPI"].COMM_WORLD.size - 1 if "mpi4py.futures" in sys.modules else 0
 
 

@@ -1,4 +1,4 @@
-"""Angular streaking: denoised shots, rebuilt tubes and the X-ray pulse, from a ring of time-of-flight tubes."""
+"""Angular streaking: denoised shots, rebuilt tubes and the X-ray pulse."""
 
 from felsight.streaking.api import pulses, restore, restore_in_full, simulate
 from felsight.streaking.forward import detector_image

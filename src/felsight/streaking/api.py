@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from felsight.core.analysis import analyse_every_shot
 from felsight.core.arrays import Array, FloatArray
 from felsight.core.batch import ArraySource
 from felsight.core.errors import InputError
+from felsight.core.in_memory import analyse_every_shot
 from felsight.core.result import Result
 from felsight.streaking.failures import Scenario
 from felsight.streaking.instrument import PAPER, Instrument
@@ -37,10 +37,10 @@ def _source(images: Array, instrument: Instrument) -> ArraySource:
 
 
 def _numbers(failed: Iterable[int] | Array | None, tubes: int) -> tuple[int, ...]:
-    given = np.array([] if failed is None else list(failed))
+    given = np.array([] if failed is None else list(failed) if isinstance(failed, Iterable) else [failed])
     if given.dtype == bool and given.shape == (tubes,):
         return tuple((np.flatnonzero(given) + 1).tolist())
-    if given.ndim != 1 or given.dtype == bool or (given % 1).any():
+    if given.ndim != 1 or given.dtype.kind not in "iuf" or (given % 1).any():
         raise InputError(
             f"`failed` takes detector numbers from 1, or one flag for each of the {tubes} detectors."
         )

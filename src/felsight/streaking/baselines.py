@@ -18,7 +18,10 @@ def mean_of_neighbours(images: FloatArray, failed: BoolArray) -> FloatArray:
 
 
 def wiener(images: FloatArray, failed: BoolArray) -> FloatArray:
-    """Lim's adaptive filter over 3 × 3 pixels, with the mean local variance as the noise. Gaps are filled first."""
+    """Lim's adaptive filter over 3 × 3 pixels, with the mean local variance as the noise.
+
+    Gaps are filled first.
+    """
     filled = mean_of_neighbours(images, failed).astype(float)
     mean, square = (uniform_filter(values, (1, 3, 3), mode="constant") for values in (filled, filled**2))
     variance = square - mean**2

@@ -53,7 +53,7 @@ def _edges_from_table(energies_ev: FloatArray, edges_ev: FloatArray) -> FloatArr
 
 
 def _share_with_empty_bins(images: FloatArray, empty: Array) -> FloatArray:
-    """The paper's repair of a bin that no sample falls in: a third of each neighbour, or half of a lone one."""
+    """The paper's repair of a bin without samples: a third of each neighbour, or half of a lone one."""
     repaired = images.copy()
     for e, tube in zip(*np.nonzero(empty), strict=True):
         beside = [at for at in (e - 1, e + 1) if 0 <= at < len(empty) and not empty[at, tube]]
@@ -94,13 +94,15 @@ class Binning:
         last = first.data.shape[2] - 0.5 if first.kind == "waveforms" else np.inf
         if not (covered := ((edges >= -0.5) & (edges <= last)).all(axis=1)).all():
             raise InputError(
-                f"The record of detector {np.argmin(covered) + 1} does not cover {edges_ev[0]:g} to {edges_ev[-1]:g} eV. "
+                f"The record of detector {np.argmin(covered) + 1} does not cover {edges_ev[0]:g} to "
+                f"{edges_ev[-1]:g} eV. "
                 "Move or narrow the window with energy_start_ev and energy_bins."
             )
         quiet = instrument.baseline_samples
         if quiet and first.kind == "waveforms" and not quiet[0] < quiet[1] <= first.data.shape[2]:
             raise InputError(
-                f"baseline_samples = {list(quiet)} is not a range within traces of {first.data.shape[2]:,} samples."
+                f"baseline_samples = {list(quiet)} is not a range within traces of {first.data.shape[2]:,} "
+                "samples."
             )
         curves = [np.interp(energies, tube.transmission_ev, tube.transmission) for tube in instrument.tubes]
         binning = cls(instrument, edges, np.transpose(curves) if curves else np.ones(instrument.shape), 1)
@@ -113,7 +115,8 @@ class Binning:
         if batch.kind == "hits":
             images = np.zeros((len(batch), self.edges.shape[1] + 1, len(self.edges)))
             for tube, edges in enumerate(self.edges):
-                # A hit at sample n lies anywhere within n ± ½. A fixed scatter stops whole numbers from beating with the bins.
+                # A hit at sample n lies anywhere within n ± ½. A fixed scatter stops whole numbers from
+                # beating with the bins.
                 hits = batch.data[:, tube]
                 scatter = (batch.index[:, None] * 0.618034 + np.arange(hits.shape[1]) * 0.414214) % 1 - 0.5
                 bins = np.searchsorted(-edges, -(hits + scatter * (hits % 1 == 0)))

@@ -36,6 +36,10 @@ class Check:
     block: ClassVar[int] = health.BLOCK
 
     @property
+    def saw_signal(self) -> bool:
+        return self.restoration.saw_signal
+
+    @property
     def settings(self) -> dict[str, Any]:
         return self.restoration.settings
 
@@ -80,12 +84,14 @@ class Check:
         )
         fits, name = bool(unexplained < min(_MOST_UNEXPLAINED, baseline)), self.restoration.restorer.name
         lines = [
-            f"Rebuilding a hidden tube, {name} has {model.sum() / mean.sum():.2f} times the squared error of the Mean baseline.",
-            f"Noise aside, it misses {unexplained:.0%} of the spectrum's structure; the Mean baseline misses {baseline:.0%}.",
+            f"Rebuilding a hidden tube, {name} has {model.sum() / mean.sum():.2f} times the squared error "
+            "of the Mean baseline.",
+            f"Noise aside, it misses {unexplained:.0%} of the spectrum's structure; "
+            f"the Mean baseline misses {baseline:.0%}.",
             f"The model {name} fits these data."
             if fits
-            else f"The model {name} does NOT fit these data, so do not trust its rebuilt tubes. Check the order, angles "
-            "and energy calibration of the tubes, or train a model with --instrument.",
+            else f"The model {name} does NOT fit these data, so do not trust its rebuilt tubes. "
+            "Check the tubes' order, angles and energy calibration, or train a model with --instrument.",
         ]
         axis, found = (self.restoration.ring.instrument.detector_axis,), self.restoration.ring.findings(sums)
         errors = {"model_mse": model, "mean_mse": mean, "noise_variance": noise}

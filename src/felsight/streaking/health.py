@@ -1,8 +1,8 @@
 """Finding failed tubes in a block of shots, without being told of them.
 
 A healthy tube's yield follows the ring's dipole pattern, and its spectrum has structure like that of equally
-bright tubes. Each shot gives bounded evidence against a tube, and the stretch of shots over which the evidence
-adds up to enough is where the tube has failed.
+bright tubes. Each shot gives bounded evidence against a tube, and the stretch of shots over which the
+evidence adds up to enough is where the tube has failed.
 """
 
 from itertools import combinations, pairwise
@@ -10,7 +10,9 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray, compiled
+from felsight.streaking.baselines import mean_of_neighbours
 from felsight.streaking.orientation import dipole_basis
+from felsight.streaking.signal import has_signal
 
 BLOCK = 64
 CAUSES = ("healthy", "named", "no data", "dead", "stuck", "noise only", "gain too low", "gain too high")
@@ -19,6 +21,7 @@ HEALTHY, NAMED, NO_DATA, DEAD, STUCK, NOISE, LOW, HIGH = range(len(CAUSES))
 _MOST_A_SHOT, _VERDICT = 2.5, 14.0
 # Streaks that leave the window change a healthy yield as much as this many counted electrons would.
 _MOST_ELECTRONS = 8.0
+_SILENT_ELECTRONS = 15.0
 # Below this share of the brightest tube's yield, a tube lies at a node and may well be dark.
 _NODE = 0.08
 
@@ -31,7 +34,9 @@ def blocks(index: IntArray) -> list[slice]:
 
 @compiled
 def _describe(images: FloatArray) -> FloatArray:
-    """By shot and tube: yield, its noise variance, the correlation of neighbouring bins, non-zero bins, stuck."""
+    """By shot and tube: yield, its noise variance, the correlation of neighbouring bins, non-zero bins,
+    stuck.
+    """
     shots, bins, tubes = images.shape
     found = np.zeros((5, shots, tubes), np.float32)
     roots, changes = np.empty((bins, tubes), np.float32), np.empty((4, tubes), np.float32)
@@ -103,7 +108,8 @@ def _stretches(evidence: FloatArray, suspects: BoolArray) -> BoolArray:
             if running > best:
                 best, first, last = running, start, shot + 1
         if best > _VERDICT:
-            # Failures last, so a stretch reaches the block's end unless the shots there speak clearly against it.
+            # Failures last, so a stretch reaches the block's end unless the shots there speak clearly against
+            # it.
             failed[
                 0 if line[:first].sum() > -5 else first : shots if line[last:].sum() > -5 else last, tube
             ] = True
@@ -120,10 +126,14 @@ def _ratio_evidence(ratio: FloatArray, electrons: FloatArray, failed: float, hea
 
 
 def judge(images: FloatArray, known: IntArray, angles_rad: FloatArray, suspects: BoolArray) -> IntArray:
-    """The cause of each failure, (shot, detector). `known` holds those given; `suspects` failed earlier in the run."""
+    """The cause of each failure, (shot, detector).
+
+    `known` holds those given; `suspects` failed earlier in the run.
+    """
     yields, noise, likeness, filled, stuck = _describe(images).astype(float)
     causes = np.where((known == HEALTHY) & (stuck > 0), STUCK, known)
-    # Where noise about zero, or the paper's scaled noise, fills every other tube, an empty one is switched off.
+    # Where noise about zero, or the paper's scaled noise, fills every other tube, an empty one is switched
+    # off.
     noisy = (images.min(axis=(1, 2)) < 0) | (images.max(axis=(1, 2)) == 1)
     analogue = noisy & ((filled == 0) | (filled > 0.9 * images.shape[1])).all(axis=1) & filled.any(axis=1)
     causes[analogue[:, None] & (filled == 0) & (causes == HEALTHY)] = DEAD
@@ -134,7 +144,7 @@ def judge(images: FloatArray, known: IntArray, angles_rad: FloatArray, suspects:
     pattern, follows = _dipole((yields * open_).sum(axis=0) / open_.sum(axis=0).clip(1), usable, angles_rad)
     peers = follows & open_
     total, spread = (yields * peers).sum(axis=1, keepdims=True), (noise * peers).sum(axis=1, keepdims=True)
-    lit = open_ & (total > 5 * np.sqrt(spread)) & (total > 0)
+    lit = open_ & (total > 5 * np.sqrt(spread)) & (total > 0) & has_signal(images, ~peers)[:, None]
     level = np.maximum(total, 1e-30) / np.maximum((pattern * peers).sum(axis=1, keepdims=True), 1e-9)
     quietest = np.sort(np.where(peers, noise, np.inf), axis=1)[:, 1:2].clip(max=spread)
 
@@ -149,9 +159,13 @@ def judge(images: FloatArray, known: IntArray, angles_rad: FloatArray, suspects:
     bright = lit & (pattern > _NODE)
     low = _ratio_evidence(ratio, 1 / (1 / electrons + 1 / _MOST_ELECTRONS), 0.27, 0.85) * bright
     empty = bright & (filled == 0)
-    # Silence is the one sign that a few shots make certain, given that both neighbours see plenty.
-    flanked = np.minimum(np.roll(ratio, 1, axis=1), np.roll(ratio, -1, axis=1)) > 0.5
-    low += empty * np.minimum(0.3 * electrons, np.where(flanked, _VERDICT, _MOST_A_SHOT))
+    # Silence is the one sign that a single shot makes certain, given that the tubes on both sides see plenty.
+    if empty.any():
+        plenty = mean_of_neighbours(
+            ((ratio > 0.5) | (pattern <= _NODE))[:, None] * 1.0, (filled == 0) | ~open_
+        )
+        causes[empty & (plenty[:, 0] == 1) & (electrons > _SILENT_ELECTRONS)] = DEAD
+        low += empty * np.minimum(0.3 * electrons, _MOST_A_SHOT)
     ratio_above, electrons_above = compared(pattern + 0.04)
     high = _ratio_evidence(ratio_above, 1 / (1 / electrons_above + 1 / _MOST_ELECTRONS), 2.8, 1.25) * lit
     alike = np.argsort(np.abs(pattern - pattern[:, None]) + ~follows + np.eye(len(pattern)), axis=1)[:, :3]

@@ -89,7 +89,9 @@ def simulate_pulses(
     kicks_ev: tuple[float, float],
     longest_steps: float = 12.0,
 ) -> Pulses:
-    """Random pulses, with kicks spread evenly over a range, and their noiseless images under a streak `pattern`."""
+    """Random pulses, with kicks spread evenly over a range, and their noiseless images under a streak
+    `pattern`.
+    """
     weights = emission(instrument.angles_rad, np.radians(instrument.polarisation_deg), instrument.beta2)
     kicks = rng.uniform(*kicks_ev, shots)
     in_bins = kicks / instrument.energy_step_ev

@@ -19,6 +19,7 @@ from felsight.streaking.pacman import pacman
 from felsight.streaking.restoration import check_counts
 from felsight.streaking.retrieval import retrieve
 from felsight.streaking.ring import Ring, check_named
+from felsight.streaking.signal import has_signal
 
 PulseMethod = Literal["likelihood", "pacman"]
 # name: (title, units)
@@ -62,11 +63,6 @@ def tube_shares(images: FloatArray, failed: BoolArray) -> FloatArray:
     return signal.clip(1e-4 * signal.max() + 1e-30)
 
 
-def _has_signal(tubes: FloatArray) -> bool:
-    noise = (np.diff(tubes, 2, axis=0).astype(float) ** 2).sum() / 6
-    return bool(np.ptp(tubes, axis=0).any() and tubes.sum(dtype=float) > 4 * np.sqrt(noise))
-
-
 @dataclass(frozen=True)
 class PulsesPlan:
     instrument: Instrument
@@ -79,9 +75,10 @@ class PulsesPlan:
     def __post_init__(self) -> None:
         if self.instrument.rotation is None:
             raise InputError(
-                "The laser's sense of rotation cannot be read from the data, and the wrong one reverses every pulse in time. "
-                'In a file given with --instrument, set rotation = "increasing" if the streak moves toward higher '
-                'detector angles, or "decreasing".'
+                "The laser's sense of rotation cannot be read from the data, "
+                "and the wrong one reverses every pulse in time. "
+                'In a file given with --instrument, set rotation = "increasing" if the streak moves '
+                'toward higher detector angles, or "decreasing".'
             )
         check_named(
             self.failed, len(self.instrument.angles_deg), most_failed(len(self.instrument.angles_deg))
@@ -110,6 +107,10 @@ class PulseAnalysis:
     block: ClassVar[int] = health.BLOCK
 
     @property
+    def saw_signal(self) -> bool:
+        return self.ring.saw_signal
+
+    @property
     def settings(self) -> dict[str, Any]:
         return self.ring.settings | {"method": self.method, "largest_kick_ev": self.largest_kick_ev}
 
@@ -122,7 +123,7 @@ class PulseAnalysis:
     ) -> tuple[FloatArray, dict[str, float]]:
         """The spectrogram, scaled to the healthy tubes' total, and the shot's numbers and flags."""
         instrument = self.ring.instrument
-        if not _has_signal(image[:, healthy]):
+        if not has_signal(image[None], ~healthy[None])[0] or image.sum() <= 0:
             return np.zeros((len(image), PHASE_STEPS)), {"blank": True, "unresolved": True}
         largest, step_fs = (
             self.largest_kick_ev / instrument.energy_step_ev,
@@ -136,15 +137,19 @@ class PulseAnalysis:
         kick, spectrogram, model = (pacman if self.method == "pacman" else retrieve)(
             measured, shares, pattern, largest
         )
-        profile, goodness = spectrogram.sum(axis=0), pulse_shape.misfit(measured, model)
+        profile, goodness = (
+            pulse_shape.above_floor(spectrogram.sum(axis=0)),
+            pulse_shape.misfit(measured, model),
+        )
         return spectrogram * image[:, healthy].sum(), {
             "kick": kick * instrument.energy_step_ev,
             "duration": pulse_shape.full_width(profile) * step_fs,
-            "rms_duration": pulse_shape.standard_deviation(pulse_shape.centred(profile)) * step_fs,
+            "rms_duration": pulse_shape.standard_deviation(profile) * step_fs,
             "spikes": pulse_shape.spike_count(profile),
             "goodness": goodness,
             # A streak that is no wider than the line itself cannot be told from the line's own shape.
-            "unresolved": kick < max(2, 1.5 * pulse_shape.standard_deviation(spectrogram.sum(axis=1))),
+            "unresolved": kick
+            < max(2, 1.5 * pulse_shape.standard_deviation(spectrogram.sum(axis=1) ** 2) * 2**0.5),
             "fills_period": pulse_shape.share_of_period(profile) > _FILLS,
             "kick_at_limit": kick > 0.98 * largest,
             "poor_fit": goodness > _POOR_FIT,
@@ -202,7 +207,8 @@ class PulseAnalysis:
             if counts.any():
                 which = "unflagged " * (name == "duration")
                 lines.append(
-                    f"Median {name} {median:.1f} {units}; 80% of {counts.sum():,} {which}shots lie from {low:.1f} to {high:.1f}."
+                    f"Median {name} {median:.1f} {units}; "
+                    f"80% of {counts.sum():,} {which}shots lie from {low:.1f} to {high:.1f}."
                 )
         lines += [
             f"{int(sums[name]):,} flagged {name}: {title[0].lower()}{title[1:]}."

@@ -1,18 +1,29 @@
 """What a time profile says of a pulse. Profiles span one laser period, and wrap round."""
 
 import numpy as np
+from scipy.ndimage import binary_dilation, gaussian_filter1d, label
 from scipy.signal import find_peaks
 
 from felsight.core.arrays import FloatArray
 
 # A spike rises at least this share of the tallest one above the dips beside it.
-_PROMINENCE = 0.15
+_PROMINENCE, _FLOOR = 0.15, 0.03
 
 
 def centred(profile: FloatArray) -> FloatArray:
     """Rolled so that the pulse's circular mean lies in the middle."""
-    turn = np.angle(profile @ np.exp(2j * np.pi * np.arange(len(profile)) / len(profile)))
+    turn = np.angle(profile**2 @ np.exp(2j * np.pi * np.arange(len(profile)) / len(profile)))
     return np.roll(profile, len(profile) // 2 - round(float(turn) * len(profile) / (2 * np.pi)))
+
+
+def above_floor(profile: FloatArray) -> FloatArray:
+    """Centred, and without the faint floor that background leaves, which would dominate any moment."""
+    smooth = gaussian_filter1d(profile := centred(profile), 1.0, mode="wrap")
+    islands, count = label(smooth > max(_FLOOR * smooth.max(), 2.5 * float(np.quantile(smooth, 0.25))))
+    if not count or np.quantile(smooth, 0.25) > 0.15 * smooth.max():
+        return profile
+    energies = np.bincount(islands, profile)
+    return profile * binary_dilation((islands > 0) & (energies[islands] > _PROMINENCE * energies[1:].max()))
 
 
 def full_width(profile: FloatArray) -> float:
@@ -45,7 +56,9 @@ def share_of_period(profile: FloatArray) -> float:
 
 
 def misfit(measured: FloatArray, model: FloatArray) -> float:
-    """Residuals' variance over four bins against that from bin to bin: near 1 when only noise is left, in any unit."""
+    """Residuals' variance over four bins against that from bin to bin: near 1 when only noise is left, in any
+    unit.
+    """
     residual = (measured - model) / np.sqrt(model + 0.1 * model.mean())
     broad = residual[:, 3:] + residual[:, 2:-1] + residual[:, 1:-2] + residual[:, :-3]
     return float((broad**2).mean() / 4 / max((np.diff(residual) ** 2).mean() / 2, 1e-30))

@@ -6,14 +6,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from felsight.core.analysis import Processed, Sums
+from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch
-from felsight.core.errors import InputError
+from felsight.core.errors import InputError, NoSignal
 from felsight.core.result import Quantity, Result
 from felsight.streaking import health
 from felsight.streaking.instrument import PAPER, Instrument
 from felsight.streaking.orientation import fit_dipole
 from felsight.streaking.restorer import Restorer
 from felsight.streaking.ring import FEWEST_ELECTRONS, Ring, Shots, check_named, too_sparse
+from felsight.streaking.signal import has_signal
 from felsight.streaking.variety import POLARISATION_TOLERANCE_DEG
 
 
@@ -36,47 +38,54 @@ def _check_orientation(shots: Shots, restorer: Restorer, instrument: Instrument)
             else "Set polarisation_deg and run `felsight streaking train` again"
         )
         raise InputError(
-            f"The emission peaks at {peak:.0f}°, and the model {restorer.name} is for {trained % 180:.0f}°. {remedy}."
+            f"The emission peaks at {peak:.0f}°, and the model {restorer.name} is for {trained % 180:.0f}°. "
+            f"{remedy}."
         )
+
+
+def _follows_paper(values: FloatArray) -> bool:
+    return bool(
+        values.min() >= 0 and values.max() <= 1 and (values > 0.7).mean() > 0.06 and values.mean() > 0.12
+    )
+
+
+def _few_electrons(image: FloatArray) -> float:
+    """Their number, where most pixels are empty and the rest so alike that each holds about one."""
+    filled = image[image != 0]
+    if len(filled) > 0.05 * image.size or filled.min() < 0 or filled.std() > 0.6 * filled.mean():
+        return np.inf
+    return float(filled.sum() / np.median(filled))
 
 
 def check_counts(shots: Shots) -> None:
     """Refuse shots that are not counted electrons on a baseline of zero, or that hold too few."""
     pixels = [image[:, ~failed].ravel() for image, failed in zip(shots.images, shots.failed, strict=True)]
-    if not (pixels := [values for values in pixels if np.ptp(values) > 0]):
-        return
-    if np.median(
-        [
-            values.max() <= 1
-            and values.min() >= 0
-            and (values > 0.7).mean() > 0.06
-            and (values > 0).mean() > 0.9
-            for values in pixels
+    lit = has_signal(shots.images, shots.failed)
+    if not (
+        pixels := [
+            values
+            for values, signal in zip(pixels, lit, strict=True)
+            if np.ptp(values) and (signal or not lit.any())
         ]
     ):
+        return
+    if np.median([_follows_paper(values) for values in pixels]):
         raise InputError(
-            "These shots are scaled from 0 to 1 with saturated pixels, as in the paper's protocol. Use --model paper."
+            "These shots are scaled from 0 to 1 with saturated pixels, as in the paper's protocol. "
+            "Use --model paper."
         )
     floor, spread, mean = np.median(
         [(np.quantile(values, 0.25), values.std(), values.mean()) for values in pixels], axis=0
     )
     if floor > 0.6 * mean > 0.3 * spread or mean < -0.25 * spread:
-        raise InputError(
-            f"The shots lie on a baseline near {floor:.3g}, or point downward. Give electron signal as positive "
+        raise (InputError if lit.any() else NoSignal)(
+            f"The shots lie on a baseline near {floor:.3g}, or point downward. "
+            "Give electron signal as positive "
             "values on a baseline of zero, or give the raw traces."
         )
-    # Where most pixels are empty, a typical filled one holds a single electron.
-    electrons = [
-        values.sum() / np.median(values[values > 0])
-        if 0 < (values > 0).mean() < 0.05 and values.min() == 0
-        else np.inf
-        for values in pixels
-    ]
-    singles = [
-        values[values > 0].std() < 0.6 * values[values > 0].mean() for values in pixels if values.max() > 0
-    ]
-    if max(electrons) < FEWEST_ELECTRONS and len(pixels) >= 8 and np.median(singles):
-        raise too_sparse(float(np.mean(electrons)))
+    electrons = [_few_electrons(image) for image in shots.images if image.any()]
+    if len(electrons) >= 8 and np.quantile(electrons, 0.95, method="lower") < FEWEST_ELECTRONS:
+        raise too_sparse(float(np.median(electrons)))
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,10 @@ class Restoration:
     ring: Ring
     restorer: Restorer
     block: ClassVar[int] = health.BLOCK
+
+    @property
+    def saw_signal(self) -> bool:
+        return self.ring.saw_signal
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from felsight.streaking.waves import lanes, overlap, project, wave_taps
 
 _COARSE_KICKS, _COARSE_STEPS, _FINE_STEPS, _FINAL_STEPS = 13, 4, 12, 36
 _SMOOTHING = 0.05
+# For a while the streak must earn this much more than background would, so that it keeps none of the noise.
+_PREFER_BACKGROUND = 0.2
 
 
 @compiled
@@ -26,6 +28,14 @@ def _update(
 
 
 @compiled
+def _background(measured: FloatArray) -> float:
+    """The level of the emptier part of a shot. Even bins choose that part and odd bins measure it."""
+    stretches = measured[:, : measured.shape[1] // 10 * 10].copy().reshape(-1, 5, 2).sum(axis=1)
+    level = stretches[:, 1][stretches[:, 0] <= np.median(stretches[:, 0])].mean() / 5
+    return min(max(level, 0.01 * measured.mean()), 0.9 * measured.mean())
+
+
+@compiled
 def _fit(
     measured: FloatArray, shares: FloatArray, pattern: FloatArray, kick: float, steps: int, final: bool
 ) -> tuple[float, FloatArray, FloatArray]:
@@ -38,8 +48,10 @@ def _fit(
     streaks = np.zeros((tubes, lanes(bins) + 2 * margin + 2), np.float32)
     pull = np.zeros_like(streaks)
     model, back = np.empty((tubes, bins), np.float32), np.empty(lanes(bins), np.float32)
-    weights, background = shares * measured.sum(), np.float32(0.03 * measured.mean())
+    background = np.float32(_background(measured))
+    weights = shares * np.float32(measured.sum() - background * measured.size)
     phases, faintest = np.arange(len(pattern)), 1e-3 * measured.mean()
+    measured_mean = measured.mean()
     # Keeps the arithmetic clear of denormal numbers, which are slow.
     floor = (1e-12 * (np.arange(lanes(bins)) < bins)).astype(np.float32)
     for step in range(steps + 1):
@@ -70,6 +82,8 @@ def _fit(
         scale = np.float32(1 / weights.sum())
         for phase in phases:
             overlap(pull, phase, starts, late, back)
+            if final and 3 < step < steps - 10:
+                back -= np.float32(_PREFER_BACKGROUND * min(10 * background / measured_mean, 1)) / scale
             _update(spectra, phase, back, scale, floor)
         if step % 3 == 2:
             if final:
@@ -130,7 +144,7 @@ def _best_kick(measured: FloatArray, shares: FloatArray, pattern: FloatArray, la
 def retrieve(
     measured: FloatArray, shares: FloatArray, pattern: FloatArray, largest: float
 ) -> tuple[float, FloatArray, FloatArray]:
-    """Kick in bins, spectrogram (energy, phase) that sums to 1, and the fit to `measured` (detector, energy)."""
+    """Kick in bins, spectrogram (energy, phase) that sums to 1, and the fit (detector, energy)."""
     scale = measured.mean()
     kick = _best_kick(measured / scale, shares, pattern, float(largest))
     _, spectra, model = _fit(measured / scale, shares, pattern, kick, _FINAL_STEPS, True)

@@ -8,15 +8,16 @@ import numpy as np
 from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.batch import MISSING, Batch
-from felsight.core.errors import InputError
+from felsight.core.errors import InputError, NoSignal
 from felsight.core.result import Quantities, Quantity, Result
 from felsight.streaking import health
 from felsight.streaking.binning import Binning
 from felsight.streaking.instrument import Instrument
 from felsight.streaking.saturation import Monitor
+from felsight.streaking.signal import has_signal
 
 FEWEST_ELECTRONS = 25
-_LARGEST_VALUE = 1e15
+_LARGEST_VALUE, _LIT_SHARE = 1e15, 0.1
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class Shots:
         return self.causes != health.HEALTHY
 
 
-def too_sparse(electrons: float, detail: str = "") -> InputError:
-    return InputError(
+def too_sparse(electrons: float, detail: str = "") -> NoSignal:
+    return NoSignal(
         f"The shots are too sparse to restore: {detail}about {electrons:.2g} electrons a shot, "
         f"where {FEWEST_ELECTRONS} or more are needed. Raise the gas pressure or the pulse energy."
     )
@@ -56,7 +57,8 @@ def _check_hits(first: Batch, instrument: Instrument) -> None:
         raise too_sparse(hits.sum() / shots, detail + "; ")
     if len(ports) != len(instrument.angles_deg) or np.abs(ports - instrument.angles_deg).max() > 1:
         raise InputError(
-            f"The file's ports lie at {', '.join(f'{port:g}' for port in ports)}°. Give those as angles_deg, with --instrument."
+            f"The file's ports lie at {', '.join(f'{port:g}' for port in ports)}°. "
+            "Give those as angles_deg, with --instrument."
         )
 
 
@@ -65,11 +67,13 @@ class Ring:
     instrument: Instrument
     named: BoolArray
     most_failed: int
-    # "judged" finds failures from the data, "zeros" takes all-zero columns as the paper does, "named" finds none.
+    # "judged" finds failures from the data, "zeros" takes all-zero columns as the paper does, "named" finds
+    # none.
     finding: str
     binning: Binning | None
     suspects: BoolArray
     monitor: Monitor | None
+    saw_signal: bool = False
 
     @classmethod
     def prepare(
@@ -89,8 +93,11 @@ class Ring:
         ring = cls(
             instrument, named, tubes, finding, binning, np.zeros(tubes, bool), Monitor.prepare(first, monitor)
         )
-        suspects = np.all(ring.shots(first).failed[-8:], axis=0)
-        return replace(ring, suspects=suspects, most_failed=most_failed)
+        shots = ring.shots(first)
+        saw_signal = bool(has_signal(shots.images, shots.failed).mean() > _LIT_SHARE)
+        return replace(
+            ring, suspects=np.all(shots.failed[-8:], axis=0), most_failed=most_failed, saw_signal=saw_signal
+        )
 
     @property
     def settings(self) -> dict[str, Any]:

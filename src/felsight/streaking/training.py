@@ -143,7 +143,7 @@ class PhysicalRestoration(_Restoration):
         # Errors count relative to what the shot's noise allows, or bright shots would not count at all.
         power = np.maximum((clean**2).mean(axis=(1, 2), keepdims=True), 0.1)
         noise = np.minimum(variances[:, None, None] / scales**2 / power, 1)
-        weights = np.where(failed[:, None], 0.5 * (noise + 0.1) ** -0.7, (noise + 0.005) ** -0.7) / power
+        weights = np.where(failed[:, None], 0.5 * (noise + 0.05) ** -0.85, (noise + 0.0005) ** -0.85) / power
         return planes, clean, weights.astype(np.float32)
 
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:

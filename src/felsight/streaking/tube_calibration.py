@@ -1,4 +1,6 @@
-"""Each tube's time-to-energy law and transmission, from the photoline's position over a scan of photon energy."""
+"""Each tube's time-to-energy law and transmission, from the photoline's position over a scan of photon
+energy.
+"""
 
 from dataclasses import dataclass
 
@@ -131,7 +133,8 @@ def calibrate(scan: Scan, instrument: Instrument) -> RingCalibration:
             < _FEWEST_ENERGIES
         ):
             raise InputError(
-                f"Tube {tube} has peaks at fewer than {_FEWEST_ENERGIES} energies, too few to fit and check a law."
+                f"Tube {tube} has peaks at fewer than {_FEWEST_ENERGIES} energies, "
+                "too few to fit and check a law."
             )
         rows = rows[np.lexsort((scan.peak_sample[rows], scan.energy_ev[rows]))]
         law, used[rows] = _robust_law(scan.peak_sample[rows], scan.energy_ev[rows], f"tube {tube}")

@@ -35,9 +35,8 @@ def varied_image(rng: np.random.Generator, ring: Instrument) -> FloatArray:
 
 
 def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
-    electrons = _often(
-        rng, 0.3, log_uniform(rng.random(), 200.0, 5000.0), log_uniform(rng.random(), 50.0, 2e5)
-    )
+    fewest, most = ((50.0, 2e5), (200.0, 5e3), (2e4, 2e5))[rng.choice(3, p=(0.55, 0.25, 0.2))]
+    electrons = log_uniform(rng.random(), fewest, most)
     loudest = max(0.7, 0.4 * electrons / pixels)
     return Noise.model_construct(
         electrons=electrons,
@@ -50,7 +49,10 @@ def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
 
 
 def varied_shots(rng: np.random.Generator, shots: int, ring: Instrument) -> tuple[FloatArray, ...]:
-    """Noisy and clean images in electrons, and each shot's noise variance. One in 30 has noise but no beam."""
+    """Noisy and clean images in electrons, and each shot's noise variance.
+
+    One in 30 has noise but no beam.
+    """
     noisy, clean = np.empty((2, shots, *ring.shape), np.float32)
     variances = np.empty(shots, np.float32)
     for shot in range(shots):
@@ -65,4 +67,6 @@ def varied_shots(rng: np.random.Generator, shots: int, ring: Instrument) -> tupl
         variances[shot] = (
             noise.electrons / image.size * (1 + noise.pulse_height_spread**2) + noise.electronic**2
         )
+        # Some of the tubes' gains can never be told from the emission pattern.
+        variances[shot] += 0.3 * noise.gain_spread**2 * (clean[shot] ** 2).mean()
     return noisy, clean, variances

@@ -16,7 +16,9 @@ def lanes(bins: int) -> int:
 
 @compiled
 def wave_taps(pattern: FloatArray, kick_bins: float, margin: int) -> tuple[IntArray, FloatArray]:
-    """For each phase and tube, where the spectrum starts in the image, and the share that falls one bin later."""
+    """For each phase and tube, where the spectrum starts in the image, and the share that falls one bin
+    later.
+    """
     shifts = margin + kick_bins * pattern
     starts = np.floor(shifts)
     return starts.astype(np.uint32), (shifts - starts).astype(np.float32)
@@ -26,7 +28,10 @@ def wave_taps(pattern: FloatArray, kick_bins: float, margin: int) -> tuple[IntAr
 def project(
     spectra: FloatArray, phases: IntArray, starts: IntArray, late: FloatArray, image: FloatArray
 ) -> None:
-    """Overwrite `image` with the streaks of these phases. Each row of `spectra` begins and ends with a zero."""
+    """Overwrite `image` with the streaks of these phases.
+
+    Each row of `spectra` begins and ends with a zero.
+    """
     image[:] = 0
     for phase in phases:
         for tube in range(len(image)):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from felsight.core.analysis import analyse, analyse_every_shot
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.batch import ArraySource
 from felsight.core.errors import InputError
+from felsight.core.in_memory import analyse, analyse_every_shot
 from felsight.core.result import Result
 from felsight.xpfs.counter import Method
 from felsight.xpfs.counting import PhotonsPlan
@@ -54,7 +54,10 @@ def photons(
     good_pixels: BoolArray | None = None,
     keep_cosmic_rays: bool = False,
 ) -> IntArray:
-    """Whole photons a cell, (frame, [panel,] row, column). Without a detector, the frames are calibrated first."""
+    """Whole photons a cell, (frame, [panel,] row, column).
+
+    Without a detector, the frames are calibrated first.
+    """
     plan = PhotonsPlan(_readout(detector), bin, method, model, good_pixels, keep_cosmic_rays=keep_cosmic_rays)
     return analyse_every_shot(plan, _source(frames))["photons"]
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from felsight.core.arrays import Array, BoolArray, FloatArray
-from felsight.core.errors import InputError
+from felsight.core.errors import InputError, NoSignal
 from felsight.xpfs.charge import as_panels, levelled
 from felsight.xpfs.darks import pixel_constants
 from felsight.xpfs.detector import Detector, Readout
@@ -40,7 +40,7 @@ class _Digitiser:
         """From sorted values."""
         levels, counts = np.unique(values, return_counts=True)
         if len(levels) < 2:
-            raise InputError("These frames are blank, so there is nothing to calibrate from.")
+            raise NoSignal("These frames are blank, so there is nothing to calibrate from.")
         step = float(np.median(np.diff(levels[:30]))) if len(levels) < len(values) / 20 else 0.0
         step *= bool(counts[1:30].mean() > 3)
         if counts[0] < 0.01 * len(values) or counts[0] < 2 * counts[1]:
@@ -58,7 +58,8 @@ class _Digitiser:
         above = values[counts[0] :]
         if above[0] - levels[0] > max(2.5 * step, 3 * (above[len(above) // 50] - above[0])):
             raise InputError(
-                f"These frames have nothing between {levels[0]:g} and {above[0]:g}: a threshold has removed the "
+                f"These frames have nothing between {levels[0]:g} and {above[0]:g}: "
+                "a threshold has removed the "
                 "charge that clouds share with their neighbours. Use the frames from before the threshold."
             )
         return cls(step, float(levels[0]), float(levels[0]))
@@ -132,7 +133,7 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
         fit.response,
         noise=np.sqrt(max(fit.response.noise**2 - 2 * rounding, rounding / 4)),
         pedestal=fit.response.pedestal if digitiser.floor is None else digitiser.floor,
-        cloud_shares=(shares := fit.response.cloud_shares * (fit.response.cloud_shares > 0.01))
+        cloud_shares=(shares := fit.response.cloud_shares * (fit.response.cloud_shares > 0.03))
         / shares.sum(),
     )
     dithered = digitiser.dithered(adu)
@@ -140,7 +141,8 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
     found = match(Twin(start, spectra, digitiser.applied), gain is not None, digitiser.floor is not None)
     if found.gain_error > _LARGEST_GAIN_ERROR:
         raise InputError(
-            f"The photon spectrum fixes the gain only to {found.gain_error:.0%}. Calibrate on more frames or on "
+            f"The photon spectrum fixes the gain only to {found.gain_error:.0%}. "
+            "Calibrate on more frames or on "
             "sparser ones, or write adu_per_photon and noise_adu in a detector file."
         )
     response, used = found.response, start.cloud_shares > 0
@@ -175,7 +177,7 @@ def calibrate(
     rough = pixel_constants(frames, darks, readout, good, gain_map)
     good = usable_pixels(frames, rough, good, known_gain=False)
     if not good.any():
-        raise InputError("These frames are blank or wholly masked, so there is nothing to calibrate from.")
+        raise NoSignal("These frames are blank or wholly masked, so there is nothing to calibrate from.")
     picked = np.unique(np.linspace(0, len(frames) - 1, max(1, _MOST_PIXELS // good.size)).astype(int))
     adu = levelled(frames[picked], rough, good).reshape(-1, *good.shape[1:])
     values, fit = fit_response(adu, adu_per_photon)

@@ -116,7 +116,7 @@ def _scale(
 def padded_charge(
     frames: Array, detector: Detector, good: BoolArray, cell_px: int
 ) -> tuple[FloatArray, IntArray]:
-    """Each panel of each frame as a padded image in photons; and (image, row, column) of pixels lost in it."""
+    """Each panel of each frame as a padded image in photons; and (image, row, column) of its lost pixels."""
     pedestal, top = detector.pedestal_adu, saturation(frames, detector)
     if detector.maps or detector.common_mode:
         frames, pedestal, top = levelled(frames, detector, good), 0.0, np.inf

@@ -9,6 +9,7 @@ from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray
 from felsight.core.result import Axis, Quantities, Quantity, Result
 from felsight.xpfs.measurement import Measurement
+from felsight.xpfs.profile import LEVEL_SHARES
 from felsight.xpfs.regions import Regions
 
 FEW_PAIRS = 25
@@ -40,9 +41,8 @@ def _distribution(found: Measurement, sums: Sums, regions: Regions, axis: Axis) 
     fit = np.zeros(seen.shape)
     for kbar, frames in zip(found.by_kbar[0], found.level_frames / sums["shots"], strict=True):
         success = 1 / (1 + kbar[:, None] * found.levels / modes[:, None])
-        fit += frames[:, None] * stats.nbinom.pmf(counts, modes[:, None, None], success[..., None]).mean(
-            axis=1
-        )
+        chances = stats.nbinom.pmf(counts, modes[:, None, None], success[..., None])
+        fit += frames[:, None] * (LEVEL_SHARES @ chances)
     axes = axis, Axis("photons", counts)
     return {
         "probability": Quantity(
@@ -53,7 +53,9 @@ def _distribution(found: Measurement, sums: Sums, regions: Regions, axis: Axis) 
 
 
 def frames_needed(found: Measurement, precision: float) -> FloatArray:
-    """How many more frames bring β's statistical error down to `precision`; the shot-noise limit where it has none."""
+    """How many more frames bring β's statistical error down to `precision`; the shot-noise limit where it has
+    none.
+    """
     with np.errstate(divide="ignore"):
         error = np.where(np.isnan(found.statistical), 1 / np.sqrt(found.pairs), found.statistical)
     return np.ceil(found.frames * ((error / precision) ** 2 - 1)).clip(0)
@@ -72,7 +74,10 @@ def _table(
             + f"{axis.values[at[1]]:>8g} {regions.cells[at[1]]:>9,} {found.kbar[at]:>8.3g}"
         )
         if not np.isnan(found.beta[at]):
-            line += f" {found.beta[at]:>8.4f} ± {found.error[at]:.4f} {contrast[at]:>7.3f} ± {contrast_error[at]:.3f} {found.raw[at]:>9.4f}"
+            line += (
+                f" {found.beta[at]:>8.4f} ± {found.error[at]:.4f} {contrast[at]:>7.3f} ± "
+                f"{contrast_error[at]:.3f} {found.raw[at]:>9.4f}"
+            )
         if found.pairs[at] < FEW_PAIRS or np.isnan(found.beta[at]):
             line += "  too few photon pairs" + ";" * bool(np.isfinite(more[at]))
         if 0 < more[at] < np.inf:
@@ -142,9 +147,17 @@ def report(
             if resolved
             else "Speckle size: neighbouring cells are not correlated, so it is no larger than a cell."
         )
+    if found.late_hot_cells:
+        lines.append(f"{found.late_hot_cells:,} cells that turned hot after the first frames were left out.")
+    if (np.abs(found.beta - 0.5) > 0.5 + 5 * found.error).any():
+        lines.append(
+            "A β lies well outside 0 to 1, which no speckle gives. Check the detector, "
+            "the mask and the regions."
+        )
     if sums["cut"]:
         lines.append(
-            f"{int(sums['cut']):,} cells were cut from single frames: too bright for speckle, saturated, or next to such."
+            f"{int(sums['cut']):,} cells were cut from single frames: too bright for speckle, saturated, "
+            "or next to such."
         )
     quantities |= _distribution(found, sums, regions, axis) | {
         "level_kbar": Quantity(found.by_kbar[0], "k̄ of each bin of frames", axes=(axis,)),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from felsight.core.arrays import IntArray, compiled
+from felsight.core.arrays import BoolArray, IntArray, compiled
 from felsight.xpfs.moments import most_photons
 
 _REACH = 6
@@ -13,8 +13,10 @@ _FEWEST_LIT = 30
 
 
 @compiled
-def _remove_blob(image: IntArray, y: int, x: int, least: int) -> int:
-    """Empty the cells of `least` photons or more that join this one, if their total is a cosmic ray's."""
+def _remove_blob(image: IntArray, usual: BoolArray, y: int, x: int, least: int) -> int:
+    """Empty the cells of `least` photons or more that join this one, if they are as faint and as thin as a
+    track.
+    """
     cells, total, visited = [(y, x, image[y, x])], image[y, x], 0
     image[y, x] = 0
     while visited < len(cells) and total <= _MOST_PHOTONS:
@@ -25,7 +27,10 @@ def _remove_blob(image: IntArray, y: int, x: int, least: int) -> int:
                 if image[i, j] >= least:
                     cells.append((i, j, image[i, j]))
                     total, image[i, j] = total + image[i, j], 0
-    if _FEWEST_PHOTONS <= total <= _MOST_PHOTONS:
+    steady, length = False, 0
+    for y, x, _ in cells:
+        steady, length = steady or usual[y, x], max(length, abs(y - cells[0][0]), abs(x - cells[0][1]))
+    if _FEWEST_PHOTONS <= total <= _MOST_PHOTONS and not steady and len(cells) <= 4 * length + 6:
         return total
     for y, x, count in cells:
         image[y, x] = count
@@ -33,10 +38,10 @@ def _remove_blob(image: IntArray, y: int, x: int, least: int) -> int:
 
 
 @compiled
-def remove_cosmic_rays(photons: IntArray, usual: IntArray) -> IntArray:
+def remove_cosmic_rays(photons: IntArray, usual: BoolArray) -> IntArray:
     """Empty such blobs in maps (frame, panel, row, column), and return the photons that each frame lost.
 
-    `usual` holds a count that each cell reaches often, so that a steady bright spot stays.
+    `usual` marks the cells that are often lit, so that a steady bright spot stays.
     """
     removed = np.zeros(len(photons), np.int64)
     for frame in range(len(photons)):
@@ -45,14 +50,15 @@ def remove_cosmic_rays(photons: IntArray, usual: IntArray) -> IntArray:
             lit = np.count_nonzero(image)
             if image.max() <= 4 or lit < _FEWEST_LIT:
                 continue
-            # At full contrast a share f of lit cells means f / (1 − f) photons a cell, however bright a blob is.
+            # At full contrast a share f of lit cells means f / (1 − f) photons a cell, however bright a blob
+            # is.
             anywhere = most_photons(2 * lit / (image.size - lit + 1))
             for place in np.flatnonzero(image > anywhere):
                 y, x = divmod(place, image.shape[1])
                 near = image[max(y - _REACH, 0) : y + _REACH + 1, max(x - _REACH, 0) : x + _REACH + 1]
                 around = np.count_nonzero(near)
-                most = max(anywhere, most_photons(around / (near.size - around + 1)), 4 * usual[panel, y, x])
+                most = max(anywhere, most_photons(around / (near.size - around + 1)))
                 if image[y, x] <= most:
                     continue
-                removed[frame] += _remove_blob(image, y, x, max(1, anywhere // 3))
+                removed[frame] += _remove_blob(image, usual[panel], y, x, max(1, anywhere // 3))
     return removed

@@ -99,7 +99,8 @@ class Tally:
             or counts.max() >= 2**31 / self.cell_px**2
         ):
             raise InputError(
-                "--method counts takes whole, positive numbers of photons, and these frames hold other values. "
+                "--method counts takes whole, positive numbers of photons, "
+                "and these frames hold other values. "
                 "Leave out --method to count photons from charge."
             )
         photons = binned(counts.astype(np.int32), self.cell_px)

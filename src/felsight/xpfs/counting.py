@@ -2,24 +2,25 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 
 from felsight.core.analysis import Processed, Sums
 from felsight.core.arrays import Array, BoolArray, IntArray, digest
 from felsight.core.batch import Batch
-from felsight.core.errors import InputError
+from felsight.core.errors import InputError, NoSignal
 from felsight.core.result import Quantity, Result
 from felsight.xpfs.calibration import calibrate, fit_response, is_clipped
 from felsight.xpfs.charge import as_panels, check_maps, levelled
 from felsight.xpfs.cosmic_rays import remove_cosmic_rays
 from felsight.xpfs.counter import UNKNOWN, Counter, Method, Tally, choose_model
 from felsight.xpfs.detector import Detector, Readout
-from felsight.xpfs.outliers import empty_level_check, unmarked_pixels, usable_pixels
+from felsight.xpfs.mismatch import check_frames
+from felsight.xpfs.outliers import unmarked_pixels, usable_pixels
 from felsight.xpfs.speckle import binned
 
-_LEAD_PIXELS = 1 << 25
+_LEAD_PIXELS, _USUAL_CLOUD_PX = 1 << 25, 0.3
 HISTOGRAM_PHOTONS = 512
 
 
@@ -41,7 +42,16 @@ class Counting:
         return {"method": self.method, **self.counter.settings, **masked, "ensemble": len(self.ensemble)}
 
     def count(self, frames: Array) -> IntArray:
-        return self.counter.count(as_panels(frames), self.good)
+        photons = self.counter.count(frames := as_panels(frames), self.good)
+        if frames.shape[1] > 1:
+            # A panel of zeros among lit ones has sent no data.
+            silent = ~frames.any(axis=(2, 3)) & self.good.any(axis=(1, 2))
+            photons[silent & (np.median(photons.sum(axis=(2, 3)), axis=1, keepdims=True) > 25)] = UNKNOWN
+        return photons
+
+    @staticmethod
+    def holds_signal(photons: IntArray) -> bool:
+        return bool((photons > 0).any(axis=(1, 2, 3)).mean() > 0.1)
 
     def cell_flags(self, pixels: BoolArray) -> BoolArray:
         """The cells that hold any of these pixels."""
@@ -60,6 +70,12 @@ class PhotonsPlan:
     ensemble: bool = False
     keep_cosmic_rays: bool = False
 
+    def __post_init__(self) -> None:
+        if self.method not in (None, *get_args(Method)):
+            raise InputError(f"Unknown method {self.method}. Choose from {', '.join(get_args(Method))}.")
+        if not isinstance(self.detector, Readout | None):
+            raise InputError("The detector must be a Detector, a preset's name or a file's path.")
+
     def lead_shots(self, shape: tuple[int, ...]) -> int:
         return int(
             np.clip(_LEAD_PIXELS // math.prod(shape), 1 if math.prod(shape) > _LEAD_PIXELS // 4 else 16, 1024)
@@ -74,23 +90,31 @@ class PhotonsPlan:
         sample = levelled(frames[: max(1, 4_000_000 // good.size)], detector, good).reshape(
             -1, *good.shape[1:]
         )
-        empty_level_check(sample, detector)
         if detector.clipped is None:
             detector = detector.model_copy(update={"clipped": is_clipped(sample)})
         if detector.cloud_sigmas_px:
+            check_frames(sample, detector)
             return detector, []
+        if knows_pedestal := "pedestal_adu" in detector.model_fields_set or bool(detector.common_mode):
+            check_frames(sample, detector)
         try:
             found, _ = fit_response(sample, detector.adu_per_photon)
-        except InputError as error:
-            raise InputError(
-                f"The detector file has no cloud_sigmas_px, so they must come from the frames. {error}"
-            ) from None
-        detector = detector.model_copy(
-            update={key: found[key] for key in ("cloud_sigmas_px", "cloud_weights", "gain_spread")}
-        )
-        return detector, [
-            f"Charge clouds measured from the frames: {detector.mean_cloud_px:.2f} pixels on average."
+        except NoSignal:
+            check_frames(sample, detector)
+            note = (
+                "Too few photons to measure the charge clouds, "
+                f"so they are taken as {_USUAL_CLOUD_PX} pixels."
+            )
+            return detector.model_copy(update={"cloud_sigmas_px": (_USUAL_CLOUD_PX,)}), [note]
+        keys = [
+            "cloud_sigmas_px",
+            "cloud_weights",
+            "gain_spread",
+            *["pedestal_adu", "clipped"] * (not knows_pedestal),
         ]
+        completed = detector.model_copy(update={key: found[key] for key in keys})
+        check_frames(sample - np.float32(completed.pedestal_adu - detector.pedestal_adu), completed)
+        return completed, [f"Completed from the first frames: {completed.describe()}."]
 
     def counting(self, first: Batch) -> Counting:
         frames, method = (
@@ -111,6 +135,11 @@ class PhotonsPlan:
         if (self.model or self.ensemble) and method in ("counts", "droplet"):
             raise InputError(f"--method {method} uses no network. Leave out --model and --ensemble.")
         cell_px = self.cell_px or getattr(self.detector, "bin", 1)
+        if method == "counts" and getattr(self.detector, "adu_per_photon", 1) != 1:
+            raise InputError(
+                "--method counts is for frames that hold photons, and this detector's hold ADU. "
+                "Leave out one of the two."
+            )
         if method == "counts":
             return Counting(method, Tally(cell_px), good & unmarked_pixels(frames, counted=True))
         detector, notes = self._completed(frames, good)
@@ -127,18 +156,21 @@ class PhotonsPlan:
 
     def prepare(self, first: Batch) -> "Photons":
         counting, usual = self.counting(first), None
+        some = counting.count(first.data[:: 1 + len(first) // 32])
         if counting.method != "counts" and not self.keep_cosmic_rays:
-            some = counting.count(first.data[:15])
-            usual = np.sort(some, axis=0)[len(some) // 2] * (len(some) > 2)
-        return Photons(counting, first.data.ndim == 4, usual)
+            usual = ((some > 0).sum(axis=0) > max(1, 0.4 * len(some))) & (
+                np.median(some, axis=0) > 4 * some.mean()
+            )
+        return Photons(counting, first.data.ndim == 4, usual, counting.holds_signal(some))
 
 
 @dataclass(frozen=True)
 class Photons:
     counting: Counting
     many_panels: bool
-    # Each cell's median count, where cosmic rays are removed.
-    usual: IntArray | None
+    # Where cosmic rays are removed: the cells that are usually lit, and so are left alone.
+    usual: BoolArray | None
+    saw_signal: bool
     block: ClassVar[int] = 1
 
     @property
@@ -184,7 +216,8 @@ class Photons:
         lines = [*self.counting.notes, f"{total:,} photons, {kbar:.4g} a cell on average."]
         if sums["cosmic"]:
             lines.append(
-                f"Cosmic rays with the charge of {sums['cosmic']:,} photons were removed; --keep-cosmic-rays keeps them."
+                f"Cosmic rays with the charge of {sums['cosmic']:,} photons were removed; "
+                "--keep-cosmic-rays keeps them."
             )
         if sums["unknown"]:
             lines.append(

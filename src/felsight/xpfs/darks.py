@@ -99,7 +99,7 @@ def pixel_constants(
             raise InputError(
                 "The darks are constant or clipped, so they tell nothing. Leave them out."
                 if darks is not None
-                else "Each pixel has its own pedestal, and too few are empty to find it. Give darks with --dark."
+                else "Each pixel has its own pedestal, and the frames are too full to find it. Add --dark."
             )
         pattern = False
     level = float(np.median(pedestal[good])) if empty else 0.0

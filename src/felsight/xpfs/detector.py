@@ -96,7 +96,8 @@ class Detector(SettingsFile, Readout):
     def describe(self) -> str:
         error = f" ± {self.gain_error * self.adu_per_photon:.2g}" * bool(self.gain_error)
         return (
-            f"{self.adu_per_photon:.4g}{error} ADU a photon, pedestal {self.pedestal_adu:.5g}, noise {self.noise_adu:.3g}, "
+            f"{self.adu_per_photon:.4g}{error} ADU a photon, pedestal {self.pedestal_adu:.5g}, "
+            f"noise {self.noise_adu:.3g}, "
             f"clouds of {self.mean_cloud_px:.2f} pixels" + ", clipped" * bool(self.clipped)
         )
 

@@ -22,7 +22,10 @@ _SHUT = 0.01
 
 @dataclass(frozen=True)
 class Scan(Grouping):
-    """Groups by delay or by exposure. `split` is a per-shot value's name or one number, and None for exposures."""
+    """Groups by delay or by exposure.
+
+    `split` is a per-shot value's name or one number, and None for exposures.
+    """
 
     split: str | float | None = None
 
@@ -75,7 +78,11 @@ class Dynamics:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.contrast.settings | {"given": self.given}
+        return self.contrast.settings
+
+    @property
+    def saw_signal(self) -> bool:
+        return self.contrast.saw_signal
 
     def process(self, batch: Batch) -> Processed:
         return self.contrast.process(batch)
@@ -96,7 +103,9 @@ class Dynamics:
         )
 
     def _region(self, found: Measurement, region: int) -> tuple[Fit | None, FloatArray]:
-        """The fit, and for each group |f|² (or its average over the exposure), its error and the fitted value."""
+        """The fit, and for each group |f|² (or its average over the exposure), its error and the fitted
+        value.
+        """
         used = np.isfinite(found.beta[:, region]) & (found.pairs[:, region] >= FEW_PAIRS)
         times, beta, errors = found.groups, found.beta[:, region], found.error[:, region]
         if self._missing(times[used]):
@@ -149,6 +158,7 @@ class Dynamics:
                 values, f"{name}; an error of 0 marks a value that was held", axes=(axis,), errors=spreads
             )
         summary: dict[str, Any] = {
+            "given": self.given,
             "chi2": [fit and fit.chi2 for fit in fits],
             "degrees_of_freedom": [fit and fit.freedom for fit in fits],
         }
@@ -168,7 +178,10 @@ class Dynamics:
 
     def _describe(self, fit: Fit | None) -> str:
         if fit is None:
-            return "too few photon pairs to fit; `contrast` with --group-by says how many more frames are needed."
+            return (
+                "too few photon pairs to fit; `contrast` with --group-by says how many more frames are "
+                "needed."
+            )
         if not fit.resolved:
             return "these data do not bound τ. Widen the range of times, or take more frames."
         stretch = f"γ = {fit.values['stretch']:.2f}" + (

@@ -1,7 +1,8 @@
 """β and its error from summed photon pairs.
 
 With shares p and frame totals T, R = Σ k(k − 1) / (Σ T(T − 1) Σ p²) estimates (1 + β) / (1 + β S Σ p²), where
-S is the number of cells in a speckle. Conditioning on T removes the bias that a per-frame mean adds at low counts.
+S is the number of cells in a speckle. Conditioning on T removes the bias that a per-frame mean adds at low
+counts.
 """
 
 from dataclasses import dataclass
@@ -46,7 +47,10 @@ class Pairs:
 
     @property
     def covariance(self) -> FloatArray:
-        """Of the ratios, (row, 2, 2). Frames are independent even where cells are not, so their scatter gives it."""
+        """Of the ratios, (row, 2, 2).
+
+        Frames are independent even where cells are not, so their scatter gives it.
+        """
         vector, frames = self.sums[:, VECTOR], self.sums[:, FRAMES]
         residual = np.concatenate(
             [np.broadcast_to(np.eye(2), (len(vector), 2, 2)), -(vector[:, :2] / vector[:, 2:])[..., None]],
@@ -55,7 +59,8 @@ class Pairs:
         chance = np.where(self.chance > 0, self.chance, np.inf)
         scatter = residual @ self.sums[:, OUTER].reshape(-1, 3, 3) @ residual.swapaxes(1, 2)
         scatter *= (frames / np.maximum(frames - 1, 1))[:, None, None] / chance[:, :, None] / chance[:, None]
-        # With few frames or few pairs the scatter says little, and the negative binomial's own variance is the floor.
+        # With few frames or few pairs the scatter says little, and the negative binomial's own variance is
+        # the floor.
         excess = (self.ratios - 1).clip(0)
         area = cells_in_speckle(excess[:, 1] / (excess[:, 0] + 0.05))
         crowding = excess[:, 0] * self.sums[:, PHOTONS] / frames / self.cells
@@ -121,11 +126,14 @@ def invert(pairs: Pairs, maps: FloatArray = _IDENTITY) -> Estimate:
 
 
 def corrected(pairs: Pairs, counter: Counter, kbars: FloatArray, weights: FloatArray) -> Estimate:
-    """Invert the counter's simulated response at each row's measured `kbars`, which its pairs weigh by `weights`."""
+    """Invert the counter's simulated response at each row's measured `kbars`, which its pairs weigh by
+    `weights`.
+    """
     beyond: BoolArray = (weights * (kbars > KBARS[-1])).sum(axis=1) > 0.05
     if beyond.any():
         raise InputError(
-            f"Part of a region has more than {KBARS[-1]:.0f} photons a cell, where the counter's errors are not "
+            f"Part of a region has more than {KBARS[-1]:.0f} photons a cell, "
+            "where the counter's errors are not "
             "known. Leave out the brightest cells with a mask or --regions, or use a smaller --bin."
         )
     raw = invert(pairs)

@@ -50,7 +50,9 @@ def _frames(
 
 
 def accuracy(counters: list[Counter], frames: int, seed: int) -> Accuracy:
-    """From `frames` frames of 30 × 30 cells at each contrast in the lowest range, and a fifth as many in the others."""
+    """From `frames` frames of 30 × 30 cells at each contrast in the lowest range, and a fifth as many in the
+    others.
+    """
     rng, shape = np.random.default_rng(seed), (len(counters) + 1, len(RANGES))
     contrast, wrong, confusion = (
         np.zeros((*shape, len(CONTRASTS))),

@@ -12,7 +12,7 @@ _BETAS = 1e-6 + 3 * np.linspace(0, 1, 64) ** 2
 
 
 def mean_terms(means: FloatArray, cells: IntArray | int) -> FloatArray:
-    """The part of the likelihood that depends on frame means (frame, ...), summed over frames on a grid of β."""
+    """The likelihood's terms in the frame means (frame, ...), summed over frames on a grid of β."""
     means = means[..., None]
     return np.asarray(cells)[..., None] * ((means + 1 / _BETAS) * np.log1p(_BETAS * means)).sum(axis=0)
 

@@ -8,9 +8,10 @@ from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
 from felsight.xpfs.counter import Counter
-from felsight.xpfs.estimate import FRAMES, PHOTONS, SPLIT, VECTOR, Pairs, corrected, invert
+from felsight.xpfs.estimate import FRAMES, OUTER, PHOTONS, SPLIT, VECTOR, WIDTH, Pairs, corrected, invert
 from felsight.xpfs.likelihood import paper_beta
-from felsight.xpfs.profile import Profile, fit_profile
+from felsight.xpfs.outliers import outliers
+from felsight.xpfs.profile import LEVEL_SHARES, Profile, fit_profile
 from felsight.xpfs.regions import Regions
 from felsight.xpfs.speckle import LARGEST_CELLS, cells_in_speckle
 from felsight.xpfs.speckle_sums import Binned
@@ -39,10 +40,12 @@ class Measurement:
     split: FloatArray
     # β from each snapshot of the ensemble, (snapshot, group, region).
     ensemble: FloatArray
-    # For the sanity plots: k̄, raw β and its error, each (level, region); and each region's light, (region, 8).
+    # For the sanity plots: k̄, raw β and its error, each (level, region); and each region's light, as
+    # `Profile.levels`.
     by_kbar: tuple[FloatArray, FloatArray, FloatArray]
     level_frames: FloatArray
     levels: FloatArray
+    late_hot_cells: int
 
     @property
     def error(self) -> FloatArray:
@@ -76,10 +79,12 @@ def _placed(values: FloatArray, where: BoolArray) -> FloatArray:
 
 
 def _profile(sums: Sums, table: FloatArray, regions: Regions) -> Profile:
-    """Telling it from static speckle takes the speckle's size, which in turn needs it: so from coarse to fine."""
+    """Telling it from static speckle takes the speckle's size, which in turn needs it: so from coarse to
+    fine.
+    """
     image = sums["image"].astype(float)
     profile = fit_profile(image, regions, LARGEST_CELLS, 1.0)
-    for _ in range(3):
+    for _ in range(5):
         pairs, usable = _rows(table, regions, profile)
         if not usable.any():
             raise InputError(
@@ -95,11 +100,37 @@ def _profile(sums: Sums, table: FloatArray, regions: Regions) -> Profile:
     return profile
 
 
+def _without_late_hot_cells(binned: Binned, sums: Sums, regions: Regions) -> tuple[Binned, Regions]:
+    """Take out the cells that the whole run shows to be hot, though its first frames did not.
+
+    Their photons and pairs are known only in all, so each region's sums shrink evenly.
+    """
+    hot, _ = outliers(sums["image"].astype(float), regions.index)
+    if not hot.any():
+        return binned, regions
+    kept = regions.without(hot, spreads=False)
+    photons, pairs = (
+        kept.totals(sums[name]) / regions.totals(sums[name]).clip(1) for name in ("image", "pair_image")
+    )
+    if len(binned.groups) > 1 and (photons**2 / pairs.clip(1e-9)).max() > 1.005:
+        places = "; ".join(", ".join(map(str, place)) for place in np.argwhere(hot)[:5])
+        raise InputError(
+            f"{hot.sum()} cells turned hot after the first frames, at (panel, row, column) {places}. "
+            "They would weigh on some groups more than others. Mask them with --bad-pixels."
+        )
+    vector = np.transpose([pairs, photons**2, photons**2])
+    scale = np.ones((len(photons), WIDTH))
+    scale[:, PHOTONS], scale[:, VECTOR], scale[:, SPLIT] = photons, vector, vector[:, 2:]
+    scale[:, OUTER] = (vector[:, :, None] * vector[:, None]).reshape(-1, 9)
+    return Binned(binned.groups, binned.sums * scale), kept
+
+
 def measure(
     sums: Sums, regions: Regions, counter: Counter | None, gain_slopes: tuple[float, float], snapshots: int
 ) -> Measurement:
     """`counter` is the one whose response to undo, if any."""
-    binned = Binned.of(sums, "pairs")
+    every_cell = regions
+    binned, regions = _without_late_hot_cells(Binned.of(sums, "pairs"), sums, regions)
     table, cells = binned.sums.sum(axis=1), regions.cells.clip(1)
     profile = _profile(sums, table.sum(axis=0), regions)
     pairs, usable = _rows(table, regions, profile)
@@ -115,12 +146,17 @@ def measure(
         by_level = binned.sums.swapaxes(1, 2)[usable]
         means = by_level[..., PHOTONS] / by_level[..., FRAMES].clip(1) / pairs.cells[:, None]
         kbars = (means[..., None] * pairs.profile.levels[:, None]).reshape(len(means), -1)
-        weights = by_level[..., FRAMES].repeat(pairs.profile.levels.shape[1], axis=1) * kbars**2
+        weights = (by_level[..., FRAMES, None] * LEVEL_SHARES).reshape(kbars.shape) * kbars**2
         found = corrected(pairs, counter, kbars.clip(1e-7), weights / weights.sum(axis=1, keepdims=True))
         from_gain = counter.detector.gain_error * (found.slopes * pairs.ratios) @ gain_slopes
         systematic = np.hypot(found.simulation, from_gain)
     members = [
-        _rows(Binned.of(sums, f"snapshot {n}").sums.sum(axis=1), regions, profile, usable)[0]
+        _rows(
+            _without_late_hot_cells(Binned.of(sums, f"snapshot {n}"), sums, every_cell)[0].sums.sum(axis=1),
+            regions,
+            profile,
+            usable,
+        )[0]
         for n in range(snapshots)
     ]
     ensemble = [
@@ -149,4 +185,5 @@ def measure(
         ),
         level_frames=levels[..., FRAMES],
         levels=profile.levels,
+        late_hot_cells=int((every_cell.cells - regions.cells).sum()),
     )

@@ -5,7 +5,8 @@ from scipy import stats
 
 from felsight.core.arrays import FloatArray, IntArray, compiled
 
-# For a frame and a region: Σk, Σk(k−1), Σkk' over neighbours, and the share of light and of its square left out.
+# For a frame and a region: Σk, Σk(k−1), Σkk' over neighbours, and the share of light and of its square left
+# out.
 TOTAL, SAME, NEXT, LOST, LOST_SQUARED, CUT = range(6)
 _MEANS = np.geomspace(1e-5, 1e6, 221)
 # At β = 1, weighting cells by their pairs k(k − 1) leaves k − 2 a negative binomial of three modes.
@@ -90,15 +91,18 @@ def _pairs(
                 out[region, SAME] += sign * count * (count - 1)
                 out[region, NEXT] += sign * count * beside
                 histogram[region, min(count, histogram.shape[1] - 1)] += sign
-                image[panel, y, x] += sign * count
+                image[0, panel, y, x] += sign * count
+                if count > 1:
+                    image[1, panel, y, x] += sign * count * (count - 1)
 
 
 @compiled
 def frame_moments(
     photons: IntArray, index: IntArray, shares: FloatArray, reach: int, histogram: IntArray, image: IntArray
 ) -> FloatArray:
-    """Moments (frame, region, kind) of maps (frame, panel, row, column). Adds to `histogram` and `image`.
+    """Moments (frame, region, kind) of maps (frame, panel, row, column).
 
+    Adds to `histogram`, and to `image`, which holds each cell's photons and its pairs.
     `shares` holds each cell's share of its region's light twice: as estimated, and as a generous bound.
     """
     out = np.zeros((len(photons), len(histogram), 6))

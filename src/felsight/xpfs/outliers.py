@@ -5,7 +5,6 @@ from scipy import stats
 from scipy.ndimage import maximum_filter
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, compiled
-from felsight.core.errors import InputError
 from felsight.core.pixels import marked
 from felsight.xpfs.charge import levelled
 from felsight.xpfs.detector import Detector
@@ -113,26 +112,3 @@ def usable_pixels(frames: Array, detector: Detector, good: BoolArray, known_gain
             < 0.05 * excess + 3 * total.std(where=good & ~hot)
         )
     )
-
-
-def empty_level_check(adu: FloatArray, detector: Detector) -> None:
-    """Refuse levelled frames that plainly do not come from this detector, as when units or pedestal differ."""
-    frames = adu.reshape(len(adu), -1)
-    values = frames[np.nanmax(frames, axis=1, initial=-np.inf) > np.nanmin(frames, axis=1, initial=np.inf)]
-    values = values[np.isfinite(values)][:: 1 + adu.size // 500_000] / detector.adu_per_photon
-    if len(values) < 1000:
-        return
-    noise, (low, lower, high) = detector.noise_photons, np.quantile(values, (0.002, 0.16, 0.9999))
-    found = ""
-    if low > 0.5 and (lower - low < 0.25 * low or low > 10):
-        found = f"even their emptiest pixels hold {low:.3g} photons' charge, so a pedestal is missing"
-    elif lower < -2 * noise - 0.05:
-        found = (
-            f"a sixth of their pixels lie below {lower:.2g} photons, so the pedestal or the noise is wrong"
-        )
-    elif high - low < noise / 2:
-        found = f"their values span only {high - low:.2g} of a photon, so the units must differ"
-    if found:
-        raise InputError(
-            f"These frames do not fit the detector: {found}. Run `felsight xpfs calibrate` on them."
-        )

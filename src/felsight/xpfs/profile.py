@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
+from scipy.ndimage import gaussian_filter
 from scipy.special import xlogy
 
-from felsight.core.arrays import Array, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, compiled
 from felsight.xpfs.regions import Regions
 
-_DEGREES, _MOST_TILES, _GROUPS = (1, 2, 4, 6), 6000, 8
+_DEGREES, _MOST_TILES = (1, 2, 4, 6), 6000
+# Shares of a region's cells from the dimmest up. They are finer where a few bright cells may hold most pairs.
+LEVEL_SHARES = np.diff([0, 0.2, 0.4, 0.6, 0.8, 0.92, 0.97, 0.99, 0.997, 0.999, 1])
 # Offsets round two squares, in units of the distance at which speckle no longer correlates.
 _FAR = np.array(
     [
@@ -27,7 +30,7 @@ class Profile:
     # Σp², and Σpp' over pairs of neighbours.
     same: FloatArray
     next: FloatArray
-    # The light a cell over the region's mean, in eight equal groups of cells.
+    # The light a cell over the region's mean, in the groups of `LEVEL_SHARES`.
     levels: FloatArray
 
 
@@ -90,46 +93,74 @@ def _lagged(image: FloatArray, index: IntArray, regions: int, down: int, across:
     return sums
 
 
-def _unexplained(counts: FloatArray, fitted: FloatArray, regions: Regions, reach: int) -> FloatArray:
-    """Relative variance of what the polynomial missed, if clearly there: it correlates beyond any speckle."""
-    offsets = np.rint(reach * _FAR).astype(int)
+def _misses_some(counts: FloatArray, fitted: FloatArray, regions: Regions, reach: int) -> BoolArray:
+    """By region, whether what the fit leaves clearly correlates further than any speckle does."""
     seen, expected = (
-        np.array([_lagged(image, regions.index, len(regions.labels), *offset) for offset in offsets])
+        np.array(
+            [
+                _lagged(image, regions.index, len(regions.labels), *offset)
+                for offset in np.rint(reach * _FAR).astype(int)
+            ]
+        )
         for image in (counts - fitted, fitted)
     )
     total = np.maximum(expected.sum(axis=0), 1e-30)
     excess = seen.sum(axis=0) / total
-    error = np.sqrt(((seen - excess * expected) ** 2).sum(axis=0) / total**2 + 1 / total)
-    near, far = seen.reshape(2, 8, -1).sum(axis=1) / expected.reshape(2, 8, -1).sum(axis=1).clip(1e-30)
-    # A smooth profile's correlation falls as a parabola, which is followed back to zero distance.
-    squares = (offsets**2).reshape(2, -1).sum(axis=1)
-    at_zero = near + (near - far).clip(0, near.clip(0)) * squares[0] / (squares[1] - squares[0])
-    everything = regions.totals((counts - fitted) ** 2 - counts) / regions.totals(fitted**2).clip(1e-30)
-    return np.where(excess > 3.5 * error, np.minimum(at_zero, everything).clip(0), 0)
+    return excess > 3.5 * np.sqrt(((seen - excess * expected) ** 2).sum(axis=0) / total**2 + 1 / total)
+
+
+def _follow_locally(
+    counts: FloatArray, fitted: FloatArray, inside: BoolArray, sigma: float, area: float
+) -> float:
+    """Bend `fitted` to the smoothed counts, in place. Returns the relative variance that their noise adds."""
+    for _ in range(3):
+        seen, expected = (
+            gaussian_filter(image * inside, (0, sigma, sigma), mode="constant")[inside]
+            for image in (counts, fitted)
+        )
+        fitted[inside] *= (seen + 1e-9) / (expected + 1e-9)
+    shot_noise = counts[inside].sum()
+    static = max(((counts - fitted)[inside] ** 2).sum() - shot_noise, 0)
+    # 0.194 / σ² is the sum of squares of the kernel that three passes make.
+    leak = 0.194 / sigma**2 * (shot_noise + area * static)
+    return float(leak / max((fitted[inside] ** 2).sum() - leak, leak))
+
+
+def _levels(light: FloatArray) -> FloatArray:
+    running = np.append(0, np.cumsum(np.sort(light))) / light.sum()
+    return (
+        np.diff(np.interp(np.append(0, np.cumsum(LEVEL_SHARES)), np.linspace(0, 1, len(running)), running))
+        / LEVEL_SHARES
+    )
 
 
 def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area: float) -> Profile:
-    """From the sum of all frames (panel, row, column). Each panel of a region has its own polynomial."""
+    """From the sum of all frames (panel, row, column).
+
+    Each panel of a region has its own polynomial. Where that misses a peak or an edge, the profile follows
+    the counts down to a scale of a few speckles.
+    """
     count = len(regions.labels)
-    fitted, noise, levels = np.zeros(counts.shape), np.zeros(count), np.ones((count, _GROUPS))
+    fitted, noise, levels = np.zeros(counts.shape), np.zeros(count), np.ones((count, len(LEVEL_SHARES)))
     order = np.argsort(regions.index, axis=None, kind="stable")
-    for region, cells in enumerate(
-        np.split(order, np.searchsorted(regions.index.flat[order], np.arange(count)))[1:]
-    ):
-        panels, rows, columns = np.unravel_index(cells, counts.shape)
-        if not (total := counts.flat[cells].sum()):
-            continue
+    members = np.split(order, np.searchsorted(regions.index.flat[order], np.arange(count)))[1:]
+    totals = regions.totals(counts)
+    for region in np.flatnonzero(totals):
+        panels, rows, columns = np.unravel_index(members[region], counts.shape)
         for panel in np.unique(panels):
             here = panel, rows[panels == panel], columns[panels == panel]
             if part := counts[here].sum():
                 fitted[here], added = _smooth(*here[1:], counts[here], regions.sensitivity[here], area)
-                noise[region] += added * part / total
-        noise[region] += (len(np.unique(panels)) - 1) / total
-        groups = np.array_split(
-            np.sort(fitted.flat[cells]).repeat(_GROUPS if len(cells) < _GROUPS else 1), _GROUPS
-        )
-        levels[region] = [group.mean() * len(cells) / total for group in groups]
-    scale = (1 + _unexplained(counts, fitted, regions, max(2, int(np.ceil(2 * speckle_cells))))) / (1 + noise)
-    scale /= np.maximum(regions.totals(fitted), 1e-30) ** 2
+                noise[region] += added * part / totals[region]
+        noise[region] += (len(np.unique(panels)) - 1) / totals[region]
+    for region in np.flatnonzero(
+        _misses_some(counts, fitted, regions, max(2, int(np.ceil(2 * speckle_cells))))
+    ):
+        box = tuple(slice(at.min(), at.max() + 1) for at in np.unravel_index(members[region], counts.shape))
+        sigma = max(1.5, 1.3 * speckle_cells)
+        noise[region] = _follow_locally(counts[box], fitted[box], regions.index[box] == region, sigma, area)
+    for region in np.flatnonzero(totals):
+        levels[region] = _levels(fitted.flat[members[region]])
+    scale = 1 / (1 + noise) / np.maximum(regions.totals(fitted), 1e-30) ** 2
     beside = sum(_lagged(fitted, regions.index, count, *offset) for offset in ((0, 1), (1, 0)))
     return Profile(scale * regions.totals(fitted**2), scale * beside, levels)

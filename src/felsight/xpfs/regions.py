@@ -39,6 +39,7 @@ class Regions:
 
 
 def _like(image: Array, pixels: tuple[int, ...], meaning: str) -> Array:
+    image = np.asarray(image)
     if image.shape not in (pixels, pixels[1:] if pixels[0] == 1 else None):
         raise InputError(f"The {meaning} is {image.shape}, but the frames are {pixels[pixels[0] == 1 :]}.")
     return image.reshape(pixels)

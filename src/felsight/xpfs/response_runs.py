@@ -70,7 +70,7 @@ def _means(photons: IntArray) -> FloatArray:
     shares = np.full((2, *index.shape), inner**-2.0)
     maps = photons.astype(np.int32)[:, None]
     moments = frame_moments(
-        maps, index, shares, 0, np.zeros((1, 2), np.int64), np.zeros(index.shape, np.int64)
+        maps, index, shares, 0, np.zeros((1, 2), np.int64), np.zeros((2, *index.shape), np.int64)
     )
     return moments[:, 0, :3].mean(axis=0) / [inner**2, inner**2, 2 * inner * (inner - 1)]
 

@@ -17,7 +17,10 @@ def q_from_centre(
     pixel_um: float,
     energy_kev: float,
 ) -> FloatArray:
-    """Each pixel's q in 1/Å, on a flat panel square to the beam. The centre is (row, column), counted from 0."""
+    """Each pixel's q in 1/Å, on a flat panel square to the beam.
+
+    The centre is (row, column), counted from 0.
+    """
     if len(shape) != 2:
         raise InputError(
             "One beam centre cannot place several panels. Give the rings as a label image, with --regions."

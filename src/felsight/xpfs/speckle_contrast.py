@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -40,8 +40,9 @@ class Grouping:
         unique, back = np.unique(
             np.rint(values / self.step) * self.step if self.step else values, return_inverse=True
         )
-        # Seven digits, so that a value stored in single precision is the one that was typed.
-        return np.array([f"{value:.7g}" for value in unique], float)[back], np.zeros(len(batch))
+        # Rounded, so that a value stored in single precision is the one that was typed.
+        digits = 7 if self.name and batch.values[self.name].dtype == np.float32 else 13
+        return np.array([f"{value:.{digits}g}" for value in unique], float)[back], np.zeros(len(batch))
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,12 @@ class ContrastPlan:
     grouping: Grouping = Grouping()
     # The standard error of β for which the summary says how many more frames are needed.
     precision: float = 0.02
+
+    def __post_init__(self) -> None:
+        if self.estimator not in get_args(Estimator):
+            raise InputError(
+                f"Unknown estimator {self.estimator}. Choose from {', '.join(get_args(Estimator))}."
+            )
 
     def lead_shots(self, shape: tuple[int, ...]) -> int:
         return self.photons.lead_shots(shape)
@@ -76,7 +83,11 @@ class ContrastPlan:
             )
         regions = regions.without(hot | dead, spreads)
         analysis = Contrast(
-            replace(self, labels=None, flatfield=None), counting, regions, _shares(total, regions)
+            replace(self, labels=None, flatfield=None),
+            counting,
+            regions,
+            _shares(total, regions),
+            counting.holds_signal(photons),
         )
         return replace(analysis, gain_slopes=analysis.respond_to_gain(first.data))
 
@@ -97,6 +108,7 @@ class Contrast:
     counting: Counting
     regions: Regions
     shares: FloatArray
+    saw_signal: bool
     # How the logarithms of the two pair ratios change with that of the gain.
     gain_slopes: tuple[float, float] = (0.0, 0.0)
     block: ClassVar[int] = 1
@@ -118,11 +130,16 @@ class Contrast:
     def _moments(self, photons: IntArray) -> tuple[FloatArray, Sums]:
         histogram = np.zeros((len(self.regions.labels), HISTOGRAM_PHOTONS), np.int64)
         image, reach = (
-            np.zeros(self.regions.index.shape, np.int64),
+            np.zeros((2, *self.regions.index.shape), np.int64),
             int(isinstance(self.counting.counter, Counter)),
         )
         moments = frame_moments(photons, self.regions.index, self.shares, reach, histogram, image)
-        return moments, {"histogram": histogram, "image": image, "cut": moments[..., CUT].sum()}
+        return moments, {
+            "histogram": histogram,
+            "image": image[0],
+            "pair_image": image[1],
+            "cut": moments[..., CUT].sum(),
+        }
 
     def respond_to_gain(self, frames: Array) -> tuple[float, float]:
         counter = self.counting.counter

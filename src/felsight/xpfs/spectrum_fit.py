@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from felsight.core.arrays import FloatArray
-from felsight.core.errors import InputError
+from felsight.core.errors import InputError, NoSignal
 from felsight.xpfs.spectrum import CLOUDS_PX, WINDOWS, Response, Spectrum, tile_levels, window_sums
 
 _FEWEST_LIT = 300
@@ -104,20 +104,24 @@ def _first_guess(
         pair = best.response.gain, rival.response.gain
         if rival.misfit < 1.15 * best.misfit and abs(np.log(pair[0] / pair[1])) > 0.2:
             raise InputError(
-                f"The photon spectrum fits {pair[0]:.4g} and {pair[1]:.4g} ADU a photon about as well. {_NO_GAIN}"
+                f"The photon spectrum fits {pair[0]:.4g} and {pair[1]:.4g} ADU a photon about as well. "
+                f"{_NO_GAIN}"
             )
     return best.response
 
 
 def fit_spectrum(images: FloatArray, pedestal: float, noise: float, gain: float | None = None) -> Fit:
-    """Fit images in ADU with NaN for unusable pixels. `pedestal` and `noise` are guesses; a `gain` is held."""
+    """Fit images in ADU with NaN for unusable pixels.
+
+    `pedestal` and `noise` are guesses; a `gain` is held.
+    """
     sums = [window_sums(images, window) for window in WINDOWS]
     if len(sums[-1]) < 2000:
-        raise InputError(f"{len(sums[0]):,} usable pixels are too few to calibrate from. Give more frames.")
+        raise NoSignal(f"{len(sums[0]):,} usable pixels are too few to calibrate from. Give more frames.")
     empty = Response(pedestal, noise, 1.0, 0.03, _one_width(0.3))
     lit = max(len(_lit(sums[side - 1], side, empty)) for side in (1, 2))
     if lit < _FEWEST_LIT + 1e-4 * len(sums[0]):
-        raise InputError("These frames hold too few photons to calibrate from. Give frames taken with beam.")
+        raise NoSignal("These frames hold too few photons to calibrate from. Give frames taken with beam.")
     # Tiles large enough that their own shot noise adds little.
     levels = tile_levels(images, max(16, int(np.sqrt(150 * len(sums[0]) / lit))))
     start = _first_guess(sums, levels, empty, gain)

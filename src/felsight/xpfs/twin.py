@@ -18,7 +18,7 @@ from felsight.xpfs.clouds import add_cloud, cloud_table
 from felsight.xpfs.spectrum import CLOUDS_PX, GROUPS, Response, Spectrum
 
 _FRAMES, _SIDE, _EDGE, _MARKS, _LOOKUP = 400, 56, 3, 1 << 16, 8192
-_STAGES = 5
+_STAGES, _PATTERNS = 5, 100
 # Each parameter's step for a derivative, the width of its prior, and its limits.
 _STEP, _PRIOR, _LOWEST, _HIGHEST = np.transpose(
     [
@@ -32,6 +32,8 @@ _STEP, _PRIOR, _LOWEST, _HIGHEST = np.transpose(
         (0.15, 0.5, -1.0, 1.0),  # stretch of the tiles' rates
         (0.15, 1.0, 0.01, 1.0),  # β
         (0.1, 0.7, 0.001, 0.97),  # correlation of neighbouring pixels' speckle
+        (0.3, 1.0, 0.0, 1.0),  # how far the speckle also varies within a pixel
+        (0.12, 0.5, -0.8, 0.8),  # skew of the cloud widths
     ]
 )
 
@@ -45,7 +47,9 @@ def _add_photons(
     table: FloatArray,
     charge: FloatArray,
 ) -> None:
-    """Poisson numbers by inversion, so that a small change of rate moves few photons and no others."""
+    """Poisson numbers for each quarter pixel by inversion, so that a small change of rate moves few photons
+    and no others.
+    """
     pixel = 0
     for frame in range(len(rates)):
         for row in range(rates.shape[1]):
@@ -60,8 +64,8 @@ def _add_photons(
                     at = (pixel * 40503 + count * 7919) % len(marks)
                     add_cloud(
                         charge[frame],
-                        row + marks[at, 0],
-                        column + marks[at, 1],
+                        (row + marks[at, 0]) / 2,
+                        (column + marks[at, 1]) / 2,
                         table[clouds[at]],
                         marks[at, 2],
                     )
@@ -102,21 +106,27 @@ def recounted(spectrum: Spectrum, images: FloatArray) -> FloatArray:
 @lru_cache(maxsize=4)
 def _random_numbers(seed: int) -> tuple[FloatArray, ...]:
     rng, shape = np.random.default_rng(seed), (_FRAMES, _SIDE, _SIDE)
-    uniform = rng.random(shape, np.float32), rng.random((_MARKS, 3))
+    uniform = rng.random((_FRAMES, 2 * _SIDE, 2 * _SIDE), np.float32), rng.random((_MARKS, 3))
     return rng.standard_normal(shape, np.float32), rng.standard_normal(_MARKS), *uniform
 
 
 @lru_cache(maxsize=6)
 def _modes(seed: int, correlation: float) -> FloatArray:
-    """Coherent patterns whose neighbouring pixels have this correlation coefficient."""
-    frequency = np.cos(2 * np.pi * fft.fftfreq(_SIDE) * np.arange(_SIDE // 2)[:, None])
-    along = np.sqrt((2 * np.sqrt(correlation) ** np.arange(_SIDE // 2) ** 2 @ frequency - 1).clip(0))
-    parts = np.random.default_rng([seed, 1]).standard_normal((_FRAMES + 2, _SIDE, 2 * _SIDE), np.float32)
-    field = fft.fft2(parts.view(np.complex64) * np.outer(along, along).astype(np.float32), norm="ortho")
+    """Coherent patterns on half pixels, whose neighbouring pixels have this correlation coefficient."""
+    lags = np.arange(_SIDE) / 2
+    spectrum = (
+        2 * np.sqrt(correlation) ** lags**2 @ np.cos(2 * np.pi * fft.fftfreq(2 * _SIDE) * 2 * lags[:, None])
+        - 1
+    )
+    along = np.sqrt(spectrum.clip(0)).astype(np.float32)
+    parts = np.random.default_rng([seed, 1]).standard_normal(
+        (_PATTERNS + 2, 2 * _SIDE, 4 * _SIDE), np.float32
+    )
+    field = fft.fft2(parts.view(np.complex64) * np.outer(along, along), norm="ortho")
     return (field.real**2 + field.imag**2) / 2
 
 
-def _light(seed: int, beta: float, correlation: float) -> FloatArray:
+def _light(seed: int, beta: float, correlation: float, within: float) -> FloatArray:
     """Speckle of mean 1: as many whole modes as this β allows, and part of one more or of even light."""
     modes, whole = _modes(seed, correlation), min(int(1 / beta), 3)
     if whole in (1, 2):
@@ -124,8 +134,12 @@ def _light(seed: int, beta: float, correlation: float) -> FloatArray:
         weights = [each] * whole + [1 - whole * each]
     else:
         weights = [np.sqrt(beta / 3)] * 3
-    patterns = (np.float32(weight) * modes[at : at + _FRAMES] for at, weight in enumerate(weights))
-    return sum(patterns, np.full(1, 1 - sum(weights), np.float32))
+    patterns = (np.float32(weight) * modes[at : at + _PATTERNS] for at, weight in enumerate(weights))
+    fine = sum(patterns, np.full(1, 1 - sum(weights), np.float32))
+    light = np.float32(within) * fine + np.float32(1 - within) * fine[:, ::2, ::2].repeat(2, axis=1).repeat(
+        2, axis=2
+    )
+    return np.tile(light, (_FRAMES // _PATTERNS, 1, 1))
 
 
 @dataclass(frozen=True)
@@ -144,7 +158,10 @@ class Twin:
             pedestal=start.pedestal + start.noise * x[2],
             gain_spread=np.sqrt(x[5]) / 10,
         )
-        return moved, ((mean + (CLOUDS_PX - mean) * (1 + x[4])) * np.exp(x[3])).clip(0.02, 1.3)
+        away = CLOUDS_PX - mean
+        spread = np.sqrt(start.cloud_shares @ away**2) + 0.02
+        skewed = np.minimum(away**2 / spread, 4 * spread) - spread
+        return moved, ((mean + away * (1 + x[4]) + skewed * x[11]) * np.exp(x[3])).clip(0.02, 1.3)
 
     def counts(self, x: FloatArray, seed: int) -> FloatArray:
         response, sigmas = self.response(x)
@@ -155,7 +172,7 @@ class Twin:
         tiles = (tiles - self.start.pedestal).clip(1e-6 * response.gain)
         rates = tiles ** (1 + x[7])
         rates *= np.exp(x[6]) * tiles.mean() / rates.mean() / response.gain
-        light = _light(seed, x[8], x[9]) * rates.astype(np.float32)[:, None, None]
+        light = _light(seed, x[8], x[9], x[10]) * (rates / 4).astype(np.float32)[:, None, None]
         clouds = np.searchsorted(np.cumsum(response.cloud_shares)[:-1], marks[:, 2])
         photons = np.column_stack([marks[:, :2], 1 + response.gain_spread * heights])
         charge = noise * np.float32(
@@ -204,9 +221,9 @@ def match(twin: Twin, hold_gain: bool, hold_pedestal: bool) -> Match:
     errors = np.sqrt((measured + 3) * (1 + scarcity / 3) + (0.004 * measured) ** 2)
     ends = np.cumsum([len(spectrum.counts) for spectrum in twin.spectra])
     errors[ends - 1] *= 10
-    free = np.flatnonzero([not hold_gain, True, not hold_pedestal, *[True] * 7])
-    x = np.array([0, 0, 0, 0, 0, 100 * twin.start.gain_spread**2, 0, 0, 0.6, 0.6])
-    centre, moves = x * (np.arange(10) != 5), np.diag(_STEP)[free]
+    free = np.flatnonzero([not hold_gain, True, not hold_pedestal, *[True] * 9])
+    x = np.array([0, 0, 0, 0, 0, 100 * twin.start.gain_spread**2, 0, 0, 0.6, 0.6, 0.5, 0])
+    centre, moves = x * (np.arange(len(x)) != 5), np.diag(_STEP)[free]
     for stage in range(_STAGES):
         slopes = _slopes(twin, x, twin.counts(x, 0), moves, both_ways=stage > 0)[:, free]
         before = x.copy()
@@ -219,7 +236,8 @@ def match(twin: Twin, hold_gain: bool, hold_pedestal: bool) -> Match:
             step = lsq_linear(design, target, ((_LOWEST - x)[free], (_HIGHEST - x)[free]), "bvls").x
             x[free] += step * min(1, 3 / np.abs(step / _STEP[free]).max())
             x = x.clip(_LOWEST, _HIGHEST)
-        # The windows overlap and the twin is not exact. With this factor the error holds on simulated detectors.
+        # The windows overlap and the twin is not exact. With this factor the error holds on simulated
+        # detectors.
         gain_error = 0.0 if hold_gain else 5 * float(np.sqrt(np.linalg.inv(design.T @ design)[0, 0]))
         if gain_error < 0.004 or (stage and abs(x[0] - before[0]) < gain_error / 2):
             break

@@ -1,0 +1,35 @@
+"""Whether a shot holds streaked electrons at all, and not just noise or background."""
+
+import numpy as np
+
+from felsight.core.arrays import BoolArray, FloatArray, compiled
+
+_FEWEST_PIXELS = 8
+
+
+@compiled
+def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
+    """True where neighbouring bins rise and fall together, or the tubes differ far past their noise."""
+    shots, bins, tubes = images.shape
+    found, ramp = np.zeros(shots, np.bool_), np.linspace(-1, 1, bins)
+    means, slopes, before = np.empty(tubes), np.empty(tubes), np.empty(tubes)
+    for shot in range(shots):
+        used = np.where(failed[shot], 0.0, 1.0)
+        means[:], slopes[:], before[:] = 0, 0, 0
+        filled = power = together = 0.0
+        for e in range(bins):
+            for t in range(tubes):
+                means[t] += images[shot, e, t]
+                slopes[t] += images[shot, e, t] * ramp[e]
+                filled += used[t] * (images[shot, e, t] != 0)
+        means /= bins
+        slopes /= (ramp**2).sum()
+        for e in range(bins):
+            for t in range(tubes):
+                shape = used[t] * (images[shot, e, t] - means[t] - slopes[t] * ramp[e])
+                power, together, before[t] = power + shape * shape, together + shape * before[t], shape
+        if filled >= _FEWEST_PIXELS and power > 1e-12 * (means**2 * used).sum():
+            pixels = bins * used.sum()
+            alike = together > (3 / np.sqrt(pixels) + 2 / filled) * power
+            found[shot] = alike or bins * means[used > 0].var() > 6 * power / pixels
+    return found
