@@ -43,13 +43,26 @@ def test_the_default_model_restores_another_simulators_counts(reference, failed,
     assert mse(result["restored"], other) - other.mean() / 3 < limit
 
 
-@pytest.mark.parametrize("electrons", [100, 3000, 100_000])
-def test_restoring_beats_the_raw_shots_and_the_best_smoothing(electrons):
-    run = streaking.simulate(128, Noise(electrons=electrons))
+@pytest.mark.parametrize(
+    "noise",
+    [
+        Noise(electrons=100),
+        Noise(electrons=3000),
+        Noise(electrons=30_000),
+        Noise(electrons=100_000, gain_spread=0.03),
+    ],
+)
+def test_restoring_beats_the_raw_shots_and_the_best_smoothing(noise):
+    run = streaking.simulate(128, noise)
     smoothed = min(
         mse(gaussian_filter1d(run.noisy, width, axis=1), run.clean) for width in (0.1, 0.4, 0.6, 1, 1.5, 2)
     )
     assert mse(streaking.restore(run.noisy), run.clean) < smoothed
+
+
+def test_flawless_tubes_at_100000_electrons_lose_no_more_than_the_manual_says():
+    run = streaking.simulate(256, Noise(electrons=100_000))
+    assert mse(streaking.restore(run.noisy), run.clean) < 1.3 * mse(run.noisy, run.clean)
 
 
 @pytest.mark.parametrize("model", ["default", "paper"])

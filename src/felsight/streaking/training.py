@@ -25,7 +25,7 @@ _VALIDATION_SHOTS = 2048
 _STORED_SEED = 2025
 PAPER_IMAGES = 4_800_000
 RECIPES = {
-    "ours": Recipe(steps=2000, batch=128, learning_rate=6e-3, weight_decay=0.02),
+    "ours": Recipe(steps=1500, batch=128, learning_rate=6e-3, weight_decay=0.02),
     "paper": Recipe(
         steps=50 * PAPER_IMAGES // 1024,
         batch=1024,
