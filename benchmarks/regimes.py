@@ -12,11 +12,11 @@ from pathlib import Path
 from felsight.cli.main import app
 
 REGIMES = ("1tof", "2tof", "3tof", "general", "spec", "1-4", "1-5")
-# Steps that take about 25 seconds of one core. Each architecture has the optimiser that serves it best in
+# Steps that take about 35 seconds of one core. Each architecture has the optimiser that serves it best in
 # that time.
 TRAINING = {
     "ring": (300, "--batch 64"),
-    "cae-64": (120, "--batch 32 --optimiser adamw --learning-rate 0.003"),
+    "cae-64": (170, "--batch 32 --optimiser adamw --learning-rate 0.003"),
 }
 
 if __name__ == "__main__":

@@ -50,7 +50,10 @@ def test_a_measured_ccd_frame_gives_its_constants_and_photons(felsight, referenc
 
 def test_a_dense_measured_panel_calibrates_itself(felsight, reference):
     found = felsight("xpfs photons -o out.h5", reference / "xpfs" / "cspad_panel.npy")
-    assert found["detector"]["adu_per_photon"] == pytest.approx(23, rel=0.05)
+    pedestal, gain = (found["detector"][key] for key in ("pedestal_adu", "adu_per_photon"))
+    # The one-photon peak lies near 23 ADU, and this panel's empty pixels a little under zero.
+    assert pedestal + gain == pytest.approx(23, rel=0.05)
+    assert -2.5 < pedestal < 0
 
 
 @pytest.mark.parametrize("with_darks", [True, False])

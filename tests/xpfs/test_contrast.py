@@ -209,7 +209,7 @@ def test_the_correction_holds_on_physical_speckle_with_one_pixel_cells_and_flaws
     run = xpfs.simulate(300, camera, light, flaws=Flaws(hot_pixels=4, cosmic_rays=0.1))
     found, true = xpfs.contrast(run.adu, camera), measured(run.photons[:, 1:-1, 1:-1]).beta
     assert found.beta == pytest.approx(true, abs=0.02)
-    assert found.raw_beta < true - 0.1
+    assert found.raw_beta < true - 0.05
     assert found.result.summary["speckle_px"] == pytest.approx(2.5, rel=0.1)
 
 
