@@ -79,7 +79,7 @@ def rate(folder):
     print(f"Offline, start-up aside: {offline:,.0f} shots/s")
     # The queue is kept to three seconds, so that it cannot hide an analysis that is too slow.
     for share in (1.0, 0.9, 0.8, 0.7, 0.6, 0.5):
-        summary, _ = live(folder, share * offline, 25, "--queue-shots", str(int(3 * share * offline)))
+        summary, _ = live(folder, share * offline, 20, "--queue-shots", str(int(3 * share * offline)))
         if not summary["dropped"]:
             print(f"The highest rate held is {share:.0%} of the offline rate.")
             return

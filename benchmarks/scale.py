@@ -1,6 +1,7 @@
 """Time and peak memory on runs of 1 and 10 GB: `scale.py FOLDER`, which needs 12 GB free."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -40,9 +41,14 @@ def measured(run, workers):
     ]
     start = time.perf_counter()
     process = subprocess.Popen([*command, "--workers", str(workers)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    peak = 0
+    # The kernel's resource usage would carry over this process's own peak.
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak = int(found[1]) if found else peak
+        time.sleep(0.05)
+    assert process.returncode == 0
+    return time.perf_counter() - start, peak / 1024
 
 
 if __name__ == "__main__":

@@ -75,13 +75,14 @@ def test_a_dask_cluster_gives_the_same_result(felsight):
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         felsight(JOBS["contrast"], "-o dask.h5 --scheduler", cluster.scheduler_address)
-        assert cluster.scheduler.n_tasks == 3
+        assert cluster.scheduler.n_tasks == 2 + 3  # a start for each worker, and three parts
     assert_same("one.h5", "dask.h5")
 
 
 def test_workers_keep_to_one_thread(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    (pools,) = Workers(2).run([partial(eval, "info()", {"info": threadpool_info, "loads_blas": np.zeros(1)})])
+    with Workers(2).started() as run:
+        (pools,) = run([partial(eval, "info()", {"info": threadpool_info, "loads_blas": np.zeros(1)})])
     assert {pool["num_threads"] for pool in pools} == {1}
 
 

@@ -46,30 +46,22 @@ def analyse_to_file(
     report: Callable[[int], None] = lambda shots: None,
 ) -> Finished:
     """`shown` names the quantity that a viewer opens on; `origin` records the input in the settings."""
-    analysis, first = on_one_thread(partial(prepare, plan, source))
-    started = time.monotonic()
-    sample = first[first.index < first.index[0] + batch_shots(source.shape, analysis.block)]
-    del first
-    settings, parts, size = (
-        origin | analysis.settings,
-        Parts(output.absolute()),
-        part_shots(source, analysis.block),
-    )
-    parts.begin(settings | {"part_shots": size}, resume)
-    starts = [start for start in range(0, source.shots, size) if not parts.path(start).exists()]
-    tasks = (
-        partial(
-            write_part,
-            parts,
-            analysis,
-            at,
-            partial(batches, source, analysis.block, at, min(at + size, source.shots)),
-        )
-        for at in starts
-    )
+    parts, started, begun = Parts(output.absolute()), time.monotonic(), False
     try:
-        for done, _ in enumerate(workers.run(tasks), 1):
-            report(min(source.shots, source.shots - (len(starts) - done) * size))
+        with workers.started(plan) as run:
+            analysis, first = on_one_thread(partial(prepare, plan, source))
+            sample = first[first.index < first.index[0] + batch_shots(source.shape, analysis.block)]
+            del first
+            settings, size = origin | analysis.settings, part_shots(source, analysis.block)
+            parts.begin(settings | {"part_shots": size}, resume)
+            starts, begun = [at for at in range(0, source.shots, size) if not parts.path(at).exists()], True
+            shots = partial(batches, source, analysis.block)
+            tasks = (
+                partial(write_part, parts, analysis, at, partial(shots, at, min(at + size, source.shots)))
+                for at in starts
+            )
+            for done, _ in enumerate(run(tasks), 1):
+                report(source.shots - (len(starts) - done) * size)
         if len(parts.files) != -(-source.shots // size):
             raise InputError(
                 f"The workers did not write to {parts.folder}. They must share this file system."
@@ -78,7 +70,7 @@ def analyse_to_file(
     except BaseException as error:
         # A refusal leaves nothing behind, unless that would throw away work worth resuming.
         cheap = not resume and time.monotonic() - started < _WORTH_KEEPING_SECONDS
-        if not parts.files or (cheap and isinstance(error, InputError)):
+        if begun and (not parts.files or (cheap and isinstance(error, InputError))):
             parts.remove()
         raise
     parts.join(result, settings, shown)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from felsight.core.errors import InputError, needs_extra
 
 Answer = TypeVar("Answer")
+Task = Callable[[], Any]
 
 
 def mpi_workers() -> int:
@@ -78,22 +79,30 @@ class Workers:
             ) as pool:
                 yield pool, self.count
 
-    def run(self, tasks: Iterable[Callable[[], Answer]]) -> Iterator[Answer]:
-        """Each task's answer as it finishes. Only a few are handed out ahead, to keep memory flat."""
+    @contextmanager
+    def started(self, like: object = None) -> Iterator[Callable[[Iterable[Task]], Iterator[Any]]]:
+        """Yield what runs tasks. Workers import what `like` needs while the caller prepares."""
         if self == Workers() and not mpi_workers():
-            yield from map(on_one_thread, tasks)
+            yield lambda tasks: map(on_one_thread, tasks)
             return
-        waiting = iter(tasks)
-        running: set[Any] = set()
         with self._executor() as (executor, count):
-            try:
-                while running := running | {
-                    executor.submit(on_one_thread, task) for task in islice(waiting, 2 * count - len(running))
-                }:
-                    done, running = wait(running, return_when=FIRST_COMPLETED)
-                    yield from (future.result() for future in done)
-            except BrokenExecutor:
-                raise ChildProcessError("A worker was lost, perhaps for lack of memory") from None
-            finally:
-                for future in running:
-                    future.cancel()
+            for _ in range(count):
+                executor.submit(bool, type(like))
+            yield partial(_as_finished, executor, count)
+
+
+def _as_finished(executor: Executor, count: int, tasks: Iterable[Task]) -> Iterator[Any]:
+    """Each task's answer. Only a few are handed out ahead, to keep memory flat."""
+    waiting = iter(tasks)
+    running: set[Any] = set()
+    try:
+        while running := running | {
+            executor.submit(on_one_thread, task) for task in islice(waiting, 2 * count - len(running))
+        }:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            yield from (future.result() for future in done)
+    except BrokenExecutor:
+        raise ChildProcessError("A worker was lost, perhaps for lack of memory") from None
+    finally:
+        for future in running:
+            future.cancel()
