@@ -132,5 +132,5 @@ def check_figure(analysis: Check, sample: Batch, result: Result) -> Figure:
     axes.plot(tubes, result["noise_variance"], "k_", markersize=14, label="noise, which no model can predict")
     verdict = "The model fits" if result.summary["fits"] else "The model does not fit"
     axes.set(title=verdict, xlabel="Hidden detector", ylabel="Mean squared error", xticks=tubes)
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=3)
     return figure

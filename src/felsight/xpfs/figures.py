@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch
@@ -138,6 +138,7 @@ def dynamics_figure(analysis: Dynamics, sample: Batch, result: Result) -> Figure
     axes[0].set(title="Measured and fitted", xlabel=_label(times), ylabel=isf.title)
     if times.values.min() > 0:
         axes[0].set_xscale("log")
+        axes[0].xaxis.set_minor_formatter(NullFormatter())
     axes[0].legend(fontsize="small")
     axes[1].errorbar(regions.values, tau.data, tau.errors, fmt="o", capsize=3)
     axes[1].set(
