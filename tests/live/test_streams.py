@@ -186,7 +186,7 @@ def test_bad_messages_and_a_changed_shape_are_counted_and_survived(
 
 
 def test_a_message_past_the_size_limit_does_not_end_the_stream(
-    felsight, background, pusher, message, shots, monkeypatch
+    felsight, pusher, background, message, shots, monkeypatch
 ):
     monkeypatch.setattr("felsight.io.streams.LARGEST_MESSAGE_BYTES", 100_000)
     socket, url = pusher()

@@ -167,3 +167,9 @@ def test_check_accepts_fitting_data_and_rejects_tubes_out_of_order(felsight):
     assert good["fits"]
     assert good["mse_ratio"] < 0.7
     assert "does NOT fit" in felsight.text("streaking check scrambled.npy")
+
+
+@pytest.mark.parametrize("electrons", [300, 3000, 30_000])
+def test_the_paper_model_refuses_counted_electrons(electrons):
+    with pytest.raises(InputError, match="--model default"):
+        streaking.restore(streaking.simulate(64, Noise(electrons=electrons)).noisy, model="paper")

@@ -88,7 +88,9 @@ def _users_shots(page: "Page", bench: "Bench", data: Path, dataset: str | None) 
         raise InputError(f"More than half the detectors of {data} have failed.")
     restorers = restorers + [Restorer("wiener")] * all(restorer.name != "wiener" for restorer in restorers)
     page.section(
-        f"On {data.name}", "The brightest of the first shots: as it is, and with detectors 8 and 13 hidden."
+        f"On {data.name}",
+        "The brightest of the first shots: as it is, and with detectors 8 and 13 hidden. "
+        "A model trained on the paper's protocol takes counted electrons for noise, and comes out blank.",
     )
     page.figure(side_by_side(restorers, shots, instrument, (8, 13)), "One shot as each model restores it")
 

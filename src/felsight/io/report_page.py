@@ -14,7 +14,7 @@ from felsight.core.figures import DPI
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 84em; padding: 0 1em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow-x: auto }
-td, th { border-bottom: 1px solid #ccc; padding: .25em .6em; text-align: right }
+td, th { border-bottom: 1px solid #ccc; padding: .25em .6em; text-align: right; white-space: nowrap }
 td:first-child, th:first-child { text-align: left }
 img { max-width: 100% }
 """

@@ -49,6 +49,18 @@ def _follows_paper(values: FloatArray) -> bool:
     )
 
 
+def check_protocol(shots: Shots) -> None:
+    """Without the protocol's saturated pixels, the paper's models answer with a blank picture."""
+    lit = has_signal(shots.images, shots.failed)
+    pixels = [image[:, ~failed] for image, failed in zip(shots.images[lit], shots.failed[lit], strict=True)]
+    shares = [(values > values.min() + 0.7 * np.ptp(values)).mean() for values in pixels]
+    if shares and np.median(shares) < 0.04:
+        raise InputError(
+            "These shots lack the saturated pixels of the paper's noise protocol, "
+            "which is all that this model knows. Use --model default."
+        )
+
+
 def _few_electrons(image: FloatArray) -> float:
     """Their number, where most pixels are empty and the rest so alike that each holds about one."""
     filled = image[image != 0]
@@ -118,8 +130,7 @@ class RestorePlan:
         if restorer.scope:
             shots = ring.shots(first)
             _check_orientation(shots, restorer, instrument)
-            if not restorer.follows_paper:
-                check_counts(shots)
+            (check_protocol if restorer.follows_paper else check_counts)(shots)
         return Restoration(ring, restorer)
 
 
