@@ -155,7 +155,7 @@ class PulseAnalysis:
             "poor_fit": goodness > _POOR_FIT,
         }
 
-    @property
+    @cached_property
     def _bins(self) -> dict[str, FloatArray]:
         tops = {"kick": self.largest_kick_ev, "duration": self.ring.instrument.period_fs}
         return {name: np.linspace(0, 1.001 * top, _HISTOGRAM + 1) for name, top in tops.items()}

@@ -7,7 +7,7 @@ Whatever the user does not give is fitted along with τ, so that its error reach
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -115,7 +115,7 @@ def _with_stretch(
     if "stretch" in given or (fit.freedom > 0 and fit.resolved and fit.errors["stretch"] < 0.6):
         return fit
     held = _solve(model, beta, errors, start, given | {"stretch": 1.0}, times)
-    return Fit(held.values, held.errors, held.chi2, held.freedom, held.resolved, stretch_held=True)
+    return replace(held, stretch_held=True)
 
 
 def fit_delays(
