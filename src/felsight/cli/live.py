@@ -115,6 +115,7 @@ def streaking(
     analysis: Annotated[
         Literal["restore", "pulses"], Option(help="What to work out for every shot.")
     ] = "restore",
+    device: options.Device = "cpu",
 ) -> None:
     """Restore shots as they arrive, with a page that shows the ring's health and the pulse."""
     from felsight.io.layout import Wanted
@@ -122,7 +123,7 @@ def streaking(
     from felsight.live.views import StreakingView
     from felsight.streaking import figures
 
-    restore = ring.restore_plan(model)
+    restore = ring.restore_plan(model, device)
     instrument, view = restore.ring, StreakingView(restore.restorer, knows_laser=bool(ring.instrument))
     spacing = instrument.pulse_spacing_samples
 
@@ -155,11 +156,13 @@ class _OnceShapeIsKnown:
 
 def xpfs(live: Live, counting: CountingOptions, where: RegionOptions) -> None:
     """Measure contrast as frames arrive, with a page that shows it converge."""
+    from felsight.core.devices import check_device
     from felsight.io.layout import Wanted
     from felsight.live.views import XpfsView
     from felsight.xpfs.figures import contrast_figure
     from felsight.xpfs.presets import load_readout
 
+    check_device(counting.device)
     if counting.detector:
         load_readout(counting.detector)
     for path in (counting.good_pixels, counting.bad_pixels, *where.files):

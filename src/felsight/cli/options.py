@@ -23,7 +23,10 @@ Keep = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of that name.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 Seed = Annotated[int, Option(min=0, help="Seed of the random numbers.")]
-Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the network trains.")]
+Half = Annotated[
+    bool | None, Option("--half/--no-half", help="Train in bfloat16.", show_default="on with --device cuda")
+]
+Device = Annotated[str, Option(help="cpu, cuda, or cuda:N for one of several cards.")]
 InstrumentFile = Annotated[
     Path | None, Option("--instrument", help="Instrument file (TOML).", show_default="the paper's ring")
 ]

@@ -30,11 +30,11 @@ class RingOptions:
 
         return Instrument.read(self.instrument) if self.instrument else None
 
-    def restore_plan(self, model: str) -> "RestorePlan":
+    def restore_plan(self, model: str, device: str) -> "RestorePlan":
         from felsight.streaking.restoration import RestorePlan
         from felsight.streaking.restorer import Restorer
 
-        return RestorePlan(Restorer.load(model), self.read(), *self._shared())
+        return RestorePlan(Restorer.load(model, device), self.read(), *self._shared())
 
     def pulses_plan(
         self, method: "PulseMethod" = "likelihood", largest_kick_ev: float | None = None

@@ -41,11 +41,13 @@ def _analyse(
     files.analyse(plan, run, shown, draw, [ring.instrument], shots_of(run, instrument))
 
 
-def restore(files: Files, ring: RingOptions, model: ModelName = "default") -> None:
+def restore(
+    files: Files, ring: RingOptions, model: ModelName = "default", device: options.Device = "cpu"
+) -> None:
     """Denoise each shot and rebuild its failed detectors."""
     from felsight.streaking.figures import restoration_figure
 
-    plan = ring.restore_plan(model)
+    plan = ring.restore_plan(model, device)
     _analyse(files, ring, plan, plan.ring, "restored", restoration_figure)
 
 
@@ -73,6 +75,7 @@ def check(
     dataset: options.Dataset = None,
     keep: options.Keep = None,
     workers: Annotated[int, Option(min=1, max=1024, help="Processes on this machine.")] = 1,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -83,7 +86,7 @@ def check(
     from felsight.run.workers import Workers
     from felsight.streaking.check import CheckPlan, check_figure
 
-    plan = ring.restore_plan(model)
+    plan = ring.restore_plan(model, device)
     files = Files(inputs, Path(), dataset, keep, workers=workers, as_json=as_json, overwrite=overwrite)
     run = files.open(Wanted(plan.ring.shape), [ring.monitor])
     source = Head(shots_of(run, plan.ring), max_shots)

@@ -109,6 +109,7 @@ def evaluate(
     data: Annotated[Path | None, Option(help="Your own shots, to show the models side by side.")] = None,
     dataset: options.Dataset = None,
     seed: options.Seed = 1,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -125,7 +126,7 @@ def evaluate(
     names = models or ["default" if electrons else "paper", "mean", "wiener"]
     ring, restorers = (
         Instrument.read(instrument) if instrument else PAPER,
-        [Restorer.load(name) for name in names],
+        [Restorer.load(name, device) for name in names],
     )
     for restorer in restorers:
         restorer.check_ring(ring)

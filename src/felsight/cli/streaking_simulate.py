@@ -34,6 +34,7 @@ def simulate(
     failed: Annotated[str | None, Option(help="Detectors that read zero in every shot, as in 8,13.")] = None,
     random_failures: Annotated[str | None, Option(help="How many fail in each shot, as in 1,3.")] = None,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -56,11 +57,12 @@ def simulate(
     figure, ring = figure_beside(output, overwrite), Instrument.read(instrument) if instrument else PAPER
     failures = Scenario(counts[0], counts[-1], 0.5, fixed=options.whole_numbers(failed, "--failed"))
     model = Noise.checked(asdict(physical), "The noise") if noise == "physical" else None
-    arguments = model, ring, options.span(kick, "--kick") if kick else None, failures, seed
+    arguments = model, ring, options.span(kick, "--kick") if kick else None, failures, seed, device
     settings = {
         "noise": model.model_dump() if model else noise,
         "instrument": ring.model_dump(mode="json"),
         "seed": seed,
+        "device": device,
     }
     with progress_bar("Shots", shots) as advance:
         write_shots(

@@ -9,7 +9,7 @@ from felsight.cli.training import require_torch, run_training
 from felsight.core.errors import InputError
 
 Architecture = Literal[
-    "ring", "cae-32", "cae-64", "cae-128", "cae-256", "cae-512", "cae-1024",
+    "ring-2", "ring", "cae-32", "cae-64", "cae-128", "cae-256", "cae-512", "cae-1024",
     "ccnn", "padded-1", "padded-2", "dense", "unet",
 ]  # fmt: skip
 Regime = Literal["0-5", "1tof", "2tof", "3tof", "general", "spec", "1-4", "1-5"]
@@ -22,7 +22,12 @@ def train(
         Literal["physical", "paper"], Option(help="Counted electrons, or the paper's.")
     ] = "physical",
     instrument: options.InstrumentFile = None,
-    architecture: Annotated[Architecture, Option(help="ring is ours; the rest are the paper's.")] = "ring",
+    architecture: Annotated[
+        Architecture | None,
+        Option(
+            help="The rings are ours; the rest are the paper's.", show_default="--start-from's, or ring-2"
+        ),
+    ] = None,
     regime: Annotated[Regime, Option(help="Which detectors fail in training.")] = "0-5",
     neighbour_probability: Annotated[float, Option(min=0, max=1, help="The paper's ξ.")] = 0.5,
     recipe: options.RecipeName = "ours",
@@ -40,17 +45,21 @@ def train(
     learning_rate: options.LearningRate = None,
     epochs: options.Epochs = None,
     seed: options.Seed = 0,
+    half: options.Half = None,
     device: options.Device = "cpu",
     as_json: options.Json = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a restoration model on simulated shots. Run it again to go on after an interruption."""
     require_torch()
+    from felsight.learning.model import load_model
     from felsight.streaking.instrument import PAPER, Instrument
     from felsight.streaking.scope import Scope
     from felsight.streaking.training import PAPER_IMAGES, RECIPES, restoration_task
 
-    if noise == "physical" and (architecture != "ring" or recipe == "paper" or stored_images):
+    name = architecture or (load_model("streaking", start_from).card.architecture if start_from else "ring-2")
+    ours = name.startswith("ring")
+    if noise == "physical" and (not ours or recipe == "paper" or stored_images):
         raise InputError(
             "The paper's architectures, recipe and stored sets go with its noise. Add --noise paper."
         )
@@ -58,7 +67,7 @@ def train(
         raise InputError(
             "The paper's noise protocol is for the paper's ring. Leave out --noise or --instrument."
         )
-    if intervals_only and (not start_from or architecture != "ring" or recipe != "ours" or optimiser):
+    if intervals_only and (not start_from or not ours or recipe != "ours" or optimiser):
         raise InputError("--intervals-only goes with --start-from, and with our architecture and recipe.")
     if stored_images is None:
         stored_images = PAPER_IMAGES if recipe == "paper" else 0
@@ -71,6 +80,6 @@ def train(
     }
     run_training(
         context,
-        restoration_task(Scope.checked(values, "train"), architecture),
+        restoration_task(Scope.checked(values, "train"), name),
         RECIPES[recipe].model_copy(update={"only": "interval" * intervals_only}),
     )

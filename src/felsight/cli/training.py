@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def require_torch() -> None:
-    needs_extra("train", "torch", "onnx", "safetensors")
+    needs_extra("train", "torch", "onnx")
 
 
 def _command(context: typer.Context, job: str) -> str:
@@ -25,7 +25,8 @@ def _command(context: typer.Context, job: str) -> str:
     for option in context.command.params:
         value = context.params[str(option.name)]
         if value != option.default and option.name not in ("output", "overwrite", "as_json"):
-            words += [option.opts[0], *[Path(str(value)).name] * (value is not True)]
+            flag = (option.secondary_opts if value is False else option.opts)[0]
+            words += [flag] if isinstance(value, bool) else [flag, Path(str(value)).name]
     return shlex.join(words)
 
 
@@ -37,6 +38,7 @@ def run_training(context: typer.Context, task: "Task", usual: "Recipe") -> None:
 
     given: dict[str, Any] = context.params
     changes = {key: given[key] for key in type(usual).model_fields if given.get(key) is not None}
+    changes.setdefault("half", given["device"].startswith("cuda"))
     recipe = usual.checked(usual.model_dump() | changes, "The recipe")
     output = Path(given["output"])
     check_outputs([output], [], given["overwrite"])

@@ -51,6 +51,7 @@ class CountingOptions:
     good_pixels: options.GoodPixels = None
     bad_pixels: options.BadPixels = None
     ensemble: Annotated[bool, Option("--ensemble", help="Also run the model's ten snapshots.")] = False
+    device: options.Device = "cpu"
 
     @property
     def files(self) -> list[Path | None]:
@@ -64,7 +65,9 @@ class CountingOptions:
             load_readout(self.detector) if self.detector else None,
             read_masks(self.good_pixels, self.bad_pixels, shape),
         )
-        return PhotonsPlan(detector, self.cell_px, self.method, self.model, good, self.ensemble)
+        return PhotonsPlan(
+            detector, self.cell_px, self.method, self.model, good, self.ensemble, device=self.device
+        )
 
 
 @dataclass(frozen=True)

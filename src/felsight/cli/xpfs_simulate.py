@@ -47,6 +47,7 @@ def simulate(
     hot_pixels: Annotated[int, Option(help="How many.")] = 0,
     cosmic_rays: Annotated[float, Option(help="Mean number of tracks a frame.")] = 0,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -74,12 +75,13 @@ def simulate(
     motion = Motion.checked(moving, "The dynamics") if moving else None
     flaws = Flaws.checked({"hot_pixels": hot_pixels, "cosmic_rays": cosmic_rays}, "The flaws")
     sides, cell_px = options.whole_numbers(shape or "?", "--shape", (1, 2)), cell_px or camera.bin
-    arguments = camera, frames, (sides[0], sides[-1]), light, cell_px, motion, flaws, seed
+    arguments = camera, frames, (sides[0], sides[-1]), light, cell_px, motion, flaws, seed, device
     settings = {"beta": light.beta(cell_px), "bin": cell_px, "seed": seed, "detector": camera.record}
     settings |= {
         "light": light.model_dump(),
         "motion": motion and motion.model_dump(),
         "flaws": flaws.model_dump(),
+        "device": device,
     }
     with progress_bar("Frames", frames) as advance:
         write_shots(output, (batch.quantities() for batch in simulate_batches(*arguments)), settings, advance)

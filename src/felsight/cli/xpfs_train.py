@@ -30,6 +30,7 @@ def train(
         int | None, Option(min=0, help="Keep this many epochs as an ensemble.", show_default="10")
     ] = None,
     seed: options.Seed = 0,
+    half: options.Half = None,
     device: options.Device = "cpu",
     as_json: options.Json = False,
     overwrite: options.Overwrite = False,

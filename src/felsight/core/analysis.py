@@ -83,12 +83,17 @@ def nothing_left(skipped: Counter[str]) -> NoSignal:
     return NoSignal(f"No shots are left to analyse: {describe_skipped(skipped)}.")
 
 
+def _zero_shots(data: Array) -> int:
+    flat = data.reshape(len(data), math.prod(data.shape[1:]))
+    return sum(not flat[at].any() for at in np.flatnonzero(~flat[:, :64].any(axis=1)))
+
+
 def process(analysis: Analysis, batch: Batch) -> tuple[Sums, Quantities]:
     """One batch through an analysis, with the account of its shots that every result carries."""
     done = analysis.process(batch) if len(batch) else Processed(batch, {}, {})
     sums = done.sums | {f"skipped: {reason}": np.array(count) for reason, count in done.batch.skipped.items()}
     sums["shots"] = np.array(len(done.batch))
-    sums["zero shots"] = np.array(sum(not (shot.flat[:64].any() or shot.any()) for shot in done.batch.data))
+    sums["zero shots"] = np.array(_zero_shots(done.batch.data))
     if not len(done.batch):
         return sums, {}
     per_shot = {"shot": Quantity(done.batch.index, "Place in the input, from 0")}

@@ -17,7 +17,7 @@ from felsight.core.result import Quantities, Quantity, plain
 from felsight.io.guarded_file import GuardedFile
 
 FORMAT_VERSION = 1
-_CHUNK_BYTES, _COPY_BYTES = 1 << 16, 1 << 24
+_CHUNK_BYTES, _CHUNK_SHOTS, _COPY_BYTES = 1 << 18, 1 << 12, 1 << 24
 
 
 @contextmanager
@@ -70,7 +70,9 @@ def _growing(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: np.dty
     if name in group:
         return group[name]
     compressed = dtype.kind in "iu" and len(shape) >= 2
-    rows = 1 if compressed else max(1, _CHUNK_BYTES // (dtype.itemsize * int(np.prod(shape))))
+    rows = (
+        1 if compressed else int(np.clip(_CHUNK_BYTES // (dtype.itemsize * np.prod(shape)), 1, _CHUNK_SHOTS))
+    )
     filters = {"compression": "gzip", "compression_opts": 1, "shuffle": True} if compressed else {}
     return group.create_dataset(
         name, (0, *shape), dtype, maxshape=(None, *shape), chunks=(rows, *shape), **filters

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from felsight.core.atomic import whole_or_nothing
+from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
 from felsight.learning.export import write_network
@@ -37,6 +38,9 @@ class Task(Protocol):
 
     def network(self) -> nn.Module: ...
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]: ...
+    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
+        """A batch of the same kind, made on a device."""
+
     def loss(self, output: Tensor, *batch: Tensor) -> Tensor: ...
     def validate(self, rng: np.random.Generator, predict: Callable[[Any], Any]) -> dict[str, float]:
         """Scores on fresh data. The one named "loss" is lower for a better network."""
@@ -60,7 +64,8 @@ def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimize
 def _inherit(network: nn.Module, start: Model) -> None:
     """Take over every weight of an earlier model that has the same name and shape."""
     own = network.state_dict()
-    stored = load_file(start.folder / WEIGHTS).items()
+    with start.reading():
+        stored = load_file(start.folder / WEIGHTS).items()
     if not (
         shared := {name: value for name, value in stored if name in own and own[name].shape == value.shape}
     ):
@@ -87,13 +92,12 @@ def train(
     recipe: Recipe,
     folder: Path,
     command: str,
-    device: str = "cpu",
+    device: str = CPU,
     start: Model | None = None,
     report: Callable[[int, dict[str, float]], None] = lambda step, scores: None,
 ) -> Card:
     """Train, and write the model to `folder`. Work is kept in `folder`.parts, and a rerun goes on from it."""
-    if device == "cuda" and not torch.cuda.is_available():
-        raise InputError("PyTorch finds no CUDA device. Leave out --device.")
+    check_device(device)
     torch.set_flush_denormal(True)
     torch.manual_seed(recipe.seed)
     network = task.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -115,9 +119,13 @@ def train(
     while progress.step < recipe.steps:
         started = time.process_time()
         rng = np.random.default_rng([recipe.seed, _TRAINING, progress.step])
-        batch = [_tensor(array, device) for array in task.batch(rng, recipe.batch)]
-        network.train().zero_grad()
-        task.loss(network(batch[0]), *batch).backward()
+        made = task.batch(rng, recipe.batch) if device == CPU else task.batch_on(device, rng, recipe.batch)
+        batch = [_tensor(array, device) for array in made]
+        # Training a part must leave the running means of the rest as they are.
+        network.train(not recipe.only).zero_grad()
+        with torch.autocast(batch[0].device.type, torch.bfloat16, enabled=recipe.half):
+            output = network(batch[0])
+        task.loss(output.float(), *batch).backward()
         # One overflowing batch would otherwise poison every weight.
         finite = torch.isfinite(nn.utils.clip_grad_norm_(network.parameters(), 1.0))
         for optimiser in optimisers if finite else []:

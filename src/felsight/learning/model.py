@@ -2,11 +2,16 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from felsight.core.arrays import FloatArray
 from felsight.core.errors import InputError
 from felsight.core.settings import Settings
 
@@ -32,11 +37,25 @@ class Card(Settings):
 class Model:
     name: str
     folder: Path
-    card: Card
+    card: Card = field(compare=False)
+    sha256: str = field(init=False)
 
-    @cached_property
-    def sha256(self) -> str:
-        return hashlib.sha256((self.folder / GRAPH).read_bytes()).hexdigest()
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sha256", hashlib.sha256((self.folder / GRAPH).read_bytes()).hexdigest())
+
+    def weights(self) -> dict[str, FloatArray]:
+        return load_file(self.folder / WEIGHTS)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Name the file, if the block finds its weights missing or not those of the architecture."""
+        try:
+            yield
+        except (OSError, SafetensorError, LookupError, ValueError, RuntimeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(
+                f"{self.folder / WEIGHTS} is missing or damaged ({reason}). Copy or train the model again."
+            ) from None
 
     @property
     def snapshots(self) -> list["Model"]:

@@ -23,6 +23,8 @@ class Recipe(Settings):
     snapshots: Annotated[int, Field(ge=0)] = 0
     # Train only the weights whose names begin with this.
     only: str = ""
+    # Run the layers in bfloat16. Weights, losses and validation stay in single precision.
+    half: bool = False
     seed: Annotated[int, Field(ge=0)] = 0
 
     @property

@@ -16,7 +16,7 @@ from felsight.core.result import Result
 from felsight.io.parts import Parts, write_part
 from felsight.run.workers import Workers, on_one_thread
 
-_PART_VALUES, _PART_SHOTS, _FEWEST_PARTS = 1 << 27, 1 << 13, 16
+_PART_VALUES, _PART_SHOTS, _SMALL_PART_SHOTS, _FEWEST_PARTS = 1 << 27, 1 << 13, 128, 16
 _WORTH_KEEPING_SECONDS = 30
 
 
@@ -31,8 +31,10 @@ class Finished:
 def part_shots(source: Source, block: int) -> int:
     """Shots a part. It depends on the run alone, so a run resumes with any number of workers."""
     batch = batch_shots(source.shape, block)
-    most = min(_PART_VALUES // math.prod(source.shape), _PART_SHOTS, source.shots // _FEWEST_PARTS)
-    return max(1, most // batch) * batch
+    most = min(_PART_VALUES // math.prod(source.shape), _PART_SHOTS)
+    # A short run is cut finer to keep many workers busy, but not so fine that writing parts takes the time.
+    least = min(most // 2, _SMALL_PART_SHOTS)
+    return max(1, min(most, max(least, source.shots // _FEWEST_PARTS)) // batch) * batch
 
 
 def analyse_to_file(

@@ -7,6 +7,7 @@ import numpy as np
 
 from felsight.core.arrays import Array, FloatArray
 from felsight.core.batch import ArraySource
+from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.in_memory import analyse_every_shot
 from felsight.core.result import Result
@@ -54,9 +55,10 @@ def restore_in_full(
     model: str | Path = "default",
     instrument: InstrumentLike | None = None,
     find_failed: bool = True,
+    device: str = CPU,
 ) -> Result:
     """As `restore`, with all that the command would store: errors, failed tubes and their causes."""
-    restorer, ring = Restorer.load(str(model)), _instrument(instrument) if instrument else None
+    restorer, ring = Restorer.load(str(model), device), _instrument(instrument) if instrument else None
     tubes = RestorePlan(restorer, ring).ring.shape[1]
     plan = RestorePlan(restorer, ring, _numbers(failed, tubes), find_failed)
     return analyse_every_shot(plan, _source(np.asarray(images), plan.ring))
@@ -69,9 +71,12 @@ def restore(
     model: str | Path = "default",
     instrument: InstrumentLike | None = None,
     find_failed: bool = True,
+    device: str = CPU,
 ) -> FloatArray:
     """Denoised images ([shot,] energy, detector) with failed tubes rebuilt. Detectors are numbered from 1."""
-    result = restore_in_full(images, failed, model=model, instrument=instrument, find_failed=find_failed)
+    result = restore_in_full(
+        images, failed, model=model, instrument=instrument, find_failed=find_failed, device=device
+    )
     return result["restored"].reshape(np.shape(images))
 
 
@@ -97,7 +102,10 @@ def simulate(
     kicks_ev: tuple[float, float] | None = None,
     failed: Iterable[int] = (),
     seed: int = 0,
+    device: str = CPU,
 ) -> Simulated:
     """Noisy shots with their truth. `noise=None` follows the paper's protocol."""
     failures = Scenario(0, 0, fixed=tuple(failed))
-    return joined_shots(simulate_batches(shots, noise, _instrument(instrument), kicks_ev, failures, seed))
+    return joined_shots(
+        simulate_batches(shots, noise, _instrument(instrument), kicks_ev, failures, seed, device)
+    )

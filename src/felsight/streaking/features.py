@@ -8,7 +8,9 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray, compiled
 
 PLANES = 4
-_LEVELS = 256
+# The size of a bright pixel in plane 0, by kind of noise.
+TYPICAL = {"paper": 0.25, "physical": 1.0}
+LEVELS = 256
 
 
 @compiled
@@ -17,23 +19,23 @@ def _floor_and_ceiling(image: FloatArray, healthy: FloatArray) -> tuple[float, f
 
     A tenth of the pixels are saturated, so the top 5% are the upper half of a Gaussian about the ceiling.
     """
-    histogram = np.zeros(_LEVELS + 1, np.float32)
+    histogram = np.zeros(LEVELS + 1, np.float32)
     for e in range(image.shape[0]):
         for tube in range(image.shape[1]):
-            histogram[np.uint32(image[e, tube] * _LEVELS)] += healthy[tube]
+            histogram[np.uint32(image[e, tube] * LEVELS)] += healthy[tube]
     pixels = histogram.sum()
-    level, seen, moment = _LEVELS + 1, 0.0, 0.0
+    level, seen, moment = LEVELS + 1, 0.0, 0.0
     while seen < 0.05 * pixels and level > 0:
         level -= 1
         seen += histogram[level]
         moment += histogram[level] * level
-    sigma = ((moment / max(seen, 1.0) - level) / 0.8 + 0.5) / _LEVELS
-    ceiling = (level + 0.5) / _LEVELS
+    sigma = ((moment / max(seen, 1.0) - level) / 0.8 + 0.5) / LEVELS
+    ceiling = (level + 0.5) / LEVELS
     level, seen = -1, 0.0
     while seen < 0.1 * pixels:
         level += 1
         seen += histogram[level]
-    return level / _LEVELS + 0.75 * sigma, ceiling, sigma
+    return level / LEVELS + 0.75 * sigma, ceiling, sigma
 
 
 @compiled

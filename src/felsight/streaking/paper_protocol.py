@@ -9,8 +9,8 @@ from felsight.streaking.instrument import PAPER
 MOST_PEAKS = 20
 LARGEST_KICK_EV = 100.0
 _BINS = PAPER.energy_bins
-_PATTERN = streak_pattern(PAPER.angles_rad, PAPER.ellipticity, np.radians(PAPER.tilt_deg), PAPER.field)
-_EMISSION = emission(PAPER.angles_rad, np.radians(PAPER.polarisation_deg), PAPER.beta2).astype(np.float32)
+PATTERN = streak_pattern(PAPER.angles_rad, PAPER.ellipticity, np.radians(PAPER.tilt_deg), PAPER.field)
+EMISSION = emission(PAPER.angles_rad, np.radians(PAPER.polarisation_deg), PAPER.beta2).astype(np.float32)
 
 
 @compiled
@@ -60,8 +60,8 @@ def clean_images(
     """
     kicks = rng.uniform(0, LARGEST_KICK_EV, shots)
     peaks = rng.integers(1, MOST_PEAKS + 1, shots) if peaks is None else peaks
-    tubes = _streaked(rng, kicks, peaks, phase, _PATTERN)
-    return min_max(np.ascontiguousarray(tubes.transpose(0, 2, 1)) * _EMISSION), kicks
+    tubes = _streaked(rng, kicks, peaks, phase, PATTERN)
+    return min_max(np.ascontiguousarray(tubes.transpose(0, 2, 1)) * EMISSION), kicks
 
 
 def add_noise(rng: np.random.Generator, clean: FloatArray, failed: BoolArray) -> FloatArray:

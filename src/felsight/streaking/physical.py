@@ -11,6 +11,9 @@ from felsight.core.settings import Settings
 from felsight.streaking.forward import PHASE_STEPS, add_streaks, emission
 from felsight.streaking.instrument import Instrument
 
+# The widest envelope of a simulated run, as a standard deviation in phase steps.
+LONGEST_STEPS = 12.0
+
 
 class Noise(Settings):
     """What stands between the streaked spectrum and the recorded one. Amplitudes are in electrons."""
@@ -87,7 +90,7 @@ def simulate_pulses(
     instrument: Instrument,
     pattern: FloatArray,
     kicks_ev: tuple[float, float],
-    longest_steps: float = 12.0,
+    longest_steps: float = LONGEST_STEPS,
 ) -> Pulses:
     """Random pulses, with kicks spread evenly over a range, and their noiseless images under a streak
     `pattern`.

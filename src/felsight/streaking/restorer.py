@@ -1,20 +1,23 @@
 """A restoration model or baseline, with the scaling that it needs round it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray, compiled
+from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.learning.model import Model, load_model
 from felsight.learning.runtime import infer
 from felsight.streaking.baselines import mean_of_neighbours, wiener
 from felsight.streaking.failures import REGIMES, most_failed
-from felsight.streaking.features import count_planes, paper_planes
+from felsight.streaking.features import PLANES, TYPICAL, count_planes, paper_planes
 from felsight.streaking.instrument import Instrument
 from felsight.streaking.orientation import turn, turns_to_standard
+from felsight.streaking.ring_runtime import RingRuntime
 from felsight.streaking.scope import Scope
 
 BASELINES = {"mean": mean_of_neighbours, "wiener": wiener}
@@ -43,14 +46,37 @@ def _min_max_of_healthy(images: FloatArray, failed: BoolArray) -> tuple[FloatArr
     return scaled, spans
 
 
+@lru_cache(maxsize=16)
+def _network(model: Model, device: str) -> Callable[[FloatArray], FloatArray]:
+    scope, architecture = Scope.checked(model.card.trained_for, model.name), model.card.architecture
+    if device != CPU:
+        from felsight.learning.accelerated import Accelerated, with_weights
+        from felsight.streaking.training import build_network
+
+        return Accelerated(with_weights(build_network(architecture, scope), model), device)
+    if not architecture.startswith("ring"):
+        return partial(infer, model, batch=_BATCH)
+    with model.reading():
+        runtime = RingRuntime(model.weights(), TYPICAL[scope.noise])
+        # This lays out every layer, which checks its shape.
+        runtime(np.zeros((1, PLANES, *scope.instrument.shape), np.float32))
+    return runtime
+
+
 @dataclass(frozen=True)
 class Restorer:
     name: str
     model: Model | None = None
+    device: str = CPU
 
     @classmethod
-    def load(cls, name: str) -> "Restorer":
-        return cls(name, None if name in BASELINES else load_model("streaking", name, tuple(BASELINES)))
+    def load(cls, name: str, device: str = CPU) -> "Restorer":
+        check_device(device)
+        return (
+            cls(name)
+            if name in BASELINES
+            else cls(name, load_model("streaking", name, tuple(BASELINES)), device)
+        )
 
     @cached_property
     def scope(self) -> Scope | None:
@@ -62,7 +88,7 @@ class Restorer:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"model": self.name, "model_sha256": self.model and self.model.sha256}
+        return {"model": self.name, "model_sha256": self.model and self.model.sha256, "device": self.device}
 
     def most_failed(self, tubes: int) -> int:
         return min(most_failed(tubes), REGIMES[self.scope.regime].most if self.scope else tubes)
@@ -88,12 +114,15 @@ class Restorer:
         """Restored images, and their standard errors if the model gives them."""
         if self.model is None or self.scope is None:
             return BASELINES[self.name](images, failed), None
+        network = _network(self.model, self.device)
         if self.follows_paper:
             scaled, spans = _min_max_of_healthy(images, failed)
             inputs = (
-                paper_planes(scaled, failed) if self.model.card.architecture == "ring" else scaled[:, None]
+                paper_planes(scaled, failed)
+                if self.model.card.architecture.startswith("ring")
+                else scaled[:, None]
             )
-            output = infer(self.model, inputs, _BATCH)
+            output = network(inputs)
             output[spans == 0] = 0
             np.minimum(output, 1, out=output)
         else:
@@ -101,7 +130,7 @@ class Restorer:
             planes, scales = count_planes(turn(images, turns), turn(failed, turns))
             # A shot with one value everywhere holds no signal, whatever that value is.
             scales[(planes[:, 0] == planes[:, 0, :1]).all(axis=(1, 2))] = 0
-            output = turn(infer(self.model, planes, _BATCH), -turns) * scales[:, None, None, None]
+            output = turn(network(planes), -turns) * scales[:, None, None, None]
         if output.shape[1] == 1:
             return output[:, 0], None
         # In about one pixel in 10,000 the learned width runs away, past anything that the shot holds.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.core.result import Quantities, Quantity
 from felsight.streaking import paper_protocol
@@ -48,6 +49,7 @@ def simulate_batches(
     kicks_ev: tuple[float, float] | None = None,
     failures: Scenario = Scenario(0, 0),  # noqa: B008 (frozen)
     seed: int = 0,
+    device: str = CPU,
 ) -> Iterator[Simulated]:
     """With no `noise`, the paper's protocol. Failed detectors read zero."""
     bins, tubes = instrument.shape
@@ -61,11 +63,21 @@ def simulate_batches(
         raise InputError(f"Failed detectors are numbered from 1 to {tubes}, and some must be left.")
     if not 0 <= low <= high <= window:
         raise InputError(f"Kicks must lie from 0 to the window's {window:g} eV, the lower one first.")
+    check_device(device)
     rng = np.random.default_rng(seed)
     gains = tube_gains(rng, tubes, noise.gain_spread if noise else 0)
     for start in range(0, shots, _BATCH):
         count = min(_BATCH, shots - start)
         failed = failures.draw(rng, count, tubes)
+        if device != CPU:
+            from felsight.streaking.device_shots import simulate_shots
+
+            made = simulate_shots(
+                device, rng, failed, noise, instrument, time_pattern(instrument), (low, high), gains
+            )
+            noisy, clean, *truth = (values.cpu().numpy() for values in made)
+            yield Simulated(noisy, clean, failed, *truth)
+            continue
         if noise is None:
             clean, kicks = paper_protocol.clean_images(rng, count)
             yield Simulated(paper_protocol.add_noise(rng, clean, failed), clean, failed, kicks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,19 +10,22 @@ import torch
 from torch import Tensor, nn
 
 from felsight.core.arrays import BoolArray, FloatArray
+from felsight.learning.draws import Draws
 from felsight.learning.model import Job
 from felsight.learning.recipe import Recipe
-from felsight.streaking import paper_networks, paper_protocol
+from felsight.streaking import device_features, device_shots, paper_networks, paper_protocol
 from felsight.streaking.failures import REGIMES, SCENARIOS, most_failed
-from felsight.streaking.features import count_planes, paper_planes
+from felsight.streaking.features import TYPICAL, count_planes, paper_planes
 from felsight.streaking.orientation import turn, turns_to_standard
-from felsight.streaking.ring_network import RingNetwork
+from felsight.streaking.ring_network import DESIGNS, RingNetwork
 from felsight.streaking.scope import Scope
 from felsight.streaking.variety import varied_shots
 
 Predict = Callable[[FloatArray], FloatArray]
 _VALIDATION_SHOTS = 2048
 _STORED_SEED = 2025
+# The protocol has no shots without beam, and a network that never saw one invents a signal.
+_BLANK_SHARE = 0.005
 PAPER_IMAGES = 4_800_000
 RECIPES = {
     "ours": Recipe(steps=1500, batch=128, learning_rate=6e-3, weight_decay=0.02),
@@ -41,7 +44,7 @@ def build_network(architecture: str, scope: Scope) -> nn.Module:
     bins, tubes = scope.instrument.shape
     family, _, number = architecture.partition("-")
     if family == "ring":
-        return RingNetwork(bins, tubes, typical=0.25 if scope.noise == "paper" else 1.0)
+        return RingNetwork(DESIGNS[architecture], bins, tubes, TYPICAL[scope.noise])
     if family in ("dense", "unet"):
         return paper_networks.DenseAutoencoder(bins, tubes) if family == "dense" else paper_networks.UNet()
     widths = paper_networks.cae_widths(int(number) if family == "cae" else 64)
@@ -94,7 +97,7 @@ class PaperRestoration(_Restoration):
     """The paper's protocol. The validation loss is the MSE of its tables' 1-3 column."""
 
     @cached_property
-    def _stored(self) -> FloatArray:
+    def stored(self) -> FloatArray:
         rng, count = np.random.default_rng(_STORED_SEED), self.scope.stored_images
         peaks = 1 + np.arange(count) % paper_protocol.MOST_PEAKS
         stored = np.empty((count, *self.scope.instrument.shape), np.float16)
@@ -104,21 +107,35 @@ class PaperRestoration(_Restoration):
         return stored
 
     def _inputs(self, noisy: FloatArray, failed: BoolArray) -> FloatArray:
-        return paper_planes(noisy, failed) if self.architecture == "ring" else noisy[:, None]
+        return paper_planes(noisy, failed) if self.architecture in DESIGNS else noisy[:, None]
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
         if self.scope.stored_images:
-            clean = self._stored[rng.integers(len(self._stored), size=size)].astype(np.float32)
+            clean = self.stored[rng.integers(len(self.stored), size=size)].astype(np.float32)
         else:
             clean, _ = paper_protocol.clean_images(rng, size)
         failed = self.failures(rng, size)
         noisy = paper_protocol.add_noise(rng, clean, failed)
-        if self.architecture == "ring":
-            # The protocol has no shots without beam, and a network that never saw one invents a signal.
-            blank = rng.random(size) < 0.005
+        if self.architecture in DESIGNS:
+            blank = rng.random(size) < _BLANK_SHARE
             hiss = paper_protocol.min_max(rng.standard_normal(clean[blank].shape, np.float32))
             noisy[blank], clean[blank] = paper_protocol.min_max(hiss * ~failed[blank, None]), 0
         return self._inputs(noisy, failed), clean, np.ones(1, np.float32)
+
+    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
+        draws = Draws(rng, device)
+        if self.scope.stored_images:
+            stored = _stored_on(device, self)
+            clean = stored[draws.tensor(rng.integers(len(stored), size=size))].float()
+        else:
+            clean, _ = device_shots.clean_images(draws, size)
+        failed = draws.tensor(self.failures(rng, size))
+        noisy, weight = device_shots.add_noise(draws, clean, failed), clean.new_ones(1)
+        if self.architecture not in DESIGNS:
+            return noisy[:, None], clean, weight
+        blank = draws.uniform(size, 1, 1) < _BLANK_SHARE
+        hiss = device_shots.min_max(device_shots.min_max(draws.normal(*clean.shape)) * ~failed[:, None])
+        return device_features.paper_planes(torch.where(blank, hiss, noisy), failed), clean * ~blank, weight
 
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
         clean, _ = paper_protocol.clean_images(rng, _VALIDATION_SHOTS)
@@ -126,6 +143,22 @@ class PaperRestoration(_Restoration):
         failed = SCENARIOS["1-3"].draw(rng, len(clean), 16) if general else self.failures(rng, len(clean))
         inputs = self._inputs(paper_protocol.add_noise(rng, clean, failed), failed)
         return self.scores(predict, inputs, clean, np.ones(1))
+
+
+@lru_cache(maxsize=1)
+def _stored_on(device: str, task: PaperRestoration) -> Tensor:
+    return torch.as_tensor(task.stored, device=device)
+
+
+def _weighted(planes: Any, scales: Any, clean: Any, variances: Any, failed: Any) -> tuple[Any, ...]:
+    """A batch of arrays or of tensors, with the clean images in the planes' units and each error's weight."""
+    scales = (scales + (scales == 0))[:, None, None]
+    clean = clean / scales
+    # Errors count relative to what the shot's noise allows, or bright shots would not count at all.
+    power = (clean**2).mean(axis=(1, 2), keepdims=True).clip(min=0.1)
+    noise = (variances[:, None, None] / scales**2 / power).clip(max=1)
+    weights = failed[:, None] * (0.5 * (noise + 0.05) ** -0.85) + ~failed[:, None] * (noise + 0.0005) ** -0.85
+    return planes, clean, weights / power
 
 
 class PhysicalRestoration(_Restoration):
@@ -137,14 +170,16 @@ class PhysicalRestoration(_Restoration):
         if self.scope.instrument.is_even:
             turns = turns_to_standard(noisy, failed)
             noisy, clean, failed = (turn(values, turns) for values in (noisy, clean, failed))
-        planes, scales = count_planes(noisy, failed)
-        scales = np.where(scales > 0, scales, 1)[:, None, None]
-        clean /= scales
-        # Errors count relative to what the shot's noise allows, or bright shots would not count at all.
-        power = np.maximum((clean**2).mean(axis=(1, 2), keepdims=True), 0.1)
-        noise = np.minimum(variances[:, None, None] / scales**2 / power, 1)
-        weights = np.where(failed[:, None], 0.5 * (noise + 0.05) ** -0.85, (noise + 0.0005) ** -0.85) / power
-        return planes, clean, weights.astype(np.float32)
+        return _weighted(*count_planes(noisy, failed), clean, variances, failed)
+
+    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
+        draws = Draws(rng, device)
+        noisy, clean, variances = device_shots.varied_shots(draws, size, self.scope.instrument)
+        failed = draws.tensor(self.failures(rng, size))
+        if self.scope.instrument.is_even:
+            turns = device_features.turns_to_standard(noisy, failed)
+            noisy, clean, failed = (device_features.turn(values, turns) for values in (noisy, clean, failed))
+        return _weighted(*device_features.count_planes(noisy, failed), clean, variances, failed)
 
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
         return self.scores(predict, *self.batch(rng, _VALIDATION_SHOTS))

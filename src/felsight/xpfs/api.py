@@ -7,6 +7,7 @@ import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.batch import ArraySource
+from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.in_memory import analyse, analyse_every_shot
 from felsight.core.result import Result
@@ -53,12 +54,15 @@ def photons(
     model: str | None = None,
     good_pixels: BoolArray | None = None,
     keep_cosmic_rays: bool = False,
+    device: str = CPU,
 ) -> IntArray:
     """Whole photons a cell, (frame, [panel,] row, column).
 
     Without a detector, the frames are calibrated first.
     """
-    plan = PhotonsPlan(_readout(detector), bin, method, model, good_pixels, keep_cosmic_rays=keep_cosmic_rays)
+    plan = PhotonsPlan(
+        _readout(detector), bin, method, model, good_pixels, keep_cosmic_rays=keep_cosmic_rays, device=device
+    )
     return analyse_every_shot(plan, _source(frames))["photons"]
 
 
@@ -73,9 +77,10 @@ def contrast(
     method: Method = "network",
     model: str | None = None,
     good_pixels: BoolArray | None = None,
+    device: str = CPU,
 ) -> Contrasts:
     """β = 1/M and C = √β, for each region of a label image or for the whole frame."""
-    counting = PhotonsPlan(_readout(detector), bin, method, model, good_pixels)
+    counting = PhotonsPlan(_readout(detector), bin, method, model, good_pixels, device=device)
     result = analyse(ContrastPlan(counting, regions, flatfield, estimator=estimator), _source(frames))
     names = "beta", "beta_errors", "contrast", "contrast_errors", "raw_beta"
     return Contrasts(**{name: result.summary[name] for name in names}, result=result)
@@ -91,7 +96,8 @@ def simulate(
     motion: Motion | None = None,
     flaws: Flaws = Flaws(),  # noqa: B008
     seed: int = 0,
+    device: str = CPU,
 ) -> Frames:
     """Frames in ADU, with their true photon maps."""
     detector = detector if isinstance(detector, Detector) else load_detector(detector)
-    return joined_frames(simulate_batches(detector, frames, shape, light, bin, motion, flaws, seed))
+    return joined_frames(simulate_batches(detector, frames, shape, light, bin, motion, flaws, seed, device))

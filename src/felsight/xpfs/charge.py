@@ -95,6 +95,8 @@ def _scale(
     )
     lost = [np.int64(0)][:0]
     for image in range(len(adu)):
+        charge[image, :MARGIN_PX], charge[image, MARGIN_PX + rows :] = 0, 0
+        charge[image, :, :MARGIN_PX], charge[image, :, MARGIN_PX + columns :] = 0, 0
         for y in range(rows):
             line, usable, target = (
                 adu[image, y],
@@ -121,7 +123,7 @@ def padded_charge(
     if detector.maps or detector.common_mode:
         frames, pedestal, top = levelled(frames, detector, good), 0.0, np.inf
     images = frames.reshape(-1, *frames.shape[-2:])
-    charge = np.zeros(
+    charge = np.empty(
         (len(images), *(side + -side % cell_px + 2 * MARGIN_PX for side in images.shape[1:])), np.float32
     )
     floor = 0.0 if detector.clipped else -4.5 * detector.noise_photons

@@ -1,11 +1,13 @@
 """A photon counter: one method, set up for one detector and one cell size."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.pixels import marked
 from felsight.learning.model import Model, load_model
@@ -14,17 +16,15 @@ from felsight.xpfs import patches
 from felsight.xpfs.charge import padded_charge
 from felsight.xpfs.detector import PAPER, Detector
 from felsight.xpfs.droplets import count_droplets, tuned_thresholds
-from felsight.xpfs.rounding import whole_photons
+from felsight.xpfs.rounding import keeps_totals, nearest_photons, whole_photons
 from felsight.xpfs.scope import Scope
+from felsight.xpfs.screening import screen_for
 from felsight.xpfs.speckle import binned
 
 Method = Literal["network", "unet", "droplet", "counts"]
 # In a photon map: a cell whose number is not known in this frame.
 UNKNOWN = -1
-# With clouds narrower than this, in cells, and less noise than this, in photons, a photon's cell is seldom in
-# doubt among three or more, and plain rounding gets more cells right.
-_WIDE_CLOUD, _LOUD = 0.14, 0.06
-_PASS_PIXELS, _NETWORK_CELLS, _UNET_STEP = 1 << 18, 512, 18
+_PASS_PIXELS, _UNET_STEP = 1 << 18, 18
 
 
 @dataclass(frozen=True)
@@ -34,43 +34,47 @@ class Counter:
     detector: Detector
     cell_px: int
     model: Model | None = None
+    device: str = CPU
 
     @property
     def settings(self) -> dict[str, Any]:
         model = {"model": self.model.name, "model_sha256": self.model.sha256} if self.model else {}
-        return {"detector": self.detector.record, "bin": self.cell_px, **model}
+        return {"detector": self.detector.record, "bin": self.cell_px, **model, "device": self.device}
+
+    @cached_property
+    def _physics(self) -> Detector:
+        """The detector as a key for what is tuned to it. Each task's copy of the maps would be a new key."""
+        return self.detector.model_copy(update={"maps": None})
+
+    def _on_device(self, images: FloatArray) -> FloatArray:
+        from felsight.xpfs.networks import accelerated
+
+        assert self.model
+        return accelerated(self.model, self._physics, self.cell_px, self.device)(images)
 
     def from_charge(self, charge: FloatArray) -> IntArray:
         """Photon maps (image, row, column) of padded images in photons."""
         rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
         photons = np.zeros((len(charge), rows, columns), np.int32)
         if self.model is None:
-            count_droplets(charge, self.cell_px, *tuned_thresholds(self.detector, self.cell_px), photons)
+            count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), photons)
         elif self.model.card.architecture == "unet":
             inner = charge[
                 :, None, patches.MARGIN_PX : -patches.MARGIN_PX, patches.MARGIN_PX : -patches.MARGIN_PX
             ]
             whole = np.pad(inner, [(0, 0), (0, 0), *((0, -side % _UNET_STEP) for side in inner.shape[2:])])
-            photons[:] = np.rint(infer(self.model, whole, 4)[:, 0, :rows, :columns]).clip(0)
+            expected = infer(self.model, whole, 4) if self.device == CPU else self._on_device(whole)
+            photons[:] = np.rint(expected[:, 0, :rows, :columns]).clip(0)
         else:
-            cells = patches.lit_cells(charge, self.cell_px, patches.empty_below(self.detector, self.cell_px))
-            told = patches.conditions(self.detector)[: 0 if self.model.card.trained_for["detector"] else None]
-            expected = np.empty(len(cells), np.float32)
-            for at in range(0, len(cells), _NETWORK_CELLS):
-                rows_in = patches.gather(charge, cells[at : at + _NETWORK_CELLS], self.cell_px, told)
-                expected[at : at + _NETWORK_CELLS] = infer(self.model, rows_in, _NETWORK_CELLS)[:, 0]
-            if (
-                self.detector.mean_cloud_px > _WIDE_CLOUD * self.cell_px
-                or self.detector.noise_photons > _LOUD
-            ):
-                whole_photons(expected, cells, photons)
-            else:
-                photons[cells[:, 0], cells[:, 1], cells[:, 2]] = np.rint(expected).clip(0)
+            everywhere = None if self.device == CPU else self._on_device(charge[:, None])[:, 0]
+            cells, expected = screen_for(self.model, self._physics, self.cell_px)(charge, everywhere)
+            rounding = whole_photons if keeps_totals(self.detector, self.cell_px) else nearest_photons
+            rounding(expected, cells, photons)
         return photons
 
     def count(self, frames: Array, good: BoolArray) -> IntArray:
         """Photon maps (frame, panel, row, column) of raw frames of that layout."""
-        maps, step = [], max(1, _PASS_PIXELS // good.size)
+        maps, step = [], max(1, _PASS_PIXELS // good.size) if self.device == CPU else len(frames)
         for at in range(0, len(frames), step):
             charge, (images, rows, columns) = padded_charge(
                 frames[at : at + step], self.detector, good, self.cell_px

@@ -9,6 +9,7 @@ import numpy as np
 from felsight.core.analysis import Processed, Sums
 from felsight.core.arrays import Array, BoolArray, IntArray, digest
 from felsight.core.batch import Batch
+from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError, NoSignal
 from felsight.core.result import Quantity, Result
 from felsight.xpfs.calibration import calibrate, fit_response, is_clipped
@@ -69,8 +70,10 @@ class PhotonsPlan:
     good_pixels: BoolArray | None = None
     ensemble: bool = False
     keep_cosmic_rays: bool = False
+    device: str = CPU
 
     def __post_init__(self) -> None:
+        check_device(self.device)
         if self.method not in (None, *get_args(Method)):
             raise InputError(f"Unknown method {self.method}. Choose from {', '.join(get_args(Method))}.")
         if not isinstance(self.detector, Readout | None):
@@ -132,8 +135,10 @@ class PhotonsPlan:
             )
         if first.kind == "photons" and method != "counts":
             raise InputError("These are lists of photons, already counted. Leave out --method.")
-        if (self.model or self.ensemble) and method in ("counts", "droplet"):
-            raise InputError(f"--method {method} uses no network. Leave out --model and --ensemble.")
+        if (self.model or self.ensemble or self.device != CPU) and method in ("counts", "droplet"):
+            raise InputError(
+                f"--method {method} uses no network. Leave out --model, --ensemble and --device."
+            )
         cell_px = self.cell_px or getattr(self.detector, "bin", 1)
         if method == "counts" and getattr(self.detector, "adu_per_photon", 1) != 1:
             raise InputError(
@@ -144,7 +149,10 @@ class PhotonsPlan:
             return Counting(method, Tally(cell_px), good & unmarked_pixels(frames, counted=True))
         detector, notes = self._completed(frames, good)
         model = None if method == "droplet" else choose_model(method, self.model, detector, cell_px)
-        counter, usable = Counter(detector, cell_px, model), usable_pixels(frames, detector, good)
+        counter, usable = (
+            Counter(detector, cell_px, model, self.device),
+            usable_pixels(frames, detector, good),
+        )
         if lost := int((good & ~usable).sum()):
             notes.append(f"{lost:,} hot, dead or marked pixels were masked.")
         snapshots = model.snapshots if model and self.ensemble else []

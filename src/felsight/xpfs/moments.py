@@ -8,10 +8,11 @@ from felsight.core.arrays import FloatArray, IntArray, compiled
 # For a frame and a region: Σk, Σk(k−1), Σkk' over neighbours, and the share of light and of its square left
 # out.
 TOTAL, SAME, NEXT, LOST, LOST_SQUARED, CUT = range(6)
+_NEVER_CUT = 4
 _MEANS = np.geomspace(1e-5, 1e6, 221)
 # At β = 1, weighting cells by their pairs k(k − 1) leaves k − 2 a negative binomial of three modes.
 # Cutting above this loses a ten-thousandth of the pairs.
-_MOST = (2 + stats.nbinom.isf(1e-4, 3, 1 / (1 + _MEANS))).clip(4).astype(np.int64)
+_MOST = (2 + stats.nbinom.isf(1e-4, 3, 1 / (1 + _MEANS))).clip(_NEVER_CUT).astype(np.int64)
 _LOG_FIRST, _LOG_STEP = np.log(_MEANS[0]), np.log(_MEANS[1] / _MEANS[0])
 
 
@@ -60,7 +61,7 @@ def _cut(
         for y in range(photons.shape[1]):
             for x in range(photons.shape[2]):
                 count, region = photons[panel, y, x], used[panel, y, x]
-                if 0 <= count <= 4 or (region < 0 and count >= 0):
+                if 0 <= count <= _NEVER_CUT or (region < 0 and count >= 0):
                     continue
                 most = most_photons(levels[region] * shares[1, panel, y, x]) if count > 0 else _MOST[-1]
                 if not 0 <= count <= most:
@@ -78,12 +79,14 @@ def _pairs(
     lit = np.empty(columns + 1, np.uint32)
     for panel in range(len(photons)):
         for y in range(rows):
-            line, regions, found = photons[panel, y], used[panel, y], 0
+            line, regions, found = photons[panel, y], used[panel, y], np.uint64(0)
             under, regions_under = photons[panel, min(y + 1, rows - 1)], used[panel, min(y + 1, rows - 1)]
             for x in range(columns):
                 lit[found] = x
-                found += (line[x] > 0) & (regions[x] >= 0)
+                found += np.uint64(line[x] > 0)
             for x in lit[:found]:
+                if regions[x] < 0:
+                    continue
                 count, region = np.int64(line[x]), np.uint32(regions[x])
                 beside = np.int64(line[x + 1]) if x + 1 < columns and regions[x + 1] == region else 0
                 beside += np.int64(under[x]) if y + 1 < rows and regions_under[x] == region else 0
@@ -94,6 +97,14 @@ def _pairs(
                 image[0, panel, y, x] += sign * count
                 if count > 1:
                     image[1, panel, y, x] += sign * count * (count - 1)
+
+
+@compiled
+def _any_suspect(counts: IntArray) -> bool:
+    found = False
+    for n in range(len(counts)):
+        found |= (counts[n] < 0) | (counts[n] > _NEVER_CUT)
+    return found
 
 
 @compiled
@@ -109,7 +120,7 @@ def frame_moments(
     for frame, maps in enumerate(photons):
         sums = out[frame]
         _pairs(maps, index, sums, histogram, 1, image)
-        if maps.min() >= 0 and maps.max() <= 4:
+        if not _any_suspect(maps.reshape(-1)):
             continue
         used, before = index.copy(), index
         # A cosmic ray raises the frame's total, and so its own limit: cut again until nothing more goes.

@@ -1,12 +1,16 @@
 """The two photon-counting architectures. Both take charge in photons and give expected photons a cell."""
 
+from functools import lru_cache
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, pad
 
-from felsight.xpfs.patches import MARGIN_PX
+from felsight.learning.accelerated import Accelerated, with_weights
+from felsight.learning.model import Model
+from felsight.xpfs.detector import Detector
+from felsight.xpfs.patches import CONDITIONS, MARGIN_PX, conditions
 
 
 class PatchNetwork(nn.Module):
@@ -17,16 +21,32 @@ class PatchNetwork(nn.Module):
 
     own_pixels: Tensor
 
-    def __init__(self, cell_px: int, conditions: int) -> None:
+    def __init__(self, cell_px: int, told: int) -> None:
         super().__init__()
-        own = pad(pad(torch.ones(cell_px, cell_px), (MARGIN_PX,) * 4).flatten(), (0, conditions))
-        self.register_buffer("own_pixels", own[:, None], persistent=False)
-        widths = (len(own), 64, 64, 32) if conditions else (len(own), 64, 48, 16)
+        own = pad(pad(torch.ones(cell_px, cell_px), (MARGIN_PX,) * 4).flatten(), (0, told))
+        self.register_buffer("own_pixels", own, persistent=False)
+        widths = (len(own), 64, 64, 32) if told else (len(own), 64, 48, 16)
         self.layers = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(widths)))
         self.head = nn.Linear(widths[-1], 1)
 
     def forward(self, patches: Tensor) -> Tensor:
-        return self.head(self.layers(patches)) + patches @ self.own_pixels
+        return self.head(self.layers(patches)) + (patches * self.own_pixels).sum(dim=1, keepdim=True)
+
+
+class _EveryCell(nn.Module):
+    """A patch network's corrections for all the cells of padded images. A GPU gains nothing by skipping."""
+
+    def __init__(self, network: PatchNetwork, cell_px: int, detector: Detector) -> None:
+        super().__init__()
+        side, first = cell_px + 2 * MARGIN_PX, network.get_submodule("layers.0.0")
+        pixels, told = first.get_parameter("weight").detach().tensor_split([side**2], dim=1)
+        self.patches = nn.Conv2d(1, len(pixels), side, cell_px)
+        bias = first.get_parameter("bias") + told @ torch.from_numpy(conditions(detector)[: told.shape[1]])
+        self.patches.load_state_dict({"weight": pixels.reshape(-1, 1, side, side), "bias": bias})
+        self.rest = nn.Sequential(nn.ReLU(), network.layers[1:], network.head)
+
+    def forward(self, charge: Tensor) -> Tensor:
+        return self.rest(self.patches(charge).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 def _block(before: int, after: int) -> nn.Sequential:
@@ -57,3 +77,12 @@ class UNet(nn.Module):
         bottom = self.down[3](max_pool2d(coarse, 2))
         coarse = self.middle(torch.cat([self.double_size(bottom)[:, :, :-1, :-1], coarse], dim=1))
         return self.head(self.last(torch.cat([self.triple_size(coarse), cells], dim=1)))
+
+
+@lru_cache(maxsize=16)
+def accelerated(model: Model, detector: Detector, cell_px: int, device: str) -> Accelerated:
+    if model.card.architecture == "unet":
+        return Accelerated(with_weights(UNet(), model), device)
+    network = PatchNetwork(cell_px, 0 if model.card.trained_for["detector"] else CONDITIONS)
+    with_weights(network, model)
+    return Accelerated(_EveryCell(network, cell_px, detector), device)

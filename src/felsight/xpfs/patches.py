@@ -42,29 +42,39 @@ def padded(charge: FloatArray, cell_px: int) -> FloatArray:
     return np.pad(charge, [(0, 0), *edges])
 
 
+def span(cell_px: int) -> tuple[int, ...]:
+    """A cell's size as a tuple's length. Numba compiles for each length, and so unrolls loops over a cell."""
+    return (0,) * cell_px
+
+
 @compiled
+def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> IntArray:
+    rows, columns = (
+        (charge.shape[1] - 2 * MARGIN_PX) // len(cell),
+        (charge.shape[2] - 2 * MARGIN_PX) // len(cell),
+    )
+    found = np.empty((len(charge) * rows * columns, 3), np.int32)
+    totals, lit, count = np.empty(columns, np.float32), np.empty(columns + 1, np.int32), 0
+    for frame in range(len(charge)):
+        for row in range(rows):
+            totals[:], new = 0, np.uint64(0)
+            for y in range(len(cell)):
+                line = charge[frame, MARGIN_PX + row * len(cell) + y, MARGIN_PX:]
+                for column in range(columns):
+                    for x in range(len(cell)):
+                        totals[column] += line[column * len(cell) + x]
+            for column in range(columns):
+                lit[new] = column
+                new += np.uint64(totals[column] > np.float32(threshold))
+            for n in range(new):
+                found[count, 0], found[count, 1], found[count, 2] = frame, row, lit[n]
+                count += 1
+    return found[:count]
+
+
 def lit_cells(charge: FloatArray, cell_px: int, threshold: float) -> IntArray:
     """(frame, cell row, cell column) of each cell of padded frames whose charge passes the threshold."""
-    frames, width = len(charge), charge.shape[2] - 2 * MARGIN_PX
-    rows, columns = (charge.shape[1] - 2 * MARGIN_PX) // cell_px, width // cell_px
-    found = np.empty((frames * rows * columns + 1, 3), np.int32)
-    strip = np.empty(width, np.float32)
-    count = 0
-    for frame in range(frames):
-        for row in range(rows):
-            strip[:] = 0
-            for y in range(cell_px):
-                line = charge[frame, MARGIN_PX + row * cell_px + y, MARGIN_PX:]
-                for x in range(width):
-                    strip[x] += line[x]
-            for column in range(columns):
-                total = np.float32(0)
-                for x in range(cell_px):
-                    total += strip[np.uint32(column * cell_px + x)]
-                if total > threshold:
-                    found[count, 0], found[count, 1], found[count, 2] = frame, row, column
-                    count += 1
-    return found[:count]
+    return _lit_cells(charge, span(cell_px), threshold)
 
 
 @compiled

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.atomic import whole_or_nothing
+from felsight.core.devices import CPU
 from felsight.xpfs import speckle
 from felsight.xpfs.clouds import charge_frames
 from felsight.xpfs.counter import Counter
@@ -23,7 +24,7 @@ _EDGE, _REUSE = 2, 8
 # Lone photons stand this many cells apart.
 LONE_PITCH = 5
 # Raise this when a change to the simulator or to a counter would alter a tally.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 CELLS = GROUPS * (SIDE - 2 * _EDGE) ** 2
 
 
@@ -92,7 +93,8 @@ def _simulate(counter: Counter, source: Source, first: int, frames: int) -> Floa
 
 def tally(counter: Counter, source: Source, frames: int) -> FloatArray:
     """(group, counted or true, mean k or k(k − 1) or kk'), from `frames` frames a group, a power of two."""
-    detector = counter.detector
+    # The CPU counts these small frames as a GPU would, and its tallies serve both.
+    detector, counter = counter.detector, replace(counter, device=CPU)
     physics = (
         detector.noise_photons,
         detector.cloud_sigmas_px,

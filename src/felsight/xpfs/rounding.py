@@ -3,8 +3,27 @@
 import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.xpfs.detector import Detector
 
+# A cell whose expected number lies this far from a whole one may be rounded the other way.
+DOUBTFUL = 0.15
 _NEEDED = 0.7
+_WIDE_CLOUD_CELLS, _LOUD_PHOTONS = 0.14, 0.06
+
+
+def keeps_totals(detector: Detector, cell_px: int) -> bool:
+    """With narrow clouds and little noise, a photon's cell is seldom in doubt among three or more.
+
+    Plain rounding then gets more cells right.
+    """
+    return detector.mean_cloud_px > _WIDE_CLOUD_CELLS * cell_px or detector.noise_photons > _LOUD_PHOTONS
+
+
+@compiled
+def nearest_photons(expected: FloatArray, cells: IntArray, photons: IntArray) -> None:
+    for n in range(len(cells)):
+        image, row, column = np.uint32(cells[n, 0]), np.uint32(cells[n, 1]), np.uint32(cells[n, 2])
+        photons[image, row, column] = np.int32(max(expected[n], np.float32(0)) + np.float32(0.5))
 
 
 @compiled
@@ -23,8 +42,8 @@ def whole_photons(expected: FloatArray, cells: IntArray, photons: IntArray) -> N
         photons[image, row, column] = whole
         left[image, row + 1, column + 1] = value - whole
         doubtful[count] = n
-        count += int(abs(value - whole) > 0.15)
-    for least in (0.42, 0.33, 0.24, 0.15):
+        count += int(abs(value - whole) > DOUBTFUL)
+    for least in (0.42, 0.33, 0.24, DOUBTFUL):
         for n in doubtful[:count]:
             image, row, column = cells[n, 0], cells[n, 1], cells[n, 2]
             own = left[image, row + 1, column + 1]

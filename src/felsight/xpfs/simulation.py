@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.core.result import Quantities, Quantity
 from felsight.core.settings import Settings
@@ -15,6 +16,9 @@ from felsight.xpfs import speckle
 from felsight.xpfs.charge import check_maps
 from felsight.xpfs.clouds import charge_frames
 from felsight.xpfs.detector import Detector
+
+if TYPE_CHECKING:
+    from felsight.xpfs.device_frames import DeviceStages
 
 _LARGEST_GRID = 1 << 26
 _EXPOSURE_SLICES = 64
@@ -111,8 +115,36 @@ class Frames:
         return maps | {name: Quantity(values, name) for name, values in self.values.items()}
 
 
+@dataclass(frozen=True)
+class _Stages:
+    """The costly stages of a simulation. `DeviceStages` has the same."""
+
+    rng: np.random.Generator
+
+    def modes(self, count: int, shape: tuple[int, int], size: float) -> FloatArray:
+        return speckle.mode_intensities(self.rng, count, shape, size)
+
+    def gamma(self, modes: float, shape: tuple[int, ...]) -> FloatArray:
+        return self.rng.standard_gamma(modes, shape)
+
+    def photons(self, means: FloatArray) -> IntArray:
+        return self.rng.poisson(means)
+
+    def charge(self, photons: IntArray, pitch_px: float, detector: Detector) -> FloatArray:
+        return charge_frames(self.rng, photons, pitch_px, detector)
+
+
+def _stages(rng: np.random.Generator, device: str) -> "_Stages | DeviceStages":
+    check_device(device)
+    if device == CPU:
+        return _Stages(rng)
+    from felsight.xpfs.device_frames import DeviceStages
+
+    return DeviceStages(rng, device)
+
+
 def _intensity(
-    rng: np.random.Generator, light: Light, weights: FloatArray, grid: tuple[int, int], size: float
+    stages: "_Stages | DeviceStages", light: Light, weights: FloatArray, grid: tuple[int, int], size: float
 ) -> FloatArray:
     """Speckle of mean 1, from independent patterns with these weights (frame, pattern)."""
     intensity = np.zeros((len(weights), *grid), np.float32)
@@ -120,9 +152,9 @@ def _intensity(
     faint = (weights < 2e-3).all(axis=0)
     for weight in weights.T[~faint, :, None, None].clip(0) / light.modes:
         if not light.speckle_px:
-            intensity += weight * rng.standard_gamma(light.modes, intensity.shape)
+            intensity += weight * stages.gamma(light.modes, intensity.shape)
         for _ in range(int(light.modes) if light.speckle_px else 0):
-            intensity += weight * speckle.mode_intensities(rng, len(weights), grid, size)
+            intensity += weight * stages.modes(len(weights), grid, size)
     return intensity + weights[:, faint].sum(axis=1).clip(0)[:, None, None]
 
 
@@ -144,6 +176,7 @@ def simulate_batches(
     motion: Motion | None = None,
     flaws: Flaws = Flaws(),  # noqa: B008 (frozen)
     seed: int = 0,
+    device: str = CPU,
 ) -> Iterator[Frames]:
     cell_px = cell_px or detector.bin
     if not detector.cloud_sigmas_px:
@@ -161,6 +194,7 @@ def simulate_batches(
     if (points := max(grid[0] * grid[1], shape[0] * shape[1])) > _LARGEST_GRID:
         raise InputError(f"These frames need a grid of {points:,} points; the limit is {_LARGEST_GRID:,}.")
     rng = np.random.default_rng(seed)
+    stages = _stages(rng, device)
     hot, heat = rng.integers(0, shape, (flaws.hot_pixels, 2)).T, rng.uniform(1, 8, flaws.hot_pixels)
     profile = np.linspace(1, light.slope, grid[1]) / (over**2 * (1 + light.slope) / 2)
     for start in range(0, frames, step := max(1, (1 << 20) // points)):
@@ -169,10 +203,10 @@ def simulate_batches(
         kbar = rng.uniform(*light.kbar, len(shots))
         if light.jitter:
             kbar *= rng.gamma(light.jitter**-2, light.jitter**2, len(shots))
-        photons = rng.poisson(
-            _intensity(rng, light, weights, grid, size * over) * profile * kbar[:, None, None]
+        photons = stages.photons(
+            _intensity(stages, light, weights, grid, size * over) * profile * kbar[:, None, None]
         )
-        charge = charge_frames(rng, photons, cell_px / over, detector)
+        charge = stages.charge(photons, cell_px / over, detector)
         charge[:, *hot] += heat * rng.random((len(shots), len(heat)), np.float32)
         _add_tracks(rng, charge, flaws.cosmic_rays)
         adu = charge * np.float32(detector.adu_per_photon) + np.float32(detector.pedestal_adu)

@@ -17,16 +17,22 @@ def oversampling(size_cells: float) -> int:
     return int(np.clip(np.ceil(4.5 / size_cells), 3 if size_cells < 4 else 2, 9))
 
 
-def mode_intensities(rng: np.random.Generator, count: int, shape: tuple[int, int], size: float) -> FloatArray:
-    """Independent fully coherent patterns of mean 1, with the size in grid points."""
+def pupil(shape: tuple[int, int], size: float) -> FloatArray:
+    """The standard deviation of each plane wave's two parts, for a mean intensity of 1."""
     # The transform wraps round, so it is made larger than the frame.
     sides = [fft.next_fast_len(side + int(3 * size)) for side in shape]
     rows, columns = (np.exp(-2 * (np.pi * size / FWHM_PER_SIGMA * fft.fftfreq(side)) ** 2) for side in sides)
-    pupil = np.outer(rows, columns).astype(np.float32)
-    inside = pupil > 3e-3
-    waves = np.zeros((count, *sides), np.complex64)
+    spreads = np.outer(rows, columns).astype(np.float32)
+    inside = spreads > 3e-3
+    return inside * spreads / np.sqrt(2 * (spreads[inside] ** 2).sum())
+
+
+def mode_intensities(rng: np.random.Generator, count: int, shape: tuple[int, int], size: float) -> FloatArray:
+    """Independent fully coherent patterns of mean 1, with the size in grid points."""
+    spreads = pupil(shape, size)
+    inside, waves = spreads > 0, np.zeros((count, *spreads.shape), np.complex64)
     amplitudes = rng.standard_normal((count, 2 * inside.sum()), np.float32).view(np.complex64)
-    waves[:, inside] = amplitudes * (pupil[inside] / np.sqrt(2 * (pupil[inside] ** 2).sum()))
+    waves[:, inside] = amplitudes * spreads[inside]
     field = fft.fft2(waves, overwrite_x=True)[:, : shape[0], : shape[1]]
     return field.real**2 + field.imag**2
 

@@ -5,18 +5,28 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, pad
 
 from felsight.core.arrays import FloatArray, IntArray
+from felsight.learning.draws import Draws
 from felsight.learning.model import Job
 from felsight.learning.recipe import Recipe
-from felsight.xpfs import patches
+from felsight.xpfs import device_frames, patches
 from felsight.xpfs.clouds import charge_frames
 from felsight.xpfs.detector import Detector
 from felsight.xpfs.likelihood import paper_contrast
 from felsight.xpfs.networks import PatchNetwork, UNet
 from felsight.xpfs.scope import Scope
-from felsight.xpfs.variety import MIXES, draw_kbars, independent_photons, varied_detector, varied_photons
+from felsight.xpfs.variety import (
+    MIXES,
+    SPECKLE_CELLS,
+    draw_kbars,
+    independent_photons,
+    varied_detector,
+    varied_photons,
+)
 
 Predict = Callable[[FloatArray], FloatArray]
 _SIDE = 30
@@ -70,18 +80,24 @@ class PatchCounting(_Counting):
         charge = patches.padded(charge_frames(rng, photons, cell_px, detector), cell_px)
         cells = patches.lit_cells(charge, cell_px, patches.empty_below(detector, cell_px))
         told = patches.conditions(detector)[: 0 if self.scope.detector else None]
-        # Without weights, crowded frames and poor detectors would take all of the network.
-        difficulty = (kbars[cells[:, 0]] + 0.1) * (0.5 + 3 * detector.mean_cloud_px / cell_px)
+        difficulty = self._difficulty(kbars[cells[:, 0]], detector.mean_cloud_px)
         return patches.gather(charge, cells, cell_px, told), photons[tuple(cells.T)], 1 / difficulty
 
+    def _kbars(self, rng: np.random.Generator, size: int) -> FloatArray:
+        kbars, cell_px = draw_kbars(rng, size, self.scope.mix), self.scope.cell_px
+        # Smaller cells hold fewer photons.
+        return kbars * rng.uniform(cell_px**2 / 9, 1, size) if cell_px < 3 else kbars
+
+    def _difficulty(self, kbars: FloatArray, cloud_px: FloatArray | float) -> FloatArray:
+        """Without weights against this, crowded frames and poor detectors would take all of the network."""
+        return (kbars + 0.1) * (0.5 + 3 * cloud_px / self.scope.cell_px)
+
     def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
-        kbars = draw_kbars(rng, size, self.scope.mix)
+        kbars = self._kbars(rng, size)
         if self.scope.detector and self.scope.cell_px >= 3:
             photons = independent_photons(rng, kbars, rng.uniform(0.1, 1, size) ** 2, _SIDE)
             parts = [self._examples(rng, photons, kbars, self.scope.detector)]
         else:
-            # Smaller cells hold fewer photons.
-            kbars *= rng.uniform(self.scope.cell_px**2 / 9, 1, size) if self.scope.cell_px < 3 else 1
             parts = [
                 self._examples(
                     rng,
@@ -92,6 +108,32 @@ class PatchCounting(_Counting):
                 for kbar in kbars
             ]
         return tuple(np.concatenate(arrays, dtype=np.float32) for arrays in zip(*parts, strict=True))
+
+    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
+        draws, kbars, cell_px, own = (
+            Draws(rng, device),
+            self._kbars(rng, size),
+            self.scope.cell_px,
+            self.scope.detector,
+        )
+        detectors = [own] if own else [varied_detector(rng) for _ in kbars]
+        across = rng.choice((1,) if own and cell_px >= 3 else SPECKLE_CELLS, size)
+        photons = device_frames.photon_maps(draws, kbars, rng.uniform(0.1, 1, size) ** 2, across, _SIDE)
+        charge = device_frames.charge_frames(draws, photons, cell_px, detectors)
+        least = draws.tensor(np.array([patches.empty_below(detector, cell_px) for detector in detectors]))
+        lit = avg_pool2d(charge[:, None], cell_px, divisor_override=1)[:, 0] > least[:, None, None]
+        side, frame = cell_px + 2 * patches.MARGIN_PX, lit.nonzero()[:, 0]
+        rows = (
+            pad(charge, (patches.MARGIN_PX,) * 4)
+            .unfold(1, side, cell_px)
+            .unfold(2, side, cell_px)[lit]
+            .flatten(1)
+        )
+        if not own:
+            told = draws.tensor(np.array([patches.conditions(detector) for detector in detectors]))
+            rows = torch.cat([rows, told[frame]], dim=1)
+        difficulty = self._difficulty(kbars, np.array([detector.mean_cloud_px for detector in detectors]))
+        return rows, photons[lit], draws.tensor(1 / difficulty)[frame]
 
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
         inputs, photons, weights = self.batch(rng, 600)
@@ -119,6 +161,15 @@ class FrameCounting(_Counting):
             rng, draw_kbars(rng, size, self.scope.mix), rng.uniform(0.1, 1, size) ** 2
         )
         return charge, photons.astype(np.float32), np.ones(1, np.float32)
+
+    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
+        assert self.scope.detector
+        draws, kbars = Draws(rng, device), draw_kbars(rng, size, self.scope.mix)
+        photons = device_frames.photon_maps(
+            draws, kbars, rng.uniform(0.1, 1, size) ** 2, np.ones(size, int), _SIDE
+        )
+        charge = device_frames.charge_frames(draws, photons, 3, [self.scope.detector])
+        return charge[:, None], photons, charge.new_ones(1)
 
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
         contrasts, frames = np.linspace(0.1, 1, 19), self.validation_frames

@@ -12,6 +12,7 @@ MIXES = {
     "low": ((1.0, 0.025, 0.2),),
     "full": ((1 / 3, 0.025, 0.2), (1 / 3, 1.0, 2.0), (1 / 3, 0.025, 2.0)),
 }
+SPECKLE_CELLS = (1, 1, 2, 3)
 
 
 def draw_kbars(rng: np.random.Generator, frames: int, mix: str) -> FloatArray:
@@ -30,7 +31,7 @@ def independent_photons(
 
 def varied_photons(rng: np.random.Generator, kbar: float, side: int) -> IntArray:
     """One frame whose speckles are one to three cells across."""
-    modes, across = 1 / rng.uniform(0.1, 1) ** 2, rng.choice((1, 1, 2, 3))
+    modes, across = 1 / rng.uniform(0.1, 1) ** 2, rng.choice(SPECKLE_CELLS)
     coarse = rng.gamma(modes, kbar / modes, (1, -(-side // across), -(-side // across)))
     return rng.poisson(coarse.repeat(across, axis=1).repeat(across, axis=2)[:, :side, :side])
 

@@ -1,0 +1,79 @@
+"""What the photon counter's two possible shortcuts do to the same frames: its table, and 8-bit weights.
+
+β is uncorrected here. Needs the train extra.
+"""
+
+import logging
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from onnxruntime.quantization import quantize_dynamic
+
+from felsight import xpfs
+from felsight.learning.model import GRAPH
+from felsight.learning.runtime import open_session
+from felsight.xpfs import patches
+from felsight.xpfs.clouds import charge_frames
+from felsight.xpfs.counter import choose_model
+from felsight.xpfs.rounding import keeps_totals, nearest_photons, whole_photons
+from felsight.xpfs.screening import screen_for
+from felsight.xpfs.variety import independent_photons
+
+CASES = {
+    "paper": xpfs.PAPER,
+    "sharp, one pixel": xpfs.Detector(
+        adu_per_photon=150, noise_adu=4, cloud_sigmas_px=(0.15,), clipped=False
+    ),
+    "wide, two pixels": xpfs.Detector(
+        adu_per_photon=100, noise_adu=8, cloud_sigmas_px=(0.3, 0.6), clipped=True, bin=2
+    ),
+}
+
+
+def counters(detector, folder):
+    """Each gives the lit cells of padded frames, and their expected photons."""
+    model = choose_model("network", None, detector, detector.bin)
+    screen = screen_for(model, detector, detector.bin)
+    quantize_dynamic(model.folder / GRAPH, folder / GRAPH, per_channel=True)
+    session = open_session((folder / GRAPH).read_bytes())
+    told = patches.conditions(detector)[: 0 if model.card.trained_for["detector"] else None]
+
+    def eight_bit(charge):
+        cells = patches.lit_cells(charge, detector.bin, screen.threshold)
+        parts = np.array_split(cells, 1 + len(cells) // 512)
+        rows = (patches.gather(charge, part, detector.bin, told) for part in parts)
+        return cells, np.concatenate([session.run(None, {"input": x})[0][:, 0] for x in rows])
+
+    return {"network": replace(screen, table=screen.table * np.nan), "table": screen, "8-bit": eight_bit}
+
+
+def compare(detector, kbar, frames, folder):
+    rng, ways = np.random.default_rng(1), counters(detector, folder)
+    rounding = whole_photons if keeps_totals(detector, detector.bin) else nearest_photons
+    sums = {name: np.zeros(4) for name in ways}
+    for _ in range(frames):
+        truth = independent_photons(rng, np.full(1, kbar), np.full(1, 0.4), 240)
+        charge = patches.padded(charge_frames(rng, truth, detector.bin, detector), detector.bin)
+        for name, way in ways.items():
+            start, photons = time.perf_counter(), np.zeros(truth.shape, np.int32)
+            cells, expected = way(charge)
+            seconds = time.perf_counter() - start
+            rounding(expected, cells, photons)
+            sums[name] += photons.mean(), (photons * (photons - 1)).mean(), (photons != truth).mean(), seconds
+    betas = {name: pairs * frames / total**2 - 1 for name, (total, pairs, _, _) in sums.items()}
+    return "; ".join(
+        f"{name} {wrong / frames:.3%} wrong, β {betas[name] - betas['network']:+.4f}, "
+        f"{sums['network'][3] / seconds:.1f} ×"
+        for name, (_, _, wrong, seconds) in sums.items()
+    )
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, detector in CASES.items():
+            for kbar, frames in ((0.01, 1500), (0.1, 400), (1, 30)):
+                print(f"{name}, k̄ {kbar}: {compare(detector, kbar, frames, Path(scratch))}", flush=True)

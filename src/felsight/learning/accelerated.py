@@ -1,0 +1,121 @@
+"""Inference on a GPU: half precision, CUDA graphs, and two streams, so that copies overlap compute."""
+
+import copy
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from felsight.core.arrays import FloatArray
+from felsight.core.devices import check_device
+from felsight.core.errors import InputError
+from felsight.learning.model import WEIGHTS, Model
+
+# A run is refused past this root-mean-square difference from single precision, as a share of the answer.
+_TOLERANCE = 0.02
+_LANE_VALUES, _CHECKED_ROWS = 1 << 22, 4
+
+
+def with_weights(network: nn.Module, model: Model) -> nn.Module:
+    with model.reading():
+        network.load_state_dict(load_file(model.folder / WEIGHTS))
+    return network
+
+
+class Lane:
+    """One stream, with fixed buffers and the graph that was recorded on them."""
+
+    def __init__(self, network: nn.Module, shape: tuple[int, ...], device: torch.device) -> None:
+        self._network, self._device, self._on_gpu = network, device, device.type == "cuda"
+        self._backend = torch.get_device_module(device)
+        self._stream = self._backend.Stream(device) if self._on_gpu else self._backend.Stream()
+        self._staged = torch.zeros(shape, pin_memory=self._on_gpu)
+        self.replay: Callable[[], None] = self._compute
+        with self._backend.stream(self._stream):
+            self._input = self._staged.to(device, copy=True)
+            # Libraries choose kernels and take memory on first use, which a graph cannot record.
+            self._compute()
+        if self._on_gpu:
+            graph = torch.cuda.CUDAGraph()
+            with (
+                torch.cuda.device(device),
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                self._compute()
+            self.replay = graph.replay
+        self._answer = torch.empty(self._output.shape, pin_memory=self._on_gpu)
+
+    @torch.no_grad()
+    def _compute(self) -> None:
+        with torch.autocast(self._device.type, torch.float16, cache_enabled=False):
+            inputs = self._input.contiguous(memory_format=torch.channels_last)
+            self._output: Tensor = self._network(inputs).float().contiguous()
+
+    def start(self, rows: FloatArray) -> None:
+        self._staged.numpy()[: len(rows)] = rows
+        with self._backend.stream(self._stream):
+            self._input.copy_(self._staged, non_blocking=True)
+            self.replay()
+            self._answer.copy_(self._output, non_blocking=True)
+
+    def finish(self, rows: int) -> FloatArray:
+        if self._on_gpu:
+            self._stream.synchronize()
+        return self._answer.numpy()[:rows].copy()
+
+
+class Accelerated:
+    """A network from arrays (row, channel, height, width) to arrays, on a device."""
+
+    def __init__(self, network: nn.Module, device: str) -> None:
+        check_device(device)
+        self._exact, self._device = network.eval(), torch.device(device)
+        self._network = copy.deepcopy(network).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        torch.get_device_module(self._device).synchronize(self._device)
+        self.lanes = lru_cache(maxsize=12)(self._new_lanes)
+        self._checked: set[tuple[int, ...]] = set()
+        # The live page's thread shares the lanes with the analysis.
+        self._busy = threading.Lock()
+
+    def _new_lanes(self, shape: tuple[int, ...]) -> list[Lane]:
+        return [Lane(self._network, shape, self._device) for _ in range(2)]
+
+    @torch.no_grad()
+    def _on_cpu(self, inputs: FloatArray) -> FloatArray:
+        return np.concatenate([self._exact(torch.tensor(row[None])).numpy() for row in inputs])
+
+    def _check(self, inputs: FloatArray, found: FloatArray) -> None:
+        exact = self._on_cpu(inputs)
+        if not (miss := np.sqrt(((found - exact) ** 2).mean() / ((exact**2).mean() + 1e-2))) <= _TOLERANCE:
+            raise InputError(
+                f"The network's answers on {self._device} differ from the CPU's by {miss:.1%}. "
+                "Leave out --device."
+            )
+
+    def __call__(self, inputs: FloatArray) -> FloatArray:
+        # A graph has one size. Powers of two keep the graphs few.
+        rows = min(1 << ((len(inputs) - 1) // 2).bit_length(), max(1, _LANE_VALUES // inputs[0].size))
+        shape, parts = (
+            (rows, *inputs.shape[1:]),
+            [inputs[at : at + rows] for at in range(0, len(inputs), rows)],
+        )
+        with self._busy:
+            lanes, answers = self.lanes(shape), []
+            lanes[0].start(parts[0])
+            for number, part in enumerate(parts):
+                if number + 1 < len(parts):
+                    lanes[(number + 1) % 2].start(parts[number + 1])
+                answers.append(lanes[number % 2].finish(len(part)))
+        found = np.concatenate(answers)
+        # Half precision ends at 65,504.
+        if (lost := ~np.isfinite(found.reshape(len(found), -1).sum(axis=1))).any():
+            found[lost] = self._on_cpu(inputs[lost])
+        if shape not in self._checked:
+            some = np.linspace(0, len(inputs) - 1, min(_CHECKED_ROWS, len(inputs))).astype(int)
+            self._check(inputs[some], found[some])
+            self._checked.add(shape)
+        return found
