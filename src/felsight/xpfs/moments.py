@@ -120,7 +120,7 @@ def frame_moments(
     for frame, maps in enumerate(photons):
         sums = out[frame]
         _pairs(maps, index, sums, histogram, 1, image)
-        if not _any_suspect(maps.reshape(-1)):
+        if not _any_suspect(maps.ravel()):
             continue
         used, before = index.copy(), index
         # A cosmic ray raises the frame's total, and so its own limit: cut again until nothing more goes.
