@@ -43,12 +43,10 @@ def live(folder, rate, seconds, *options):
             "--max-shots",
             str(int(rate * seconds)),
         ]
-        receiver, memory = (
-            subprocess.Popen(
-                [*FELSIGHT, *command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            ),
-            [],
+        receiver = subprocess.Popen(
+            [*FELSIGHT, *command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
+        memory = []
         while receiver.poll() is None:
             memory.append(resident_megabytes(receiver))
             time.sleep(1)

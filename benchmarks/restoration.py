@@ -110,7 +110,8 @@ def other(folder):
         streaking.pulses(counts[:1], instrument, method=method)
         start = time.process_time()
         found = streaking.pulses(counts, instrument, method=method)
-        rate, errors = len(counts) / (time.process_time() - start), np.abs(found["kick"] - data["kick_ev"])
+        rate = len(counts) / (time.process_time() - start)
+        errors = np.abs(found["kick"] - data["kick_ev"])
         misplaced = (
             np.abs(
                 np.subtract(

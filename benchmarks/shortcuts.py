@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from onnxruntime.quantization import quantize_dynamic
 
 from felsight import xpfs
 from felsight.learning.model import GRAPH
@@ -37,6 +36,10 @@ def counters(detector, folder):
     """Each gives the lit cells of padded frames, and their expected photons."""
     model = choose_model("network", None, detector, detector.bin)
     screen = screen_for(model, detector, detector.bin)
+    # Opening a session turns ONNX Runtime's telemetry off, which must come before any import of it.
+    open_session((model.folder / GRAPH).read_bytes())
+    from onnxruntime.quantization import quantize_dynamic
+
     quantize_dynamic(model.folder / GRAPH, folder / GRAPH, per_channel=True)
     session = open_session((folder / GRAPH).read_bytes())
     told = patches.conditions(detector)[: 0 if model.card.trained_for["detector"] else None]

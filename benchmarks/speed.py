@@ -1,8 +1,10 @@
 """Rates on one core against the papers' architectures, each in the quickest of its runtimes.
 
-Rivals take turns within one run, and each keeps its best time. Needs the train extra.
+Rivals take turns within one run, and each keeps its best time. Needs the train extra, and 4 GB
+of scratch space. Give "streaking" or "xpfs" to run one half.
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -24,7 +26,7 @@ from felsight.xpfs.counter import Counter, choose_model
 from felsight.xpfs.networks import UNet
 
 
-def rates(jobs, repeats=3):
+def rates(jobs, repeats=5):
     """Shots a second of each {name: (function, shots)}. The first round only warms up."""
     best = dict.fromkeys(jobs, 0.0)
     for repeat in range(repeats + 1):
@@ -58,7 +60,7 @@ def compare(title, rivals, ours):
     best = max(rivals, key=found.get)
     print(f"\n{title} at its best ({best}): {found[best]:,.1f}/s")
     for name in ours:
-        print(f"  {name:<58} {found[name]:>9,.1f}/s {found[name] / found[best]:>6.1f} ×")
+        print(f"  {name:<62} {found[name]:>9,.1f}/s {found[name] / found[best]:>6.1f} ×")
 
 
 def whole_command(plan, path, wanted, shown):
@@ -96,50 +98,35 @@ def restoration(folder):
     compare("CAE-64", runtimes(ConvolutionalAutoencoder(cae_widths(64)), inputs), ours)
 
 
+def contrast_jobs(folder, name, detector, kbar, shape, methods):
+    """On 1,024 frames of whole ADU. Counting alone takes 16 of them."""
+    light = xpfs.Light(kbar=(kbar, kbar))
+    frames = xpfs.simulate(16, detector, light, shape=shape).adu.round().astype(np.uint16)
+    path = save(folder / f"{name}.h5", np.tile(frames, (64 if kbar < 1 else 8, 1, 1)))
+    source, good, jobs = open_run([path], Wanted()), np.ones((1, *shape), bool), {}
+    for method in methods:
+        model = choose_model(method, None, detector, detector.bin) if method == "network" else None
+        counter = Counter(detector, detector.bin, model)
+        plan = xpfs.ContrastPlan(xpfs.PhotonsPlan(detector, method=method))
+        jobs[f"{name}: {method}, ADU to photons"] = lambda c=counter: c.count(as_panels(frames), good), 16
+        jobs[f"{name}: {method}, file to contrast"] = whole_command(plan, path, Wanted(), "beta")
+    jobs[f"{name}: reading and summing"] = lambda: [b.data.sum() for b in batches(source, 1)], source.shots
+    return jobs
+
+
 def counting(folder):
-    ours, good = {}, np.ones((1, 720, 720), bool)
-    counters = {
-        "network": Counter(xpfs.PAPER, 3, choose_model("network", None, xpfs.PAPER, 3)),
-        "droplets": Counter(xpfs.PAPER, 3),
-    }
+    ours = {}
     for kbar in (0.01, 0.1, 1):
-        frames = (
-            xpfs.simulate(16, light=xpfs.Light(kbar=(kbar, kbar)), shape=(720, 720))
-            .adu.round()
-            .astype(np.uint16)
-        )
-        for name, counter in counters.items():
-            ours[f"k̄ {kbar}: {name}, ADU to photons"] = (
-                lambda c=counter, f=frames: c.count(as_panels(f), good),
-                16,
-            )
-        if kbar < 1:
-            path, plan = (
-                save(folder / f"{kbar}.h5", np.tile(frames, (32, 1, 1))),
-                xpfs.ContrastPlan(xpfs.PhotonsPlan(xpfs.PAPER)),
-            )
-            ours[f"k̄ {kbar}: file to contrast"] = whole_command(plan, path, Wanted(), "beta")
-    source = open_run([path], Wanted())
-    ours["reading and summing the frames"] = (
-        lambda: [batch.data.sum() for batch in batches(source, 1)],
-        source.shots,
+        ours |= contrast_jobs(folder, f"k̄ {kbar}", xpfs.PAPER, kbar, (720, 720), ("network", "droplet"))
+    camera = xpfs.Detector(
+        adu_per_photon=150, noise_adu=4, pedestal_adu=100, cloud_sigmas_px=(0.15,), clipped=False
     )
-    camera = xpfs.Detector(adu_per_photon=150, noise_adu=4, cloud_sigmas_px=(0.15,), clipped=False)
-    frames = xpfs.simulate(8, camera, xpfs.Light(kbar=(0.01, 0.01)), shape=(704, 768)).adu
-    counter, every = (
-        Counter(camera, 1, choose_model("network", None, camera, 1)),
-        np.ones((1, 704, 768), bool),
-    )
-    ours["k̄ 0.01: one-pixel cells, 704 × 768, ADU to photons"] = (
-        lambda: counter.count(as_panels(frames), every),
-        8,
-    )
-    inputs = [torch.rand(1, 1, 720, 720)]
-    compare("The U-Net on 720 × 720", runtimes(UNet(), inputs), ours)
+    ours |= contrast_jobs(folder, "ePix100, one-pixel cells, k̄ 0.01", camera, 0.01, (704, 768), ("network",))
+    compare("The U-Net on 720 × 720", runtimes(UNet(), [torch.rand(1, 1, 720, 720)]), ours)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        restoration(Path(scratch))
-        counting(Path(scratch))
+        for job in sys.argv[1:] or ("streaking", "xpfs"):
+            (restoration if job == "streaking" else counting)(Path(scratch))

@@ -138,7 +138,8 @@ def test_onnx_runtime_is_told_not_to_report_before_it_loads():
         "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY', None)\n"
         "sys.addaudithook(lambda event, details: event == 'import' and details[0] == 'onnxruntime' and "
         "print(os.environ.get('ORT_DISABLE_TELEMETRY')))\n"
-        "import felsight, numpy; felsight.streaking.restore(numpy.zeros((60, 16)))"
+        "from felsight.learning import model, runtime\n"
+        "runtime.open_session((model.SHIPPED / 'xpfs/paper/model.onnx').read_bytes())"
     )
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

@@ -24,10 +24,8 @@ def test_any_split_of_a_run_merged_in_any_order_gives_one_result(cuts, random):
     edges = [0, *sorted(cuts), 60]
     pieces = [process(analysis, SOURCE.read(*edges[at : at + 2]))[0] for at in range(len(edges) - 1)]
     random.shuffle(pieces)
-    whole, merged = (
-        finish(analysis, process(analysis, SOURCE.read(0, 60))[0]),
-        finish(analysis, reduce(merge, pieces)),
-    )
+    whole = finish(analysis, process(analysis, SOURCE.read(0, 60))[0])
+    merged = finish(analysis, reduce(merge, pieces))
     for name in ("beta", "beta_errors", "region_kbar"):
         assert merged.summary[name] == pytest.approx(whole.summary[name], rel=1e-10)
 

@@ -111,7 +111,8 @@ def test_agipd_modules_become_panels_and_a_train_that_one_lacks_is_counted(felsi
     Path("r0001").mkdir()
     frames = np.random.default_rng(0).poisson(0.1, (2, 4, 3, 512, 128))
     for module, per_train in enumerate(([3, 3, 3, 3], [3, 0, 3, 3])):
-        name, path = f"SPB_DET_AGIPD1M-1/DET/{module}CH0", f"r0001/CORR-R0001-AGIPD0{module}-S00000.h5"
+        name = f"SPB_DET_AGIPD1M-1/DET/{module}CH0"
+        path = f"r0001/CORR-R0001-AGIPD0{module}-S00000.h5"
         write_file(
             path, [AGIPDModule(name, raw=False, frames_per_train=np.array(per_train))], ntrains=4, chunksize=3
         )

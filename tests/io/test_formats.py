@@ -37,10 +37,8 @@ def test_any_number_type_order_and_split_gives_the_same_shots(
 ):
     folder = tmp_path_factory.mktemp("Messung µ ü")
     for number, part in enumerate(np.split(counts, sorted(cuts))):
-        path, array = (
-            folder / f"run_{number}{ending}",
-            np.array(part[..., None] if channel else part, dtype, order=order),
-        )
+        path = folder / f"run_{number}{ending}"
+        array = np.array(part[..., None] if channel else part, dtype, order=order)
         if "np" in ending.lower():
             with path.open("wb") as file:
                 np.savez(file, frames=array, delay=np.arange(len(array))) if ending == ".npz" else np.save(

@@ -53,7 +53,9 @@ def test_interleaved_virtual_sources_count_their_unwritten_and_unmapped_shots(fe
 def test_chunks_never_written_are_skipped_and_counted(felsight, counts, stored):
     with h5py.File("run.h5", "w") as file:
         frames = file.create_dataset("frames", counts.shape, "u2", chunks=(2, 6, 20))
-        frames[:10], frames[20:30], frames[30:32, :6] = counts[:10], counts[20:30], counts[30:32, :6]
+        frames[:10] = counts[:10]
+        frames[20:30] = counts[20:30]
+        frames[30:32, :6] = counts[30:32, :6]
     assert felsight(PHOTONS)["skipped"] == {"never written": 20}
     assert stored("out.h5", "shot").tolist() == [*range(10), *range(20, 30)]
     assert felsight("inspect run.h5")["stacks"][0]["missing"] == {"never written": 20}
@@ -92,7 +94,8 @@ def test_marked_pixels_are_masked_and_not_counted(felsight, counts, save, dtype,
 
 
 def test_missing_events_are_skipped_and_the_rest_keep_their_index_and_id(felsight, counts, save, stored):
-    frames, times = counts.astype("f4"), np.random.default_rng(0).permutation(40).astype("u8") + 2**62
+    frames = counts.astype("f4")
+    times = np.random.default_rng(0).permutation(40).astype("u8") + 2**62
     frames[4], frames[9] = -99999, np.nan
     save("run.h5", epix__ROI_area=frames, timestamp=times)
     assert felsight(PHOTONS)["skipped"] == {"marked as missing": 2}

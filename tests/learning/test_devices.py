@@ -73,7 +73,9 @@ def test_a_device_that_answers_wrongly_is_refused(device, monkeypatch):
 
 def test_streaks_planes_and_turns_are_the_cpus(device):
     rng = np.random.default_rng(0)
-    draws, spectra, shifts = Draws(rng, device), rng.random((80, 60), np.float32), rng.normal(0, 40, (80, 16))
+    draws = Draws(rng, device)
+    spectra = rng.random((80, 60), np.float32)
+    shifts = rng.normal(0, 40, (80, 16))
     tubes = np.zeros((16, 60), np.float32)
     forward.add_streaks(spectra, shifts, tubes)
     found = device_shots.streaks(draws.tensor(spectra[None]), draws.tensor(shifts[None]))
@@ -127,7 +129,9 @@ def test_simulated_electrons_are_counted_and_streaked_as_their_truth_says(device
     assert not run.noisy[..., 2].any()
     misses = np.delete((run.noisy - run.clean) / np.sqrt(1.25 * run.clean + 1), 2, axis=2)
     assert (misses.mean(), misses.std()) == pytest.approx((0, 1), abs=0.015)
-    found = streaking.pulses(run.noisy[:16], streaking.Instrument(), [3], find_failed=False)
+    found = streaking.pulses(
+        run.noisy[:16], streaking.Instrument(rotation="increasing"), [3], find_failed=False
+    )
     assert np.median(np.abs(found["kick"] - run.kicks_ev[:16])) < 0.5
 
 
@@ -156,10 +160,8 @@ def test_the_shipped_counters_do_as_well_on_patches_made_on_the_device(device, s
     from felsight.learning.model import load_model
     from felsight.learning.runtime import infer
 
-    task, model = (
-        counting.counting_task(scope, "patch"),
-        load_model("xpfs", "paper" if scope.detector else "cell-2"),
-    )
+    task = counting.counting_task(scope, "patch")
+    model = load_model("xpfs", "paper" if scope.detector else "cell-2")
     ours = [values.cpu().numpy() for values in task.batch_on(device, np.random.default_rng(1), 600)]
     found, usual = (
         ((weights * (infer(model, rows, 4096)[:, 0] - photons) ** 2).mean(), len(rows))

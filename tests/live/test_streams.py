@@ -50,7 +50,8 @@ def test_a_replayed_run_gives_the_offline_result(felsight, background, stored, s
     offline, options, name = (
         ("restore", "", "restored") if job == "streaking" else ("contrast", "--detector paper", "beta")
     )
-    count, address = felsight(job, offline, "run.npy -o offline.h5", options)["shots"], queue.Queue()
+    count = felsight(job, offline, "run.npy -o offline.h5", options)["shots"]
+    address = queue.Queue()
     background(
         lambda: replay(
             open_run(["run.npy"], Wanted()), f"{scheme}://127.0.0.1:0", 1500, listening=address.put
@@ -89,7 +90,8 @@ def test_the_real_karabo_server_is_read_with_its_axes_and_train_ids(felsight, st
 
 def test_the_real_karabo_file_server_is_read(felsight, stored, pusher):
     Path("run").mkdir()
-    path, frames = "run/CORR-R0001-AGIPD00-S00000.h5", np.random.default_rng(0).poisson(0.3, (9, 512, 128))
+    path = "run/CORR-R0001-AGIPD00-S00000.h5"
+    frames = np.random.default_rng(0).poisson(0.3, (9, 512, 128))
     write_file(
         path,
         [AGIPDModule("SPB_DET_AGIPD1M-1/DET/0CH0", raw=False, frames_per_train=3)],

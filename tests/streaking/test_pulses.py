@@ -37,15 +37,11 @@ def strong_then_weak(rng, count):
 
 def test_overlap_is_the_transpose_of_projection():
     rng = np.random.default_rng(0)
-    spectra, image = (
-        np.pad(rng.random((5, 30), np.float32), [(0, 0), (1, 1)]),
-        rng.random((4, 52), np.float32),
-    )
-    taps, streaks, back = (
-        wave_taps(rng.uniform(-1, 1, (5, 4)), 8.0, 10),
-        np.empty_like(image),
-        np.empty((5, 30), np.float32),
-    )
+    spectra = np.pad(rng.random((5, 30), np.float32), [(0, 0), (1, 1)])
+    image = rng.random((4, 52), np.float32)
+    taps = wave_taps(rng.uniform(-1, 1, (5, 4)), 8.0, 10)
+    streaks = np.empty_like(image)
+    back = np.empty((5, 30), np.float32)
     project(spectra, np.arange(5), *taps, streaks)
     for phase in range(5):
         overlap(image, phase, *taps, back[phase])

@@ -177,7 +177,8 @@ def test_counts_are_taken_as_they_are_and_charge_is_refused(counts):
 def test_the_ensemble_disagrees_where_the_network_is_wrong(felsight, stored):
     felsight("xpfs simulate -o run.h5 --frames 40 --kbar 1")
     assert felsight("xpfs photons run.h5 -o out.h5 --detector paper --ensemble")["ensemble"] == 10
-    missed, spread = stored("out.h5", "photons") != stored("run.h5", "photons"), stored("out.h5", "spread")
+    missed = stored("out.h5", "photons") != stored("run.h5", "photons")
+    spread = stored("out.h5", "spread")
     assert missed[spread > 0].mean() > 4 * missed[spread == 0].mean()
     found = felsight("xpfs contrast run.h5 -o c.h5 --detector paper --ensemble")
     assert found["ensemble_contrast"] == pytest.approx(found["contrast"], abs=0.01)

@@ -124,7 +124,8 @@ def streaking(
     from felsight.streaking import figures
 
     restore = ring.restore_plan(model, device)
-    instrument, view = restore.ring, StreakingView(restore.restorer, knows_laser=bool(ring.instrument))
+    instrument = restore.ring
+    view = StreakingView(restore.restorer, knows_laser=bool(ring.instrument))
     spacing = instrument.pulse_spacing_samples
 
     def cut(batch: "Batch") -> "Batch":

@@ -48,10 +48,9 @@ def design(
     write_table(output, columns)
     save_figure(design_figure(lost), figure)
     lines = [
-        f"{name}: with {most_failed} failed, "
-        f"the image error goes from {found.image_error[0, 0]:.3f} to {found.image_error[0, -1]:.3f}, "
-        f"and the misplaced share of the time profile from {found.profile_error[0, 0]:.1%} to "
-        f"{found.profile_error[0, -1]:.1%}."
+        f"{name}: with {most_failed} failed, the image error goes from {found.image_error[0, 0]:.3f} "
+        f"to {found.image_error[0, -1]:.3f}, and the misplaced share of the time profile from "
+        f"{found.profile_error[0, 0]:.1%} to {found.profile_error[0, -1]:.1%}."
         for name, found in lost.items()
     ]
     show(lines, columns, as_json, {"output": output, "figure": figure})

@@ -124,10 +124,8 @@ def evaluate(
 
     check_outputs([output], [instrument, data], overwrite)
     names = models or ["default" if electrons else "paper", "mean", "wiener"]
-    ring, restorers = (
-        Instrument.read(instrument) if instrument else PAPER,
-        [Restorer.load(name, device) for name in names],
-    )
+    ring = Instrument.read(instrument) if instrument else PAPER
+    restorers = [Restorer.load(name, device) for name in names]
     for restorer in restorers:
         restorer.check_ring(ring)
     bench = Bench(

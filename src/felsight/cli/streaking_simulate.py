@@ -54,7 +54,8 @@ def simulate(
     if (failed and random_failures) or not 0 <= counts[0] <= counts[-1]:
         raise InputError("Give either --failed, or --random-failures with the lower number first.")
     check_outputs([output], [instrument], overwrite)
-    figure, ring = figure_beside(output, overwrite), Instrument.read(instrument) if instrument else PAPER
+    figure = figure_beside(output, overwrite)
+    ring = Instrument.read(instrument) if instrument else PAPER
     failures = Scenario(counts[0], counts[-1], 0.5, fixed=options.whole_numbers(failed, "--failed"))
     model = Noise.checked(asdict(physical), "The noise") if noise == "physical" else None
     arguments = model, ring, options.span(kick, "--kick") if kick else None, failures, seed, device

@@ -46,11 +46,10 @@ def evaluate(
 
     check_outputs([output], [Path(detector)], overwrite)
     given, camera = counters or ["network", "droplet"], load_detector(detector)
-    chosen, names = (
-        [_counter(name, camera, cell_px or camera.bin) for name in given],
-        [Path(name).name for name in given],
-    )
-    found, (by_kbar, by_side) = evaluation.accuracy(chosen, frames, seed), evaluation.rates(chosen, seed)
+    chosen = [_counter(name, camera, cell_px or camera.bin) for name in given]
+    names = [Path(name).name for name in given]
+    found = evaluation.accuracy(chosen, frames, seed)
+    (by_kbar, by_side) = evaluation.rates(chosen, seed)
     ranges = [f"k̄ {low:g} to {high:g}" for low, high in evaluation.RANGES]
     page = Page("Photon counters")
     page.section(

@@ -61,10 +61,8 @@ class CountingOptions:
         from felsight.xpfs.counting import PhotonsPlan
         from felsight.xpfs.presets import load_readout
 
-        detector, good = (
-            load_readout(self.detector) if self.detector else None,
-            read_masks(self.good_pixels, self.bad_pixels, shape),
-        )
+        detector = load_readout(self.detector) if self.detector else None
+        good = read_masks(self.good_pixels, self.bad_pixels, shape)
         return PhotonsPlan(
             detector, self.cell_px, self.method, self.model, good, self.ensemble, device=self.device
         )
@@ -106,10 +104,8 @@ class RegionOptions:
         from felsight.xpfs.rings import ring_labels
         from felsight.xpfs.speckle_contrast import ContrastPlan
 
-        labels, centres = (
-            read_image(self.regions, shape, "label image") if self.regions else None,
-            options.numbers(self.q, "--q"),
-        )
+        labels = read_image(self.regions, shape, "label image") if self.regions else None
+        centres = options.numbers(self.q, "--q")
         if any((centres, self.dq, self.poni, self.centre, self.distance_mm, self.pixel_um, self.energy_kev)):
             if self.regions or not centres or not self.dq:
                 raise InputError("Rings need --q and --dq, and take the place of --regions.")

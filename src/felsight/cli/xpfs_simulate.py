@@ -89,7 +89,7 @@ def simulate(
     draw_frame(axes, first.adu[0], first.photons[0], cell_px, "Frame 0")
     save_figure(drawing, figure)
     line = (
-        f"{frames:,} frames simulated. One pulse has β = {light.beta(cell_px):.4f} in cells of {cell_px} "
-        "pixels."
+        f"{frames:,} frames simulated. "
+        f"One pulse has β = {light.beta(cell_px):.4f} in cells of {cell_px} pixels."
     )
     show([line], {"frames": frames} | settings, as_json, {"output": output, "figure": figure})

@@ -1,8 +1,6 @@
 """A whole analysis on arrays, for the Python API."""
 
 from collections import Counter
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +8,7 @@ from felsight.core.analysis import Plan, Sums, batches, describe_skipped, finish
 from felsight.core.batch import Source
 from felsight.core.errors import InputError
 from felsight.core.lead import prepare
-from felsight.core.result import Result
+from felsight.core.result import Result, concatenated
 
 
 def analyse(plan: Plan, source: Source) -> Result:
@@ -23,12 +21,7 @@ def analyse(plan: Plan, source: Source) -> Result:
         total = merge(total, sums)
         pieces += [per_shot] if per_shot else []
     result = finish(analysis, total)
-    for name, first in pieces[0].items():
-        parts: list[Any] = [piece[name] for piece in pieces]
-        errors = None if first.errors is None else np.concatenate([part.errors for part in parts])
-        result.quantities[name] = replace(
-            first, data=np.concatenate([part.data for part in parts]), errors=errors
-        )
+    result.quantities.update(concatenated(pieces))
     return result
 
 

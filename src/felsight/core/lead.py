@@ -71,10 +71,8 @@ def prepare(plan: Plan, source: Source) -> tuple[Analysis, Batch]:
     search, count = Search(plan), plan.lead_shots(source.shape)
     shots, tried = first_shots(source, count), 1
     while not search.offer(shots) and (start := int(shots.index[-1]) + 1) < source.shots:
-        start, tried = (
-            max(start, min(2 * start, source.shots - count)) if tried >= _IN_A_ROW else start,
-            tried + 1,
-        )
+        start = max(start, min(2 * start, source.shots - count)) if tried >= _IN_A_ROW else start
+        tried = tried + 1
         try:
             shots = first_shots(source, count, start)
         except NoSignal:

@@ -1,8 +1,10 @@
 """What an analysis gives back."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from felsight.core.arrays import Array
 
@@ -37,6 +39,26 @@ class Result:
 
     def __getitem__(self, name: str) -> Array:
         return self.quantities[name].data
+
+
+def flattened(quantities: Quantities) -> dict[str, Array]:
+    """For a summary: each quantity's data under its name, and its errors under NAME_errors."""
+    found = {}
+    for name, quantity in quantities.items():
+        found[name] = quantity.data
+        if quantity.errors is not None:
+            found[f"{name}_errors"] = quantity.errors
+    return found
+
+
+def concatenated(pieces: list[Quantities]) -> Quantities:
+    """The per-shot quantities of several batches, end to end."""
+    whole = {}
+    for name, first in pieces[0].items():
+        parts: list[Any] = [piece[name] for piece in pieces]
+        errors = None if first.errors is None else np.concatenate([part.errors for part in parts])
+        whole[name] = replace(first, data=np.concatenate([part.data for part in parts]), errors=errors)
+    return whole
 
 
 def plain(value: Any) -> Any:

@@ -33,8 +33,7 @@ class GrowingFile:
     def _restart(self) -> None:
         self._name, self._taken = self._request.dataset, 0
         self._backlog: int | None = None
-        # The dataset's length now and before it last grew; and the newest filled row, with when it was first
-        # seen.
+        # The length now and before it last grew; the newest filled row, and when it was first seen.
         self._length, self._earlier, self._newest = 0, 0, (-1, 0.0)
 
     def _open(self) -> tuple[h5py.File, bool]:
@@ -90,8 +89,7 @@ class GrowingFile:
                 return None
         span, self._taken = slice(self._taken, stop), stop
         batch = self._request.batch(
-            stack[span],
-            {key: file[name][span if file[name].ndim else ()] for key, name in names.items()},
+            stack[span], {key: file[name][span if file[name].ndim else ()] for key, name in names.items()}
         )
         batch.context.update(
             detector_context(

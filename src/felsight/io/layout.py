@@ -57,8 +57,8 @@ class Wanted:
         if len(shape) in (2, 3) and shape[-2:] in ((bins, tubes), (tubes, bins)):
             if bins == tubes and not order:
                 raise InputError(
-                    f"{name} is {bins} × {tubes}, so energy and detector cannot be told apart. End --dataset "
-                    "with [energy,detector] or [detector,energy]."
+                    f"{name} is {bins} × {tubes}, so energy and detector cannot be told apart. "
+                    "End --dataset with [energy,detector] or [detector,energy]."
                 )
             transposed = order == "detector,energy" if bins == tubes else shape[-1] == bins
             return Layout(
@@ -69,9 +69,9 @@ class Wanted:
                 raise InputError(f"{name} has traces of {shape[2]:,} samples; the limit is {MOST_SAMPLES:,}.")
             return Layout("waveforms", shape[0], shape[1:])
         raise InputError(
-            f"{name} has the shape {shape}, but the instrument's shots are {bins} energies × {tubes} "
-            "detectors, "
-            f"or {tubes} traces. Describe your ring with --instrument."
+            f"{name} has the shape {shape}, "
+            f"but the instrument's shots are {bins} energies × {tubes} detectors, or {tubes} traces. "
+            "Describe your ring with --instrument."
         )
 
 

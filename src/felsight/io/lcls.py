@@ -43,10 +43,8 @@ class PhotonList(Hdf5Stack):
             keys = [key for key in ("row", "col", "tile") if f"{self.dataset}_{key}" in file]
             return np.nonzero(used)[0], {key: file[f"{self.dataset}_{key}"][start:stop][used] for key in keys}
         lengths = file[f"{self.dataset}_len"][start // _SCAN * _SCAN : stop].astype(np.int64).clip(0)
-        first, lengths = (
-            self.offsets[start // _SCAN] + lengths[: start % _SCAN].sum(),
-            lengths[start % _SCAN :],
-        )
+        first = self.offsets[start // _SCAN] + lengths[: start % _SCAN].sum()
+        lengths = lengths[start % _SCAN :]
         entries = {key: values[first : first + lengths.sum()] for key, values in file[self.dataset].items()}
         return np.repeat(np.arange(stop - start), lengths), entries
 
@@ -85,10 +83,8 @@ def _photon_list(file: h5py.File, name: str) -> Stack:
                 f"{name} in {path} lists {len(file[name]['row']):,} photons, "
                 f"but its lengths add up to {offsets[-1]:,}."
             )
-        layout, absent = (
-            Layout("photons", len(lengths), good.shape),
-            {"marked as missing": ranges(lengths < 0)},
-        )
+        layout = Layout("photons", len(lengths), good.shape)
+        absent = {"marked as missing": ranges(lengths < 0)}
         return PhotonList(path, layout, name, {"good_pixels": good}, absent, offsets=offsets[::_SCAN])
     ends = file[f"{name}_data"][:, -1]
     absent = {

@@ -111,8 +111,8 @@ def karabo_batch(frames: list[Any], request: Request) -> Batch:
 
     if len(frames) < 2:
         raise InputError(
-            "The sender uses version 1.0 of the Karabo bridge protocol, which can carry pickles. "
-            "Set it to 2.2."
+            "The sender uses version 1.0 of the Karabo bridge protocol, "
+            "which can carry pickles. Set it to 2.2."
         )
     data, meta = deserialize(frames)
     items = {f"{source},{key}": value for source, keys in data.items() for key, value in keys.items()}

@@ -16,8 +16,10 @@ from felsight.core.analysis import Analysis, Sums, merge, process
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.result import Quantities, Result
+from felsight.core.result import Quantities, Result, concatenated
 from felsight.io.nexus import append_entry, append_shots, nexus_file, write_note, write_quantities
+
+_WRITE_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Parts:
     def check_free(self, allowed: bool) -> None:
         if self.files and not allowed:
             raise InputError(
-                f"{self.folder} holds unfinished work. Add --resume to go on with it, "
-                "or --overwrite to start again."
+                f"{self.folder} holds unfinished work. "
+                "Add --resume to go on with it, or --overwrite to start again."
             )
 
     def begin(self, settings: dict[str, Any], resume: bool = False) -> None:
@@ -60,10 +62,16 @@ class Parts:
 
     def write(self, start: int, pieces: Iterable[tuple[Sums, Quantities]]) -> None:
         total: Sums = {}
+        held: list[Quantities] = []
         with nexus_file(self.path(start)) as entry:
             for sums, per_shot in pieces:
                 total = merge(total, sums)
-                append_shots(entry, per_shot)
+                held += [per_shot] if per_shot else []
+                # A write has a fixed cost, which would outweigh a few numbers a shot.
+                if sum(value.data.nbytes for piece in held for value in piece.values()) > _WRITE_BYTES:
+                    append_shots(entry, held[0] if len(held) == 1 else concatenated(held))
+                    held = []
+            append_shots(entry, concatenated(held) if held else {})
             stored = entry.create_group("sums")
             for number, (name, value) in enumerate(total.items()):
                 stored.create_dataset(str(number), data=value).attrs["name"] = name

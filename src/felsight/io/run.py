@@ -176,8 +176,8 @@ def open_run(
             first.layout.shape[:compared],
         ):
             raise InputError(
-                f"{stack.path} holds {stack.layout.kind} of {stack.layout.shape}, but {first.path} holds "
-                f"{first.layout.kind} of {first.layout.shape}. They cannot be one run."
+                f"{stack.path} holds {stack.layout.kind} of {stack.layout.shape}, "
+                f"but {first.path} holds {first.layout.kind} of {first.layout.shape}. They cannot be one run."
             )
         if stack.known_values.keys() != first.known_values.keys():
             raise InputError(

@@ -39,13 +39,14 @@ class Address:
     def parse(cls, url: str) -> "Address":
         try:
             parts = urlsplit(url)
-            if parts.scheme in ("karabo", "lclstream") and parts.hostname and parts.port is not None:
-                needs_extra("euxfel", *["karabo_bridge"] * (parts.scheme == "karabo"))
-                return cls(parts.scheme, f"tcp://{parts.hostname}:{parts.port or '*'}")
-        except ValueError as error:
-            if isinstance(error, InputError):
-                raise
-        raise InputError(f"{url} is not karabo://HOST:PORT, lclstream://HOST:PORT or an HDF5 file.")
+            known = parts.scheme in ("karabo", "lclstream") and parts.hostname and parts.port is not None
+        except ValueError:
+            known = False
+        if not known:
+            raise InputError(f"{url} is not karabo://HOST:PORT, lclstream://HOST:PORT or an HDF5 file.")
+        if parts.scheme == "karabo":
+            needs_extra("euxfel", "karabo_bridge")
+        return cls(parts.scheme, f"tcp://{parts.hostname}:{parts.port or '*'}")
 
     def attach(self, socket: Any, bind: bool) -> None:
         try:

@@ -47,10 +47,9 @@ def _names(path: Path) -> tuple[dict[str, tuple[int, ...]], list[str | None]]:
 
 def _open(path: Path, dataset: str | None) -> Run:
     try:
-        run = open_run([path], _RING, dataset)
+        return open_run([path], _RING, dataset)
     except InputError:
         return open_run([path], Wanted(), dataset)
-    return run
 
 
 def _describe(path: Path, dataset: str | None, named: bool) -> dict[str, Any]:
@@ -88,7 +87,9 @@ def _describe(path: Path, dataset: str | None, named: bool) -> dict[str, Any]:
 
 def _counts(values: Any) -> bool:
     """Whether whole numbers look like photons, with no pedestal and no noise about zero."""
-    zeros, ones, more = (values == 0).sum(), (values == 1).sum(), ((values > 1) & (values < 12)).sum()
+    zeros = (values == 0).sum()
+    ones = (values == 1).sum()
+    more = ((values > 1) & (values < 12)).sum()
     return bool(zeros and ones and more < 2 * ones)
 
 

@@ -99,10 +99,8 @@ class Accelerated:
     def __call__(self, inputs: FloatArray) -> FloatArray:
         # A graph has one size. Powers of two keep the graphs few.
         rows = min(1 << ((len(inputs) - 1) // 2).bit_length(), max(1, _LANE_VALUES // inputs[0].size))
-        shape, parts = (
-            (rows, *inputs.shape[1:]),
-            [inputs[at : at + rows] for at in range(0, len(inputs), rows)],
-        )
+        shape = (rows, *inputs.shape[1:])
+        parts = [inputs[at : at + rows] for at in range(0, len(inputs), rows)]
         with self._busy:
             lanes, answers = self.lanes(shape), []
             lanes[0].start(parts[0])

@@ -50,7 +50,8 @@ def _tile(_: Any, arrays: Any, place: Any, group: Any, add: Any, rectify: Any) -
         bias = code.load(vectors(rows, inputs), align=4)
         sums = [cgutils.alloca_once_value(code, bias) for _ in places]
         with cgutils.for_range(code, inputs) as loop:
-            row, offset = code.load(vectors(rows, loop.index), align=4), at(offsets.data, loop.index)
+            row = code.load(vectors(rows, loop.index), align=4)
+            offset = at(offsets.data, loop.index)
             for source, total in zip(sources, sums, strict=True):
                 value = code.insert_element(zeros, at(source, offset), number(0))
                 term = code.fmul(code.shuffle_vector(value, value, first_lane), row, flags=["contract"])

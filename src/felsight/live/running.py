@@ -100,13 +100,10 @@ class RunningAnalysis:
         """The result of every shot so far, those held back included."""
         if self.analysis is None and not self.waiting:
             raise InputError("No shots have arrived.")
-        analysis, sums = (
-            self.analysis
-            or self.plan.prepare(
-                joined(self.waiting)[-self.plan.lead_shots(self.waiting[0].data.shape[1:]) :]
-            ),
-            self.sums,
+        analysis = self.analysis or self.plan.prepare(
+            joined(self.waiting)[-self.plan.lead_shots(self.waiting[0].data.shape[1:]) :]
         )
+        sums = self.sums
         for more, _ in _pieces(analysis, joined(self.waiting)) if self.waiting else []:
             sums = merge(sums, more)
         return finish(analysis, sums)

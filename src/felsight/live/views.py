@@ -98,25 +98,22 @@ class StreakingView(View):
 
     def panels(self, analysis: Restoration | PulseAnalysis, recent: Batch, fresh: bool) -> list[Panel]:
         # Numbered from 0, the shots are judged as one block.
-        shots, instrument = (
-            analysis.ring.shots(replace(recent, index=np.arange(len(recent)))),
-            analysis.ring.instrument,
-        )
+        shots = analysis.ring.shots(replace(recent, index=np.arange(len(recent))))
+        instrument = analysis.ring.instrument
         if not len(shots.images):
             raise InputError(f"The newest shots were skipped: {next(iter(shots.batch.skipped))}.")
         if fresh and self._knows_laser:
             # Neither number depends on the laser's sense of rotation.
-            pulses, shares = (
-                PulseAnalysis(analysis.ring, "likelihood", instrument.usual_largest_kick_ev),
-                tube_shares(shots.images, shots.failed),
-            )
+            pulses = PulseAnalysis(analysis.ring, "likelihood", instrument.usual_largest_kick_ev)
+            shares = tube_shares(shots.images, shots.failed)
             for image, failed in zip(shots.images[-3:], shots.failed[-3:], strict=True):
                 fit = pulses.one_shot(image, ~failed, shares)[1]
-                for name in ["kick"] * ("blank" not in fit) + ["duration"] * (
-                    not any(fit.get(flag) for flag in FLAGS)
-                ):
-                    self.note(name, fit[name])
-        energy, restored = instrument.energy_axis, self._restorer(shots.images[-1:], shots.failed[-1:])[0][0]
+                if "blank" not in fit:
+                    self.note("kick", fit["kick"])
+                if not any(fit.get(flag) for flag in FLAGS):
+                    self.note("duration", fit["duration"])
+        energy = instrument.energy_axis
+        restored = self._restorer(shots.images[-1:], shots.failed[-1:])[0][0]
         axes = (
             "Detector",
             f"Energy ({energy.units})",
@@ -168,7 +165,8 @@ class XpfsView(View):
     def panels(self, analysis: Contrast, recent: Batch, fresh: bool) -> list[Panel]:
         counting, shots = analysis.counting, recent[-max(1, (1 << 18) // recent.data[0].size) :]
         counter, cell_px = counting.counter, counting.counter.cell_px
-        frames, photons = shots.data.reshape(-1, *counting.good.shape), counting.count(shots.data).clip(0)
+        frames = shots.data.reshape(-1, *counting.good.shape)
+        photons = counting.count(shots.data).clip(0)
         detector = counter.detector if isinstance(counter, Counter) else None
         charge = (
             levelled(frames, detector, counting.good) / detector.adu_per_photon

@@ -56,7 +56,8 @@ def analyse_to_file(
             del first
             settings, size = origin | analysis.settings, part_shots(source, analysis.block)
             parts.begin(settings | {"part_shots": size}, resume)
-            starts, begun = [at for at in range(0, source.shots, size) if not parts.path(at).exists()], True
+            starts = [at for at in range(0, source.shots, size) if not parts.path(at).exists()]
+            begun = True
             shots = partial(batches, source, analysis.block)
             tasks = (
                 partial(write_part, parts, analysis, at, partial(shots, at, min(at + size, source.shots)))

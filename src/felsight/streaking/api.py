@@ -58,7 +58,8 @@ def restore_in_full(
     device: str = CPU,
 ) -> Result:
     """As `restore`, with all that the command would store: errors, failed tubes and their causes."""
-    restorer, ring = Restorer.load(str(model), device), _instrument(instrument) if instrument else None
+    restorer = Restorer.load(str(model), device)
+    ring = _instrument(instrument) if instrument else None
     tubes = RestorePlan(restorer, ring).ring.shape[1]
     plan = RestorePlan(restorer, ring, _numbers(failed, tubes), find_failed)
     return analyse_every_shot(plan, _source(np.asarray(images), plan.ring))

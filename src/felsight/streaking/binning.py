@@ -1,6 +1,6 @@
 """From digitiser traces and hit lists to images of energy against detector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -95,21 +95,18 @@ class Binning:
         if not (covered := ((edges >= -0.5) & (edges <= last)).all(axis=1)).all():
             raise InputError(
                 f"The record of detector {np.argmin(covered) + 1} does not cover {edges_ev[0]:g} to "
-                f"{edges_ev[-1]:g} eV. "
-                "Move or narrow the window with energy_start_ev and energy_bins."
+                f"{edges_ev[-1]:g} eV. Move or narrow the window with energy_start_ev and energy_bins."
             )
         quiet = instrument.baseline_samples
         if quiet and first.kind == "waveforms" and not quiet[0] < quiet[1] <= first.data.shape[2]:
             raise InputError(
-                f"baseline_samples = {list(quiet)} is not a range within traces of {first.data.shape[2]:,} "
-                "samples."
+                f"baseline_samples = {list(quiet)} is not a range within traces of "
+                f"{first.data.shape[2]:,} samples."
             )
         curves = [np.interp(energies, tube.transmission_ev, tube.transmission) for tube in instrument.tubes]
         binning = cls(instrument, edges, np.transpose(curves) if curves else np.ones(instrument.shape), 1)
         # Electrons push a trace one way only, which is downward on most digitisers.
-        return cls(
-            instrument, edges, binning.transmission, -1 if np.nansum(binning._signed(first) ** 3.0) < 0 else 1
-        )
+        return replace(binning, polarity=-1) if np.nansum(binning._signed(first) ** 3.0) < 0 else binning
 
     def _signed(self, batch: Batch) -> FloatArray:
         if batch.kind == "hits":

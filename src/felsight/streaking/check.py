@@ -52,10 +52,8 @@ class Check:
             if not (rows := room & ~shots.failed[:, tube]).any():
                 continue
             hidden = shots.failed[rows] | (np.arange(len(ring.named)) == tube)
-            images, measured = (
-                shots.images[rows] * ~hidden[:, None],
-                shots.images[rows, :, tube].astype(float),
-            )
+            images = shots.images[rows] * ~hidden[:, None]
+            measured = shots.images[rows, :, tube].astype(float)
             restored = restorer(images, hidden)[0].astype(float)
             if restorer.follows_paper:
                 restored = _in_units_of(images, restored, hidden)
@@ -82,7 +80,8 @@ class Check:
         unexplained, baseline = (
             max((errors - noise).sum(), 0) / max((flat - noise).sum(), 1e-300) for errors in (model, mean)
         )
-        fits, name = bool(unexplained < min(_MOST_UNEXPLAINED, baseline)), self.restoration.restorer.name
+        fits = bool(unexplained < min(_MOST_UNEXPLAINED, baseline))
+        name = self.restoration.restorer.name
         lines = [
             f"Rebuilding a hidden tube, {name} has {model.sum() / mean.sum():.2f} times the squared error "
             "of the Mean baseline.",
@@ -93,7 +92,8 @@ class Check:
             else f"The model {name} does NOT fit these data, so do not trust its rebuilt tubes. "
             "Check the tubes' order, angles and energy calibration, or train a model with --instrument.",
         ]
-        axis, found = (self.restoration.ring.instrument.detector_axis,), self.restoration.ring.findings(sums)
+        axis = (self.restoration.ring.instrument.detector_axis,)
+        found = self.restoration.ring.findings(sums)
         errors = {"model_mse": model, "mean_mse": mean, "noise_variance": noise}
         quantities = {
             key: Quantity(

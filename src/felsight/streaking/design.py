@@ -47,10 +47,8 @@ def losses(
         simulate_batches(shots, Noise(electrons=electrons_a_tube * tubes), ring, kicks_ev, seed=seed)
     )
     assert run.spectrograms is not None
-    pattern, weights = (
-        time_pattern(ring),
-        emission(ring.angles_rad, np.radians(ring.polarisation_deg), ring.beta2),
-    )
+    pattern = time_pattern(ring)
+    weights = emission(ring.angles_rad, np.radians(ring.polarisation_deg), ring.beta2)
     rng, errors = np.random.default_rng(seed), np.zeros((3, most_failed + 1, shots))
     by_tube, times = np.zeros((2, tubes))
     for count in range(most_failed + 1):

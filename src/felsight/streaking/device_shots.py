@@ -87,7 +87,8 @@ def random_pulses(draws: Draws, kicks_bins: Tensor, bins: int, longest: float) -
         draws.uniform(*colours) < 0.8, (bins / 2 - kicks_bins - 4).clamp(min=3)[:, None, None], bins / 3
     )
     centre = bins / 2 + room * (draws.uniform(*colours) - draws.uniform(*colours))
-    chirp, delay = 3 * scale * draws.normal(*colours) * draws.uniform(*colours) ** 2, draws.normal(*spikes)
+    chirp = 3 * scale * draws.normal(*colours) * draws.uniform(*colours) ** 2
+    delay = draws.normal(*spikes)
     when = PHASE_STEPS * draws.uniform(*colours) + longest * draws.log_uniform(0.06, 1, *colours) * delay
     where = centre + chirp * delay + 4 * scale * draws.uniform(*colours) ** 2 * draws.normal(*spikes)
     usual = torch.stack([draws.log_uniform(0.4, widest, *colours) for widest in (5, 4 * scale)])
@@ -118,7 +119,8 @@ def record(draws: Draws, images: Tensor, noise: dict[str, Value], gains: Tensor)
     falling = torch.exp(-draws.uniform(shots, 1, 1) * 2 * draws.steps(bins)[:, None] / (bins - 1))
     unstreaked = noise["background"] * falling / (falling.mean(dim=1, keepdim=True) * bins * tubes)
     expected = noise["electrons"] * (images + unstreaked)
-    charge, variance = draws.poisson(expected), torch.zeros_like(expected) + noise["pulse_height_spread"] ** 2
+    charge = draws.poisson(expected)
+    variance = torch.zeros_like(expected) + noise["pulse_height_spread"] ** 2
     spread = draws.gamma((charge / variance.clamp(min=1e-8)).clamp(min=1e-3)) * variance
     charge = torch.where((charge > 0) & (variance > 1e-8), spread, charge)
     spikes = expected.amax(dim=(1, 2), keepdim=True).clamp(min=1) * (0.5 + 2.5 * draws.uniform(*images.shape))
@@ -173,10 +175,8 @@ def varied_shots(draws: Draws, shots: int, ring: Instrument) -> tuple[Tensor, Te
         "electronic": electronic,
         "spike_probability": draws.often(0.7, 0, draws.log_uniform(1e-3, 3e-2, *each)),
     }
-    images, gains = (
-        _varied_images(draws, shots, ring) * beam,
-        torch.exp(gain_spread * draws.normal(shots, 1, tubes)),
-    )
+    images = _varied_images(draws, shots, ring) * beam
+    gains = torch.exp(gain_spread * draws.normal(shots, 1, tubes))
     noisy = record(draws, images, noise, gains / gains.mean(dim=2, keepdim=True))
     noisy += 0.3 * electronic * (draws.uniform(*each) >= 0.6) * draws.normal(shots, 1, tubes)
     clean = electrons * images

@@ -69,10 +69,8 @@ class Bench:
     def scenario(self, scenario: Scenario, shots: int) -> Scores:
         batches = simulate_batches(shots, self.noise, self.instrument, failures=scenario, seed=self.seed)
         parts = [(self._errors(batch.noisy, batch.clean, batch.failed), batch.failed) for batch in batches]
-        found, failed = (
-            np.concatenate([part[0] for part in parts], axis=2),
-            np.concatenate([part[1] for part in parts]),
-        )
+        found = np.concatenate([part[0] for part in parts], axis=2)
+        failed = np.concatenate([part[1] for part in parts])
         by_shot = found[:, 0].mean(axis=2, dtype=float)
         behind = by_shot - by_shot[by_shot.mean(axis=1).argmin()]
         half = stats.t.ppf(0.995, shots - 1) * behind.std(axis=1, ddof=1) / np.sqrt(shots)

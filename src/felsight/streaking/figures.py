@@ -116,9 +116,9 @@ def pulses_figure(analysis: PulseAnalysis, sample: Batch, result: Result) -> Fig
             f"Shot {shots.batch.index[at]}: kick {found['kick'].data[at]:.1f} eV",
             shots.failed[at],
         )
-        energy, time = (
-            instrument.energy_axis,
-            np.arange(found["profile"].data.shape[1]) * instrument.period_fs / found["profile"].data.shape[1],
+        energy = instrument.energy_axis
+        time = (
+            np.arange(found["profile"].data.shape[1]) * instrument.period_fs / found["profile"].data.shape[1]
         )
         axes[1].pcolormesh(time, energy.values, found["spectrogram"].data[at], cmap="magma")
         axes[1].set(
@@ -151,10 +151,8 @@ def calibration_figure(found: RingCalibration) -> Figure:
     figure, axes = panels(1, 3, 4.3)
     scan = found.scan
     for number, tube in zip(np.unique(scan.tube), found.instrument.tubes, strict=True):
-        rows, energies = (
-            (scan.tube == number) & found.used,
-            np.linspace(np.nanmin(scan.energy_ev), np.nanmax(scan.energy_ev)),
-        )
+        rows = (scan.tube == number) & found.used
+        energies = np.linspace(np.nanmin(scan.energy_ev), np.nanmax(scan.energy_ev))
         colour = axes[0].plot(tube.sample(energies), energies, linewidth=0.7)[0].get_color()
         axes[0].plot(scan.peak_sample[rows], scan.energy_ev[rows], ".", color=colour)
         axes[1].plot(scan.energy_ev[rows], found.residual_ev[rows], ".", color=colour)

@@ -58,7 +58,8 @@ def add_streaks(spectra: FloatArray, shifts: FloatArray, tubes: FloatArray) -> N
             part = shifts[phase, tube] - whole
             centre, ratio = np.exp(-sharpness * part * part), np.exp(2 * sharpness * part)
             below, at = np.float32(centre / ratio * decay), np.float32(centre)
-            above, beyond = np.float32(centre * ratio * decay), np.float32(centre * ratio**2 * decay**4)
+            above = np.float32(centre * ratio * decay)
+            beyond = np.float32(centre * ratio**2 * decay**4)
             source, target = padded[first - whole + 1 :], tubes[tube, first:last]
             for e in range(last - first):
                 target[e] += (

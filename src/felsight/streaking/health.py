@@ -34,20 +34,13 @@ def blocks(index: IntArray) -> list[slice]:
 
 @compiled
 def _describe(images: FloatArray) -> FloatArray:
-    """By shot and tube: yield, its noise variance, the correlation of neighbouring bins, non-zero bins,
-    stuck.
-    """
+    """By shot and tube: yield, its noise variance, the likeness of adjacent bins, filled bins, stuck."""
     shots, bins, tubes = images.shape
     found = np.zeros((5, shots, tubes), np.float32)
     roots, changes = np.empty((bins, tubes), np.float32), np.empty((4, tubes), np.float32)
     for shot, image in enumerate(images):
-        total, noise, likeness, filled, stuck = (
-            found[0, shot],
-            found[1, shot],
-            found[2, shot],
-            found[3, shot],
-            found[4, shot],
-        )
+        total, noise, likeness = found[0, shot], found[1, shot], found[2, shot]
+        filled, stuck = found[3, shot], found[4, shot]
         other = images[shot - 1 if shot else min(1, shots - 1)]
         changes[:] = 0
         for e in range(bins):
@@ -108,11 +101,10 @@ def _stretches(evidence: FloatArray, suspects: BoolArray) -> BoolArray:
             if running > best:
                 best, first, last = running, start, shot + 1
         if best > _VERDICT:
-            # Failures last, so a stretch reaches the block's end unless the shots there speak clearly against
-            # it.
-            failed[
-                0 if line[:first].sum() > -5 else first : shots if line[last:].sum() > -5 else last, tube
-            ] = True
+            # Failures last, so a stretch reaches both ends unless the shots there speak against it.
+            first = 0 if line[:first].sum() > -5 else first
+            last = shots if line[last:].sum() > -5 else last
+            failed[first:last, tube] = True
         elif suspects[tube] and line.sum() > 0:
             failed[:, tube] = True
     return failed
@@ -132,8 +124,7 @@ def judge(images: FloatArray, known: IntArray, angles_rad: FloatArray, suspects:
     """
     yields, noise, likeness, filled, stuck = _describe(images).astype(float)
     causes = np.where((known == HEALTHY) & (stuck > 0), STUCK, known)
-    # Where noise about zero, or the paper's scaled noise, fills every other tube, an empty one is switched
-    # off.
+    # Where noise fills every other tube, about zero or on the paper's scale, an empty one is off.
     noisy = (images.min(axis=(1, 2)) < 0) | (images.max(axis=(1, 2)) == 1)
     analogue = noisy & ((filled == 0) | (filled > 0.9 * images.shape[1])).all(axis=1) & filled.any(axis=1)
     causes[analogue[:, None] & (filled == 0) & (causes == HEALTHY)] = DEAD
@@ -143,7 +134,8 @@ def judge(images: FloatArray, known: IntArray, angles_rad: FloatArray, suspects:
         return causes
     pattern, follows = _dipole((yields * open_).sum(axis=0) / open_.sum(axis=0).clip(1), usable, angles_rad)
     peers = follows & open_
-    total, spread = (yields * peers).sum(axis=1, keepdims=True), (noise * peers).sum(axis=1, keepdims=True)
+    total = (yields * peers).sum(axis=1, keepdims=True)
+    spread = (noise * peers).sum(axis=1, keepdims=True)
     lit = open_ & (total > 5 * np.sqrt(spread)) & (total > 0) & has_signal(images, ~peers)[:, None]
     level = np.maximum(total, 1e-30) / np.maximum((pattern * peers).sum(axis=1, keepdims=True), 1e-9)
     quietest = np.sort(np.where(peers, noise, np.inf), axis=1)[:, 1:2].clip(max=spread)

@@ -51,19 +51,17 @@ def random_pulse(rng: np.random.Generator, bins: int, kick_bins: float, longest:
     scale = max(1.0, bins / 60)
     for _ in range(2 if rng.random() < 0.15 else 1):
         room = max(bins / 2 - kick_bins - 4, 3.0) if rng.random() < 0.8 else bins / 3
-        centre, arrival = bins / 2 + room * (rng.random() - rng.random()), PHASE_STEPS * rng.random()
-        duration, bandwidth = longest * log_uniform(rng.random(), 0.06, 1.0), 4 * scale * rng.random() ** 2
+        centre = bins / 2 + room * (rng.random() - rng.random())
+        arrival = PHASE_STEPS * rng.random()
+        duration = longest * log_uniform(rng.random(), 0.06, 1.0)
+        bandwidth = 4 * scale * rng.random() ** 2
         chirp = 3 * scale * rng.standard_normal() * rng.random() ** 2
-        spike_time, spike_energy = (
-            log_uniform(rng.random(), 0.4, 5.0),
-            log_uniform(rng.random(), 0.4, 4.0 * scale),
-        )
+        spike_time = log_uniform(rng.random(), 0.4, 5.0)
+        spike_energy = log_uniform(rng.random(), 0.4, 4.0 * scale)
         for _ in range(int(log_uniform(rng.random(), 1.0, 17.0))):
             delay, height = rng.standard_normal(), rng.standard_exponential()
-            when, where = (
-                arrival + duration * delay,
-                centre + chirp * delay + bandwidth * rng.standard_normal(),
-            )
+            when = arrival + duration * delay
+            where = centre + chirp * delay + bandwidth * rng.standard_normal()
             sigma_time = max(0.4, spike_time * log_uniform(rng.random(), 0.7, 1.4))
             sigma_energy = max(0.4, spike_energy * log_uniform(rng.random(), 0.7, 1.4))
             where = min(max(where, 0.0), bins - 1.0)
@@ -92,9 +90,7 @@ def simulate_pulses(
     kicks_ev: tuple[float, float],
     longest_steps: float = LONGEST_STEPS,
 ) -> Pulses:
-    """Random pulses, with kicks spread evenly over a range, and their noiseless images under a streak
-    `pattern`.
-    """
+    """Random pulses with kicks spread evenly over a range, and their noiseless images."""
     weights = emission(instrument.angles_rad, np.radians(instrument.polarisation_deg), instrument.beta2)
     kicks = rng.uniform(*kicks_ev, shots)
     in_bins = kicks / instrument.energy_step_ev

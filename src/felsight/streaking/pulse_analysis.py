@@ -80,9 +80,8 @@ class PulsesPlan:
                 'In a file given with --instrument, set rotation = "increasing" if the streak moves '
                 'toward higher detector angles, or "decreasing".'
             )
-        check_named(
-            self.failed, len(self.instrument.angles_deg), most_failed(len(self.instrument.angles_deg))
-        )
+        tubes = self.instrument.shape[1]
+        check_named(self.failed, tubes, most_failed(tubes))
         window = self.instrument.energy_bins * self.instrument.energy_step_ev
         if self.largest_kick_ev is not None and not 0 < self.largest_kick_ev <= window:
             raise InputError(f"The largest kick must lie between 0 and the window's {window:g} eV.")
@@ -125,22 +124,16 @@ class PulseAnalysis:
         instrument = self.ring.instrument
         if not has_signal(image[None], ~healthy[None])[0] or image.sum() <= 0:
             return np.zeros((len(image), PHASE_STEPS)), {"blank": True, "unresolved": True}
-        largest, step_fs = (
-            self.largest_kick_ev / instrument.energy_step_ev,
-            instrument.period_fs / PHASE_STEPS,
-        )
-        measured, pattern = (
-            np.ascontiguousarray(image.T[healthy].clip(0)),
-            np.ascontiguousarray(self._pattern[:, healthy]),
-        )
+        largest = self.largest_kick_ev / instrument.energy_step_ev
+        step_fs = instrument.period_fs / PHASE_STEPS
+        measured = np.ascontiguousarray(image.T[healthy].clip(0))
+        pattern = np.ascontiguousarray(self._pattern[:, healthy])
         shares = (shares[healthy] / shares[healthy].sum()).astype(np.float32)
         kick, spectrogram, model = (pacman if self.method == "pacman" else retrieve)(
             measured, shares, pattern, largest
         )
-        profile, goodness = (
-            pulse_shape.above_floor(spectrogram.sum(axis=0)),
-            pulse_shape.misfit(measured, model),
-        )
+        profile = pulse_shape.above_floor(spectrogram.sum(axis=0))
+        goodness = pulse_shape.misfit(measured, model)
         return spectrogram * image[:, healthy].sum(), {
             "kick": kick * instrument.energy_step_ev,
             "duration": pulse_shape.full_width(profile) * step_fs,

@@ -56,9 +56,7 @@ def share_of_period(profile: FloatArray) -> float:
 
 
 def misfit(measured: FloatArray, model: FloatArray) -> float:
-    """Residuals' variance over four bins against that from bin to bin: near 1 when only noise is left, in any
-    unit.
-    """
+    """Residuals' variance over four bins against that from bin to bin. Noise alone gives about 1."""
     residual = (measured - model) / np.sqrt(model + 0.1 * model.mean())
     broad = residual[:, 3:] + residual[:, 2:-1] + residual[:, 1:-2] + residual[:, :-3]
     return float((broad**2).mean() / 4 / max((np.diff(residual) ** 2).mean() / 2, 1e-30))

@@ -38,8 +38,8 @@ def _check_orientation(shots: Shots, restorer: Restorer, instrument: Instrument)
             else "Set polarisation_deg and run `felsight streaking train` again"
         )
         raise InputError(
-            f"The emission peaks at {peak:.0f}°, and the model {restorer.name} is for {trained % 180:.0f}°. "
-            f"{remedy}."
+            f"The emission peaks at {peak:.0f}°, "
+            f"and the model {restorer.name} is for {trained % 180:.0f}°. {remedy}."
         )
 
 
@@ -83,8 +83,8 @@ def check_counts(shots: Shots) -> None:
         return
     if np.median([_follows_paper(values) for values in pixels]):
         raise InputError(
-            "These shots are scaled from 0 to 1 with saturated pixels, as in the paper's protocol. "
-            "Use --model paper."
+            "These shots are scaled from 0 to 1 with saturated pixels, "
+            "as in the paper's protocol. Use --model paper."
         )
     floor, spread, mean = np.median(
         [(np.quantile(values, 0.25), values.std(), values.mean()) for values in pixels], axis=0
@@ -92,8 +92,7 @@ def check_counts(shots: Shots) -> None:
     if floor > 0.6 * mean > 0.3 * spread or mean < -0.25 * spread:
         raise (InputError if lit.any() else NoSignal)(
             f"The shots lie on a baseline near {floor:.3g}, or point downward. "
-            "Give electron signal as positive "
-            "values on a baseline of zero, or give the raw traces."
+            "Give electron signal as positive values on a baseline of zero, or give the raw traces."
         )
     electrons = [_few_electrons(image) for image in shots.images if image.any()]
     if len(electrons) >= 8 and np.quantile(electrons, 0.95, method="lower") < FEWEST_ELECTRONS:

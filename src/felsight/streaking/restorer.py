@@ -106,8 +106,8 @@ class Restorer:
         else:
             return
         raise InputError(
-            f"The model {self.name} is for {found}. Train one for your ring: "
-            "felsight streaking train --instrument RING.toml -o DIR"
+            f"The model {self.name} is for {found}. "
+            "Train one for your ring: felsight streaking train --instrument RING.toml -o DIR"
         )
 
     def __call__(self, images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray | None]:

@@ -58,22 +58,18 @@ def _fit(
         project(spectra, phases, starts, late, streaks)
         unexplained = np.float32(0)
         for tube in range(tubes):
-            line, seen, pulled, fitted = (
-                streaks[tube, margin:],
-                measured[tube],
-                pull[tube, margin:],
-                model[tube],
-            )
+            line = streaks[tube, margin:]
+            seen = measured[tube]
+            pulled = pull[tube, margin:]
+            fitted = model[tube]
             weight, explained, inside = weights[tube], np.float32(0), np.float32(1e-12)
             for e in range(bins):
                 fitted[e] = weight * line[e] + background
                 ratio = seen[e] / fitted[e]
                 pulled[e] = weight * (ratio - np.float32(1))
-                explained, inside, unexplained = (
-                    explained + ratio * line[e],
-                    inside + line[e],
-                    unexplained + ratio,
-                )
+                explained = explained + ratio * line[e]
+                inside = inside + line[e]
+                unexplained = unexplained + ratio
             # While the kick is sought, free weights would excuse any streak that left the window.
             weights[tube] *= np.sqrt(explained / inside) if final and step > 8 else 1
         if step == steps:

@@ -67,8 +67,7 @@ class Ring:
     instrument: Instrument
     named: BoolArray
     most_failed: int
-    # "judged" finds failures from the data, "zeros" takes all-zero columns as the paper does, "named" finds
-    # none.
+    # "judged" finds failures from the data, "zeros" takes all-zero columns, "named" finds none.
     finding: str
     binning: Binning | None
     suspects: BoolArray
@@ -140,10 +139,8 @@ class Ring:
         sums: Sums = {"causes": (shots.causes[..., None] == np.arange(len(health.CAUSES))).sum(axis=0)}
         if self.monitor:
             sums |= self.monitor.sums(shots.batch, shots.images, shots.failed)
-        axes, legend = (
-            (self.instrument.detector_axis,),
-            ", ".join(f"{code} {name}" for code, name in enumerate(health.CAUSES)),
-        )
+        axes = (self.instrument.detector_axis,)
+        legend = ", ".join(f"{code} {name}" for code, name in enumerate(health.CAUSES))
         return sums, {
             "failed": Quantity(shots.failed, "Detectors judged failed", axes=axes),
             "failure_cause": Quantity(shots.causes, f"Why: {legend}", axes=axes),

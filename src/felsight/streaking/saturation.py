@@ -58,8 +58,8 @@ class Monitor:
         saturated = bool(shortfall > max(_TOLERATED, 3 * error))
         verdict = "The tubes saturate" if saturated else "No sign of saturation"
         line = (
-            f"{verdict}: the brightest shots fall {shortfall:.1%} ± {error:.1%} short of a straight line "
-            "against the monitor."
+            f"{verdict}: the brightest shots fall {shortfall:.1%} ± {error:.1%} short of a straight "
+            "line against the monitor."
         )
         signal = Quantity(
             y - offset, "Total signal against the monitor", axes=(Axis("monitor", x),), errors=scatter

@@ -27,7 +27,9 @@ def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
         for e in range(bins):
             for t in range(tubes):
                 shape = used[t] * (images[shot, e, t] - means[t] - slopes[t] * ramp[e])
-                power, together, before[t] = power + shape * shape, together + shape * before[t], shape
+                power = power + shape * shape
+                together = together + shape * before[t]
+                before[t] = shape
         if filled >= _FEWEST_PIXELS and power > 1e-12 * (means**2 * used).sum():
             pixels = bins * used.sum()
             alike = together > (3 / np.sqrt(pixels) + 2 / filled) * power

@@ -1,6 +1,4 @@
-"""Each tube's time-to-energy law and transmission, from the photoline's position over a scan of photon
-energy.
-"""
+"""Each tube's time-to-energy law and transmission, from a photoline scanned in photon energy."""
 
 from dataclasses import dataclass
 
@@ -89,7 +87,8 @@ def _transmissions(
     scan: Scan, used: BoolArray, instrument: Instrument, tubes: IntArray
 ) -> list[dict[str, tuple[float, ...]]]:
     """Each tube's signal over the pulse energy and over the share that the gas sends its way, smoothed."""
-    signal = scan.area / (scan.monitor if np.isfinite(scan.monitor).any() else 1)
+    pulse_energy = scan.monitor if np.isfinite(scan.monitor).any() else 1
+    signal = scan.area / pulse_energy
     used = used & (signal > 0)
     pattern = emission(instrument.angles_rad, np.radians(instrument.polarisation_deg), instrument.beta2)
     grid = np.linspace(scan.energy_ev.min(), scan.energy_ev.max(), 9)
@@ -98,15 +97,15 @@ def _transmissions(
         rows = used & (scan.tube == tube)
         if len(np.unique(scan.energy_ev[rows])) < 3:
             continue
-        basis, logs = np.vander((scan.energy_ev[rows] - grid[4]) / np.ptp(grid), 3), np.log(signal[rows])
+        basis = np.vander((scan.energy_ev[rows] - grid[4]) / np.ptp(grid), 3)
+        logs = np.log(signal[rows])
         weights = least_squares(
             lambda w, b=basis, y=logs: b @ w - y, [0, 0, np.median(logs)], loss="cauchy", f_scale=0.1
         ).x
         curves[at] = np.exp(np.polyval(weights, (grid - grid[4]) / np.ptp(grid)))
         if (isotropic := rows & (scan.auger > 0)).any():
             # An Auger line reaches every tube alike, so it sets the level even at the photoline's nodes.
-            level = scan.auger / (scan.monitor if np.isfinite(scan.monitor).any() else 1)
-            curves[at] *= np.median(level[isotropic]) / curves[at].mean()
+            curves[at] *= np.median((scan.auger / pulse_energy)[isotropic]) / curves[at].mean()
         else:
             curves[at] /= pattern[at] if pattern[at] > 0.1 * pattern.max() else np.nan
     if np.isnan(curves).all():

@@ -16,9 +16,7 @@ def lanes(bins: int) -> int:
 
 @compiled
 def wave_taps(pattern: FloatArray, kick_bins: float, margin: int) -> tuple[IntArray, FloatArray]:
-    """For each phase and tube, where the spectrum starts in the image, and the share that falls one bin
-    later.
-    """
+    """By phase and tube: where the spectrum starts in the image, and the share that falls a bin later."""
     shifts = margin + kick_bins * pattern
     starts = np.floor(shifts)
     return starts.astype(np.uint32), (shifts - starts).astype(np.float32)

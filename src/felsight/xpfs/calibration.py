@@ -59,8 +59,8 @@ class _Digitiser:
         if above[0] - levels[0] > max(2.5 * step, 3 * (above[len(above) // 50] - above[0])):
             raise InputError(
                 f"These frames have nothing between {levels[0]:g} and {above[0]:g}: "
-                "a threshold has removed the "
-                "charge that clouds share with their neighbours. Use the frames from before the threshold."
+                "a threshold has removed the charge that clouds share with their neighbours. "
+                "Use the frames from before the threshold."
             )
         return cls(step, float(levels[0]), float(levels[0]))
 
@@ -70,7 +70,8 @@ class _Digitiser:
     def undone(self, adu: FloatArray, noise: float) -> FloatArray:
         smooth = self.dithered(adu).copy()
         if self.floor is not None:
-            clipped, kept = adu <= self.floor, min(0.5 + self.step / noise / np.sqrt(8 * np.pi), 0.9)
+            clipped = adu <= self.floor
+            kept = min(0.5 + self.step / noise / np.sqrt(8 * np.pi), 0.9)
             smooth[clipped] = self.floor + noise * ndtri(
                 kept * (1 - np.random.default_rng(1).random(clipped.sum()))
             )
@@ -142,8 +143,8 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
     if found.gain_error > _LARGEST_GAIN_ERROR:
         raise InputError(
             f"The photon spectrum fixes the gain only to {found.gain_error:.0%}. "
-            "Calibrate on more frames or on "
-            "sparser ones, or write adu_per_photon and noise_adu in a detector file."
+            "Calibrate on more frames or on sparser ones, "
+            "or write adu_per_photon and noise_adu in a detector file."
         )
     response, used = found.response, start.cloud_shares > 0
     constants = {

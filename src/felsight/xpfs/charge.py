@@ -76,8 +76,8 @@ def saturation(frames: Array, detector: Detector) -> float:
 def check_maps(detector: Detector, shape: tuple[int, ...]) -> None:
     if detector.maps and detector.maps.good.shape != shape:
         raise InputError(
-            f"The detector's pixel maps are {detector.maps.good.shape}, but the frames are {shape} "
-            "(panel, row, column). Calibrate on frames of this shape."
+            f"The detector's pixel maps are {detector.maps.good.shape}, but the frames are {shape} (panel, "
+            "row, column). Calibrate on frames of this shape."
         )
 
 
@@ -87,22 +87,18 @@ def _scale(
 ) -> IntArray:
     """Fill the padded `charge`, and return the flat index of each good pixel that has no measurement."""
     rows, columns = adu.shape[1:]
-    zero, gain, lowest, highest = (
-        np.float32(pedestal),
-        np.float32(per_adu),
-        np.float32(floor),
-        np.float32(top),
-    )
+    zero = np.float32(pedestal)
+    gain = np.float32(per_adu)
+    lowest = np.float32(floor)
+    highest = np.float32(top)
     lost = [np.int64(0)][:0]
     for image in range(len(adu)):
         charge[image, :MARGIN_PX], charge[image, MARGIN_PX + rows :] = 0, 0
         charge[image, :, :MARGIN_PX], charge[image, :, MARGIN_PX + columns :] = 0, 0
         for y in range(rows):
-            line, usable, target = (
-                adu[image, y],
-                good[image % len(good), y],
-                charge[image, MARGIN_PX + y, MARGIN_PX:],
-            )
+            line = adu[image, y]
+            usable = good[image % len(good), y]
+            target = charge[image, MARGIN_PX + y, MARGIN_PX:]
             unknown = np.int32(0)
             for x in range(columns):
                 value = np.float32(line[x])

@@ -7,7 +7,7 @@ from scipy import stats
 
 from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray
-from felsight.core.result import Axis, Quantities, Quantity, Result
+from felsight.core.result import Axis, Quantities, Quantity, Result, flattened
 from felsight.xpfs.measurement import Measurement
 from felsight.xpfs.profile import LEVEL_SHARES
 from felsight.xpfs.regions import Regions
@@ -53,9 +53,7 @@ def _distribution(found: Measurement, sums: Sums, regions: Regions, axis: Axis) 
 
 
 def frames_needed(found: Measurement, precision: float) -> FloatArray:
-    """How many more frames bring β's statistical error down to `precision`; the shot-noise limit where it has
-    none.
-    """
+    """More frames to bring the statistical error, or else the shot-noise limit, down to `precision`."""
     with np.errstate(divide="ignore"):
         error = np.where(np.isnan(found.statistical), 1 / np.sqrt(found.pairs), found.statistical)
     return np.ceil(found.frames * ((error / precision) ** 2 - 1)).clip(0)
@@ -66,7 +64,7 @@ def _table(
 ) -> list[str]:
     contrast, contrast_error = as_contrast(found.beta, found.error)
     more = frames_needed(found, precision)
-    lines = [f"{group[-12:]:>12} " * bool(group) if group else ""]
+    lines = [f"{group[-12:]:>12} " if group else ""]
     lines[0] += f"{axis.name:>8} {'cells':>9} {'kbar':>8} {'beta':>17} {'contrast':>15} {'raw beta':>9}"
     for at in list(np.ndindex(found.beta.shape))[:_MOST_LINES]:
         line = (
@@ -131,8 +129,7 @@ def report(
             for c, h in zip(np.median(contrasts, axis=0).flat[:8], half.flat[:8], strict=True)
         )
         lines.append(f"Median contrast of {len(contrasts)} snapshots, with its 95% t interval: {listed}.")
-    for name, values in quantities.items():
-        summary |= {name: values.data} | ({} if values.errors is None else {f"{name}_errors": values.errors})
+    summary |= flattened(quantities)
     size = found.speckle_cells * cell_px
     known = bool(np.nanmax(found.beta / found.error) > 5)
     resolved = known and found.speckle_cells > 0.5
@@ -151,13 +148,13 @@ def report(
         lines.append(f"{found.late_hot_cells:,} cells that turned hot after the first frames were left out.")
     if (np.abs(found.beta - 0.5) > 0.5 + 5 * found.error).any():
         lines.append(
-            "A β lies well outside 0 to 1, which no speckle gives. Check the detector, "
-            "the mask and the regions."
+            "A β lies well outside 0 to 1, which no speckle gives. "
+            "Check the detector, the mask and the regions."
         )
     if sums["cut"]:
         lines.append(
-            f"{int(sums['cut']):,} cells were cut from single frames: too bright for speckle, saturated, "
-            "or next to such."
+            f"{int(sums['cut']):,} cells were cut from single frames: "
+            "too bright for speckle, saturated, or next to such."
         )
     quantities |= _distribution(found, sums, regions, axis) | {
         "level_kbar": Quantity(found.by_kbar[0], "k̄ of each bin of frames", axes=(axis,)),

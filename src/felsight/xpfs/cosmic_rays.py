@@ -14,9 +14,7 @@ _FEWEST_LIT = 30
 
 @compiled
 def _remove_blob(image: IntArray, usual: BoolArray, y: int, x: int, least: int) -> int:
-    """Empty the cells of `least` photons or more that join this one, if they are as faint and as thin as a
-    track.
-    """
+    """Empty the joined cells of `least` photons or more, if they are as faint and thin as a track."""
     cells, total, visited = [(y, x, image[y, x])], image[y, x], 0
     image[y, x] = 0
     while visited < len(cells) and total <= _MOST_PHOTONS:
@@ -29,7 +27,8 @@ def _remove_blob(image: IntArray, usual: BoolArray, y: int, x: int, least: int) 
                     total, image[i, j] = total + image[i, j], 0
     steady, length = False, 0
     for y, x, _ in cells:
-        steady, length = steady or usual[y, x], max(length, abs(y - cells[0][0]), abs(x - cells[0][1]))
+        steady = steady or usual[y, x]
+        length = max(length, abs(y - cells[0][0]), abs(x - cells[0][1]))
     if _FEWEST_PHOTONS <= total <= _MOST_PHOTONS and not steady and len(cells) <= 4 * length + 6:
         return total
     for y, x, count in cells:
@@ -50,8 +49,7 @@ def remove_cosmic_rays(photons: IntArray, usual: BoolArray) -> IntArray:
             lit = np.count_nonzero(image)
             if image.max() <= 4 or lit < _FEWEST_LIT:
                 continue
-            # At full contrast a share f of lit cells means f / (1 − f) photons a cell, however bright a blob
-            # is.
+            # At full contrast a share f of lit cells means f / (1 − f) photons a cell, blob or no blob.
             anywhere = most_photons(2 * lit / (image.size - lit + 1))
             for place in np.flatnonzero(image > anywhere):
                 y, x = divmod(place, image.shape[1])

@@ -104,8 +104,7 @@ class Tally:
         ):
             raise InputError(
                 "--method counts takes whole, positive numbers of photons, "
-                "and these frames hold other values. "
-                "Leave out --method to count photons from charge."
+                "and these frames hold other values. Leave out --method to count photons from charge."
             )
         photons = binned(counts.astype(np.int32), self.cell_px)
         if (lost := lost & good).any():

@@ -120,10 +120,8 @@ class PhotonsPlan:
         return completed, [f"Completed from the first frames: {completed.describe()}."]
 
     def counting(self, first: Batch) -> Counting:
-        frames, method = (
-            as_panels(first.data),
-            self.method or ("counts" if first.kind == "photons" else "network"),
-        )
+        frames = as_panels(first.data)
+        method = self.method or ("counts" if first.kind == "photons" else "network")
         good = np.ones(frames.shape[1:], bool)
         for mask in (self.good_pixels, first.context.get("good_pixels")):
             if mask is not None and mask.shape != first.data.shape[1:]:
@@ -149,10 +147,8 @@ class PhotonsPlan:
             return Counting(method, Tally(cell_px), good & unmarked_pixels(frames, counted=True))
         detector, notes = self._completed(frames, good)
         model = None if method == "droplet" else choose_model(method, self.model, detector, cell_px)
-        counter, usable = (
-            Counter(detector, cell_px, model, self.device),
-            usable_pixels(frames, detector, good),
-        )
+        counter = Counter(detector, cell_px, model, self.device)
+        usable = usable_pixels(frames, detector, good)
         if lost := int((good & ~usable).sum()):
             notes.append(f"{lost:,} hot, dead or marked pixels were masked.")
         snapshots = model.snapshots if model and self.ensemble else []

@@ -106,6 +106,11 @@ class Detector(SettingsFile, Readout):
         return self.noise_adu / self.adu_per_photon
 
     @property
+    def empty_photons(self) -> float:
+        """The mean charge of an empty pixel, which clipping raises above zero."""
+        return self.noise_photons / (2 * np.pi) ** 0.5 if self.clipped else 0.0
+
+    @property
     def cloud_shares(self) -> FloatArray:
         """The share of photons with each cloud width. Without weights the widths are equally likely."""
         weights = np.array(self.cloud_weights or [1.0] * len(self.cloud_sigmas_px))

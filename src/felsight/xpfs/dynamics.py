@@ -9,7 +9,7 @@ from felsight.core.analysis import Processed, Sums
 from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.result import Axis, Quantity, Result
+from felsight.core.result import Axis, Quantity, Result, flattened
 from felsight.xpfs import relaxation
 from felsight.xpfs.contrast_report import FEW_PAIRS, region_axis
 from felsight.xpfs.measurement import Measurement
@@ -103,16 +103,14 @@ class Dynamics:
         )
 
     def _region(self, found: Measurement, region: int) -> tuple[Fit | None, FloatArray]:
-        """The fit, and for each group |f|² (or its average over the exposure), its error and the fitted
-        value.
-        """
+        """The fit; and by group |f|² (averaged over any exposure), its error and its fitted value."""
         used = np.isfinite(found.beta[:, region]) & (found.pairs[:, region] >= FEW_PAIRS)
         times, beta, errors = found.groups, found.beta[:, region], found.error[:, region]
         if self._missing(times[used]):
             return None, np.full((3, len(times)), np.nan)
         if self.scan.split is None:
             fit = relaxation.fit_exposures(times[used], beta[used], errors[used], self.given)
-            floor, amplitude = 0 * times, 0 * times + fit.values["beta0"]
+            floor, amplitude = np.zeros_like(times), np.full_like(times, fit.values["beta0"])
             curve = relaxation.exposure_average(times, fit.values)
         else:
             fit = relaxation.fit_delays(
@@ -127,17 +125,13 @@ class Dynamics:
         found = self.contrast.measure(sums)
         if missing := self._missing(found.groups):
             raise InputError(f"The run cannot give a relaxation time: {missing}.")
-        contrast, axis = (
-            self.contrast.report(found, sums),
-            region_axis(self.contrast.regions, self.contrast.plan.q),
-        )
+        contrast = self.contrast.report(found, sums)
+        axis = region_axis(self.contrast.regions, self.contrast.plan.q)
         fits, curves = zip(*(self._region(found, region) for region in range(len(axis.values))), strict=True)
         timed, delays = found.groups >= 0, self.scan.split is not None
         measured, errors, fitted = np.array(curves)[:, :, timed].transpose(1, 0, 2)
-        axes, title = (
-            (axis, Axis("delay" if delays else "exposure", found.groups[timed], self.time_unit)),
-            "|f|²" if delays else "|f|² averaged over the exposure",
-        )
+        axes = (axis, Axis("delay" if delays else "exposure", found.groups[timed], self.time_unit))
+        title = "|f|²" if delays else "|f|² averaged over the exposure"
         tau, tau_errors = np.transpose([fit.tau if fit else (np.nan, np.nan) for fit in fits])
         quantities = {
             "tau": Quantity(
@@ -162,25 +156,21 @@ class Dynamics:
             "chi2": [fit and fit.chi2 for fit in fits],
             "degrees_of_freedom": [fit and fit.freedom for fit in fits],
         }
-        for name, quantity in quantities.items():
-            summary |= {name: quantity.data} | (
-                {} if quantity.errors is None else {f"{name}_errors": quantity.errors}
-            )
         lines = [
             f"{axis.name} {value:g}: {self._describe(fit)}"
             for value, fit in zip(axis.values, fits, strict=True)
         ]
         return Result(
             contrast.quantities | quantities,
-            contrast.summary | summary,
+            contrast.summary | summary | flattened(quantities),
             [*self.contrast.counting.notes, *lines],
         )
 
     def _describe(self, fit: Fit | None) -> str:
         if fit is None:
             return (
-                "too few photon pairs to fit; `contrast` with --group-by says how many more frames are "
-                "needed."
+                "too few photon pairs to fit; "
+                "`contrast` with --group-by says how many more frames are needed."
             )
         if not fit.resolved:
             return "these data do not bound τ. Widen the range of times, or take more frames."

@@ -59,8 +59,7 @@ class Pairs:
         chance = np.where(self.chance > 0, self.chance, np.inf)
         scatter = residual @ self.sums[:, OUTER].reshape(-1, 3, 3) @ residual.swapaxes(1, 2)
         scatter *= (frames / np.maximum(frames - 1, 1))[:, None, None] / chance[:, :, None] / chance[:, None]
-        # With few frames or few pairs the scatter says little, and the negative binomial's own variance is
-        # the floor.
+        # Few frames or pairs show little scatter, so the negative binomial's variance is the floor.
         excess = (self.ratios - 1).clip(0)
         area = cells_in_speckle(excess[:, 1] / (excess[:, 0] + 0.05))
         crowding = excess[:, 0] * self.sums[:, PHOTONS] / frames / self.cells
@@ -126,15 +125,13 @@ def invert(pairs: Pairs, maps: FloatArray = _IDENTITY) -> Estimate:
 
 
 def corrected(pairs: Pairs, counter: Counter, kbars: FloatArray, weights: FloatArray) -> Estimate:
-    """Invert the counter's simulated response at each row's measured `kbars`, which its pairs weigh by
-    `weights`.
-    """
+    """Undo the counter's simulated response. A row's pairs come from its `kbars`, by these `weights`."""
     beyond: BoolArray = (weights * (kbars > KBARS[-1])).sum(axis=1) > 0.05
     if beyond.any():
         raise InputError(
             f"Part of a region has more than {KBARS[-1]:.0f} photons a cell, "
-            "where the counter's errors are not "
-            "known. Leave out the brightest cells with a mask or --regions, or use a smaller --bin."
+            "where the counter's errors are not known. "
+            "Leave out the brightest cells with a mask or --regions, or use a smaller --bin."
         )
     raw = invert(pairs)
     # The simulation may grow to about twice the run's own size.

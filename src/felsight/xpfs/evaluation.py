@@ -50,15 +50,11 @@ def _frames(
 
 
 def accuracy(counters: list[Counter], frames: int, seed: int) -> Accuracy:
-    """From `frames` frames of 30 × 30 cells at each contrast in the lowest range, and a fifth as many in the
-    others.
-    """
+    """`frames` frames of 30 × 30 cells at each contrast in the lowest range; a fifth as many above."""
     rng, shape = np.random.default_rng(seed), (len(counters) + 1, len(RANGES))
-    contrast, wrong, confusion = (
-        np.zeros((*shape, len(CONTRASTS))),
-        np.zeros(shape),
-        np.zeros((*shape, _CLASSES**2)),
-    )
+    contrast = np.zeros((*shape, len(CONTRASTS)))
+    wrong = np.zeros(shape)
+    confusion = np.zeros((*shape, _CLASSES**2))
     by_kbar, seen = np.zeros((shape[0], len(_KBAR_EDGES) - 1)), np.zeros(len(_KBAR_EDGES) - 1)
     for band, (low, high) in enumerate(RANGES):
         for step, true in enumerate(CONTRASTS):

@@ -84,10 +84,8 @@ def contrast_figure(analysis: Contrast, sample: Batch, result: Result) -> Figure
         axes[3].plot(regions.values, result["raw_beta"], "x", color="grey", label="raw")
         axes[3].set(xlabel=_label(regions), xticks=regions.values[:: 1 + len(regions.values) // 6])
     for at in range(0, len(regions.values), -(-len(regions.values) // _MOST_CURVES)):
-        name, good = (
-            f"{regions.name} {regions.values[at]:g}",
-            by_level.errors[:, at] < 4 * np.nanmin(by_level.errors[:, at], initial=np.inf),
-        )
+        name = f"{regions.name} {regions.values[at]:g}"
+        good = by_level.errors[:, at] < 4 * np.nanmin(by_level.errors[:, at], initial=np.inf)
         if grouped:
             axes[3].errorbar(
                 _axis(beta, 0).values, beta.data[:, at], beta.errors[:, at], fmt="o-", capsize=3, label=name

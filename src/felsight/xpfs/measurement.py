@@ -79,9 +79,7 @@ def _placed(values: FloatArray, where: BoolArray) -> FloatArray:
 
 
 def _profile(sums: Sums, table: FloatArray, regions: Regions) -> Profile:
-    """Telling it from static speckle takes the speckle's size, which in turn needs it: so from coarse to
-    fine.
-    """
+    """From coarse to fine, because the profile and the size of static speckle each need the other."""
     image = sums["image"].astype(float)
     profile = fit_profile(image, regions, LARGEST_CELLS, 1.0)
     for _ in range(5):

@@ -35,7 +35,7 @@ def _plainly_wrong(values: FloatArray, noise: float) -> str:
 def _unlike_simulation(charge: FloatArray, values: FloatArray, detector: Detector) -> str:
     """Sparse frames are compared with simulated ones of the same rate."""
     noise, side = detector.noise_photons, 3 if detector.mean_cloud_px < 0.55 else 5
-    clipping = side**2 * noise / np.sqrt(2 * np.pi) * bool(detector.clipped)
+    clipping = side**2 * detector.empty_photons
     lowest = float(np.quantile(values, 0.1))
     shift = lowest + 1.28 * noise * (not detector.clipped)
     if detector.clipped and values.min() > 0.01:
@@ -60,8 +60,8 @@ def _unlike_simulation(charge: FloatArray, values: FloatArray, detector: Detecto
     expected = float(np.quantile(twin, 0.1))
     if abs(lowest - expected) > 0.4 * noise + 0.012:
         return (
-            f"their empty pixels lie {(lowest - expected) * detector.adu_per_photon:+.3g} ADU from where "
-            "its pedestal and noise put them"
+            f"their empty pixels lie {(lowest - expected) * detector.adu_per_photon:+.3g} ADU from where its "
+            "pedestal and noise put them"
         )
     if len(peaks) < 300 or side * noise > 0.22:
         return ""

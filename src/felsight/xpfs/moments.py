@@ -5,8 +5,7 @@ from scipy import stats
 
 from felsight.core.arrays import FloatArray, IntArray, compiled
 
-# For a frame and a region: Σk, Σk(k−1), Σkk' over neighbours, and the share of light and of its square left
-# out.
+# By frame and region: Σk, Σk(k−1), Σkk' over neighbours, Σp and Σp² of the cut cells, and their number.
 TOTAL, SAME, NEXT, LOST, LOST_SQUARED, CUT = range(6)
 _NEVER_CUT = 4
 _MEANS = np.geomspace(1e-5, 1e6, 221)
@@ -80,7 +79,8 @@ def _pairs(
     for panel in range(len(photons)):
         for y in range(rows):
             line, regions, found = photons[panel, y], used[panel, y], np.uint64(0)
-            under, regions_under = photons[panel, min(y + 1, rows - 1)], used[panel, min(y + 1, rows - 1)]
+            under = photons[panel, min(y + 1, rows - 1)]
+            regions_under = used[panel, min(y + 1, rows - 1)]
             for x in range(columns):
                 lit[found] = x
                 found += np.uint64(line[x] > 0)

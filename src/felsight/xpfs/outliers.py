@@ -30,7 +30,8 @@ def _add_nearby(sums: FloatArray, counts: FloatArray, index: IntArray) -> None:
                 while stop < len(line) and (line[stop] == region or line[stop] < 0):
                     stop += 1
             low, high = max(start, x - _REACH), min(stop, x + _REACH + 1)
-            sums[y, x], counts[y, x] = running[0, high] - running[0, low], running[1, high] - running[1, low]
+            sums[y, x] = running[0, high] - running[0, low]
+            counts[y, x] = running[1, high] - running[1, low]
 
 
 @compiled
@@ -75,9 +76,10 @@ def outliers(total: FloatArray, index: IntArray, noise: float = 0.0) -> tuple[Bo
 
 def unmarked_pixels(frames: Array, counted: bool) -> BoolArray:
     """Those that hold a measurement in most of the frames."""
-    return 2 * sum(marked(frame, counted).astype(np.int32) for frame in frames[:64]) < min(
-        len(frames), 64
-    ) + np.zeros(1)
+    marks = np.zeros(frames.shape[1:], np.int32)
+    for frame in (some := frames[:64]):
+        marks += marked(frame, counted)
+    return 2 * marks < len(some)
 
 
 def usable_pixels(frames: Array, detector: Detector, good: BoolArray, known_gain: bool = True) -> BoolArray:

@@ -32,7 +32,7 @@ def empty_below(detector: Detector, cell_px: int) -> float:
     corner = (ndtr(reach) - 0.5) ** 2
     typical = (2 * ndtr(reach) - 1 - np.sqrt(2 / np.pi) / reach * (1 - np.exp(-(reach**2) / 2))) ** 2
     noise = detector.noise_photons
-    clipping_adds = cell_px**2 * noise / np.sqrt(2 * np.pi) if detector.clipped else 0
+    clipping_adds = cell_px**2 * detector.empty_photons
     return float(clipping_adds + min(min(0.25 * cell_px, 0.7) * corner, typical - 2.5 * cell_px * noise))
 
 
@@ -49,10 +49,8 @@ def span(cell_px: int) -> tuple[int, ...]:
 
 @compiled
 def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> IntArray:
-    rows, columns = (
-        (charge.shape[1] - 2 * MARGIN_PX) // len(cell),
-        (charge.shape[2] - 2 * MARGIN_PX) // len(cell),
-    )
+    rows = (charge.shape[1] - 2 * MARGIN_PX) // len(cell)
+    columns = (charge.shape[2] - 2 * MARGIN_PX) // len(cell)
     found = np.empty((len(charge) * rows * columns, 3), np.int32)
     totals, lit, count = np.empty(columns, np.float32), np.empty(columns + 1, np.int32), 0
     for frame in range(len(charge)):

@@ -141,7 +141,9 @@ def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area
     the counts down to a scale of a few speckles.
     """
     count = len(regions.labels)
-    fitted, noise, levels = np.zeros(counts.shape), np.zeros(count), np.ones((count, len(LEVEL_SHARES)))
+    fitted = np.zeros(counts.shape)
+    noise = np.zeros(count)
+    levels = np.ones((count, len(LEVEL_SHARES)))
     order = np.argsort(regions.index, axis=None, kind="stable")
     members = np.split(order, np.searchsorted(regions.index.flat[order], np.arange(count)))[1:]
     totals = regions.totals(counts)

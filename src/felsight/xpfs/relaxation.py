@@ -70,7 +70,8 @@ def _solve(
     given: Values,
     times: FloatArray,
 ) -> Fit:
-    names, span = [name for name in start if name not in given], np.log([times[times > 0].min(), times.max()])
+    names = [name for name in start if name not in given]
+    span = np.log([times[times > 0].min(), times.max()])
     limits = np.transpose([(_LIMITS | {"log_tau": (span[0] - 5, span[1] + 5)})[name] for name in names])
 
     def residuals(x: FloatArray) -> FloatArray:

@@ -31,11 +31,9 @@ def _keys(
     """For each cell: where its patch begins in the flat frames, its charge, and its place in the table."""
     cell_px = len(cell)
     pixels, width = charge.reshape(-1), np.uint64(charge.shape[2])
-    corners, own, places = (
-        np.empty(len(cells), np.int64),
-        np.empty(len(cells), np.float32),
-        np.empty(len(cells), np.int32),
-    )
+    corners = np.empty(len(cells), np.int64)
+    own = np.empty(len(cells), np.float32)
+    places = np.empty(len(cells), np.int32)
     size, one, zero = np.uint64(cell_px), np.uint64(1), np.float32(0)
     for n in range(len(cells)):
         corners[n] = (cells[n, 0] * charge.shape[1] + cells[n, 1] * cell_px) * charge.shape[2] + cells[

@@ -129,10 +129,8 @@ class Contrast:
 
     def _moments(self, photons: IntArray) -> tuple[FloatArray, Sums]:
         histogram = np.zeros((len(self.regions.labels), HISTOGRAM_PHOTONS), np.int64)
-        image, reach = (
-            np.zeros((2, *self.regions.index.shape), np.int64),
-            int(isinstance(self.counting.counter, Counter)),
-        )
+        image = np.zeros((2, *self.regions.index.shape), np.int64)
+        reach = int(isinstance(self.counting.counter, Counter))
         moments = frame_moments(photons, self.regions.index, self.shares, reach, histogram, image)
         return moments, {
             "histogram": histogram,

@@ -85,7 +85,8 @@ def tile_levels(images: FloatArray, side: int) -> tuple[float, ...]:
 @lru_cache(maxsize=8)
 def _rate_mixtures(levels: tuple[float, ...], pedestal: float, gain: float) -> FloatArray:
     """The distributions over `_RATES` that the fit may combine, (mixture, rate)."""
-    rates, weights = (np.array(levels) - pedestal).clip(0) / gain, np.outer(*[np.diff(GROUPS)] * 2).ravel()
+    rates = (np.array(levels) - pedestal).clip(0) / gain
+    weights = np.outer(*[np.diff(GROUPS)] * 2).ravel()
     spreads = [
         np.outer(scale * rates, speckle).ravel() for speckle in _SPECKLE for scale in (0.5, 0.85, 1.0, 1.2)
     ]

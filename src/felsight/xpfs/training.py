@@ -110,12 +110,10 @@ class PatchCounting(_Counting):
         return tuple(np.concatenate(arrays, dtype=np.float32) for arrays in zip(*parts, strict=True))
 
     def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
-        draws, kbars, cell_px, own = (
-            Draws(rng, device),
-            self._kbars(rng, size),
-            self.scope.cell_px,
-            self.scope.detector,
-        )
+        draws = Draws(rng, device)
+        kbars = self._kbars(rng, size)
+        cell_px = self.scope.cell_px
+        own = self.scope.detector
         detectors = [own] if own else [varied_detector(rng) for _ in kbars]
         across = rng.choice((1,) if own and cell_px >= 3 else SPECKLE_CELLS, size)
         photons = device_frames.photon_maps(draws, kbars, rng.uniform(0.1, 1, size) ** 2, across, _SIDE)

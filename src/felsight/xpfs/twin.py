@@ -47,9 +47,7 @@ def _add_photons(
     table: FloatArray,
     charge: FloatArray,
 ) -> None:
-    """Poisson numbers for each quarter pixel by inversion, so that a small change of rate moves few photons
-    and no others.
-    """
+    """Poisson numbers a quarter pixel, by inversion: a small change of rate then moves few photons."""
     pixel = 0
     for frame in range(len(rates)):
         for row in range(rates.shape[1]):
@@ -79,7 +77,8 @@ def _histogram(
     images: FloatArray, window: FloatArray, low: float, scale: float, bin_of: IntArray
 ) -> FloatArray:
     counts, reach = np.zeros(bin_of[-1] + 1), len(window) - 1
-    down, sums = np.empty(images.shape[2], np.float32), np.empty(images.shape[2] - reach, np.float32)
+    down = np.empty(images.shape[2], np.float32)
+    sums = np.empty(images.shape[2] - reach, np.float32)
     for image in images:
         for y in range(len(image) - reach):
             down[:], sums[:] = 0, 0
@@ -236,8 +235,7 @@ def match(twin: Twin, hold_gain: bool, hold_pedestal: bool) -> Match:
             step = lsq_linear(design, target, ((_LOWEST - x)[free], (_HIGHEST - x)[free]), "bvls").x
             x[free] += step * min(1, 3 / np.abs(step / _STEP[free]).max())
             x = x.clip(_LOWEST, _HIGHEST)
-        # The windows overlap and the twin is not exact. With this factor the error holds on simulated
-        # detectors.
+        # Overlapping windows and an inexact twin call for this factor, found on simulated detectors.
         gain_error = 0.0 if hold_gain else 5 * float(np.sqrt(np.linalg.inv(design.T @ design)[0, 0]))
         if gain_error < 0.004 or (stage and abs(x[0] - before[0]) < gain_error / 2):
             break
