@@ -1,7 +1,8 @@
 """Rates on one core against the papers' architectures, each in the quickest of its runtimes.
 
-Rivals take turns within one run, and each keeps its best time. Needs the train extra, and 4 GB
-of scratch space. Give "streaking" or "xpfs" to run one half.
+Rivals take turns of half a second or more, and each keeps its median: on a shared machine the best turn would
+favour the shortest job. Needs the train extra, and 4 GB of scratch space. Give "streaking" or "xpfs" to run
+one half.
 """
 
 import sys
@@ -26,15 +27,19 @@ from felsight.xpfs.counter import Counter, choose_model
 from felsight.xpfs.networks import UNet
 
 
-def rates(jobs, repeats=5):
-    """Shots a second of each {name: (function, shots)}. The first round only warms up."""
-    best = dict.fromkeys(jobs, 0.0)
-    for repeat in range(repeats + 1):
+def rates(jobs, rounds=7):
+    """Shots a second of each {name: (function, shots)}."""
+    found = {name: [] for name in jobs}
+    for job, _ in jobs.values():
+        job()
+    for _ in range(rounds):
         for name, (job, shots) in jobs.items():
-            start = time.perf_counter()
-            job()
-            best[name] = max(best[name], bool(repeat) * shots / (time.perf_counter() - start))
-    return best
+            start, done = time.perf_counter(), 0
+            while (seconds := time.perf_counter() - start) < 0.5:
+                job()
+                done += shots
+            found[name].append(done / seconds)
+    return {name: np.median(values) for name, values in found.items()}
 
 
 def runtimes(network, inputs):

@@ -5,6 +5,7 @@ bright tubes. Each shot gives bounded evidence against a tube, and the stretch o
 evidence adds up to enough is where the tube has failed.
 """
 
+from functools import lru_cache
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -67,20 +68,24 @@ def _describe(images: FloatArray) -> FloatArray:
     return found
 
 
+@lru_cache(maxsize=64)
+def _through_three(angles_rad: tuple[float, ...], usable: tuple[int, ...]) -> tuple[IntArray, FloatArray]:
+    """Sets of three tubes that fix a dipole pattern, and the matrices from their yields to every tube's."""
+    basis, threes = dipole_basis(np.array(angles_rad)), np.array(list(combinations(usable, 3)))
+    threes = threes[:: 1 + len(threes) // 200]
+    threes = threes[np.abs(np.linalg.det(basis[threes])) > 0.3]
+    return threes, basis @ np.linalg.inv(basis[threes])
+
+
 def _dipole(yields: FloatArray, usable: BoolArray, angles_rad: FloatArray) -> tuple[FloatArray, BoolArray]:
     """The pattern, peaking at 1, that most tubes' summed yields follow; and the tubes that do."""
     basis, yields = dipole_basis(angles_rad), yields / max(np.abs(yields).max(), 1e-30)
-    threes = np.array(list(combinations(np.flatnonzero(usable), 3)))
-    threes = threes[:: 1 + len(threes) // 200]
-    threes = threes[np.abs(np.linalg.det(basis[threes])) > 0.3]
-    fits = np.vstack(
-        [np.linalg.solve(basis[threes], yields[threes][..., None])[..., 0] @ basis.T, np.ones_like(yields)]
-    )
+    threes, to_all = _through_three(tuple(angles_rad.tolist()), tuple(np.flatnonzero(usable).tolist()))
+    fits = np.vstack([np.einsum("stk,sk->st", to_all, yields[threes]), np.ones_like(yields)])
     for _ in range(2):
         floor = 0.06 * np.abs(fits).max(axis=1, keepdims=True) + 1e-9
-        misses = np.abs(np.log((yields.clip(0) + floor) / (fits.clip(0) + floor))) + 5 * (-fits - floor).clip(
-            0
-        )
+        misses = np.abs(np.log((yields.clip(0) + floor) / (fits.clip(0) + floor)))
+        misses += 5 * (-fits - floor).clip(0)
         follows = usable & (misses[(misses.clip(max=0.55) ** 2 @ usable).argmin()] < 0.55)
         fits = (basis @ np.linalg.lstsq(basis[follows], yields[follows])[0])[None]
     return fits[0].clip(0) / max(fits.max(), 1e-30), follows

@@ -31,8 +31,10 @@ def _turned(values: Array, turns: IntArray) -> Array:
     turned = np.empty_like(values)
     tubes = values.shape[2]
     for shot in range(len(values)):
-        for tube in range(tubes):
-            turned[shot, :, (tube + turns[shot]) % tubes] = values[shot, :, tube]
+        origins = ((np.arange(tubes) - turns[shot]) % tubes).astype(np.uint64)
+        for row in range(values.shape[1]):
+            for tube in range(tubes):
+                turned[shot, row, tube] = values[shot, row, origins[tube]]
     return turned
 
 

@@ -130,7 +130,8 @@ class Restorer:
             planes, scales = count_planes(turn(images, turns), turn(failed, turns))
             # A shot with one value everywhere holds no signal, whatever that value is.
             scales[(planes[:, 0] == planes[:, 0, :1]).all(axis=(1, 2))] = 0
-            output = turn(network(planes), -turns) * scales[:, None, None, None]
+            output = turn(network(planes), -turns)
+            output *= scales[:, None, None, None]
         if output.shape[1] == 1:
             return output[:, 0], None
         # In about one pixel in 10,000 the learned width runs away, past anything that the shot holds.

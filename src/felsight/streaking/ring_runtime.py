@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.core.arrays import Array, FloatArray, IntArray, compiled
 from felsight.learning.layers import PLACES, UNITS, packed, run_layer
 from felsight.streaking.features import PLANES
 
@@ -26,6 +26,27 @@ def _places(records: Array, values: FloatArray) -> IntArray:
     """Where in a record each value of a map lies, (row, tube, channel)."""
     steps = np.tensordot(values.strides[1:], np.indices(values.shape[1:]), 1)
     return (values.ctypes.data - records.ctypes.data + steps) // values.itemsize
+
+
+@compiled
+def _restored(head: FloatArray, planes: FloatArray, typical: np.float32, pixels: FloatArray) -> FloatArray:
+    """The images, from each patch's shifts and gains. Fills all but the first of the interval's `pixels`."""
+    shots, _, bins, tubes = planes.shape
+    patch, images = bins // head.shape[1], np.empty((shots, bins, tubes), np.float32)
+    for shot in range(shots):
+        residual = np.float32(0)
+        for e in range(bins):
+            row, part = divmod(e, patch)
+            for tube in range(tubes):
+                gain, measured = head[shot, row, tube, patch + part], planes[shot, 0, e, tube] / typical
+                guess = head[shot, row, tube, part] + gain * measured
+                image = (guess + np.sqrt(guess * guess + np.float32(4e-4))) * np.float32(0.5)
+                images[shot, e, tube] = image
+                residual += abs(measured - image)
+                pixels[shot, 1, e, tube] = min(max(gain, np.float32(-2)), np.float32(2))
+                pixels[shot, 2, e, tube] = planes[shot, 3, e, tube]
+        pixels[shot, 3] = np.log(residual / (bins * tubes) + 1e-3)
+    return images
 
 
 class RingRuntime:
@@ -135,9 +156,6 @@ class RingRuntime:
         self._block(records, f"{name}.after", records["ring"], records["ring_hidden"])
         self._run(records, f"{name}.spread", ring, features.reshape(shots, rows, 1, -1), add=True)
 
-    def _per_pixel(self, patches: FloatArray) -> FloatArray:
-        return patches.swapaxes(2, 3).reshape(len(patches), -1, patches.shape[2])
-
     def _forward(self, records: Array, given: FloatArray) -> tuple[FloatArray, FloatArray]:
         patch, head, hidden = self._patch, records["head"], records["hidden"]
         planes = records["planes"][:, :, patch // 2 : -patch // 2]
@@ -153,17 +171,14 @@ class RingRuntime:
                 self._block(records, name, records["features"], hidden)
         self._run(records, "head", features, head)
 
-        gain, measured = self._per_pixel(head[..., patch : 2 * patch]), planes[:, 0] / self._typical
-        guess = self._per_pixel(head[..., :patch]) + gain * measured
-        image = (guess + np.sqrt(guess * guess + 4e-4)) / 2
+        image = _restored(head, planes, self._typical, pixels)
         level = np.log(np.maximum(image, 1e-6))
-        pixels[:, 0], pixels[:, 1], pixels[:, 2] = 0.3 * level, gain.clip(-2, 2), planes[:, 3]
-        pixels[:, 3] = np.log(np.abs(measured - image).mean(axis=(1, 2), keepdims=True) + 1e-3)
-        np.tanh(0.2 * features, out=records["context"])
+        np.multiply(level, 0.3, out=pixels[:, 0])
+        np.tanh(np.multiply(features, 0.2, out=records["context"]), out=records["context"])
         self._run(records, "interval.pixels", pixels.transpose(0, 2, 3, 1), hidden, stride=patch)
         self._run(records, "interval.context", records["context"], hidden, add=True, rectify=True)
         self._run(records, "interval.head", hidden, head)
-        return image, np.exp(self._per_pixel(head[..., :patch]) + 0.5 * level - 2)
+        return image, np.exp(head[..., :patch].swapaxes(2, 3).reshape(image.shape) + 0.5 * level - 2)
 
     def __call__(self, planes: FloatArray) -> FloatArray:
         shots, _, bins, tubes = planes.shape
