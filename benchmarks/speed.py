@@ -95,7 +95,7 @@ def restoration(folder):
         restorer, run = streaking.Restorer.load(model), streaking.simulate(1024, noise, failed=[4])
         ours[f"{model}, network with its scaling"] = lambda r=restorer, s=run: r(s.noisy, s.failed), 1024
         ours[f"{model}, one shot at a time"] = lambda r=restorer, s=run: r(s.noisy[:1], s.failed[:1]), 1
-        path = save(folder / f"{model}.h5", np.tile(run.noisy, (8, 1, 1)))
+        path = save(folder / f"{model}.h5", np.tile(run.noisy, (32, 1, 1)))
         ours[f"{model}, file to file"] = whole_command(
             streaking.RestorePlan(restorer), path, Wanted((60, 16)), "restored"
         )

@@ -14,6 +14,7 @@ from felsight.learning.draws import Draws
 from felsight.streaking import device_features, device_shots, features, forward, orientation
 from felsight.streaking import training as restoration
 from felsight.streaking.scope import Scope as RingScope
+from felsight.xpfs import counter
 from felsight.xpfs import training as counting
 from felsight.xpfs.scope import Scope
 
@@ -48,7 +49,8 @@ def test_restored_shots_agree_with_the_cpus(device, model, noise):
 
 
 @pytest.mark.parametrize("detector", [xpfs.PAPER, WIDE], ids=["matched", "general"])
-def test_counted_photons_agree_with_the_cpus(device, detector):
+def test_counted_photons_agree_with_the_cpus(device, detector, monkeypatch):
+    monkeypatch.setattr(counter, "_STRIP_CELLS", 600)
     adu = xpfs.simulate(37, detector, xpfs.Light(kbar=(0.05, 1))).adu
     ours, exact = (xpfs.photons(adu, detector, device=name) for name in (device, "cpu"))
     assert (ours != exact).mean() < 1e-3

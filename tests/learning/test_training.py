@@ -131,6 +131,14 @@ def test_a_model_for_an_uneven_ring_learns_and_refuses_other_emission(felsight, 
         streaking.restore(turned.noisy, model="mine")
 
 
+def test_training_does_not_start_from_weights_that_would_leave_it_half_untrained(felsight):
+    streaking.Instrument(energy_bins=34).write_toml(Path("ring.toml"))
+    command = "streaking train -o mine --start-from default"
+    assert "another architecture" in felsight.refusal(command, "--instrument ring.toml --intervals-only")
+    other = {"ring": "ring-2", "ring-2": "ring"}[load_model("streaking", "default").card.architecture]
+    assert f"not {other}" in felsight.refusal(command, "--architecture", other)
+
+
 def test_a_matched_counter_trains_and_is_refused_for_another_detector(felsight):
     detector = xpfs.Detector(adu_per_photon=50, noise_adu=2, cloud_sigmas_px=(0.4,), bin=4)
     detector.write(Path("d.toml"))

@@ -25,7 +25,8 @@ def train(
     architecture: Annotated[
         Architecture | None,
         Option(
-            help="The rings are ours; the rest are the paper's.", show_default="--start-from's, or ring-2"
+            help="The rings are ours; the rest are the paper's.",
+            show_default="--start-from's; else ring, or ring-2 for the paper's noise",
         ),
     ] = None,
     regime: Annotated[Regime, Option(help="Which detectors fail in training.")] = "0-5",
@@ -57,8 +58,11 @@ def train(
     from felsight.streaking.scope import Scope
     from felsight.streaking.training import PAPER_IMAGES, RECIPES, restoration_task
 
-    name = architecture or (load_model("streaking", start_from).card.architecture if start_from else "ring-2")
+    inherited = load_model("streaking", start_from).card.architecture if start_from else None
+    name = architecture or inherited or ("ring-2" if noise == "paper" else "ring")
     ours = name.startswith("ring")
+    if ours and inherited not in (None, name):
+        raise InputError(f"The model {start_from} is {inherited}, not {name}. Leave out --architecture.")
     if noise == "physical" and (not ours or recipe == "paper" or stored_images):
         raise InputError(
             "The paper's architectures, recipe and stored sets go with its noise. Add --noise paper."

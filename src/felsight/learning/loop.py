@@ -61,14 +61,13 @@ def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimize
     return [Muon(matrices, rate, decay), adam]
 
 
-def _inherit(network: nn.Module, start: Model) -> None:
+def _inherit(network: nn.Module, start: Model, trained: str) -> None:
     """Take over every weight of an earlier model that has the same name and shape."""
     own = network.state_dict()
     with start.reading():
         stored = load_file(start.folder / WEIGHTS).items()
-    if not (
-        shared := {name: value for name, value in stored if name in own and own[name].shape == value.shape}
-    ):
+    shared = {name: value for name, value in stored if name in own and own[name].shape == value.shape}
+    if not shared or any(name not in shared and not name.startswith(trained) for name in own):
         raise InputError(
             f"The model {start.name} has another architecture, so training cannot start from it."
         )
@@ -102,14 +101,15 @@ def train(
     torch.manual_seed(recipe.seed)
     network = task.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if start:
-        _inherit(network, start)
+        _inherit(network, start, recipe.only)
     for name, weight in network.named_parameters():
         weight.requires_grad_(name.startswith(recipe.only))
     optimisers = _optimisers(network, recipe)
     example = _tensor(task.batch(np.random.default_rng(recipe.seed), 2)[0], device)
     parts = folder.with_name(folder.name + ".parts")
     checkpoint, built = parts / "checkpoint.safetensors", parts / "model"
-    settings = json.dumps([task.architecture, task.trained_for, recipe.model_dump(), start and start.sha256])
+    chosen = recipe.model_dump(exclude=set() if recipe.half else {"half"})
+    settings = json.dumps([task.architecture, task.trained_for, chosen, start and start.sha256])
     progress = Progress(settings)
     if checkpoint.exists():
         progress = load_checkpoint(checkpoint, settings, network, optimisers)

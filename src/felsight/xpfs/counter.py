@@ -24,7 +24,7 @@ from felsight.xpfs.speckle import binned
 Method = Literal["network", "unet", "droplet", "counts"]
 # In a photon map: a cell whose number is not known in this frame.
 UNKNOWN = -1
-_PASS_PIXELS, _UNET_STEP = 1 << 18, 18
+_PASS_PIXELS, _STRIP_CELLS, _UNET_STEP = 1 << 18, 1 << 18, 18
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,15 @@ class Counter:
         assert self.model
         return accelerated(self.model, self._physics, self.cell_px, self.device)(images)
 
+    def _in_strips(self, charge: FloatArray) -> FloatArray:
+        """The patch network on every cell. Its layers for a whole large frame would not fit in memory."""
+        step = self.cell_px * max(1, _STRIP_CELLS * self.cell_px // charge.shape[2])
+        margins = 2 * patches.MARGIN_PX
+        strips = (
+            charge[:, None, top : top + step + margins] for top in range(0, charge.shape[1] - margins, step)
+        )
+        return np.concatenate([self._on_device(strip)[:, 0] for strip in strips], axis=1)
+
     def from_charge(self, charge: FloatArray) -> IntArray:
         """Photon maps (image, row, column) of padded images in photons."""
         rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
@@ -66,7 +75,7 @@ class Counter:
             expected = infer(self.model, whole, 4) if self.device == CPU else self._on_device(whole)
             photons[:] = np.rint(expected[:, 0, :rows, :columns]).clip(0)
         else:
-            everywhere = None if self.device == CPU else self._on_device(charge[:, None])[:, 0]
+            everywhere = None if self.device == CPU else self._in_strips(charge)
             cells, expected = screen_for(self.model, self._physics, self.cell_px)(charge, everywhere)
             rounding = whole_photons if keeps_totals(self.detector, self.cell_px) else nearest_photons
             rounding(expected, cells, photons)

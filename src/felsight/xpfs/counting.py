@@ -154,9 +154,9 @@ class PhotonsPlan:
         snapshots = model.snapshots if model and self.ensemble else []
         if self.ensemble and len(snapshots) < 2:
             raise InputError(f"The model {self.model} has no snapshots. Train it with --snapshots 10.")
-        return Counting(
-            method, counter, usable, tuple(notes), tuple(replace(counter, model=s) for s in snapshots)
-        )
+        # On a GPU each snapshot's graphs would keep a gigabyte to themselves.
+        ensemble = tuple(replace(counter, model=snapshot, device=CPU) for snapshot in snapshots)
+        return Counting(method, counter, usable, tuple(notes), ensemble)
 
     def prepare(self, first: Batch) -> "Photons":
         counting, usual = self.counting(first), None

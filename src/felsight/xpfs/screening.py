@@ -86,10 +86,12 @@ def screen_for(model: Model, detector: Detector, cell_px: int) -> Screen:
         network = DenseLayers.of(model.weights(), cell_px, conditions(detector))
     rng, threshold = np.random.default_rng(0), empty_below(detector, cell_px)
     kbars = np.geomspace(0.02, 2, _FRAMES) * min(1, cell_px**2 / 9)
-    photons = np.concatenate([varied_photons(rng, kbar, _SIDE) for kbar in kbars])
-    charge = padded(charge_frames(rng, photons, cell_px, detector), cell_px)
-    corners, own, places = _keys(charge, lit_cells(charge, cell_px, threshold), span(cell_px))
-    expected = (own + network.corrections(charge, corners)).clip(0)
+    samples = []
+    for kbar in kbars:
+        charge = padded(charge_frames(rng, varied_photons(rng, kbar, _SIDE), cell_px, detector), cell_px)
+        corners, own, places = _keys(charge, lit_cells(charge, cell_px, threshold), span(cell_px))
+        samples.append((places, (own + network.corrections(charge, corners)).clip(0)))
+    places, expected = map(np.concatenate, zip(*samples, strict=True))
 
     def totals(values: FloatArray | None = None) -> Array:
         return np.bincount(places, values, np.prod(SHAPE))
