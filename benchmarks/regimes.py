@@ -1,5 +1,4 @@
-"""The paper's training regimes on our network and on CAE-64, at about equal processor time: `regimes.py
-FOLDER [SCALE]`.
+"""`regimes.py FOLDER [SCALE]`: the paper's training regimes on our network and on CAE-64, at equal cost.
 
 SCALE multiplies the steps. A rerun keeps the models that are finished and goes on with the rest.
 """

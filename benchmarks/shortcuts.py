@@ -1,9 +1,10 @@
 """What the photon counter's two possible shortcuts do to the same frames: its table, and 8-bit weights.
 
-β is uncorrected here. Needs the train extra.
+β is uncorrected, except in the last lines. Needs the train extra.
 """
 
 import logging
+import os
 import tempfile
 import time
 from dataclasses import replace
@@ -14,7 +15,7 @@ import numpy as np
 from felsight import xpfs
 from felsight.learning.model import GRAPH
 from felsight.learning.runtime import open_session
-from felsight.xpfs import patches
+from felsight.xpfs import patches, screening
 from felsight.xpfs.clouds import charge_frames
 from felsight.xpfs.counter import choose_model
 from felsight.xpfs.rounding import keeps_totals, nearest_photons, whole_photons
@@ -74,9 +75,22 @@ def compare(detector, kbar, frames, folder):
     )
 
 
+def corrected(kbar, frames, folder):
+    """β as `contrast` gives it. With no dissent allowed, the table settles nothing."""
+    adu = xpfs.simulate(frames, light=xpfs.Light(kbar=(kbar, kbar)), shape=(720, 720)).adu
+    betas = []
+    for dissent in (0, screening._DISSENT):
+        screening._DISSENT, os.environ["XDG_CACHE_HOME"] = dissent, str(folder / str(dissent))
+        screen_for.cache_clear()
+        betas.append(xpfs.contrast(adu, "paper").beta[0])
+    return f"the table moves it by {betas[1] - betas[0]:+.4f}"
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         for name, detector in CASES.items():
             for kbar, frames in ((0.01, 1500), (0.1, 400), (1, 30)):
                 print(f"{name}, k̄ {kbar}: {compare(detector, kbar, frames, Path(scratch))}", flush=True)
+        for kbar, frames in ((0.01, 1500), (0.1, 400), (1, 30)):
+            print(f"paper, k̄ {kbar}, corrected β: {corrected(kbar, frames, Path(scratch))}", flush=True)

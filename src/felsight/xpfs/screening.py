@@ -19,9 +19,9 @@ from felsight.xpfs.variety import varied_photons
 
 # Steps a photon, and the number of steps, of each key. The last step holds the rest, and is never settled.
 STEPS, SHAPE = (20, 20), (128, 32)
-_FRAMES, _SIDE = 160, 60
+_FRAMES, _SIDE = 320, 60
 # A place in the table is settled if the network gives another answer for under this share of its cells.
-_DISSENT, _PAIR_WEIGHT = 0.01, 20
+_DISSENT, _PAIR_WEIGHT = 0.005, 20
 
 
 @compiled
