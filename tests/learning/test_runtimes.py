@@ -85,3 +85,10 @@ def test_bad_weights_are_refused_by_name(job, fault):
             streaking.restore(streaking.simulate(2, None).noisy, model="mine")
         else:
             xpfs.photons(xpfs.simulate(2).adu, "paper", model="mine")
+
+
+def test_a_models_hash_follows_the_weights_that_run():
+    shutil.copytree(SHIPPED / "streaking" / "paper", "mine")
+    before = load_model("streaking", "mine")
+    save_file({name: 2 * values for name, values in before.weights().items()}, Path("mine", WEIGHTS))
+    assert load_model("streaking", "mine").sha256 != before.sha256 == load_model("streaking", "paper").sha256

@@ -41,7 +41,10 @@ class Model:
     sha256: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "sha256", hashlib.sha256((self.folder / GRAPH).read_bytes()).hexdigest())
+        # Some networks run from the graph and others from the weights, so the hash covers both.
+        with self.reading():
+            stored = (self.folder / GRAPH).read_bytes() + (self.folder / WEIGHTS).read_bytes()
+        object.__setattr__(self, "sha256", hashlib.sha256(stored).hexdigest())
 
     def weights(self) -> dict[str, FloatArray]:
         return load_file(self.folder / WEIGHTS)
