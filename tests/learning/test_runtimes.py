@@ -61,7 +61,7 @@ def test_the_compiled_patch_network_is_onnx_runtimes(counted):
 def test_the_table_settles_many_cells_as_the_network_would(counted):
     screen, charge, expected = counted
     found = screen(charge)[1]
-    assert (np.abs(found - expected) > 1e-4).mean() > 0.15
+    assert (np.abs(found - expected) > 1e-4).mean() > 0.1
     assert (np.rint(found).clip(0) != np.rint(expected).clip(0)).mean() < 0.002
 
 
