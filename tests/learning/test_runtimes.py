@@ -1,6 +1,7 @@
 """The compiled networks against PyTorch and ONNX Runtime, which share none of their code."""
 
 import shutil
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +39,18 @@ def test_the_compiled_ring_network_is_pytorchs(design, shots, bins, tubes):
     weights = {name: values.numpy() for name, values in network.state_dict().items()}
     expected = network.eval()(planes).detach().numpy()
     np.testing.assert_allclose(RingRuntime(weights, 0.25)(planes.numpy()), expected, rtol=2e-3, atol=1e-4)
+
+
+def test_a_ring_model_stored_by_release_0_1_gives_the_answers_that_it_gave():
+    def wave(name, shape):
+        phases = 0.7 * np.arange(np.prod(shape)) ** 2 + zlib.crc32(name.encode()) % 1000
+        return np.sin(phases).reshape(shape).astype(np.float32)
+
+    stored = RingNetwork(DESIGNS["ring"], 60, 16, 0.25).state_dict()
+    runtime = RingRuntime({name: 0.05 * wave(name, values.shape) for name, values in stored.items()}, 0.25)
+    image, width = 1e4 * runtime(np.abs(wave("planes", (1, 4, 60, 16))))[0, :, ::20, ::9]
+    assert image.ravel() == pytest.approx([1.855, 1.127, 9.396, 1.068, 1.577, 1.269], rel=2e-3)
+    assert width.ravel() == pytest.approx([9.347, 7.170, 20.92, 6.987, 8.575, 7.605], rel=2e-3)
 
 
 @pytest.fixture(params=DETECTORS)
@@ -90,5 +103,5 @@ def test_bad_weights_are_refused_by_name(job, fault):
 def test_a_models_hash_follows_the_weights_that_run():
     shutil.copytree(SHIPPED / "streaking" / "paper", "mine")
     before = load_model("streaking", "mine")
-    save_file({name: 2 * values for name, values in before.weights().items()}, Path("mine", WEIGHTS))
+    save_file(before.weights() | {"head.bias": 2 * before.weights()["head.bias"]}, Path("mine", WEIGHTS))
     assert load_model("streaking", "mine").sha256 != before.sha256 == load_model("streaking", "paper").sha256

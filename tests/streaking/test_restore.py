@@ -16,14 +16,14 @@ def mse(a, b):
     return float(((a - b) ** 2).mean())
 
 
-def test_the_paper_model_beats_cae_64_on_fresh_shots():
+def test_the_paper_model_beats_cae_512_on_fresh_shots():
     run = joined_shots(simulate_batches(2000, None, failures=SCENARIOS["1-3"], seed=7))
     result = streaking.restore_in_full(run.noisy, model="paper")
     assert np.array_equal(result["failed"], run.failed)
-    assert mse(result["restored"], run.clean) < 2.2e-3
+    assert mse(result["restored"], run.clean) < 1.68e-3
 
 
-@pytest.mark.parametrize(("model", "low", "high"), [("paper", 0, 2.2e-3), ("mean", 7.6e-2, 8.0e-2)])
+@pytest.mark.parametrize(("model", "low", "high"), [("paper", 0, 1.68e-3), ("mean", 7.6e-2, 8.0e-2)])
 def test_models_score_as_stated_on_the_independent_protocol_set(
     felsight, reference, stored, model, low, high
 ):
@@ -34,7 +34,7 @@ def test_models_score_as_stated_on_the_independent_protocol_set(
         assert np.array_equal(stored("out.h5", "failed"), file["failed"][()])
 
 
-@pytest.mark.parametrize(("failed", "limit"), [((), 0.15), ((4, 5, 13), 0.37)])
+@pytest.mark.parametrize(("failed", "limit"), [((), 0.12), ((4, 5, 13), 0.25)])
 def test_the_default_model_restores_another_simulators_counts(reference, failed, limit):
     with h5py.File(reference / "streaking" / "electron_counts.h5") as file:
         counts, other = file["counts"][()], file["other_counts"][()] / 3
@@ -49,6 +49,7 @@ def test_the_default_model_restores_another_simulators_counts(reference, failed,
         Noise(electrons=100),
         Noise(electrons=3000),
         Noise(electrons=30_000),
+        Noise(electrons=100_000),
         Noise(electrons=100_000, gain_spread=0.03),
     ],
 )
@@ -58,11 +59,6 @@ def test_restoring_beats_the_raw_shots_and_the_best_smoothing(noise):
         mse(gaussian_filter1d(run.noisy, width, axis=1), run.clean) for width in (0.1, 0.4, 0.6, 1, 1.5, 2)
     )
     assert mse(streaking.restore(run.noisy), run.clean) < smoothed
-
-
-def test_flawless_tubes_at_100000_electrons_lose_no_more_than_the_manual_says():
-    run = streaking.simulate(256, Noise(electrons=100_000))
-    assert mse(streaking.restore(run.noisy), run.clean) < 1.3 * mse(run.noisy, run.clean)
 
 
 @pytest.mark.parametrize("model", ["default", "paper"])

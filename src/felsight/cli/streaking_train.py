@@ -82,8 +82,8 @@ def train(
         "neighbour_probability": neighbour_probability,
         "stored_images": stored_images,
     }
-    run_training(
-        context,
-        restoration_task(Scope.checked(values, "train"), name),
-        RECIPES[recipe].model_copy(update={"only": "interval" * intervals_only}),
-    )
+    usual = RECIPES[recipe].model_copy(update={"only": "interval" * intervals_only})
+    if start_from and recipe == "ours" and not intervals_only:
+        # The rate for fresh weights would undo most of what the earlier model knows.
+        usual = usual.model_copy(update={"learning_rate": usual.learning_rate / 4})
+    run_training(context, restoration_task(Scope.checked(values, "train"), name), usual)

@@ -37,6 +37,9 @@ class Task(Protocol):
     def trained_for(self) -> dict[str, Any]: ...
 
     def network(self) -> nn.Module: ...
+    def adapted(self, start: Model) -> dict[str, Any]:
+        """An earlier model's weights, made to suit this task as far as they can be."""
+
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]: ...
     def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
         """A batch of the same kind, made on a device."""
@@ -61,12 +64,17 @@ def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimize
     return [Muon(matrices, rate, decay), adam]
 
 
-def _inherit(network: nn.Module, start: Model, trained: str) -> None:
+def _inherit(task: Task, network: nn.Module, start: Model, trained: str) -> None:
     """Take over every weight of an earlier model that has the same name and shape."""
     own = network.state_dict()
     with start.reading():
-        stored = load_file(start.folder / WEIGHTS).items()
-    shared = {name: value for name, value in stored if name in own and own[name].shape == value.shape}
+        # Adapted weights are only a start, which training a part alone would not make good.
+        stored = start.weights() if trained else task.adapted(start)
+    shared = {
+        name: torch.tensor(value)
+        for name, value in stored.items()
+        if name in own and own[name].shape == value.shape
+    }
     if not shared or any(name not in shared and not name.startswith(trained) for name in own):
         raise InputError(
             f"The model {start.name} has another architecture, so training cannot start from it."
@@ -101,7 +109,7 @@ def train(
     torch.manual_seed(recipe.seed)
     network = task.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if start:
-        _inherit(network, start, recipe.only)
+        _inherit(task, network, start, recipe.only)
     for name, weight in network.named_parameters():
         weight.requires_grad_(name.startswith(recipe.only))
     optimisers = _optimisers(network, recipe)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.learning.draws import Draws
-from felsight.learning.model import Job
+from felsight.learning.model import Job, Model
 from felsight.learning.recipe import Recipe
 from felsight.streaking import device_features, device_shots, paper_networks, paper_protocol
 from felsight.streaking.failures import REGIMES, SCENARIOS, most_failed
@@ -19,6 +19,7 @@ from felsight.streaking.features import TYPICAL, count_planes, paper_planes
 from felsight.streaking.orientation import turn, turns_to_standard
 from felsight.streaking.ring_network import DESIGNS, RingNetwork
 from felsight.streaking.scope import Scope
+from felsight.streaking.transfer import onto_ring
 from felsight.streaking.variety import varied_shots
 
 Predict = Callable[[FloatArray], FloatArray]
@@ -64,6 +65,12 @@ class _Restoration:
 
     def network(self) -> nn.Module:
         return build_network(self.architecture, self.scope)
+
+    def adapted(self, start: Model) -> dict[str, FloatArray]:
+        if start.card.architecture not in DESIGNS:
+            return start.weights()
+        earlier = Scope.checked(start.card.trained_for, start.name)
+        return onto_ring(start.weights(), earlier.instrument, self.scope.instrument)
 
     def failures(self, rng: np.random.Generator, shots: int) -> BoolArray:
         regime, tubes = REGIMES[self.scope.regime], self.scope.instrument.shape[1]

@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, pad
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.learning.draws import Draws
-from felsight.learning.model import Job
+from felsight.learning.model import Job, Model
 from felsight.learning.recipe import Recipe
 from felsight.xpfs import device_frames, patches
 from felsight.xpfs.clouds import charge_frames
@@ -64,6 +64,9 @@ class _Counting:
 
     def network(self) -> nn.Module:
         return build_network(self.architecture, self.scope)
+
+    def adapted(self, start: Model) -> dict[str, FloatArray]:
+        return start.weights()
 
     def loss(self, output: Tensor, *batch: Tensor) -> Tensor:
         _, photons, weights = batch
