@@ -5,6 +5,7 @@ favour the shortest job. Needs the train extra, and 4 GB of scratch space. Give 
 one half.
 """
 
+import copy
 import sys
 import tempfile
 import time
@@ -60,7 +61,12 @@ def runtimes(network, inputs):
     }
 
 
-def compare(title, rivals, ours):
+def compare(title, network, inputs, ours):
+    """All in float32. The rival in bfloat16, which gives other answers, is shown beside ours."""
+    rivals = runtimes(network, inputs)
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        half, x = copy.deepcopy(network).bfloat16(), inputs[0].bfloat16()
+        ours = ours | {"the rival in bfloat16": (lambda: half(x), len(x))}
     found = rates(rivals | ours)
     best = max(rivals, key=found.get)
     print(f"\n{title} at its best ({best}): {found[best]:,.1f}/s")
@@ -100,7 +106,7 @@ def restoration(folder):
             streaking.RestorePlan(restorer), path, Wanted((60, 16)), "restored"
         )
     inputs = [torch.rand(batch, 1, 60, 16) for batch in (32, 256)]
-    compare("CAE-64", runtimes(ConvolutionalAutoencoder(cae_widths(64)), inputs), ours)
+    compare("CAE-64", ConvolutionalAutoencoder(cae_widths(64)), inputs, ours)
 
 
 def contrast_jobs(folder, name, detector, kbar, shape, methods):
@@ -127,7 +133,7 @@ def counting(folder):
         adu_per_photon=150, noise_adu=4, pedestal_adu=100, cloud_sigmas_px=(0.15,), clipped=False
     )
     ours |= contrast_jobs(folder, "ePix100, one-pixel cells, k̄ 0.01", camera, 0.01, (704, 768), ("network",))
-    compare("The U-Net on 720 × 720", runtimes(UNet(), [torch.rand(1, 1, 720, 720)]), ours)
+    compare("The U-Net on 720 × 720", UNet(), [torch.rand(1, 1, 720, 720)], ours)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,11 @@ A layer reads its inputs where they lie, so nothing is copied into patches or re
 On networks this small, ONNX Runtime spends a quarter to a half of its time on that.
 """
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -16,20 +17,26 @@ from felsight.core.arrays import FloatArray, IntArray, compiled
 
 # The sums of 16 units at 6 places just fit in the registers of an AVX2 core.
 PLACES, UNITS = 6, 16
+# AVX-512 has room for four such groups of units, which then share each load of an input.
+_MOST_GROUPS = 4 if binding.get_host_cpu_features().get("avx512f") else 1
 
 
 def packed(matrix: FloatArray, bias: FloatArray) -> FloatArray:
     """Weights (unit, input) as (group of units, input or bias, unit). Silent units fill the last group."""
     whole = np.pad(np.c_[matrix, bias].astype(np.float32), [(0, -len(matrix) % UNITS), (0, 0)])
-    return np.ascontiguousarray(whole.reshape(-1, UNITS, whole.shape[1]).transpose(0, 2, 1))
+    # They begin at a cache line, so that no group straddles two.
+    spare = np.empty(whole.size + UNITS, np.float32)
+    groups = spare[-spare.ctypes.data % 64 // 4 :][: whole.size].reshape(-1, whole.shape[1], UNITS)
+    groups[:] = whole.reshape(-1, UNITS, whole.shape[1]).transpose(0, 2, 1)
+    return groups
 
 
-@intrinsic
-def _tile(_: Any, arrays: Any, place: Any, group: Any, add: Any, rectify: Any) -> Any:
-    """`run_layer` for one group of units at PLACES places. Numba alone would not keep these in registers."""
+@intrinsic(prefer_literal=True)
+def _tile(_: Any, arrays: Any, place: Any, group: Any, add: Any, rectify: Any, width: Any) -> Any:
+    """`run_layer` for `width` groups at PLACES places. Numba alone would not keep the sums in registers."""
 
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> None:
-        arrays, place, group, add, rectify = arguments
+        arrays, place, group, add, rectify, _ = arguments
         values, starts, offsets, weights, out, targets = (
             context.make_array(kind)(context, code, array)
             for kind, array in zip(signature.args[0], cgutils.unpack_tuple(code, arrays), strict=True)
@@ -45,23 +52,27 @@ def _tile(_: Any, arrays: Any, place: Any, group: Any, add: Any, rectify: Any) -
 
         places, inputs = [code.add(place, number(n)) for n in range(PLACES)], offsets.nitems
         sources = [code.gep(values.data, [at(starts.data, place)]) for place in places]
-        results = [vectors(code.gep(out.data, [at(targets.data, place)]), group) for place in places]
-        rows = vectors(weights.data, code.mul(group, code.add(inputs, number(1))))
-        bias = code.load(vectors(rows, inputs), align=4)
-        sums = [cgutils.alloca_once_value(code, bias) for _ in places]
+        groups = [code.add(group, number(n)) for n in range(width.literal_value)]
+        corners = [code.gep(out.data, [at(targets.data, place)]) for place in places]
+        results = [vectors(corner, group) for corner in corners for group in groups]
+        matrices = [vectors(weights.data, code.mul(group, code.add(inputs, number(1)))) for group in groups]
+        biases = [code.load(vectors(matrix, inputs), align=4) for matrix in matrices]
+        sums = [[cgutils.alloca_once_value(code, bias) for bias in biases] for _ in places]
         with cgutils.for_range(code, inputs) as loop:
-            row = code.load(vectors(rows, loop.index), align=4)
+            rows = [code.load(vectors(matrix, loop.index), align=4) for matrix in matrices]
             offset = at(offsets.data, loop.index)
-            for source, total in zip(sources, sums, strict=True):
+            for source, totals in zip(sources, sums, strict=True):
                 value = code.insert_element(zeros, at(source, offset), number(0))
-                term = code.fmul(code.shuffle_vector(value, value, first_lane), row, flags=["contract"])
-                code.store(code.fadd(code.load(total), term, flags=["contract"]), total)
-        for result, total in zip(results, map(code.load, sums), strict=True):
+                value = code.shuffle_vector(value, value, first_lane)
+                for row, total in zip(rows, totals, strict=True):
+                    term = code.fmul(value, row, flags=["contract"])
+                    code.store(code.fadd(code.load(total), term, flags=["contract"]), total)
+        for result, total in zip(results, map(code.load, chain(*sums)), strict=True):
             total = code.select(add, code.fadd(total, code.load(result, align=4)), total)
             floored = code.select(code.fcmp_ordered("<", total, zeros), zeros, total)
             code.store(code.select(rectify, floored, total), result, align=4)
 
-    return types.void(arrays, types.int64, types.int64, types.boolean, types.boolean), emit
+    return types.void(arrays, types.int64, types.int64, types.boolean, types.boolean, width), emit
 
 
 @compiled
@@ -82,5 +93,13 @@ def run_layer(
     """
     arrays = values, starts, offsets, weights, out, targets
     for place in range(0, len(starts), PLACES):
-        for group in range(len(weights)):
-            _tile(arrays, place, group, add, rectify)  # type: ignore[call-arg]
+        for group in range(0, len(weights), _MOST_GROUPS):
+            width = min(len(weights) - group, _MOST_GROUPS)
+            if width == 4:
+                _tile(arrays, place, group, add, rectify, 4)  # type: ignore[call-arg]
+            elif width == 3:
+                _tile(arrays, place, group, add, rectify, 3)  # type: ignore[call-arg]
+            elif width == 2:
+                _tile(arrays, place, group, add, rectify, 2)  # type: ignore[call-arg]
+            else:
+                _tile(arrays, place, group, add, rectify, 1)  # type: ignore[call-arg]
