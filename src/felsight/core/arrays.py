@@ -1,4 +1,4 @@
-"""Array types, and the decorator for compiled loops."""
+"""Array types and helpers, and the decorator for compiled loops."""
 
 import hashlib
 from collections.abc import Callable
@@ -21,6 +21,13 @@ def compiled(function: Function) -> Function:
     """Compile with Numba, cached on disk. Sums may be reordered, but NaN keeps its meaning."""
     jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
     return cast(Function, jit(function))
+
+
+def interpolation_weights(
+    at: FloatArray | float, nodes: FloatArray, period: float | None = None
+) -> FloatArray:
+    """Each node's share in linear interpolation at each point, (node, point)."""
+    return np.array([np.interp(at, nodes, unit, period=period) for unit in np.eye(len(nodes))])
 
 
 def digest(array: Array) -> str:

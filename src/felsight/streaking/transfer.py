@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import FloatArray, interpolation_weights
 from felsight.streaking.instrument import Instrument
 
 
@@ -13,19 +13,18 @@ def _from_peak(ring: Instrument) -> FloatArray:
     return np.asarray(ring.angles_deg) - ring.polarisation_deg
 
 
-def _resampling(new: FloatArray, old: FloatArray, period: float | None = None) -> FloatArray:
-    """The matrix (new, old) of linear interpolation."""
-    return np.stack([np.interp(new, old, unit, period=period) for unit in np.eye(len(old))], axis=1)
-
-
 def onto_ring(weights: dict[str, FloatArray], old: Instrument, new: Instrument) -> dict[str, FloatArray]:
     """A layer that writes to every tube or row has its output resampled; one that reads them, its input."""
     _, _, rows, tubes = weights["position"].shape
     patch = len(weights["head.weight"]) // 2
     old_rows, new_rows = ((np.arange(n) + 0.5) / n for n in (rows, -(-new.energy_bins // patch)))
-    to_rows, from_rows = _resampling(new_rows, old_rows), _resampling(old_rows, new_rows).T
+    to_rows, from_rows = (
+        interpolation_weights(new_rows, old_rows).T,
+        interpolation_weights(old_rows, new_rows),
+    )
     old_tubes, new_tubes = _from_peak(old), _from_peak(new)
-    to_tubes, from_tubes = _resampling(new_tubes, old_tubes, 360), _resampling(old_tubes, new_tubes, 360).T
+    to_tubes = interpolation_weights(new_tubes, old_tubes, 360).T
+    from_tubes = interpolation_weights(old_tubes, new_tubes, 360)
 
     def moved(name: str, values: FloatArray) -> FloatArray:
         match name.split(".", 2)[-1]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import FloatArray, interpolation_weights
 from felsight.xpfs.counter import Counter
 from felsight.xpfs.response_runs import CELLS, GROUPS, Source, tally
 from felsight.xpfs.speckle import cell_correlation
@@ -113,9 +113,7 @@ def response_maps(
         strict=True,
     )
     grid = np.geomspace(max(kbars.min(), 1e-8), kbars.max() * 1.001, 160)
-    spread = np.array(
-        [np.interp(np.log(grid), np.log([level[0] for level in levels]), unit) for unit in np.eye(len(nodes))]
-    )
+    spread = interpolation_weights(np.log(grid), np.log([level[0] for level in levels]))
     on_grid = np.einsum("ng,nrij->rgij", spread, np.array(maps))
     low = grid < levels[0][0]
     if nodes[0] == 0 and low.any():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import least_squares
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import FloatArray, interpolation_weights
 from felsight.core.errors import InputError, NoSignal
 from felsight.xpfs.spectrum import CLOUDS_PX, WINDOWS, Response, Spectrum, tile_levels, window_sums
 
@@ -38,7 +38,7 @@ def empty_level(values: FloatArray) -> tuple[float, float]:
 
 
 def _one_width(sigma_px: float) -> FloatArray:
-    return np.array([np.interp(sigma_px, CLOUDS_PX, unit) for unit in np.eye(len(CLOUDS_PX))])
+    return interpolation_weights(sigma_px, CLOUDS_PX)
 
 
 def _misfits(spectra: list[Spectrum], response: Response) -> FloatArray:
