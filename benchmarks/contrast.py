@@ -10,7 +10,7 @@ import numpy as np
 from felsight import xpfs
 from felsight.live import RunningAnalysis
 from felsight.xpfs import Detector, Light
-from felsight.xpfs.simulation import simulate_batches
+from felsight.xpfs.simulation.frames import simulate_batches
 
 # name: (noise in photons, cloud widths, clipped, cell side, k̄)
 DETECTORS = {

@@ -9,10 +9,10 @@ import torch
 from felsight import xpfs
 from felsight.learning.accelerated import Accelerated, with_weights
 from felsight.learning.model import load_model
-from felsight.streaking.scope import Scope
-from felsight.streaking.training import restoration_task
-from felsight.xpfs.networks import accelerated
-from felsight.xpfs.patches import padded
+from felsight.streaking.restoration.scope import Scope
+from felsight.streaking.training.task import restoration_task
+from felsight.xpfs.counting.networks import accelerated
+from felsight.xpfs.physics.patches import padded
 
 
 def rate(job, shots, device):

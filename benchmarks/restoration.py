@@ -11,8 +11,8 @@ from scipy.ndimage import gaussian_filter1d
 
 from felsight import streaking
 from felsight.streaking import Instrument, Noise
-from felsight.streaking.baselines import mean_of_neighbours
-from felsight.streaking.forward import emission
+from felsight.streaking.physics.forward import emission
+from felsight.streaking.tubes.baselines import mean_of_neighbours
 
 FAULTS = {
     "dead": lambda rng, tube: 0,

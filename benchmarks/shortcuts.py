@@ -15,12 +15,13 @@ import numpy as np
 from felsight import xpfs
 from felsight.learning.model import GRAPH
 from felsight.learning.runtime import open_session
-from felsight.xpfs import patches, screening
-from felsight.xpfs.clouds import charge_frames
-from felsight.xpfs.counter import choose_model
-from felsight.xpfs.rounding import keeps_totals, nearest_photons, whole_photons
-from felsight.xpfs.screening import screen_for
-from felsight.xpfs.variety import independent_photons
+from felsight.xpfs.counting import screening
+from felsight.xpfs.counting.counter import choose_model
+from felsight.xpfs.counting.rounding import keeps_totals, nearest_photons, whole_photons
+from felsight.xpfs.counting.screening import screen_for
+from felsight.xpfs.physics import patches
+from felsight.xpfs.simulation.clouds import charge_frames
+from felsight.xpfs.simulation.variety import independent_photons
 
 CASES = {
     "paper": xpfs.PAPER,

@@ -22,10 +22,10 @@ from felsight.io.run import open_run
 from felsight.learning.export import to_onnx
 from felsight.learning.runtime import open_session
 from felsight.run.offline import analyse_to_file
-from felsight.streaking.paper_networks import ConvolutionalAutoencoder, cae_widths
-from felsight.xpfs.charge import as_panels
-from felsight.xpfs.counter import Counter, choose_model
-from felsight.xpfs.networks import UNet
+from felsight.streaking.restoration.paper_networks import ConvolutionalAutoencoder, cae_widths
+from felsight.xpfs.counting.counter import Counter, choose_model
+from felsight.xpfs.counting.networks import UNet
+from felsight.xpfs.physics.charge import as_panels
 
 
 def rates(jobs, rounds=7):

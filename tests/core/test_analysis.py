@@ -11,8 +11,8 @@ from felsight.core.atomic import whole_or_nothing
 from felsight.core.batch import ArraySource
 from felsight.streaking import Instrument
 from felsight.xpfs import Detector
-from felsight.xpfs.counting import PhotonsPlan
-from felsight.xpfs.speckle_contrast import ContrastPlan
+from felsight.xpfs.counting.analysis import PhotonsPlan
+from felsight.xpfs.visibility.analysis import ContrastPlan
 
 _RNG = np.random.default_rng(0)
 SOURCE = ArraySource(_RNG.poisson(_RNG.gamma(2, _RNG.uniform(0.05, 1, (60, 1, 1)), (60, 16, 16))), "frames")

@@ -11,12 +11,14 @@ from scipy import stats
 from felsight import InputError, streaking, xpfs
 from felsight.learning import accelerated
 from felsight.learning.draws import Draws
-from felsight.streaking import device_features, device_shots, features, forward, orientation
 from felsight.streaking import training as restoration
-from felsight.streaking.scope import Scope as RingScope
-from felsight.xpfs import counter
+from felsight.streaking.physics import forward, orientation
+from felsight.streaking.restoration import device_features, features
+from felsight.streaking.restoration.scope import Scope as RingScope
+from felsight.streaking.simulation import device_shots
 from felsight.xpfs import training as counting
-from felsight.xpfs.scope import Scope
+from felsight.xpfs.counting import counter
+from felsight.xpfs.physics.scope import Scope
 
 UNEVEN = streaking.Instrument(angles_deg=[0, 30, 75, 90, 140, 180, 200, 250, 275, 320], energy_bins=34)
 WIDE = xpfs.Detector(adu_per_photon=100, noise_adu=8, cloud_sigmas_px=(0.3, 0.6), gain_spread=0.1, bin=2)

@@ -13,13 +13,13 @@ from safetensors.numpy import save_file
 from felsight import InputError, streaking, xpfs
 from felsight.learning.model import SHIPPED, WEIGHTS, load_model
 from felsight.learning.runtime import infer
-from felsight.streaking.ring_network import DESIGNS, RingNetwork
-from felsight.streaking.ring_runtime import RingRuntime
-from felsight.xpfs import patches
-from felsight.xpfs.clouds import charge_frames
-from felsight.xpfs.counter import choose_model
-from felsight.xpfs.screening import screen_for
-from felsight.xpfs.variety import independent_photons
+from felsight.streaking.restoration.ring_network import DESIGNS, RingNetwork
+from felsight.streaking.restoration.ring_runtime import RingRuntime
+from felsight.xpfs.counting.counter import choose_model
+from felsight.xpfs.counting.screening import screen_for
+from felsight.xpfs.physics import patches
+from felsight.xpfs.simulation.clouds import charge_frames
+from felsight.xpfs.simulation.variety import independent_photons
 
 DETECTORS = {
     "paper": xpfs.PAPER,

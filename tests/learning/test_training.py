@@ -13,9 +13,9 @@ from felsight.learning.muon import orthogonal
 from felsight.learning.recipe import Recipe
 from felsight.learning.runtime import infer
 from felsight.streaking import training as restoration
-from felsight.streaking.scope import Scope as RingScope
+from felsight.streaking.restoration.scope import Scope as RingScope
 from felsight.xpfs import training as counting
-from felsight.xpfs.scope import Scope
+from felsight.xpfs.physics.scope import Scope
 
 MODELS = [(folder.parent.name, folder.name) for folder in sorted(SHIPPED.glob("*/*"))]
 PAPER = RingScope(noise="paper")

@@ -5,10 +5,10 @@ import pytest
 
 from felsight.learning.model import load_model
 from felsight.streaking import Instrument
-from felsight.streaking.features import TYPICAL
-from felsight.streaking.ring_runtime import RingRuntime
-from felsight.streaking.scope import Scope
-from felsight.streaking.training import restoration_task
+from felsight.streaking.restoration.features import TYPICAL
+from felsight.streaking.restoration.ring_runtime import RingRuntime
+from felsight.streaking.restoration.scope import Scope
+from felsight.streaking.training.task import restoration_task
 
 START = load_model("streaking", "default")
 

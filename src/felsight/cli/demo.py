@@ -52,8 +52,8 @@ def _streaking(folder: Path) -> tuple[list[str], dict[str, Any]]:
 
     from felsight.io.layout import Wanted
     from felsight.streaking.figures import restoration_figure
-    from felsight.streaking.restoration import RestorePlan
-    from felsight.streaking.restorer import Restorer
+    from felsight.streaking.restoration.analysis import RestorePlan
+    from felsight.streaking.restoration.restorer import Restorer
 
     run, ring = _simulate_streaking(folder, 256)
     plan, output = RestorePlan(Restorer.load("default"), ring), folder / "restored.h5"
@@ -81,9 +81,9 @@ def _streaking(folder: Path) -> tuple[list[str], dict[str, Any]]:
 def _xpfs(folder: Path) -> tuple[list[str], dict[str, Any]]:
     from felsight.io.layout import Wanted
     from felsight.xpfs import PAPER
-    from felsight.xpfs.counting import PhotonsPlan
+    from felsight.xpfs.counting.analysis import PhotonsPlan
     from felsight.xpfs.figures import contrast_figure
-    from felsight.xpfs.speckle_contrast import ContrastPlan
+    from felsight.xpfs.visibility.analysis import ContrastPlan
 
     run, light = _simulate_xpfs(folder, 800)
     found = _analyse(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from felsight.core.batch import Batch
     from felsight.io.layout import Wanted
     from felsight.live.views import View
-    from felsight.xpfs.speckle_contrast import ContrastPlan
+    from felsight.xpfs.visibility.analysis import ContrastPlan
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class _OnceShapeIsKnown:
     build: Callable[[tuple[int, ...]], "ContrastPlan"]
 
     def lead_shots(self, shape: tuple[int, ...]) -> int:
-        from felsight.xpfs.counting import PhotonsPlan
+        from felsight.xpfs.counting.analysis import PhotonsPlan
 
         return PhotonsPlan().lead_shots(shape)
 
@@ -161,7 +161,7 @@ def xpfs(live: Live, counting: CountingOptions, where: RegionOptions) -> None:
     from felsight.io.layout import Wanted
     from felsight.live.views import XpfsView
     from felsight.xpfs.figures import contrast_figure
-    from felsight.xpfs.presets import load_readout
+    from felsight.xpfs.physics.presets import load_readout
 
     check_device(counting.device)
     if counting.detector:

@@ -8,9 +8,9 @@ from typer import Option
 from felsight.cli import options
 
 if TYPE_CHECKING:
-    from felsight.streaking.instrument import Instrument
-    from felsight.streaking.pulse_analysis import PulseMethod, PulsesPlan
-    from felsight.streaking.restoration import RestorePlan
+    from felsight.streaking.physics.instrument import Instrument
+    from felsight.streaking.restoration.analysis import RestorePlan
+    from felsight.streaking.retrieval.analysis import PulseMethod, PulsesPlan
 
 ModelName = Annotated[str, Option("--model", help="default, paper, mean, wiener, or a model folder.")]
 
@@ -26,20 +26,20 @@ class RingOptions:
         return options.whole_numbers(self.failed, "--failed"), self.find_failed, self.monitor or "monitor"
 
     def read(self) -> "Instrument | None":
-        from felsight.streaking.instrument import Instrument
+        from felsight.streaking.physics.instrument import Instrument
 
         return Instrument.read(self.instrument) if self.instrument else None
 
     def restore_plan(self, model: str, device: str) -> "RestorePlan":
-        from felsight.streaking.restoration import RestorePlan
-        from felsight.streaking.restorer import Restorer
+        from felsight.streaking.restoration.analysis import RestorePlan
+        from felsight.streaking.restoration.restorer import Restorer
 
         return RestorePlan(Restorer.load(model, device), self.read(), *self._shared())
 
     def pulses_plan(
         self, method: "PulseMethod" = "likelihood", largest_kick_ev: float | None = None
     ) -> "PulsesPlan":
-        from felsight.streaking.instrument import PAPER
-        from felsight.streaking.pulse_analysis import PulsesPlan
+        from felsight.streaking.physics.instrument import PAPER
+        from felsight.streaking.retrieval.analysis import PulsesPlan
 
         return PulsesPlan(self.read() or PAPER, *self._shared(), method, largest_kick_ev)

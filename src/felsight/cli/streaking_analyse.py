@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from felsight.core.analysis import Plan
     from felsight.core.batch import Source
     from felsight.io.run import Run
-    from felsight.streaking.instrument import Instrument
+    from felsight.streaking.physics.instrument import Instrument
 
 
 def shots_of(run: "Run", instrument: "Instrument") -> "Source":
@@ -84,7 +84,7 @@ def check(
     from felsight.io.layout import Wanted
     from felsight.run.offline import analyse_to_file
     from felsight.run.workers import Workers
-    from felsight.streaking.check import CheckPlan, check_figure
+    from felsight.streaking.restoration.check import CheckPlan, check_figure
 
     plan = ring.restore_plan(model, device)
     files = Files(inputs, Path(), dataset, keep, workers=workers, as_json=as_json, overwrite=overwrite)

@@ -10,7 +10,7 @@ from felsight.cli.report import figure_beside, show
 from felsight.core.errors import InputError
 
 if TYPE_CHECKING:
-    from felsight.streaking.tube_calibration import Scan
+    from felsight.streaking.tubes.calibration import Scan
 
 _HEADINGS = {
     "tube": ("tof", "tube", "detector"),
@@ -24,7 +24,7 @@ def read_scan(path: Path) -> "Scan":
     import numpy as np
 
     from felsight.io.table import read_table
-    from felsight.streaking.tube_calibration import Scan
+    from felsight.streaking.tubes.calibration import Scan
 
     table = read_table(path, _HEADINGS["peak"])
 
@@ -61,9 +61,9 @@ def calibrate(
     """Fit each tube's time-to-energy law and transmission, and write an instrument file with them."""
     from felsight.core.atomic import check_outputs
     from felsight.core.figures import save_figure
-    from felsight.streaking import tube_calibration
     from felsight.streaking.figures import calibration_figure
-    from felsight.streaking.instrument import Instrument
+    from felsight.streaking.physics.instrument import Instrument
+    from felsight.streaking.tubes import calibration as tube_calibration
 
     check_outputs([output], [scan, instrument], overwrite)
     figure = figure_beside(output, overwrite)

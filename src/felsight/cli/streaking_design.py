@@ -24,8 +24,8 @@ def design(
     from felsight.core.atomic import check_outputs
     from felsight.core.figures import save_figure
     from felsight.io.table import write_table
-    from felsight.streaking.design import design_figure, losses
-    from felsight.streaking.instrument import Instrument
+    from felsight.streaking.physics.instrument import Instrument
+    from felsight.streaking.training.design import design_figure, losses
 
     check_outputs([output], rings, overwrite)
     figure, lost = figure_beside(output, overwrite), {}

@@ -12,7 +12,7 @@ from felsight.core.errors import InputError
 
 if TYPE_CHECKING:
     from felsight.io.report_page import Page
-    from felsight.streaking.evaluation import Bench, Scores
+    from felsight.streaking.training.evaluation import Bench, Scores
 
 
 def _tables(
@@ -77,9 +77,9 @@ def _users_shots(page: "Page", bench: "Bench", data: Path, dataset: str | None) 
     from felsight.core.lead import first_shots
     from felsight.io.layout import Wanted
     from felsight.io.run import open_run
-    from felsight.streaking.evaluation_figures import side_by_side
-    from felsight.streaking.restorer import Restorer
-    from felsight.streaking.ring import Ring
+    from felsight.streaking.restoration.restorer import Restorer
+    from felsight.streaking.training.evaluation_figures import side_by_side
+    from felsight.streaking.tubes.intake import Ring
 
     instrument, restorers = bench.instrument, bench.restorers
     first = first_shots(shots_of(open_run([data], Wanted(instrument.shape), dataset), instrument), 64)
@@ -116,11 +116,11 @@ def evaluate(
     """Score models on fresh simulated shots, in every scenario of the paper, and write a report."""
     from felsight.core.atomic import check_outputs
     from felsight.io.report_page import Page
-    from felsight.streaking.evaluation import PUBLISHED_MSE, Bench
-    from felsight.streaking.failures import SCENARIOS
-    from felsight.streaking.instrument import PAPER, Instrument
-    from felsight.streaking.physical import Noise
-    from felsight.streaking.restorer import Restorer
+    from felsight.streaking.physics.failures import SCENARIOS
+    from felsight.streaking.physics.instrument import PAPER, Instrument
+    from felsight.streaking.restoration.restorer import Restorer
+    from felsight.streaking.simulation.physical import Noise
+    from felsight.streaking.training.evaluation import PUBLISHED_MSE, Bench
 
     check_outputs([output], [instrument, data], overwrite)
     names = models or ["default" if electrons else "paper", "mean", "wiener"]

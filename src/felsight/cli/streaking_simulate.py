@@ -42,11 +42,11 @@ def simulate(
     from felsight.core.atomic import check_outputs
     from felsight.core.figures import save_figure
     from felsight.io.nexus import write_shots
-    from felsight.streaking.failures import Scenario
     from felsight.streaking.figures import simulation_figure
-    from felsight.streaking.instrument import PAPER, Instrument
-    from felsight.streaking.physical import Noise
-    from felsight.streaking.simulation import simulate_batches
+    from felsight.streaking.physics.failures import Scenario
+    from felsight.streaking.physics.instrument import PAPER, Instrument
+    from felsight.streaking.simulation.physical import Noise
+    from felsight.streaking.simulation.shots import simulate_batches
 
     if noise == "paper" and physical != NoiseOptions():
         raise InputError("The paper's protocol fixes the noise. Leave out --electrons and the like.")

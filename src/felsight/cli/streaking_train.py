@@ -54,9 +54,9 @@ def train(
     """Train a restoration model on simulated shots. Run it again to go on after an interruption."""
     require_torch()
     from felsight.learning.model import load_model
-    from felsight.streaking.instrument import PAPER, Instrument
-    from felsight.streaking.scope import Scope
-    from felsight.streaking.training import PAPER_IMAGES, RECIPES, restoration_task
+    from felsight.streaking.physics.instrument import PAPER, Instrument
+    from felsight.streaking.restoration.scope import Scope
+    from felsight.streaking.training.task import PAPER_IMAGES, RECIPES, restoration_task
 
     inherited = load_model("streaking", start_from).card.architecture if start_from else None
     name = architecture or inherited or ("ring-2" if noise == "paper" else "ring")

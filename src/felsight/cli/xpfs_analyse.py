@@ -39,7 +39,7 @@ def contrast(
     """Measure the speckle contrast of each region."""
     from felsight.io.layout import Wanted
     from felsight.xpfs.figures import contrast_figure
-    from felsight.xpfs.speckle_contrast import Grouping
+    from felsight.xpfs.visibility.analysis import Grouping
 
     if group_step and not group_by:
         raise InputError("--group-step needs --group-by.")

@@ -46,10 +46,10 @@ def calibrate(
     from felsight.io.layout import Wanted
     from felsight.io.names import file_format
     from felsight.io.run import open_run, read_image
-    from felsight.xpfs import calibration
-    from felsight.xpfs.detector import Readout
+    from felsight.xpfs.calibration import constants as calibration
     from felsight.xpfs.figures import calibration_figure
-    from felsight.xpfs.presets import load_readout
+    from felsight.xpfs.physics.detector import Readout
+    from felsight.xpfs.physics.presets import load_readout
 
     run = open_run(inputs, Wanted(), dataset, keep=keep or ())
     named = dark_dataset or (dataset if dark and file_format(dark) in (None, "hdf5", "npz") else None)

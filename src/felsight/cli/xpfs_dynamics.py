@@ -71,8 +71,8 @@ def dynamics(
 ) -> None:
     """Turn a delay scan or an exposure series into |f(q, t)|² and a relaxation time."""
     from felsight.io.layout import Wanted
-    from felsight.xpfs.dynamics import DynamicsPlan, Scan
     from felsight.xpfs.figures import dynamics_figure
+    from felsight.xpfs.relaxation.scans import DynamicsPlan, Scan
 
     values = {name: value for name, value in asdict(given).items() if value is not None}
     if bool(delay) == bool(exposure):

@@ -9,13 +9,13 @@ from felsight.cli import options
 from felsight.cli.report import show
 
 if TYPE_CHECKING:
-    from felsight.xpfs.counter import Counter
-    from felsight.xpfs.detector import Detector
+    from felsight.xpfs.counting.counter import Counter
+    from felsight.xpfs.physics.detector import Detector
 
 
 def _counter(name: str, detector: "Detector", cell_px: int) -> "Counter":
     from felsight.learning.model import load_model
-    from felsight.xpfs.counter import Counter, choose_model
+    from felsight.xpfs.counting.counter import Counter, choose_model
 
     if name in ("droplet", "network"):
         return Counter(
@@ -41,8 +41,8 @@ def evaluate(
     """Score photon counters on fresh simulated frames, and write a report."""
     from felsight.core.atomic import check_outputs
     from felsight.io.report_page import Page
-    from felsight.xpfs import evaluation
-    from felsight.xpfs.presets import load_detector
+    from felsight.xpfs.physics.presets import load_detector
+    from felsight.xpfs.training import evaluation
 
     check_outputs([output], [Path(detector)], overwrite)
     given, camera = counters or ["network", "droplet"], load_detector(detector)

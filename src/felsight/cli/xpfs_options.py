@@ -11,8 +11,8 @@ from felsight.core.errors import InputError
 
 if TYPE_CHECKING:
     from felsight.core.arrays import BoolArray, FloatArray
-    from felsight.xpfs.counting import PhotonsPlan
-    from felsight.xpfs.speckle_contrast import ContrastPlan
+    from felsight.xpfs.counting.analysis import PhotonsPlan
+    from felsight.xpfs.visibility.analysis import ContrastPlan
 
 Estimator = Annotated[
     Literal["corrected", "raw", "paper"],
@@ -58,8 +58,8 @@ class CountingOptions:
         return [Path(self.detector) if self.detector else None, self.good_pixels, self.bad_pixels]
 
     def plan(self, shape: tuple[int, ...]) -> "PhotonsPlan":
-        from felsight.xpfs.counting import PhotonsPlan
-        from felsight.xpfs.presets import load_readout
+        from felsight.xpfs.counting.analysis import PhotonsPlan
+        from felsight.xpfs.physics.presets import load_readout
 
         detector = load_readout(self.detector) if self.detector else None
         good = read_masks(self.good_pixels, self.bad_pixels, shape)
@@ -88,7 +88,7 @@ class RegionOptions:
         return [self.regions, self.flatfield, self.poni]
 
     def _q_map(self, shape: tuple[int, ...], pixel_um: float | None) -> "FloatArray":
-        from felsight.xpfs import rings
+        from felsight.xpfs.visibility import q_rings as rings
 
         if self.poni and not (self.centre or self.distance_mm or self.pixel_um or self.energy_kev):
             return rings.q_from_poni(self.poni, shape)
@@ -101,8 +101,8 @@ class RegionOptions:
 
     def plan(self, photons: "PhotonsPlan", shape: tuple[int, ...]) -> "ContrastPlan":
         from felsight.io.run import read_image
-        from felsight.xpfs.rings import ring_labels
-        from felsight.xpfs.speckle_contrast import ContrastPlan
+        from felsight.xpfs.visibility.analysis import ContrastPlan
+        from felsight.xpfs.visibility.q_rings import ring_labels
 
         labels = read_image(self.regions, shape, "label image") if self.regions else None
         centres = options.numbers(self.q, "--q")

@@ -56,8 +56,8 @@ def simulate(
     from felsight.core.figures import panels, save_figure
     from felsight.io.nexus import write_shots
     from felsight.xpfs.figures import draw_frame
-    from felsight.xpfs.presets import load_detector
-    from felsight.xpfs.simulation import Flaws, Light, Motion, simulate_batches
+    from felsight.xpfs.physics.presets import load_detector
+    from felsight.xpfs.simulation.frames import Flaws, Light, Motion, simulate_batches
 
     if contrast and light_options.modes:
         raise InputError("Give either --contrast or --modes.")

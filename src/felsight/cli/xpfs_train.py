@@ -37,9 +37,9 @@ def train(
 ) -> None:
     """Train a photon counter on simulated frames. Run it again to go on after an interruption."""
     require_torch()
-    from felsight.xpfs.presets import load_detector
-    from felsight.xpfs.scope import Scope
-    from felsight.xpfs.training import RECIPES, counting_task
+    from felsight.xpfs.physics.presets import load_detector
+    from felsight.xpfs.physics.scope import Scope
+    from felsight.xpfs.training.task import RECIPES, counting_task
 
     matched = load_detector(detector) if detector else None
     scope = Scope(cell_px=cell_px or (matched.bin if matched else 1), detector=matched, mix=mix)

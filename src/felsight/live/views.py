@@ -12,14 +12,14 @@ from felsight.core.analysis import Analysis, Sums, finish
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.streaking import health
-from felsight.streaking.pulse_analysis import FLAGS, PulseAnalysis, tube_shares
-from felsight.streaking.restoration import Restoration
-from felsight.streaking.restorer import Restorer
-from felsight.xpfs.charge import levelled
-from felsight.xpfs.counter import Counter
-from felsight.xpfs.speckle import binned
-from felsight.xpfs.speckle_contrast import Contrast
+from felsight.streaking.restoration.analysis import Restoration
+from felsight.streaking.restoration.restorer import Restorer
+from felsight.streaking.retrieval.analysis import FLAGS, PulseAnalysis, tube_shares
+from felsight.streaking.tubes import health
+from felsight.xpfs.counting.counter import Counter
+from felsight.xpfs.physics.charge import levelled
+from felsight.xpfs.physics.speckle import binned
+from felsight.xpfs.visibility.analysis import Contrast
 
 Panel = dict[str, Any]
 _HISTORY, _SIDE_PX, _MOST_CURVES = 600, 96, 6

@@ -11,13 +11,13 @@ from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.in_memory import analyse_every_shot
 from felsight.core.result import Result
-from felsight.streaking.failures import Scenario
-from felsight.streaking.instrument import PAPER, Instrument
-from felsight.streaking.physical import Noise
-from felsight.streaking.pulse_analysis import PulseMethod, PulsesPlan
-from felsight.streaking.restoration import RestorePlan
-from felsight.streaking.restorer import Restorer
-from felsight.streaking.simulation import Simulated, joined_shots, simulate_batches
+from felsight.streaking.physics.failures import Scenario
+from felsight.streaking.physics.instrument import PAPER, Instrument
+from felsight.streaking.restoration.analysis import RestorePlan
+from felsight.streaking.restoration.restorer import Restorer
+from felsight.streaking.retrieval.analysis import PulseMethod, PulsesPlan
+from felsight.streaking.simulation.physical import Noise
+from felsight.streaking.simulation.shots import Simulated, joined_shots, simulate_batches
 
 InstrumentLike = Instrument | str | Path
 

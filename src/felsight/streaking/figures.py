@@ -9,12 +9,12 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.batch import Batch
 from felsight.core.figures import panels, plain
 from felsight.core.result import Result
-from felsight.streaking.instrument import Instrument
-from felsight.streaking.pulse_analysis import PulseAnalysis
-from felsight.streaking.restoration import Restoration
-from felsight.streaking.ring import Shots
-from felsight.streaking.simulation import Simulated
-from felsight.streaking.tube_calibration import RingCalibration
+from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.restoration.analysis import Restoration
+from felsight.streaking.retrieval.analysis import PulseAnalysis
+from felsight.streaking.simulation.shots import Simulated
+from felsight.streaking.tubes.calibration import RingCalibration
+from felsight.streaking.tubes.intake import Shots
 
 
 def draw_shot(

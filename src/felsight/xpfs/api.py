@@ -11,12 +11,12 @@ from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.in_memory import analyse, analyse_every_shot
 from felsight.core.result import Result
-from felsight.xpfs.counter import Method
-from felsight.xpfs.counting import PhotonsPlan
-from felsight.xpfs.detector import Detector, Readout
-from felsight.xpfs.presets import load_detector, load_readout
-from felsight.xpfs.simulation import Flaws, Frames, Light, Motion, joined_frames, simulate_batches
-from felsight.xpfs.speckle_contrast import ContrastPlan, Estimator
+from felsight.xpfs.counting.analysis import PhotonsPlan
+from felsight.xpfs.counting.counter import Method
+from felsight.xpfs.physics.detector import Detector, Readout
+from felsight.xpfs.physics.presets import load_detector, load_readout
+from felsight.xpfs.simulation.frames import Flaws, Frames, Light, Motion, joined_frames, simulate_batches
+from felsight.xpfs.visibility.analysis import ContrastPlan, Estimator
 
 DetectorLike = Readout | str | Path | None
 

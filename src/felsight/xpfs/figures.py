@@ -10,10 +10,10 @@ from felsight.core.arrays import Array
 from felsight.core.batch import Batch
 from felsight.core.figures import panels, plain
 from felsight.core.result import Axis, Quantity, Result
-from felsight.xpfs.calibration import Calibration
-from felsight.xpfs.counting import Counting, Photons
-from felsight.xpfs.dynamics import Dynamics
-from felsight.xpfs.speckle_contrast import Contrast
+from felsight.xpfs.calibration.constants import Calibration
+from felsight.xpfs.counting.analysis import Counting, Photons
+from felsight.xpfs.relaxation.scans import Dynamics
+from felsight.xpfs.visibility.analysis import Contrast
 
 _MOST_CURVES = 6
 

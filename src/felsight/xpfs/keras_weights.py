@@ -9,9 +9,9 @@ from torch import nn
 from felsight.core.atomic import whole_or_nothing
 from felsight.learning.export import write_network
 from felsight.learning.model import CARD, Card
-from felsight.xpfs.detector import PAPER
-from felsight.xpfs.networks import UNet
-from felsight.xpfs.scope import Scope
+from felsight.xpfs.counting.networks import UNet
+from felsight.xpfs.physics.detector import PAPER
+from felsight.xpfs.physics.scope import Scope
 
 _NAMES = {nn.Conv2d: "conv2d", nn.ConvTranspose2d: "conv2d_transpose", nn.BatchNorm2d: "batch_normalization"}
 _NORM = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}

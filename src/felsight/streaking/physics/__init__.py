@@ -1,0 +1,1 @@
+"""The ring, and how a laser streaks electrons into it."""

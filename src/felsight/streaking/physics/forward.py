@@ -1,0 +1,79 @@
+"""From a pulse's spectrogram to the image that the ring records."""
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray, compiled
+from felsight.streaking.physics.instrument import PAPER, Instrument
+
+PHASE_STEPS = 80
+# The paper's grid holds both 0 and 2π.
+PHASES_RAD = np.linspace(0, 2 * np.pi, PHASE_STEPS)
+# The paper's rounding of 2.3548.
+FWHM_PER_SIGMA = 2.35
+
+
+def emission(angles_rad: FloatArray, polarisation_rad: float, beta2: float) -> FloatArray:
+    """Dipole emission A = 1 + (β₂/4)(1 + 3 cos 2(α − polarisation)), scaled to sin²α for the paper's ring."""
+    return (1 + beta2 / 4 * (1 + 3 * np.cos(2 * (angles_rad - polarisation_rad)))) / 3
+
+
+def streak_pattern(
+    angles_rad: FloatArray,
+    ellipticity: float,
+    tilt_rad: float,
+    field: str,
+    phases_rad: FloatArray = PHASES_RAD,
+) -> FloatArray:
+    """Energy shift for a unit kick, (phase, detector).
+
+    "paper" is cos(α − φ) ε² / (ε² cos²(φ − θ) + sin²(φ − θ)). "projection" is the elliptical field's
+    component along the tube, cos(α − θ) cos(φ − θ) + ε sin(α − θ) sin(φ − θ). They agree at ε = 1.
+    """
+    angle, phase = angles_rad - tilt_rad, phases_rad[:, None] - tilt_rad
+    along, across = np.cos(angle) * np.cos(phase), np.sin(angle) * np.sin(phase)
+    if field == "projection":
+        return along + ellipticity * across
+    return (along + across) * ellipticity**2 / ((ellipticity * np.cos(phase)) ** 2 + np.sin(phase) ** 2)
+
+
+@compiled
+def add_streaks(spectra: FloatArray, shifts: FloatArray, tubes: FloatArray) -> None:
+    """Add each phase's spectrum (phase, energy), moved by `shifts` bins, to `tubes` (detector, energy).
+
+    The line is a Gaussian one bin wide at half height; four taps hold all but 2e-5 of it.
+    """
+    bins = spectra.shape[1]
+    sharpness = FWHM_PER_SIGMA**2 / 2
+    decay = np.exp(-sharpness)
+    padded = np.zeros(bins + 6, np.float32)
+    for phase in range(len(spectra)):
+        if spectra[phase].sum() == 0:
+            continue
+        padded[3:-3] = spectra[phase]
+        for tube in range(len(tubes)):
+            whole = int(np.floor(shifts[phase, tube]))
+            first, last = max(0, whole - 1), min(bins, bins + whole + 2)
+            if first >= last:
+                continue
+            part = shifts[phase, tube] - whole
+            centre, ratio = np.exp(-sharpness * part * part), np.exp(2 * sharpness * part)
+            below, at = np.float32(centre / ratio * decay), np.float32(centre)
+            above = np.float32(centre * ratio * decay)
+            beyond = np.float32(centre * ratio**2 * decay**4)
+            source, target = padded[first - whole + 1 :], tubes[tube, first:last]
+            for e in range(last - first):
+                target[e] += (
+                    beyond * source[e] + above * source[e + 1] + at * source[e + 2] + below * source[e + 3]
+                )
+
+
+def detector_image(spectrogram: FloatArray, kick_ev: float, instrument: Instrument = PAPER) -> FloatArray:
+    """D[e, α] = A(α) Σ S[k, φ] g(e − k − κ · pattern(φ, α)), from a spectrogram S (energy, phase)."""
+    angles = instrument.angles_rad
+    pattern = streak_pattern(
+        angles, instrument.ellipticity, np.radians(instrument.tilt_deg), instrument.field
+    )
+    tubes = np.zeros(instrument.shape[::-1], np.float32)
+    spectra = np.ascontiguousarray(spectrogram.T, np.float32)
+    add_streaks(spectra, pattern * kick_ev / instrument.energy_step_ev, tubes)
+    return tubes.T * emission(angles, np.radians(instrument.polarisation_deg), instrument.beta2)

@@ -1,0 +1,1 @@
+"""Denoising shots and rebuilding failed tubes."""

@@ -1,0 +1,1 @@
+"""From a shot to its X-ray pulse."""

@@ -1,0 +1,58 @@
+"""PACMAN, the field's standard retrieval and the baseline for ours.
+
+For a kick, take the partial wave that overlaps the residual most, subtract a little of it, clip at zero, and
+repeat. The tally of picks is the spectrogram, and the kick that leaves the least is the answer.
+"""
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray, compiled
+from felsight.streaking.retrieval.waves import lanes, overlap, project, wave_taps
+
+# Together the bites hold as much as the shot does.
+_BITES = 300
+
+
+@compiled
+def _eat(
+    measured: FloatArray, weights: FloatArray, pattern: FloatArray, kick: float
+) -> tuple[float, FloatArray, FloatArray]:
+    tubes, bins = measured.shape
+    margin = int(kick * np.abs(pattern).max()) + 2
+    starts, late = wave_taps(pattern, kick, margin)
+    weighted = np.zeros((tubes, lanes(bins) + 2 * margin + 2), np.float32)
+    weighted[:, margin : margin + bins] = measured * weights[:, None]
+    bite, back = measured.sum() / (_BITES * weights.sum()), np.empty(lanes(bins), np.float32)
+    tally = np.zeros((len(pattern), lanes(bins) + 1), np.float32)
+    for _ in range(_BITES):
+        most, when, where = np.float32(0), 0, 0
+        for phase in range(len(pattern)):
+            overlap(weighted, phase, starts, late, back)
+            back[bins:] = 0
+            beaten = 0
+            for value in back:
+                beaten += int(value > most)
+            if beaten:
+                when, where = phase, int(back.argmax())
+                most = back[where]
+        tally[when, where + 1] += bite * (most > 0)
+        for tube in range(tubes):
+            at, taken = starts[when, tube] + where, bite * weights[tube] ** 2
+            weighted[tube, at] = max(weighted[tube, at] - taken * (1 - late[when, tube]), 0)
+            weighted[tube, at + 1] = max(weighted[tube, at + 1] - taken * late[when, tube], 0)
+    left = (weighted.sum(axis=1) / weights).sum()
+    project(tally, np.arange(len(pattern)), starts, late, weighted)
+    return left, tally, weighted[:, margin : margin + bins] * weights[:, None]
+
+
+def pacman(
+    measured: FloatArray, weights: FloatArray, pattern: FloatArray, largest: float
+) -> tuple[float, FloatArray, FloatArray]:
+    """As `retrieve`. Kicks are tried a bin apart, and then a quarter of a bin apart near the best."""
+
+    def best(kicks: FloatArray) -> float:
+        return float(min(kicks.clip(0, largest), key=lambda kick: _eat(measured, weights, pattern, kick)[0]))
+
+    kick = best(best(np.arange(0, largest + 0.5)) + np.arange(-3, 4) / 4)
+    _, tally, model = _eat(measured, weights, pattern, kick)
+    return kick, tally[:, 1 : measured.shape[1] + 1].T / tally.sum(), model

@@ -1,0 +1,1 @@
+"""Simulated pulses and shots."""

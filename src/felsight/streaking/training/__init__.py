@@ -1,0 +1,1 @@
+"""Training and scoring restoration models, and comparing rings."""

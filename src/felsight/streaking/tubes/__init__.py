@@ -1,0 +1,1 @@
+"""From what the tubes record to images, and which tubes can be believed."""

@@ -1,0 +1,1 @@
+"""A detector's constants, from its own frames."""

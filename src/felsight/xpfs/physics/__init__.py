@@ -1,0 +1,1 @@
+"""The detector, its charge, and the statistics of speckle."""

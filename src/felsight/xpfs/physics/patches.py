@@ -1,0 +1,92 @@
+"""What the photon network sees: the pixels round each cell that holds enough charge to matter."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.xpfs.physics.detector import Detector
+
+MARGIN_PX = 2
+CONDITIONS = 5
+
+
+def conditions(detector: Detector) -> FloatArray:
+    """The detector as the network is told of it, each value near the range -1 to 1."""
+    values = (
+        8 * detector.noise_photons - 0.7,
+        3 * detector.mean_cloud_px - 1.2,
+        6 * detector.cloud_spread_px - 0.5,
+        10 * detector.gain_spread - 0.3,
+        bool(detector.clipped) - 0.5,
+    )
+    return np.array(values, np.float32)
+
+
+def empty_below(detector: Detector, cell_px: int) -> float:
+    """The summed charge, in photons, below which a cell is taken as empty without asking the network.
+
+    It lies well under what a photon in the cell's very corner leaves there, and under what a typical one
+    leaves once noise has taken its share.
+    """
+    reach = cell_px / detector.mean_cloud_px
+    corner = (ndtr(reach) - 0.5) ** 2
+    typical = (2 * ndtr(reach) - 1 - np.sqrt(2 / np.pi) / reach * (1 - np.exp(-(reach**2) / 2))) ** 2
+    noise = detector.noise_photons
+    clipping_adds = cell_px**2 * detector.empty_photons
+    return float(clipping_adds + min(min(0.25 * cell_px, 0.7) * corner, typical - 2.5 * cell_px * noise))
+
+
+def padded(charge: FloatArray, cell_px: int) -> FloatArray:
+    """Frames with zeros round them, to whole cells plus the margin."""
+    edges = [(MARGIN_PX, MARGIN_PX + -side % cell_px) for side in charge.shape[1:]]
+    return np.pad(charge, [(0, 0), *edges])
+
+
+def span(cell_px: int) -> tuple[int, ...]:
+    """A cell's size as a tuple's length. Numba compiles for each length, and so unrolls loops over a cell."""
+    return (0,) * cell_px
+
+
+@compiled
+def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> IntArray:
+    rows = (charge.shape[1] - 2 * MARGIN_PX) // len(cell)
+    columns = (charge.shape[2] - 2 * MARGIN_PX) // len(cell)
+    found = np.empty((len(charge) * rows * columns, 3), np.int32)
+    totals, lit, count = np.empty(columns, np.float32), np.empty(columns + 1, np.int32), 0
+    for frame in range(len(charge)):
+        for row in range(rows):
+            totals[:], new = 0, np.uint64(0)
+            for y in range(len(cell)):
+                line = charge[frame, MARGIN_PX + row * len(cell) + y, MARGIN_PX:]
+                for column in range(columns):
+                    for x in range(len(cell)):
+                        totals[column] += line[column * len(cell) + x]
+            for column in range(columns):
+                lit[new] = column
+                new += np.uint64(totals[column] > np.float32(threshold))
+            for n in range(new):
+                found[count, 0], found[count, 1], found[count, 2] = frame, row, lit[n]
+                count += 1
+    return found[:count]
+
+
+def lit_cells(charge: FloatArray, cell_px: int, threshold: float) -> IntArray:
+    """(frame, cell row, cell column) of each cell of padded frames whose charge passes the threshold."""
+    return _lit_cells(charge, span(cell_px), threshold)
+
+
+@compiled
+def gather(charge: FloatArray, cells: IntArray, cell_px: int, told: FloatArray) -> FloatArray:
+    """One row a cell: its patch of the padded frames, then the values in `told`."""
+    side, width = cell_px + 2 * MARGIN_PX, charge.shape[2]
+    pixels = charge.reshape(-1)
+    offsets = np.array([y * width + x for y in range(side) for x in range(side)], np.uint64)
+    patches = np.empty((len(cells), side * side + len(told)), np.float32)
+    for n in range(len(cells)):
+        top = cells[n, 0] * charge.shape[1] + cells[n, 1] * cell_px
+        corner = np.uint64(top * width + cells[n, 2] * cell_px)
+        for k in range(side * side):
+            patches[n, k] = pixels[corner + offsets[k]]
+        for k in range(len(told)):
+            patches[n, side * side + k] = told[k]
+    return patches

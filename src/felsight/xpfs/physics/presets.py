@@ -1,0 +1,39 @@
+"""Detectors known by name.
+
+Only `paper` has a gain. For a real detector that depends on the photon energy and the operating mode, so a
+preset gives its readout and the rest is calibrated from the frames. The manual lists the sources.
+"""
+
+from pathlib import Path
+
+from felsight.core.errors import InputError
+from felsight.xpfs.physics.detector import PAPER, Detector, Readout
+
+PRESETS: dict[str, Readout] = {
+    "paper": PAPER,
+    "epix100": Readout(bank_px=(352, 96), pixel_um=50),
+    "jungfrau": Readout(bank_px=(256, 64), pixel_um=75),
+    "pnccd": Readout(bank_px=(512, 1024)),
+}
+
+
+def load_readout(name: str | Path) -> Readout:
+    """The preset of that name, or the detector in that file."""
+    if str(name).lower() in PRESETS:
+        return PRESETS[str(name).lower()]
+    if not Path(name).exists():
+        raise InputError(
+            f"Unknown detector {name}: it is neither a file nor one of {', '.join(PRESETS)}. "
+            "`felsight xpfs calibrate` makes a detector file."
+        )
+    return Detector.read(name)
+
+
+def load_detector(name: str | Path) -> Detector:
+    """As `load_readout`, where the whole response must be known beforehand."""
+    detector = load_readout(name)
+    if not isinstance(detector, Detector) or not detector.cloud_sigmas_px:
+        raise InputError(
+            f"{name} gives no charge-cloud widths. Make a full detector file with `felsight xpfs calibrate`."
+        )
+    return detector

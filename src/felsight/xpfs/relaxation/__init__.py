@@ -1,0 +1,1 @@
+"""From contrast and correlation to the sample's dynamics."""

@@ -1,0 +1,1 @@
+"""Simulated speckle, photons and frames."""

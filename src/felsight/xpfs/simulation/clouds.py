@@ -1,0 +1,76 @@
+"""From photons to the frame that a detector records."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.xpfs.physics.detector import Detector
+
+# Photons land on a grid this much finer than a pixel, so that their clouds come from a table.
+_PLACES = 256
+
+
+def cloud_table(sigmas_px: FloatArray, places: int = _PLACES) -> FloatArray:
+    """A Gaussian cloud's charge along one axis, (width, place within the pixel, nearby pixel)."""
+    reach = int(np.ceil(3.3 * sigmas_px.max()))
+    edges = np.arange(-reach, reach + 2) - (np.arange(places)[:, None] + 0.5) / places
+    return np.diff(ndtr(edges / sigmas_px[:, None, None])).astype(np.float32)
+
+
+@compiled
+def add_cloud(charge: FloatArray, row_px: float, column_px: float, table: FloatArray, total: float) -> None:
+    """Add one photon to an image. `table` is one width's part of `cloud_table`."""
+    width = table.shape[1]
+    reach = width // 2
+    row, row_place = divmod(int(row_px * _PLACES), _PLACES)
+    column, column_place = divmod(int(column_px * _PLACES), _PLACES)
+    for y in range(max(0, reach - row), min(width, charge.shape[0] + reach - row)):
+        line = np.float32(total) * table[row_place, y]
+        for x in range(max(0, reach - column), min(width, charge.shape[1] + reach - column)):
+            charge[np.uint32(row + y - reach), np.uint32(column + x - reach)] += line * table[column_place, x]
+
+
+@compiled
+def _deposit(
+    rng: np.random.Generator,
+    photons: IntArray,
+    pitch_px: float,
+    table: FloatArray,
+    shares: FloatArray,
+    gain_spread: float,
+    charge: FloatArray,
+) -> None:
+    limits = np.cumsum(shares)
+    for frame, image in enumerate(charge):
+        for i in range(photons.shape[1]):
+            for j in range(photons.shape[2]):
+                for _ in range(photons[frame, i, j]):
+                    row, column = (i + rng.random()) * pitch_px, (j + rng.random()) * pitch_px
+                    cloud, pick = 0, rng.random()
+                    while pick > limits[cloud] and cloud < len(limits) - 1:
+                        cloud += 1
+                    total = 1 + gain_spread * rng.standard_normal() if gain_spread else 1.0
+                    add_cloud(image, row, column, table[cloud], total)
+
+
+@compiled
+def _noise(rng: np.random.Generator, sigma: float, shape: tuple[int, int, int]) -> FloatArray:
+    noise = np.empty(shape, np.float32)
+    flat = noise.reshape(-1)
+    for pixel in range(flat.size):
+        flat[pixel] = sigma * rng.standard_normal()
+    return noise
+
+
+def charge_frames(
+    rng: np.random.Generator, photons: IntArray, pitch_px: float, detector: Detector
+) -> FloatArray:
+    """Noisy frames in units of one photon's charge, from photon counts on a grid of `pitch_px` pixels.
+
+    Each photon lands anywhere in its grid square. Charge that spreads past the frame's edge is lost.
+    """
+    shape = len(photons), round(photons.shape[1] * pitch_px), round(photons.shape[2] * pitch_px)
+    charge = _noise(rng, detector.noise_photons, shape)
+    table = cloud_table(np.array(detector.cloud_sigmas_px))
+    _deposit(rng, photons, float(pitch_px), table, detector.cloud_shares, detector.gain_spread, charge)
+    return np.maximum(charge, 0, out=charge) if detector.clipped else charge

@@ -1,0 +1,193 @@
+"""The photon-counting tasks that the training loop learns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, pad
+
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.learning.draws import Draws
+from felsight.learning.model import Job, Model
+from felsight.learning.recipe import Recipe
+from felsight.xpfs.counting.networks import PatchNetwork, UNet
+from felsight.xpfs.physics import patches
+from felsight.xpfs.physics.detector import Detector
+from felsight.xpfs.physics.scope import Scope
+from felsight.xpfs.simulation import device_frames
+from felsight.xpfs.simulation.clouds import charge_frames
+from felsight.xpfs.simulation.variety import (
+    MIXES,
+    SPECKLE_CELLS,
+    draw_kbars,
+    independent_photons,
+    varied_detector,
+    varied_photons,
+)
+from felsight.xpfs.visibility.likelihood import paper_contrast
+
+Predict = Callable[[FloatArray], FloatArray]
+_SIDE = 30
+RECIPES = {
+    "ours": Recipe(steps=12_000, batch=16, learning_rate=7e-3, epochs=25, snapshots=10),
+    # A hundred passes over 300,000 frames, with a snapshot after every tenth.
+    "paper": Recipe(
+        steps=100 * 300_000 // 128,
+        batch=128,
+        learning_rate=1e-3,
+        optimiser="adam",
+        schedule="constant",
+        epochs=10,
+        keep="best",
+        snapshots=10,
+    ),
+}
+
+
+def build_network(architecture: str, scope: Scope) -> nn.Module:
+    if architecture == "unet":
+        return UNet()
+    return PatchNetwork(scope.cell_px, 0 if scope.detector else patches.CONDITIONS)
+
+
+@dataclass(frozen=True)
+class _Counting:
+    scope: Scope
+    architecture: str
+    job: ClassVar[Job] = "xpfs"
+
+    @property
+    def trained_for(self) -> dict[str, Any]:
+        return self.scope.model_dump(mode="json")
+
+    def network(self) -> nn.Module:
+        return build_network(self.architecture, self.scope)
+
+    def adapted(self, start: Model) -> dict[str, FloatArray]:
+        return start.weights()
+
+    def loss(self, output: Tensor, *batch: Tensor) -> Tensor:
+        _, photons, weights = batch
+        return (weights * (output[:, 0] - photons) ** 2).mean()
+
+
+class PatchCounting(_Counting):
+    """Lit cells of one detector, or of a new detector in every frame."""
+
+    def _examples(
+        self, rng: np.random.Generator, photons: IntArray, kbars: FloatArray, detector: Detector
+    ) -> tuple[FloatArray, ...]:
+        cell_px = self.scope.cell_px
+        charge = patches.padded(charge_frames(rng, photons, cell_px, detector), cell_px)
+        cells = patches.lit_cells(charge, cell_px, patches.empty_below(detector, cell_px))
+        told = patches.conditions(detector)[: 0 if self.scope.detector else None]
+        difficulty = self._difficulty(kbars[cells[:, 0]], detector.mean_cloud_px)
+        return patches.gather(charge, cells, cell_px, told), photons[tuple(cells.T)], 1 / difficulty
+
+    def _kbars(self, rng: np.random.Generator, size: int) -> FloatArray:
+        kbars, cell_px = draw_kbars(rng, size, self.scope.mix), self.scope.cell_px
+        # Smaller cells hold fewer photons.
+        return kbars * rng.uniform(cell_px**2 / 9, 1, size) if cell_px < 3 else kbars
+
+    def _difficulty(self, kbars: FloatArray, cloud_px: FloatArray | float) -> FloatArray:
+        """Without weights against this, crowded frames and poor detectors would take all of the network."""
+        return (kbars + 0.1) * (0.5 + 3 * cloud_px / self.scope.cell_px)
+
+    def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
+        kbars = self._kbars(rng, size)
+        if self.scope.detector and self.scope.cell_px >= 3:
+            photons = independent_photons(rng, kbars, rng.uniform(0.1, 1, size) ** 2, _SIDE)
+            parts = [self._examples(rng, photons, kbars, self.scope.detector)]
+        else:
+            parts = [
+                self._examples(
+                    rng,
+                    varied_photons(rng, kbar, _SIDE),
+                    kbar[None],
+                    self.scope.detector or varied_detector(rng),
+                )
+                for kbar in kbars
+            ]
+        return tuple(np.concatenate(arrays, dtype=np.float32) for arrays in zip(*parts, strict=True))
+
+    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
+        draws = Draws(rng, device)
+        kbars = self._kbars(rng, size)
+        cell_px = self.scope.cell_px
+        own = self.scope.detector
+        detectors = [own] if own else [varied_detector(rng) for _ in kbars]
+        across = rng.choice((1,) if own and cell_px >= 3 else SPECKLE_CELLS, size)
+        photons = device_frames.photon_maps(draws, kbars, rng.uniform(0.1, 1, size) ** 2, across, _SIDE)
+        charge = device_frames.charge_frames(draws, photons, cell_px, detectors)
+        least = draws.tensor(np.array([patches.empty_below(detector, cell_px) for detector in detectors]))
+        lit = avg_pool2d(charge[:, None], cell_px, divisor_override=1)[:, 0] > least[:, None, None]
+        side, frame = cell_px + 2 * patches.MARGIN_PX, lit.nonzero()[:, 0]
+        rows = (
+            pad(charge, (patches.MARGIN_PX,) * 4)
+            .unfold(1, side, cell_px)
+            .unfold(2, side, cell_px)[lit]
+            .flatten(1)
+        )
+        if not own:
+            told = draws.tensor(np.array([patches.conditions(detector) for detector in detectors]))
+            rows = torch.cat([rows, told[frame]], dim=1)
+        difficulty = self._difficulty(kbars, np.array([detector.mean_cloud_px for detector in detectors]))
+        return rows, photons[lit], draws.tensor(1 / difficulty)[frame]
+
+    def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
+        inputs, photons, weights = self.batch(rng, 600)
+        expected = predict(inputs)[:, 0]
+        return {
+            "loss": float((weights * (expected - photons) ** 2).mean()),
+            "lit_cells_wrong": float((np.rint(expected).clip(0) != photons).mean()),
+        }
+
+
+@dataclass(frozen=True)
+class FrameCounting(_Counting):
+    """Whole frames, scored as in the paper by how well the contrast follows the true one."""
+
+    # At each of 19 contrasts; the paper's 5,000 in all.
+    validation_frames: int = 263
+
+    def _frames(self, rng: np.random.Generator, kbars: FloatArray, betas: FloatArray) -> tuple[Any, Any]:
+        assert self.scope.detector
+        photons = independent_photons(rng, kbars, betas, _SIDE)
+        return charge_frames(rng, photons, 3, self.scope.detector)[:, None], photons
+
+    def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
+        charge, photons = self._frames(
+            rng, draw_kbars(rng, size, self.scope.mix), rng.uniform(0.1, 1, size) ** 2
+        )
+        return charge, photons.astype(np.float32), np.ones(1, np.float32)
+
+    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
+        assert self.scope.detector
+        draws, kbars = Draws(rng, device), draw_kbars(rng, size, self.scope.mix)
+        photons = device_frames.photon_maps(
+            draws, kbars, rng.uniform(0.1, 1, size) ** 2, np.ones(size, int), _SIDE
+        )
+        charge = device_frames.charge_frames(draws, photons, 3, [self.scope.detector])
+        return charge[:, None], photons, charge.new_ones(1)
+
+    def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
+        contrasts, frames = np.linspace(0.1, 1, 19), self.validation_frames
+        correlations = []
+        for _, low, high in MIXES[self.scope.mix]:
+            measured = []
+            for contrast in contrasts:
+                charge, _ = self._frames(rng, rng.uniform(low, high, frames), np.full(frames, contrast**2))
+                counts = np.concatenate([predict(part) for part in np.array_split(charge, -(-frames // 64))])
+                measured.append(paper_contrast(np.rint(counts[:, 0]).clip(0, 1000).astype(np.int32)))
+            correlations.append(np.corrcoef(contrasts, measured)[0, 1] if np.ptp(measured) else 0)
+        return {
+            "loss": 1 - float(np.mean(correlations)),
+            "contrast_correlation": float(np.mean(correlations)),
+        }
+
+
+def counting_task(scope: Scope, architecture: str) -> PatchCounting | FrameCounting:
+    return (FrameCounting if architecture == "unet" else PatchCounting)(scope, architecture)

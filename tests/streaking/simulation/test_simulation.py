@@ -1,0 +1,87 @@
+import h5py
+import numpy as np
+import pytest
+
+from felsight import streaking
+from felsight.streaking import Instrument, Noise, detector_image
+from felsight.streaking.physics.failures import SCENARIOS
+from felsight.streaking.physics.forward import streak_pattern
+from felsight.streaking.simulation.shots import joined_shots, simulate_batches
+from felsight.streaking.tubes.baselines import mean_of_neighbours
+
+
+def point(energy, phase):
+    spectrogram = np.zeros((60, 80))
+    spectrogram[energy, phase] = 1
+    return spectrogram
+
+
+def test_the_authors_images_are_reproduced(reference):
+    cases = np.load(reference / "streaking" / "forward_cases.npz")
+    for spectrogram, kick, image in zip(cases["spectrogram"], cases["kick_ev"], cases["image"], strict=True):
+        assert np.abs(detector_image(spectrogram, kick) - image).max() < 1e-4 * image.max()
+
+
+def test_the_image_is_the_papers_sum_written_out():
+    spectrogram, kick = np.random.default_rng(0).random((60, 80)), 37.3
+    e, angle, k, phase = np.ix_(
+        np.arange(60), np.radians(22.5 * np.arange(16)), np.arange(60), np.linspace(0, 2 * np.pi, 80)
+    )
+    ellipse = 0.73**2 / ((0.73 * np.cos(phase - 3 * np.pi / 8)) ** 2 + np.sin(phase - 3 * np.pi / 8) ** 2)
+    waves = np.sin(angle) ** 2 * np.exp(-0.5 * (2.35 * (e - k - kick * np.cos(angle - phase) * ellipse)) ** 2)
+    assert detector_image(spectrogram, kick) == pytest.approx(
+        (waves * spectrogram).sum(axis=(2, 3)), rel=1e-4, abs=1e-4
+    )
+
+
+def test_zero_kick_gives_every_detector_the_same_spectrum():
+    image = detector_image(point(20, 33), 0, Instrument(beta2=0))
+    assert np.allclose(image, image[:, :1])
+    assert image[19:22, 0] / image[20, 0] == pytest.approx([1 / 16, 1, 1 / 16], rel=0.02)
+
+
+def test_a_projected_field_reaches_its_two_semi_axes():
+    assert streak_pattern(np.radians([30, 120]), 0.6, np.radians(30), "projection").max(
+        axis=0
+    ) == pytest.approx([1, 0.6], abs=1e-3)
+
+
+def test_the_mean_model_scores_what_the_paper_reports():
+    run = joined_shots(simulate_batches(2000, None, failures=SCENARIOS["1-3"]))
+    errors = ((mean_of_neighbours(run.noisy, run.failed) - run.clean) ** 2).mean(axis=(1, 2))
+    assert (errors.mean(), errors.std()) == pytest.approx((7.77e-2, 1.22e-2), abs=1.2e-3)
+
+
+def test_the_protocols_images_match_an_independent_set(reference):
+    with h5py.File(reference / "streaking" / "paper_protocol.h5") as file:
+        theirs = file["clean"][()].astype(float)
+    ours = streaking.simulate(3000, None).clean
+    for statistic in (np.mean, np.std, lambda images: np.diff(images, axis=1).std()):
+        assert statistic(ours) == pytest.approx(statistic(theirs), rel=0.04)
+
+
+def test_related_failures_are_neighbours_or_opposites():
+    failed = SCENARIOS["1-3"].draw(np.random.default_rng(0), 3000, 16)
+    first, second = np.nonzero(failed[failed.sum(axis=1) == 2])[1].reshape(-1, 2).T
+    assert set(second - first) == {1, 8, 15}
+    assert np.bincount(failed.sum(axis=1)) == pytest.approx([0, 1000, 1000, 1000], abs=90)
+
+
+@pytest.mark.parametrize(("spread", "electronic"), [(0, 0), (0.5, 0), (0, 1.5)])
+def test_physical_noise_has_the_variance_of_its_parts(spread, electronic):
+    run = streaking.simulate(300, Noise(electrons=2000, pulse_height_spread=spread, electronic=electronic))
+    assert run.noisy.sum(axis=(1, 2)).mean() == pytest.approx(2000, rel=0.01)
+    assert ((run.noisy - run.clean) ** 2).mean() == pytest.approx(
+        2000 / 960 * (1 + spread**2) + electronic**2, rel=0.03
+    )
+    assert (run.noisy.min() < 0) == (electronic > 0)
+
+
+def test_background_spikes_and_gains_change_the_shots_and_not_the_truth():
+    def simulate(**noise):
+        return streaking.simulate(200, Noise(electrons=5000, **noise))
+
+    assert simulate(background=0.3).noisy.sum() / simulate().clean.sum() == pytest.approx(1.3, rel=0.01)
+    assert (simulate(spike_probability=0.02).noisy[:, :, 0] > 0).mean() == pytest.approx(0.02, abs=0.004)
+    uneven = simulate(gain_spread=0.2)
+    assert 0.1 < (uneven.noisy.sum(axis=(0, 1))[1:8] / uneven.clean.sum(axis=(0, 1))[1:8]).std() < 0.3
