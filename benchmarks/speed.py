@@ -17,11 +17,14 @@ import torch
 
 from felsight import streaking, xpfs
 from felsight.core.analysis import batches
+from felsight.core.outputs import WorkFolder
 from felsight.io.layout import Wanted
+from felsight.io.parts import Parts
 from felsight.io.run import open_run
 from felsight.learning.export import to_onnx
 from felsight.learning.runtime import open_session
 from felsight.run.offline import analyse_to_file
+from felsight.run.workers import Workers
 from felsight.streaking.restoration.paper_networks import ConvolutionalAutoencoder, cae_widths
 from felsight.xpfs.counting.counter import Counter, choose_model
 from felsight.xpfs.counting.networks import UNet
@@ -86,7 +89,8 @@ def whole_command(plan, path, wanted, shown):
         def prepare(self, first):
             return analysis
 
-    return lambda: analyse_to_file(Prepared(), source, path.with_suffix(".out"), shown, {}), source.shots
+    parts = Parts(WorkFolder(path.with_suffix(".out")))
+    return lambda: analyse_to_file(Prepared(), source, source, shown, parts, Workers()), source.shots
 
 
 def save(path, shots):

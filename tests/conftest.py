@@ -12,17 +12,10 @@ from hypothesis import settings
 
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Caches stay out of the home folder. They are keyed by their code, so one run may use what another left.
+os.environ.setdefault("XDG_CACHE_HOME", str(Path(__file__).parents[1] / ".test_cache"))
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    """The response cache starts empty, and stays out of the home folder."""
-    base = tmp_path_factory.getbasetemp()
-    os.environ["XDG_CACHE_HOME"] = str(
-        (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
-    )
 
 
 @pytest.fixture(autouse=True)

@@ -1,15 +1,6 @@
 """Angular streaking and XPFS analysis for X-ray free-electron lasers."""
 
-from importlib import import_module
-from types import ModuleType
+import lazy_loader
 
-from felsight.core.errors import InputError
-
-__all__ = ["InputError"]
-
-
-def __getattr__(name: str) -> ModuleType:
-    """`felsight.streaking` and the rest load on first use, so that the command starts quickly."""
-    if name not in ("streaking", "xpfs", "live"):
-        raise AttributeError(f"module 'felsight' has no attribute {name!r}")
-    return import_module(f"felsight.{name}")
+# The public names are listed in __init__.pyi. Each loads on first use, so that a command starts quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

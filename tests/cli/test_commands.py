@@ -69,7 +69,7 @@ def test_an_output_never_replaces_an_input_nor_a_result_unasked(felsight, save):
     assert "--overwrite" in felsight.refusal("streaking restore shots.npy -o out.h5")
     assert felsight("streaking restore shots.npy -o out.h5 --overwrite --model mean")["model"] == "mean"
     Path("photo.png").write_bytes(b"mine")
-    assert "photo.png exists" in felsight.refusal("streaking restore shots.npy -o photo.h5")
+    assert felsight("streaking restore shots.npy -o photo.h5")["figure"] == "photo.h5.png"
 
 
 @pytest.mark.parametrize(

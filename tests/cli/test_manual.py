@@ -27,10 +27,12 @@ def commands(text):
     ]
 
 
-@pytest.mark.parametrize("name", ["streaking", "xpfs", "live"])
-def test_a_guides_examples_run_in_order(felsight, name):
+@pytest.mark.parametrize(
+    "pages", [("streaking", "pulses", "tubes"), ("xpfs", "contrast", "dynamics"), ("live",)], ids="-".join
+)
+def test_a_guides_examples_run_in_order(felsight, pages):
     ran = 0
-    for language, file, text in blocks(ROOT / "docs" / f"{name}.md"):
+    for language, file, text in (block for page in pages for block in blocks(ROOT / "docs" / f"{page}.md")):
         if language == "toml":
             Path(file).write_text(text)
         elif language == "python":

@@ -35,33 +35,16 @@ def _simulate_xpfs(folder: Path, frames: int) -> Any:
     return run, light
 
 
-def _analyse(plan: Any, run: Path, wanted: Any, output: Path, shown: str, draw: Any) -> Any:
-    from felsight.core.figures import save_figure
-    from felsight.io.run import open_run
-    from felsight.run.offline import analyse_to_file
-
-    source = open_run([run], wanted)
-    done = analyse_to_file(plan, source, output, shown, source.record)
-    save_figure(draw(done.analysis, done.sample, done.result), output.with_suffix(".png"))
-    return done.result
-
-
 def _streaking(folder: Path) -> tuple[list[str], dict[str, Any]]:
-    import h5py
     import numpy as np
 
-    from felsight.io.layout import Wanted
-    from felsight.streaking.figures import restoration_figure
-    from felsight.streaking.restoration.analysis import RestorePlan
-    from felsight.streaking.restoration.restorer import Restorer
+    from felsight import streaking
 
     run, ring = _simulate_streaking(folder, 256)
-    plan, output = RestorePlan(Restorer.load("default"), ring), folder / "restored.h5"
-    result = _analyse(
-        plan, folder / "streaking-run.h5", Wanted(ring.shape), output, "restored", restoration_figure
+    result = streaking.restore_in_full(
+        folder / "streaking-run.h5", instrument=ring, output=folder / "restored.h5", overwrite=True
     )
-    with h5py.File(output) as file:
-        restored = file["entry/restored/data"][()]
+    restored = result["restored"]
     errors = [float(np.sqrt(np.mean((images - run.clean) ** 2))) for images in (run.noisy, restored)]
     lines = [
         "Angular streaking: 256 simulated shots of 1,000 electrons",
@@ -79,20 +62,12 @@ def _streaking(folder: Path) -> tuple[list[str], dict[str, Any]]:
 
 
 def _xpfs(folder: Path) -> tuple[list[str], dict[str, Any]]:
-    from felsight.io.layout import Wanted
+    from felsight import xpfs
     from felsight.xpfs import PAPER
-    from felsight.xpfs.counting.analysis import PhotonsPlan
-    from felsight.xpfs.figures import contrast_figure
-    from felsight.xpfs.visibility.analysis import ContrastPlan
 
     run, light = _simulate_xpfs(folder, 800)
-    found = _analyse(
-        ContrastPlan(PhotonsPlan(PAPER)),
-        folder / "xpfs-run.h5",
-        Wanted(),
-        folder / "contrast.h5",
-        "beta",
-        contrast_figure,
+    found = xpfs.contrast(
+        folder / "xpfs-run.h5", PAPER, output=folder / "contrast.h5", overwrite=True
     ).summary
     beta, error, true = found["beta"][0], found["beta_errors"][0], light.beta(PAPER.bin)
     lines = [

@@ -3,16 +3,18 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from felsight.cli import options
-from felsight.cli.report import figure_beside, show
-from felsight.cli.ring_options import ModelName, RingOptions
-from felsight.cli.xpfs_options import CountingOptions, RegionOptions
+from felsight.cli.report import show
+from felsight.cli.streaking.options import ModelName, RingOptions
+from felsight.cli.xpfs.contrast import RegionOptions
+from felsight.cli.xpfs.photons import CountingOptions
+from felsight.core.calls import Group
 from felsight.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Live:
+class Live(Group):
     url: Annotated[str, Argument(help="karabo://HOST:PORT, lclstream://HOST:PORT, or a growing HDF5 file.")]
     output: Annotated[Path | None, Option("--output", "-o", help="Where to write the result.")] = None
     max_shots: Annotated[
@@ -48,13 +50,14 @@ class Live:
         wanted: "Wanted",
         view: "View",
         shown: str,
-        draw: Callable[..., Any],
+        analysis: str,
         files: Sequence[Path | None],
         values: Sequence[str | None] = (),
         cut: Callable[["Batch"], "Batch"] = lambda batch: batch,
     ) -> None:
         from felsight.core.atomic import check_outputs
         from felsight.core.figures import save_figure
+        from felsight.core.outputs import WorkFolder
         from felsight.io.messages import Request
         from felsight.io.parts import Parts
         from felsight.io.run import select, split_dataset
@@ -65,6 +68,7 @@ class Live:
         from felsight.live.recorder import Recorder
         from felsight.live.running import RunningAnalysis
         from felsight.live.session import Session
+        from felsight.run.result import load
         from felsight.run.workers import on_one_thread
 
         conditions = [Condition.parse(typed) for typed in self.keep or ()]
@@ -72,9 +76,10 @@ class Live:
         running, recorder, written = RunningAnalysis(plan), None, {}
         if self.output:
             check_outputs([self.output], [Path(self.url), *files], self.overwrite)
-            written = {"output": self.output, "figure": figure_beside(self.output, self.overwrite)}
+            written = {"output": self.output, "figure": self.output.with_suffix(".png")}
             recorder = Recorder(
-                Parts(self.output), {"dataset": self.dataset, "keep": list(map(str, conditions))}
+                Parts(WorkFolder(self.output.absolute())),
+                {"dataset": self.dataset, "keep": list(map(str, conditions))},
             )
             recorder.parts.check_free(self.overwrite or self.resume)
         received, shape = recorder.resume(running) if recorder and self.resume else (0, None)
@@ -100,9 +105,12 @@ class Live:
             print(f"Following {self.url}. Ctrl-C ends the run.", file=sys.stderr, flush=True)
             result = on_one_thread(session.run)
         if recorder:
-            recorder.parts.join(result, recorder.settings(running) | {"url": self.url}, shown)
+            assert running.analysis and running.first
+            quantities = result.quantities | running.analysis.examples(running.first)
+            settings = recorder.settings(running) | {"url": self.url, "analysis": analysis}
+            recorder.parts.join(replace(result, quantities=quantities, settings=settings), shown)
             recorder.parts.remove()
-            save_figure(draw(running.analysis, running.first, result), written["figure"])
+            save_figure(load(written["output"]).plot(), written["figure"])
         show(result.lines, result.summary, self.as_json, written)
         if reason := result.summary["stopped_by"]:
             raise InputError(f"{reason} The run ended there, and the result holds the shots before it.")
@@ -121,9 +129,11 @@ def streaking(
     from felsight.io.layout import Wanted
     from felsight.io.traces import split_traces
     from felsight.live.views import StreakingView
-    from felsight.streaking import figures
+    from felsight.streaking.api.pulses import PulseOptions
+    from felsight.streaking.api.restore import RestoreOptions
 
-    restore = ring.restore_plan(model, device)
+    failed = ring.keywords()["failed"]
+    restore = RestoreOptions(model, ring.instrument, ring.find_failed, ring.monitor, device).plan(failed)
     instrument = restore.ring
     view = StreakingView(restore.restorer, knows_laser=bool(ring.instrument))
     spacing = instrument.pulse_spacing_samples
@@ -131,13 +141,19 @@ def streaking(
     def cut(batch: "Batch") -> "Batch":
         return split_traces(batch, instrument.pulses_per_trace, spacing) if spacing else batch
 
-    plan: Plan = restore if analysis == "restore" else ring.pulses_plan()
-    shown, draw = (
-        ("restored", figures.restoration_figure)
-        if analysis == "restore"
-        else ("profile", figures.pulses_figure)
+    pulses = PulseOptions(find_failed=ring.find_failed, monitor=ring.monitor)
+    plan: Plan = restore if analysis == "restore" else pulses.plan(ring.instrument, failed)
+    shown = "restored" if analysis == "restore" else "profile"
+    live.follow(
+        plan,
+        Wanted(instrument.shape),
+        view,
+        shown,
+        f"streaking {analysis}",
+        [ring.instrument],
+        [ring.monitor],
+        cut,
     )
-    live.follow(plan, Wanted(instrument.shape), view, shown, draw, [ring.instrument], [ring.monitor], cut)
 
 
 @dataclass(frozen=True)
@@ -160,17 +176,21 @@ def xpfs(live: Live, counting: CountingOptions, where: RegionOptions) -> None:
     from felsight.core.devices import check_device
     from felsight.io.layout import Wanted
     from felsight.live.views import XpfsView
-    from felsight.xpfs.figures import contrast_figure
+    from felsight.xpfs.api import contrast, photons
     from felsight.xpfs.physics.presets import load_readout
 
     check_device(counting.device)
     if counting.detector:
         load_readout(counting.detector)
-    for path in (counting.good_pixels, counting.bad_pixels, *where.files):
+    files = counting.good_pixels, counting.bad_pixels, where.regions, where.flatfield, where.poni
+    for path in files:
         if path and not Path(str(path).partition("::")[0]).exists():
             raise InputError(f"{path} does not exist.")
-    plan = _OnceShapeIsKnown(lambda shape: where.plan(counting.plan(shape), shape))
-    live.follow(plan, Wanted(), XpfsView(), "beta", contrast_figure, counting.files + where.files)
+    given = counting.keywords()
+    detector = given.pop("detector")
+    how, regions = photons.CountingOptions(**given), contrast.RegionOptions(**where.keywords())
+    plan = _OnceShapeIsKnown(lambda shape: regions.plan(how.plan(detector, shape), shape))
+    live.follow(plan, Wanted(), XpfsView(), "beta", "xpfs contrast", [*files, detector])
 
 
 def rehearse(job: str, run: Path, instrument: Path, port: int, max_shots: int | None, as_json: bool) -> None:

@@ -1,76 +1,28 @@
 """The `felsight` command."""
 
-import errno
 import os
+import shlex
 import sys
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from felsight.cli import (
-    demo,
-    inspect_file,
-    live,
-    replay,
-    streaking_analyse,
-    streaking_calibrate,
-    streaking_design,
-    streaking_evaluate,
-    streaking_simulate,
-    streaking_train,
-    xpfs_analyse,
-    xpfs_calibrate,
-    xpfs_dynamics,
-    xpfs_evaluate,
-    xpfs_simulate,
-    xpfs_train,
-)
-from felsight.cli.options import with_groups
-from felsight.core.errors import InputError, needs_extra
-
-_COMMANDS: dict[str, tuple[str, dict[str, Callable[..., None]]]] = {
-    "streaking": (
-        "Angular streaking: a ring of electron time-of-flight tubes.",
-        {
-            "restore": streaking_analyse.restore,
-            "pulses": streaking_analyse.pulses,
-            "check": streaking_analyse.check,
-            "live": live.streaking,
-            "calibrate": streaking_calibrate.calibrate,
-            "simulate": streaking_simulate.simulate,
-            "train": streaking_train.train,
-            "evaluate": streaking_evaluate.evaluate,
-            "design": streaking_design.design,
-        },
-    ),
-    "xpfs": (
-        "X-ray photon fluctuation spectroscopy: speckle on an area detector.",
-        {
-            "calibrate": xpfs_calibrate.calibrate,
-            "photons": xpfs_analyse.photons,
-            "contrast": xpfs_analyse.contrast,
-            "dynamics": xpfs_dynamics.dynamics,
-            "live": live.xpfs,
-            "simulate": xpfs_simulate.simulate,
-            "train": xpfs_train.train,
-            "evaluate": xpfs_evaluate.evaluate,
-        },
-    ),
-}
+from felsight.cli import demo, inspect_file, live, replay, results, streaking, xpfs
+from felsight.core.calls import COMMAND_LINE, holding, with_groups
+from felsight.core.errors import InputError, Resumable, needs_extra
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command("demo")(demo.demo)
-app.command("inspect")(inspect_file.inspect)
-app.command("replay")(replay.replay)
-for _instrument, (_help, _commands) in _COMMANDS.items():
-    _group = typer.Typer(no_args_is_help=True, help=_help)
-    for _name, _command in _commands.items():
-        _group.command(_name)(with_groups(_command))
-    app.add_typer(_group, name=_instrument)
+for _command in (demo.demo, inspect_file.inspect, results.export, results.plot, replay.replay):
+    app.command()(with_groups(_command))
+for _name, _instrument, _live in (("streaking", streaking, live.streaking), ("xpfs", xpfs, live.xpfs)):
+    _group = typer.Typer(no_args_is_help=True, help=_instrument.__doc__)
+    for _command in _instrument.COMMANDS:
+        _group.command()(with_groups(_command))
+    _group.command("live")(with_groups(_live))
+    app.add_typer(_group, name=_name)
 
 
 def _print_version(asked: bool) -> None:
@@ -95,21 +47,19 @@ def _join_mpi() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    typed = shlex.join(["felsight", *(sys.argv[1:] if arguments is None else arguments)])
     try:
         _join_mpi()
-        app(arguments, prog_name="felsight")
+        with holding(COMMAND_LINE, typed):
+            app(arguments, prog_name="felsight")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        passing = isinstance(error, ChildProcessError) or error.errno in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EFBIG,
-        )
-        advice = " Finished work is kept: run the same command with --resume." * passing
-        print(
-            f"Error: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}.{advice}",
-            file=sys.stderr,
-        )
+        message = f"Error: {error.strerror or error}"
+        if error.filename:
+            message += f": {error.filename}"
+        if isinstance(error, Resumable):
+            message += ". Finished work is kept: run the same command with --resume"
+        print(f"{message}.", file=sys.stderr)
         sys.exit(1)

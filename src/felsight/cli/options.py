@@ -1,15 +1,13 @@
 """Options that several commands share."""
 
-import inspect
 import re
-from collections.abc import Callable
-from dataclasses import is_dataclass
-from functools import wraps
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from felsight.core.calls import Group
 from felsight.core.errors import InputError
 
 Inputs = Annotated[
@@ -21,6 +19,7 @@ Keep = Annotated[
     list[str] | None, Option(help="Keep only shots that meet this, as in 'ipm2/sum>0.5'. May repeat.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of that name.")]
+Workers = Annotated[int, Option(min=1, max=1024, help="Processes on this machine, of one thread each.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 Seed = Annotated[int, Option(min=0, help="Seed of the random numbers.")]
 Half = Annotated[
@@ -44,23 +43,27 @@ StartFrom = Annotated[str | None, Option(help="A model whose weights to start fr
 RecipeName = Annotated[Literal["ours", "paper"], Option("--recipe", help="Whose optimiser and schedule.")]
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as options, and put them back together."""
-    parameters = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    flat = [field for p in parameters for field in (members[p.name].values() if p.name in groups else [p])]
+@dataclass(frozen=True)
+class Selection(Group):
+    dataset: Dataset = None
+    keep: Keep = None
+    table: Annotated[Path | None, Option(help="CSV of per-shot values: a row a shot, or a row a file.")] = (
+        None
+    )
 
-    @wraps(command)
-    def call(**given: Any) -> None:
-        built = {
-            name: group(**{key: given.pop(key) for key in members[name]}) for name, group in groups.items()
-        }
-        command(**built, **given)
 
-    call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
-    call.__annotations__ = {p.name: p.annotation for p in flat}
-    return call
+@dataclass(frozen=True)
+class Work(Group):
+    output: Output
+    workers: Workers = 1
+    scheduler: Annotated[str | None, Option(help="Address of a Dask scheduler to send the work to.")] = None
+    resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False
+    overwrite: Overwrite = False
+
+
+def keywords(*groups: Group) -> dict[str, Any]:
+    """These options as the Python function takes them."""
+    return {name: value for group in groups for name, value in group.keywords().items()}
 
 
 def numbers(typed: str | None, option: str, counts: tuple[int, ...] = ()) -> list[float]:
@@ -70,8 +73,8 @@ def numbers(typed: str | None, option: str, counts: tuple[int, ...] = ()) -> lis
     except ValueError:
         values = [float("nan")]
     if not all(abs(value) < 1e300 for value in values) or (typed and counts and len(values) not in counts):
-        how_many = " or ".join(map(str, counts)) + " " * bool(counts)
-        raise InputError(f"{option} takes {how_many}numbers separated by commas, not {typed!r}.")
+        what = f"{' or '.join(map(str, counts))} numbers" if counts else "numbers"
+        raise InputError(f"{option} takes {what} separated by commas, not {typed!r}.")
     return values
 
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from felsight.cli.report import progress_bar, show
+from felsight.cli.report import show
 from felsight.core.errors import needs_extra
+from felsight.core.progress import progress
 
 if TYPE_CHECKING:
     from felsight.learning.loop import Task
@@ -43,7 +44,7 @@ def run_training(context: typer.Context, task: "Task", usual: "Recipe") -> None:
     output = Path(given["output"])
     check_outputs([output], [], given["overwrite"])
     start = load_model(task.job, given["start_from"]) if given["start_from"] else None
-    with progress_bar("Training", recipe.steps) as advance:
+    with progress("Training", recipe.steps) as advance:
 
         def report(step: int, scores: dict[str, float]) -> None:
             advance(step)

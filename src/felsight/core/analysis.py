@@ -4,8 +4,9 @@ One process, many workers and the live loop all call the same four, so they give
 """
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,11 +15,26 @@ import numpy as np
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import NoSignal
-from felsight.core.result import Quantities, Quantity, Result
+from felsight.core.findings import Findings, Quantities, Quantity
 
-# Sufficient statistics by name. They merge by addition, and a missing one is zero.
-Sums = dict[str, Array]
+# A statistic's name, alone or with what it is kept apart by: "image", or ("skipped", reason).
+Key = str | tuple[str | int | float, ...]
+# Sufficient statistics. They merge by addition, and a missing one is zero.
+Sums = dict[Key, Array]
+# A batch stays within the processor's last cache, and is large enough to hide the cost of each call.
 _BATCH_VALUES, _BATCH_SHOTS = 1 << 22, 1024
+# Shots that show a value other than zero among this many need no closer look.
+_GLANCE_VALUES = 64
+# Per-shot values that say which shot it is. Each is stored under this name, with this title.
+SHOT_LABELS = {
+    "id": "The facility's shot ID",
+    "train_id": "Train ID",
+    "pulse_id": "Pulse ID",
+    "cell_id": "The detector's memory cell",
+    "source_file": "The shot's file, as its place in the inputs of the settings, from 0",
+}
+# Any other per-shot value is stored under its name with this before it.
+VALUE_PREFIX = "value_"
 
 
 @dataclass(frozen=True)
@@ -48,7 +64,10 @@ class Analysis(Protocol):
         """Everything that decides the answer, as JSON can hold it."""
 
     def process(self, batch: Batch) -> Processed: ...
-    def finish(self, sums: Sums) -> Result: ...
+    def finish(self, sums: Sums) -> Findings: ...
+
+    def examples(self, first: Batch) -> Quantities:
+        """What the figure shows of the first shots. A result keeps it, so that it can be drawn again."""
 
 
 class Plan(Protocol):
@@ -62,6 +81,11 @@ class Plan(Protocol):
 
 def merge(total: Sums, more: Sums) -> Sums:
     return total | {name: total[name] + value if name in total else value for name, value in more.items()}
+
+
+def kept_apart(sums: Sums, name: str) -> dict[tuple[Any, ...], Array]:
+    """The sums of one statistic, by the rest of their keys."""
+    return {key[1:]: value for key, value in sums.items() if isinstance(key, tuple) and key[0] == name}
 
 
 def batch_shots(shape: tuple[int, ...], block: int = 1) -> int:
@@ -85,39 +109,53 @@ def nothing_left(skipped: Counter[str]) -> NoSignal:
 
 def _zero_shots(data: Array) -> int:
     flat = data.reshape(len(data), math.prod(data.shape[1:]))
-    return sum(not flat[at].any() for at in np.flatnonzero(~flat[:, :64].any(axis=1)))
+    return sum(not flat[at].any() for at in np.flatnonzero(~flat[:, :_GLANCE_VALUES].any(axis=1)))
+
+
+def _labels(batch: Batch, units: dict[str, str]) -> Quantities:
+    """Which shots these are, and the per-shot values that came with them."""
+    labels = {"shot": Quantity(batch.index, "Place in the input, from 0")}
+    for name, values in batch.values.items():
+        if name in SHOT_LABELS:
+            labels[name] = Quantity(values, SHOT_LABELS[name])
+        elif name != "beam" and values.ndim == 1:
+            key = VALUE_PREFIX + re.sub(r"\W+", "_", name).strip("_")
+            while key in labels:
+                key += "_"
+            labels[key] = Quantity(values, name, units.get(name, ""))
+    return labels
+
+
+def skipped_sums(skipped: Mapping[str, int]) -> Sums:
+    return {("skipped", reason): np.array(count) for reason, count in skipped.items()}
+
+
+def skipped_shots(sums: Sums) -> Counter[str]:
+    return Counter({str(reason): int(count) for (reason,), count in kept_apart(sums, "skipped").items()})
 
 
 def process(analysis: Analysis, batch: Batch) -> tuple[Sums, Quantities]:
     """One batch through an analysis, with the account of its shots that every result carries."""
     done = analysis.process(batch) if len(batch) else Processed(batch, {}, {})
-    sums = done.sums | {f"skipped: {reason}": np.array(count) for reason, count in done.batch.skipped.items()}
+    sums = done.sums | skipped_sums(done.batch.skipped)
     sums["shots"] = np.array(len(done.batch))
     sums["zero shots"] = np.array(_zero_shots(done.batch.data))
     if not len(done.batch):
         return sums, {}
-    per_shot = {"shot": Quantity(done.batch.index, "Place in the input, from 0")}
-    if "id" in done.batch.values:
-        per_shot["id"] = Quantity(done.batch.values["id"], "The facility's shot ID")
-    return sums, per_shot | done.per_shot
+    return sums, _labels(done.batch, batch.units) | done.per_shot
 
 
-def skipped_shots(sums: Sums) -> Counter[str]:
-    prefix = "skipped: "
-    return Counter({name[len(prefix) :]: int(n) for name, n in sums.items() if name.startswith(prefix)})
-
-
-def finish(analysis: Analysis, sums: Sums) -> Result:
+def finish(analysis: Analysis, sums: Sums) -> Findings:
     shots, skipped = int(sums.get("shots", 0)), skipped_shots(sums)
     if not shots:
         raise nothing_left(skipped)
-    result = analysis.finish(sums)
-    account = (
-        f"{shots:,} shot{'s' * (shots != 1)} analysed"
-        + f"; skipped {describe_skipped(skipped)}" * bool(skipped)
-    )
+    found = analysis.finish(sums)
+    account = "1 shot analysed" if shots == 1 else f"{shots:,} shots analysed"
+    if skipped:
+        account += f"; skipped {describe_skipped(skipped)}"
     # A dataset that was allocated whole cannot show which of its rows were never written.
     zeros = int(sums["zero shots"])
-    account += f"; {zeros:,} of those analysed hold only zeros" * bool(zeros)
-    summary = {"shots": shots, "skipped": dict(skipped), "zero_shots": zeros} | result.summary
-    return Result(result.quantities, summary, [account + ".", *result.lines])
+    if zeros:
+        account += f"; {zeros:,} of those analysed hold only zeros"
+    summary = {"shots": shots, "skipped": dict(skipped), "zero_shots": zeros} | found.summary
+    return Findings(found.quantities, summary, [account + ".", *found.lines])

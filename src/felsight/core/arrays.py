@@ -1,10 +1,8 @@
-"""Array types and helpers, and the decorator for compiled loops."""
+"""Array types and helpers."""
 
 import hashlib
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,14 +11,6 @@ FloatArray = NDArray[np.floating[Any]]
 IntArray = NDArray[np.integer[Any]]
 BoolArray = NDArray[np.bool_]
 Index = int | np.integer[Any]
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def compiled(function: Function) -> Function:
-    """Compile with Numba, cached on disk. Sums may be reordered, but NaN keeps its meaning."""
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-    return cast(Function, jit(function))
 
 
 def interpolation_weights(

@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from felsight.core.errors import InputError
 @contextmanager
 def whole_or_nothing(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or a folder, and rename it to `path` if the block succeeds."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         yield scratch
         for file in [scratch] if scratch.is_file() else filter(Path.is_file, scratch.rglob("*")):

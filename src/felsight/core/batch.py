@@ -30,13 +30,15 @@ class Batch:
     context: dict[str, Array] = field(default_factory=dict)
     # How many shots were left out, by reason.
     skipped: Counter[str] = field(default_factory=Counter)
+    # The units of the per-shot values, where their file gives any.
+    units: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, rows: slice | Array) -> "Batch":
         values = {name: value[rows] for name, value in self.values.items()}
-        return Batch(self.data[rows], self.index[rows], self.kind, values, self.context)
+        return replace(self, data=self.data[rows], index=self.index[rows], values=values, skipped=Counter())
 
     def without(self, rows: BoolArray, reason: str) -> "Batch":
         if not rows.any():
@@ -68,6 +70,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
         {name: np.concatenate([batch.values[name] for batch in batches]) for name in first.values},
         first.context,
         sum((batch.skipped for batch in batches), Counter()),
+        first.units,
     )
 
 

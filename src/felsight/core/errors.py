@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 from importlib.util import find_spec
 
@@ -9,6 +9,16 @@ class InputError(ValueError):
 
 class NoSignal(InputError):
     """These shots hold too little to go on. Later shots of the run may hold more."""
+
+
+class Resumable(OSError):
+    """A fault of the machine, such as a full disk, after which finished work is kept."""
+
+    @classmethod
+    def after(cls, error: OSError) -> "Resumable":
+        if error.errno is None:
+            return cls(*error.args)
+        return cls(error.errno, error.strerror, error.filename)
 
 
 def needs_extra(extra: str, *modules: str) -> None:

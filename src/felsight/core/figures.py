@@ -1,13 +1,26 @@
 """Figures without a screen, and without Matplotlib's global state."""
 
+import io
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
+import matplotlib.figure
+from PIL import Image
 
 from felsight.core.atomic import whole_or_nothing
+from felsight.core.findings import Axis
 
-DPI, SIGNATURE = 100, "felsight"
+DPI = 100
+_SOFTWARE = "felsight"
+
+
+class Figure(matplotlib.figure.Figure):
+    """A Matplotlib figure that a notebook shows even where pyplot has not been imported."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=DPI)
+        return image.getvalue()
 
 
 def panels(rows: int, columns: int, width: float = 4.0, height: float = 3.3) -> tuple[Figure, Any]:
@@ -16,11 +29,30 @@ def panels(rows: int, columns: int, width: float = 4.0, height: float = 3.3) -> 
     return figure, figure.subplots(rows, columns, squeeze=False).ravel()
 
 
-def plain(text: str) -> str:
+def literal(text: str) -> str:
     """A user's words, safe from being read as mathematics."""
     return text.replace("$", r"\$")
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def axis_label(axis: Axis) -> str:
+    """Such as "Delay (ps)". A name of one letter is a symbol, and keeps its case."""
+    name = axis.name.capitalize() if len(axis.name) > 1 else axis.name
+    return literal(f"{name} ({axis.units.replace('angstrom', 'Å')})" if axis.units else name)
+
+
+def save_figure(figure: matplotlib.figure.Figure, path: Path, source: str = "") -> None:
+    """In the format of its suffix. A PNG file records `source`, the name of the output that it shows."""
+    form = path.suffix.lower().removeprefix(".")
+    metadata = {"Software": _SOFTWARE, "Source": source} if form == "png" else None
     with whole_or_nothing(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=DPI, metadata={"Software": SIGNATURE})
+        figure.savefig(scratch, format=form, dpi=DPI, metadata=metadata)
+
+
+def is_figure_of(picture: Path, output: str, output_existed: bool) -> bool:
+    """Whether a picture was saved beside that output. One with no source goes with an existing output."""
+    try:
+        with Image.open(picture) as image:
+            software, source = image.info.get("Software"), image.info.get("Source")
+    except OSError:
+        return False
+    return software == _SOFTWARE and (output_existed if source is None else source == output)

@@ -17,6 +17,16 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            faults = "; ".join(self._describe(fault) for fault in error.errors())
+            raise InputError(f"{type(self).__name__}: {faults}.") from None
+
+    # Pydantic would otherwise call this for nested settings too, and lose the path to the bad key.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
     @classmethod
     def checked(cls, values: dict[str, Any], origin: str) -> Self:
         """Validate `values`, naming `origin` and each bad key in the error."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from felsight.core.arrays import Array
 from felsight.core.errors import InputError
-from felsight.io.hdf5_file import follow, open_hdf5, walk, written_rows
+from felsight.io.hdf5_file import follow, open_hdf5, text, walk, written_rows
 from felsight.io.layout import listing
 from felsight.io.stack import Stack
 
@@ -37,6 +37,13 @@ class Hdf5Stack(Stack):
             if values.size > 1 and not (written := written_rows(values)[start:stop]).all():
                 return np.where(written.reshape(-1, *[1] * (rows.ndim - 1)), rows, np.nan)
             return rows
+
+    def units(self, name: str) -> str:
+        with open_hdf5(self.path) as file:
+            values = follow(file, name)
+            if isinstance(values, h5py.Group) and "signal" in values.attrs:
+                values = values[values.attrs["signal"]]
+            return "" if values is None else text(values.attrs.get("units", ""))
 
 
 def shapes(file: h5py.File) -> dict[str, tuple[int, ...]]:

@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,15 @@ import numpy as np
 
 from felsight.core.arrays import Array
 from felsight.core.atomic import whole_or_nothing
-from felsight.core.result import Quantities, Quantity, plain
+from felsight.core.findings import SIGNALS, Findings, Quantities, Quantity, jsonable
+from felsight.core.provenance import what_decides, what_was_run
 from felsight.io.guarded_file import GuardedFile
 
 FORMAT_VERSION = 1
-_CHUNK_BYTES, _CHUNK_SHOTS, _COPY_BYTES = 1 << 18, 1 << 12, 1 << 24
+# A chunk is small enough that reading one shot costs little, and large enough that writing them does too.
+_CHUNK_BYTES, _CHUNK_SHOTS = 1 << 18, 1 << 12
+# How much is held in memory while shots are copied from one file to another.
+_COPY_BYTES = 1 << 24
 
 
 @contextmanager
@@ -25,22 +30,29 @@ def nexus_file(path: Path) -> Iterator[h5py.Group]:
     """Yield the NXentry of a file that appears at `path` only once it is complete."""
     with whole_or_nothing(path) as scratch, GuardedFile(scratch) as guarded, h5py.File(guarded, "w") as file:
         file.attrs.update(default="entry", creator="felsight", format_version=FORMAT_VERSION)
-        entry = file.create_group("entry")
+        entry = file.create_group("entry", track_order=True)
         entry.attrs["NX_class"] = "NXentry"
         entry["program_name"] = "felsight"
         entry["program_name"].attrs["version"] = version("felsight")
         yield entry
 
 
-def write_note(entry: h5py.Group, name: str, content: dict[str, Any]) -> None:
+def _write_note(entry: h5py.Group, name: str, media_type: str, content: str) -> None:
     note = entry.create_group(name)
     note.attrs["NX_class"] = "NXnote"
-    note["type"] = "application/json"
-    note["data"] = json.dumps(plain(content), indent=1)
+    note["type"], note["data"] = media_type, content
+
+
+def _write_json(entry: h5py.Group, name: str, content: dict[str, Any]) -> None:
+    _write_note(entry, name, "application/json", json.dumps(jsonable(content), indent=1))
+
+
+def _storable(values: Array) -> Array:
+    return values.astype(h5py.string_dtype()) if np.asarray(values).dtype.kind == "U" else values
 
 
 def _signals(quantity: Quantity) -> dict[str, Array]:
-    return {"data": quantity.data} | ({} if quantity.errors is None else {"data_errors": quantity.errors})
+    return {SIGNALS[part]: values for part, values in quantity.arrays.items()}
 
 
 def _describe(group: h5py.Group, quantity: Quantity) -> None:
@@ -50,7 +62,7 @@ def _describe(group: h5py.Group, quantity: Quantity) -> None:
     group["title"] = quantity.title
     for dimension, axis in enumerate(axes):
         if axis:
-            group[axis.name], group.attrs[f"{axis.name}_indices"] = axis.values, dimension
+            group[axis.name], group.attrs[f"{axis.name}_indices"] = _storable(axis.values), dimension
             group[axis.name].attrs["units"] = axis.units
     for name in _signals(quantity):
         group[name].attrs.update(units=quantity.units, long_name=quantity.title)
@@ -58,11 +70,30 @@ def _describe(group: h5py.Group, quantity: Quantity) -> None:
         group["data"].attrs["interpretation"] = "image"
 
 
-def write_quantities(entry: h5py.Group, quantities: Quantities) -> None:
-    for name, quantity in quantities.items():
+def write_findings(entry: h5py.Group, found: Findings, shown: str) -> None:
+    """`shown` names the quantity that a viewer opens on."""
+    for name, quantity in found.quantities.items():
+        if quantity.per_shot:
+            _copy_shots(entry, name, quantity)
+            continue
         group = entry.create_group(name)
-        group.update(_signals(quantity))
+        group.update({signal: _storable(np.asarray(values)) for signal, values in _signals(quantity).items()})
         _describe(group, quantity)
+    _write_json(entry, "settings", found.settings)
+    _write_json(entry, "summary", found.summary)
+    _write_note(entry, "report", "text/plain", "\n".join(found.lines))
+    if "date" in found.settings:
+        entry["start_time"] = found.settings["date"]
+    entry.attrs["default"] = shown if shown in entry else "shot"
+
+
+def _copy_shots(entry: h5py.Group, name: str, quantity: Quantity) -> None:
+    """A few shots at a time, because they may lie in another file and not fit in memory."""
+    shots = len(quantity.data)
+    step = max(1, _COPY_BYTES * shots // max(quantity.data.nbytes, 1))
+    for at in range(0, shots, step):
+        some: dict[str, Any] = {part: values[at : at + step] for part, values in quantity.arrays.items()}
+        append_shots(entry, {name: replace(quantity, **some)})
 
 
 def _growing(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
@@ -112,7 +143,7 @@ def append_entry(entry: h5py.Group, source: h5py.Group) -> None:
         if name not in entry:
             source.copy(name, entry)
             continue
-        for signal in {"data", "data_errors"} & set(group):
+        for signal in set(SIGNALS.values()) & set(group):
             rows, target = group[signal], entry[name][signal]
             start, corner = len(target), [0] * (rows.ndim - 1)
             target.resize(start + len(rows), axis=0)
@@ -136,6 +167,6 @@ def write_shots(
     with nexus_file(path) as entry:
         for per_shot in batches:
             append_shots(entry, per_shot)
-            entry.attrs["default"] = shown = next(iter(per_shot))
+            shown = next(iter(per_shot))
             report(len(entry[shown]["data"]))
-        write_note(entry, "settings", settings)
+        write_findings(entry, Findings(settings=what_was_run() | what_decides() | settings), shown)

@@ -4,41 +4,46 @@ This one mechanism gives flat memory, whole-or-nothing results, parallel writing
 """
 
 import json
-import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from felsight.core.analysis import Analysis, Sums, merge, process
+from felsight.core.analysis import Analysis, Key, Sums, merge, process
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.result import Quantities, Result, concatenated
-from felsight.io.nexus import append_entry, append_shots, nexus_file, write_note, write_quantities
+from felsight.core.findings import Findings, Quantities, concatenated, jsonable
+from felsight.core.outputs import WorkFolder
+from felsight.io.hdf5_file import open_hdf5
+from felsight.io.nexus import append_entry, append_shots, nexus_file, write_findings
 
+# A write has a fixed cost, which would outweigh a few numbers a shot. So this much is gathered first.
 _WRITE_BYTES = 1 << 18
+_SETTINGS, FIRST_SHOTS = "settings.json", "first.npz"
+_PARTS = "[0-9]" * 12 + ".part"
 
 
 @dataclass(frozen=True)
 class Parts:
-    output: Path
+    work: WorkFolder
 
-    @property
+    @cached_property
     def folder(self) -> Path:
-        return self.output.with_name(self.output.name + ".parts")
+        return self.work.path
 
     def path(self, start: int) -> Path:
         return self.folder / f"{start:012}.part"
 
     @property
     def files(self) -> list[Path]:
-        return sorted(self.folder.glob("[0-9]*.part"))
+        return sorted(self.folder.glob(_PARTS))
 
     def check_free(self, allowed: bool) -> None:
-        if self.files and not allowed:
+        if (self.files or (self.folder / FIRST_SHOTS).exists()) and not allowed:
             raise InputError(
                 f"{self.folder} holds unfinished work. "
                 "Add --resume to go on with it, or --overwrite to start again."
@@ -46,17 +51,16 @@ class Parts:
 
     def begin(self, settings: dict[str, Any], resume: bool = False) -> None:
         """Start afresh, or keep the finished parts if they were made with these very settings."""
-        record, text = self.folder / "settings.json", json.dumps(settings, indent=1)
+        record, text = self.folder / _SETTINGS, json.dumps(jsonable(settings), indent=1)
         if resume and self.files:
-            earlier, now = json.loads(record.read_text()), json.loads(text)
-            if changed := [key for key in earlier | now if earlier.get(key) != now.get(key)]:
+            if changed := _differences(json.loads(record.read_text()), json.loads(text)):
                 raise InputError(
                     f"{self.folder} was begun with other settings ({', '.join(changed)}). "
                     "Repeat that command, or use --overwrite in place of --resume."
                 )
             return
         self.remove()
-        self.folder.mkdir(exist_ok=True)
+        self.work.create()
         with whole_or_nothing(record) as scratch:
             scratch.write_text(text)
 
@@ -67,41 +71,41 @@ class Parts:
             for sums, per_shot in pieces:
                 total = merge(total, sums)
                 held += [per_shot] if per_shot else []
-                # A write has a fixed cost, which would outweigh a few numbers a shot.
                 if sum(value.data.nbytes for piece in held for value in piece.values()) > _WRITE_BYTES:
                     append_shots(entry, held[0] if len(held) == 1 else concatenated(held))
                     held = []
             append_shots(entry, concatenated(held) if held else {})
             stored = entry.create_group("sums")
-            for number, (name, value) in enumerate(total.items()):
-                stored.create_dataset(str(number), data=value).attrs["name"] = name
+            for number, (key, value) in enumerate(total.items()):
+                stored.create_dataset(str(number), data=value).attrs["key"] = json.dumps(jsonable(key))
 
     def sums(self) -> Sums:
         total: Sums = {}
         for path in self.files:
-            with h5py.File(path) as part:
-                total = merge(
-                    total, {value.attrs["name"]: value[()] for value in part["entry/sums"].values()}
-                )
+            with open_hdf5(path) as part:
+                total = merge(total, {_key(value): value[()] for value in part["entry/sums"].values()})
         return total
 
-    def join(self, result: Result, settings: dict[str, Any], shown: str) -> None:
-        with nexus_file(self.output) as entry:
+    def join(self, found: Findings, shown: str) -> None:
+        with nexus_file(self.work.output) as entry:
             for path in self.files:
-                with h5py.File(path) as part:
+                with open_hdf5(path) as part:
                     append_entry(entry, part["entry"])
-            write_quantities(entry, result.quantities)
-            write_note(entry, "settings", settings)
-            write_note(entry, "summary", result.summary)
-            entry.attrs["default"] = shown if shown in entry else "shot"
+            write_findings(entry, found, shown)
 
     def remove(self) -> None:
-        """Delete the parts, and whatever a killed run left half-written."""
-        if (self.folder / "settings.json").exists():
-            shutil.rmtree(self.folder)
-        for left in self.output.parent.glob(".*.partial"):
-            if left.name.rsplit(".", 2)[0] == f".{self.output.name}":
-                left.unlink()
+        self.work.remove((_PARTS, _SETTINGS, FIRST_SHOTS))
+
+
+def _key(stored: h5py.Dataset) -> Key:
+    key = json.loads(stored.attrs["key"])
+    return key if isinstance(key, str) else tuple(key)
+
+
+def _differences(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The names of the settings that differ. An option goes by its own name."""
+    earlier, now = (settings | settings.get("options", {}) | {"options": None} for settings in (earlier, now))
+    return [key for key in earlier | now if earlier.get(key) != now.get(key)]
 
 
 def write_part(parts: Parts, analysis: Analysis, start: int, batches: Callable[[], Iterable[Batch]]) -> int:

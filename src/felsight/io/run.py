@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,12 @@ from felsight.io.layout import Wanted
 from felsight.io.names import FORMATS, file_format, run_files
 from felsight.io.numpy_files import npy_stacks, npz_stacks
 from felsight.io.selection import Condition, table_values
-from felsight.io.stack import Stack
+from felsight.io.stack import ArrayStack, Stack
+
+# An array, a path, a pattern or a list of paths.
+Shots = Array | str | PathLike[str] | Sequence[str | PathLike[str]]
+# A mask, label image or flat field: an array, or its file.
+Image = Array | str | PathLike[str]
 
 _READERS = {
     "hdf5": hdf5_stacks,
@@ -51,6 +58,16 @@ class Run:
     names: tuple[str, ...]
     conditions: tuple[Condition, ...]
     tabled: list[dict[str, FloatArray]]
+    units: dict[str, str]
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.stacks[0], ArrayStack)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the files say of themselves, for the summary."""
+        return list(dict.fromkeys(note for stack in self.stacks for note in stack.notes))
 
     @property
     def shots(self) -> int:
@@ -60,9 +77,12 @@ class Run:
     def shape(self) -> tuple[int, ...]:
         return self.stacks[0].layout.shape
 
-    @property
-    def files(self) -> list[Path]:
-        return list(dict.fromkeys(path for stack in self.stacks for path in (stack.path, *stack.linked)))
+    @cached_property
+    def files(self) -> dict[Path, int]:
+        """Every file that is read, with its place in the record."""
+        stacks = [] if self.in_memory else self.stacks
+        paths = dict.fromkeys(path for stack in stacks for path in (stack.path, *stack.linked))
+        return {path: place for place, path in enumerate(paths)}
 
     @property
     def record(self) -> dict[str, Any]:
@@ -110,8 +130,12 @@ class Run:
             )
             # A monitor with several channels counts as their mean.
             values[meaning] = rows if rows.ndim == 1 else rows.reshape(len(rows), -1).mean(axis=1)
+        if not self.in_memory:
+            values["source_file"] = np.full(stop - start, self.files[stack.path], np.int32)
         data, offset = stack.layout.arrange(stack.stored(start, stop)), self.starts[at]
-        batch = Batch(data, offset + np.arange(start, stop), stack.layout.kind, values, stack.context)
+        batch = Batch(
+            data, offset + np.arange(start, stop), stack.layout.kind, values, stack.context, units=self.units
+        )
         for reason, spans in stack.absent.items():
             edges = offset + np.ravel(spans)
             batch = batch.without(np.searchsorted(edges, batch.index, side="right") % 2 == 1, reason)
@@ -156,8 +180,22 @@ def open_stacks(paths: Sequence[str | Path], dataset: str | None, wanted: Wanted
     return stacks
 
 
+def _stacks_of(shots: Shots, dataset: str | None, wanted: Wanted) -> list[Stack]:
+    if isinstance(shots, str | PathLike):
+        return open_stacks([Path(shots)], dataset, wanted)
+    shots = shots if hasattr(shots, "shape") else list(shots)
+    if isinstance(shots, list) and all(isinstance(name, str | PathLike) for name in shots):
+        return open_stacks(shots, dataset, wanted)
+    name, detail = split_dataset(dataset)
+    if name:
+        raise InputError("An array has no named datasets. Leave out `dataset`.")
+    array = np.asarray(shots) if isinstance(shots, list) else shots
+    layout = wanted.layout(array.shape, "The array", detail or "energy,detector")
+    return [ArrayStack(Path("The array"), layout, shots=array)]
+
+
 def open_run(
-    paths: Sequence[str | Path],
+    shots: Shots,
     wanted: Wanted,
     dataset: str | None = None,
     values: Sequence[str] = (),
@@ -165,9 +203,9 @@ def open_run(
     table: Path | None = None,
 ) -> Run:
     """The shots of these files, with the named per-shot `values`, less those that fail a `keep` condition."""
-    stacks = [stack for stack in open_stacks(paths, dataset, wanted) if stack.layout.shots]
+    stacks = [stack for stack in _stacks_of(shots, dataset, wanted) if stack.layout.shots]
     if not stacks:
-        raise InputError(f"{paths[0]} holds no shots.")
+        raise InputError("The input holds no shots.")
     first = stacks[0]
     compared = 1 if first.layout.kind == "hits" else None
     for stack in stacks:
@@ -197,11 +235,17 @@ def open_run(
     conditions = tuple(map(Condition.parse, keep))
     names = tuple(dict.fromkeys([*values, *(condition.name for condition in conditions)]))
     tabled = table_values(table, names, stacks) if table else [{} for _ in stacks]
-    return Run(stacks, np.cumsum([0, *(stack.layout.shots for stack in stacks)]), names, conditions, tabled)
+    units = {name: first.units(name) for name in names if name not in tabled[0]}
+    starts = np.cumsum([0, *(stack.layout.shots for stack in stacks)])
+    return Run(stacks, starts, names, conditions, tabled, units)
 
 
-def read_image(path: Path, shape: tuple[int, ...], meaning: str) -> Array:
+def read_image(path: Image, shape: tuple[int, ...], meaning: str) -> Array:
     """A mask, label image or flat field for frames of this shape. "FILE::DATASET" picks one of many."""
+    if not isinstance(path, str | PathLike):
+        if np.shape(path) not in (shape, (1, *shape)):
+            raise InputError(f"The {meaning} is {np.shape(path)}, but the frames are {shape}.")
+        return np.reshape(path, shape)
     name, _, dataset = str(path).partition("::")
     stack, *others = open_stacks([name], dataset, Wanted())
     stored = (stack.layout.shots, *stack.layout.shape)

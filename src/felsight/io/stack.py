@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,13 @@ class Stack:
     context: dict[str, Array] = field(default_factory=dict)
     # Ranges of shots that hold no measurement, by reason.
     absent: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    # The file's own names for the per-shot values "id", "beam" and "monitor".
+    # The file's own names for the per-shot values "beam", "monitor" and those of `SHOT_LABELS`.
     known_values: dict[str, str] = field(default_factory=dict)
 
     # Other files that hold its data.
     linked: tuple[Path, ...] = ()
+    # Sentences for the summary on what the file says of itself, such as which of its masks is used.
+    notes: tuple[str, ...] = ()
 
     def stored(self, start: int, stop: int) -> Array:
         """These shots as the file has them."""
@@ -31,6 +34,10 @@ class Stack:
     def value(self, name: str, start: int, stop: int) -> Array:
         """A per-shot value for these shots."""
         raise InputError(f"{self.path} has no per-shot value {name}. Give it in a table, with --table.")
+
+    def units(self, name: str) -> str:
+        """Those that the file gives for a per-shot value."""
+        return ""
 
     def per_shot(self, name: str, values: Array, start: int, stop: int) -> Array:
         """Rows of an array that has one number for each shot, or one for the whole file."""
@@ -44,6 +51,16 @@ class Stack:
                 "so they cannot be matched."
             )
         return np.asarray(values[start:stop])
+
+
+@dataclass
+class ArrayStack(Stack):
+    """Shots that a Python caller holds: a NumPy array, or anything that slices like one."""
+
+    shots: Any = None
+
+    def stored(self, start: int, stop: int) -> Array:
+        return np.asarray(self.shots[...] if self.layout.single else self.shots[start:stop])
 
 
 def ranges(flags: BoolArray) -> list[tuple[int, int]]:

@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
 
 # The sums of 16 units at 6 places just fit in the registers of an AVX2 core.
 PLACES, UNITS = 6, 16

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from felsight.core.errors import InputError
-from felsight.core.result import plain
+from felsight.core.findings import jsonable
 from felsight.live.session import Session
 from felsight.live.views import Panel, View
 
@@ -39,7 +39,7 @@ class Page:
         status["problem"] = status["problem"] or self._problem
         shots = int(self._session.shown.get("shots", 0))
         return json.dumps(
-            plain({"title": self._title, "shots": shots, "panels": self._panels} | status)
+            jsonable({"title": self._title, "shots": shots, "panels": self._panels} | status)
         ).encode()
 
     def reset(self) -> None:

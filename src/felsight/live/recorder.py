@@ -44,9 +44,7 @@ class Recorder:
         self.parts.begin(self.settings(running), resume=True)
         running.sums, self._number, self._begun = self.parts.sums(), len(self.parts.files), True
         return sum(
-            int(count)
-            for name, count in running.sums.items()
-            if name == "shots" or name.startswith("skipped: ")
+            int(count) for name, count in running.sums.items() if name == "shots" or name[0] == "skipped"
         ), first.data.shape[1:]
 
     def add(self, pieces: list[Piece]) -> None:

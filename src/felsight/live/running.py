@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from felsight.core.analysis import Analysis, Plan, Sums, batch_shots, finish, merge, process
+from felsight.core.analysis import Analysis, Plan, Sums, batch_shots, finish, merge, process, skipped_sums
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Kind, joined, native
 from felsight.core.errors import InputError
+from felsight.core.findings import Findings, Quantities
 from felsight.core.lead import Search
-from felsight.core.result import Quantities, Result
 
 Piece = tuple[Sums, Quantities]
 _STRETCHES_HELD = 7
@@ -54,11 +54,7 @@ class RunningAnalysis:
 
     def feed(self, batch: Batch, last: bool = False) -> list[Piece]:
         """As `add`. With `last`, nothing is held back."""
-        pieces = (
-            [self._keep(({f"skipped: {why}": np.array(n) for why, n in batch.skipped.items()}, {}))]
-            if batch.skipped
-            else []
-        )
+        pieces = [self._keep((skipped_sums(batch.skipped), {}))] if batch.skipped else []
         self.waiting += [replace(batch, skipped=Counter())] * bool(len(batch))
         if not self.waiting:
             return pieces
@@ -90,13 +86,13 @@ class RunningAnalysis:
         self.hindrance = str(self._search.refusal or "Waiting for shots with signal.")
         lost = max(0, self._tried - _STRETCHES_HELD * count)
         self.waiting, self._tried = [shots[lost:]], self._tried - lost
-        return [self._keep(({"skipped: without signal at the start": np.array(lost)}, {}))] if lost else []
+        return [self._keep((skipped_sums({"without signal at the start": lost}), {}))] if lost else []
 
     def _keep(self, piece: Piece) -> Piece:
         self.sums = merge(self.sums, piece[0])
         return piece
 
-    def result(self) -> Result:
+    def result(self) -> Findings:
         """The result of every shot so far, those held back included."""
         if self.analysis is None and not self.waiting:
             raise InputError("No shots have arrived.")

@@ -14,7 +14,7 @@ import numpy as np
 from felsight.core.analysis import Sums, batch_shots, finish, merge
 from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
-from felsight.core.result import Result
+from felsight.core.findings import Findings
 from felsight.live.intake import Intake
 from felsight.live.recorder import Recorder
 from felsight.live.running import RunningAnalysis
@@ -98,7 +98,7 @@ class Session:
             "problem": intake.problem or self.running.hindrance * (self.running.analysis is None),
         }
 
-    def run(self) -> Result:
+    def run(self) -> Findings:
         """Until the stream's limit, Ctrl-C or SIGTERM. What has been received is then analysed to the end."""
         with _stopped_by_signals(self.intake.stop):
             self.intake.start()
@@ -113,7 +113,7 @@ class Session:
                 self.intake.stop.set()
             return self._finish(failure or self.intake.error)
 
-    def _finish(self, failure: Exception | None) -> Result:
+    def _finish(self, failure: Exception | None) -> Findings:
         running, intake = self.running, self.intake
         if running.analysis is None or not running.sums.get("shots"):
             raise failure or InputError(intake.problem or "No shots arrived that could be analysed.")
@@ -137,7 +137,7 @@ class Session:
             f"{intake.dropped:,} shots dropped, {intake.bad_messages:,} unreadable messages; "
             f"delay {median:.2g} s, and {slow:.2g} s at the 99th percentile."
         )
-        return Result(result.quantities, result.summary | summary, [*result.lines, line])
+        return Findings(result.quantities, result.summary | summary, [*result.lines, line])
 
 
 def _nothing() -> Batch:

@@ -1,1 +1,1 @@
-"""Drives an analysis over a file."""
+"""Drives any analysis over a run of shots, and gives its result."""

@@ -18,6 +18,7 @@ from felsight.core.errors import InputError, needs_extra
 
 Answer = TypeVar("Answer")
 Task = Callable[[], Any]
+MOST_WORKERS = 1024
 
 
 def mpi_workers() -> int:
@@ -56,6 +57,14 @@ class Workers:
     count: int = 1
     scheduler: str | None = None
 
+    def __post_init__(self) -> None:
+        if not 1 <= self.count <= MOST_WORKERS:
+            raise InputError(f"There may be 1 to {MOST_WORKERS} workers, not {self.count}.")
+
+    @property
+    def is_this_process(self) -> bool:
+        return self.count == 1 and not self.scheduler and not mpi_workers()
+
     @contextmanager
     def _executor(self) -> Iterator[tuple[Executor, int]]:
         if self.scheduler:
@@ -82,7 +91,7 @@ class Workers:
     @contextmanager
     def started(self, like: object = None) -> Iterator[Callable[[Iterable[Task]], Iterator[Any]]]:
         """Yield what runs tasks. Workers import what `like` needs while the caller prepares."""
-        if self == Workers() and not mpi_workers():
+        if self.is_this_process:
             yield lambda tasks: map(on_one_thread, tasks)
             return
         with self._executor() as (executor, count):

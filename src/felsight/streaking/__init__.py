@@ -1,22 +1,6 @@
 """Angular streaking: denoised shots, rebuilt tubes and the X-ray pulse."""
 
-from felsight.streaking.api import pulses, restore, restore_in_full, simulate
-from felsight.streaking.physics.forward import detector_image
-from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.restoration.analysis import RestorePlan
-from felsight.streaking.restoration.restorer import Restorer
-from felsight.streaking.retrieval.analysis import PulsesPlan
-from felsight.streaking.simulation.physical import Noise
+import lazy_loader
 
-__all__ = [
-    "Instrument",
-    "Noise",
-    "PulsesPlan",
-    "RestorePlan",
-    "Restorer",
-    "detector_image",
-    "pulses",
-    "restore",
-    "restore_in_full",
-    "simulate",
-]
+# The public names are listed in __init__.pyi. Each loads on first use, so that a command starts quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

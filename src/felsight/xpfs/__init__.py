@@ -1,22 +1,6 @@
 """X-ray photon fluctuation spectroscopy: photons, contrast and dynamics from speckle on an area detector."""
 
-from felsight.xpfs.api import contrast, photons, simulate
-from felsight.xpfs.calibration.constants import calibrate
-from felsight.xpfs.counting.analysis import PhotonsPlan
-from felsight.xpfs.physics.detector import PAPER, Detector
-from felsight.xpfs.simulation.frames import Flaws, Light, Motion
-from felsight.xpfs.visibility.analysis import ContrastPlan
+import lazy_loader
 
-__all__ = [
-    "PAPER",
-    "ContrastPlan",
-    "Detector",
-    "Flaws",
-    "Light",
-    "Motion",
-    "PhotonsPlan",
-    "calibrate",
-    "contrast",
-    "photons",
-    "simulate",
-]
+# The public names are listed in __init__.pyi. Each loads on first use, so that a command starts quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from felsight import streaking
 from felsight.core.batch import Batch
 from felsight.streaking import Instrument, Noise
-from felsight.streaking.physics.instrument import Tube
+from felsight.streaking.physics.tube import Tube
 from felsight.streaking.tubes.binning import Binning
 
 C, T0 = 6e6 + 5e4 * np.arange(16), 20.0 + np.arange(16)

@@ -40,7 +40,7 @@ def test_a_delay_scan_gives_its_relaxation_time_from_raw_frames(felsight, stored
         np.exp(-2 * (np.array([0, 1, 2, 3, 5, 8, 20]) / 6) ** 1.5), abs=0.07
     )
     with Path("out.csv").open() as file:
-        assert [float(row["tau"]) for row in csv.DictReader(file)] == [found["tau"][0]] * 7
+        assert [float(row["tau (ps)"]) for row in csv.DictReader(file)] == [found["tau"][0]] * 7
 
 
 def test_an_exposure_series_gives_its_relaxation_time(felsight):

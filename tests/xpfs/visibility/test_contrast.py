@@ -128,7 +128,7 @@ def test_hot_pixels_and_cosmic_rays_stay_out_of_the_fit():
     photons[np.arange(100, 1500, 100), np.arange(12, 26), 3:9] += rng.integers(8, 200, (14, 6))
     found = measured(photons)
     assert found.beta == pytest.approx(clean.beta, abs=0.005)
-    assert found.result.summary["cells_cut"] == 14 * 6
+    assert found.summary["cells_cut"] == 14 * 6
 
 
 @pytest.mark.parametrize("sigma", [0.1, 1.0])
@@ -146,12 +146,12 @@ def test_regions_come_in_the_order_of_their_labels_and_an_empty_one_says_so():
     found = measured(photons, regions=np.tile(np.repeat([7, 2, 9, 8, 0], 30), (30, 1)))
     assert found.beta[:2] == pytest.approx([0.2, 1], abs=0.03)
     assert np.isnan(found.beta[3])
-    assert found.result.summary["too_few_pairs"].tolist() == [False, False, True, True]
-    assert sum("too few photon pairs" in line for line in found.result.lines) == 2
+    assert found.summary["too_few_pairs"].tolist() == [False, False, True, True]
+    assert sum("too few photon pairs" in line for line in found.lines) == 2
 
 
 def test_the_frames_said_to_be_needed_reach_the_precision():
-    more = int(measured(speckle(0.5, 0.05, (500, 30, 30))).result.summary["frames_needed"][0])
+    more = int(measured(speckle(0.5, 0.05, (500, 30, 30))).summary["frames_needed"][0])
     assert measured(speckle(0.5, 0.05, (500 + more, 30, 30))).beta_errors == pytest.approx(0.02, rel=0.1)
 
 
@@ -210,7 +210,7 @@ def test_the_correction_holds_on_physical_speckle_with_one_pixel_cells_and_flaws
     found, true = xpfs.contrast(run.adu, camera), measured(run.photons[:, 1:-1, 1:-1]).beta
     assert found.beta == pytest.approx(true, abs=0.02)
     assert found.raw_beta < true - 0.05
-    assert found.result.summary["speckle_px"] == pytest.approx(2.5, rel=0.1)
+    assert found.summary["speckle_px"] == pytest.approx(2.5, rel=0.1)
 
 
 def test_the_correction_holds_where_false_photons_are_common():

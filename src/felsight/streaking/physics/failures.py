@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, IntArray, compiled
+from felsight.core.arrays import BoolArray, IntArray
+from felsight.core.compiling import compiled
 
 
 def most_failed(tubes: int) -> int:

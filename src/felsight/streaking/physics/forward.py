@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, compiled
+from felsight.core.arrays import FloatArray
+from felsight.core.compiling import compiled
 from felsight.streaking.physics.instrument import PAPER, Instrument
 
 PHASE_STEPS = 80
@@ -77,3 +78,17 @@ def detector_image(spectrogram: FloatArray, kick_ev: float, instrument: Instrume
     spectra = np.ascontiguousarray(spectrogram.T, np.float32)
     add_streaks(spectra, pattern * kick_ev / instrument.energy_step_ev, tubes)
     return tubes.T * emission(angles, np.radians(instrument.polarisation_deg), instrument.beta2)
+
+
+def time_pattern(instrument: Instrument) -> FloatArray:
+    """The shift for a unit kick at each time step, (time, detector). At time 0 the streak points to 0°."""
+    phases = (
+        2 * np.pi * np.arange(PHASE_STEPS) / PHASE_STEPS * (-1 if instrument.rotation == "decreasing" else 1)
+    )
+    return streak_pattern(
+        instrument.angles_rad,
+        instrument.ellipticity,
+        np.radians(instrument.tilt_deg),
+        instrument.field,
+        phases,
+    )

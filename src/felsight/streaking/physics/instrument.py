@@ -6,35 +6,11 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from felsight.core.arrays import FloatArray
-from felsight.core.result import Axis
-from felsight.core.settings import Settings, SettingsFile
+from felsight.core.findings import Axis
+from felsight.streaking.physics.tube import RawData
 
 
-class Tube(Settings):
-    """One tube's law E = e0 + c / (t − t0)², with t in digitiser samples, and its relative transmission."""
-
-    c: Annotated[float, Field(gt=0)]
-    e0: float
-    t0: float
-    transmission_ev: tuple[float, ...] = (0.0,)
-    transmission: Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)] = (1.0,)
-
-    @model_validator(mode="after")
-    def _a_rising_table(self) -> Self:
-        if len(self.transmission_ev) != len(self.transmission) or (np.diff(self.transmission_ev) <= 0).any():
-            raise ValueError("transmission_ev needs a rising energy for each value of transmission")
-        return self
-
-    def energy_ev(self, samples: FloatArray) -> FloatArray:
-        """NaN at and before t0."""
-        return self.e0 + self.c / np.where(samples > self.t0, samples - self.t0, np.nan) ** 2
-
-    def sample(self, energy_ev: FloatArray) -> FloatArray:
-        """NaN at and below e0."""
-        return self.t0 + np.sqrt(self.c / np.where(energy_ev > self.e0, energy_ev - self.e0, np.nan))
-
-
-class Instrument(SettingsFile):
+class Instrument(RawData):
     """An instrument file. Keys left out take the paper's values."""
 
     angles_deg: Annotated[tuple[float, ...], Field(min_length=8, max_length=32)] = tuple(
@@ -50,11 +26,6 @@ class Instrument(SettingsFile):
     energy_start_ev: float = 0.0
     energy_step_ev: Annotated[float, Field(gt=0)] = 1.0
     energy_bins: Annotated[int, Field(ge=16, le=512)] = 60
-    binning: Literal["conserving", "paper"] = "conserving"
-    baseline_samples: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=1)]] | None = None
-    pulses_per_trace: Annotated[int, Field(ge=1, le=10_000)] = 1
-    pulse_spacing_samples: Annotated[int, Field(ge=16)] | None = None
-    tubes: tuple[Tube, ...] = ()
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -62,8 +33,6 @@ class Instrument(SettingsFile):
             raise ValueError(
                 f"there are {len(self.angles_deg)} angles but {len(self.tubes)} calibrated tubes"
             )
-        if self.pulses_per_trace > 1 and not self.pulse_spacing_samples:
-            raise ValueError("pulses_per_trace needs pulse_spacing_samples")
         return self
 
     @field_validator("angles_deg")

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.compiling import compiled
 
 
 def dipole_basis(angles_rad: FloatArray) -> FloatArray:

@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from felsight.core.analysis import Processed, Sums
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.figures import panels
-from felsight.core.result import Quantity, Result
+from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.streaking.restoration.analysis import Restoration, RestorePlan
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.baselines import mean_of_neighbours
@@ -71,7 +69,10 @@ class Check:
             )
         return Processed(shots.batch, {"check": sums} | ring.account(shots)[0], {})
 
-    def finish(self, sums: Sums) -> Result:
+    def examples(self, first: Batch) -> Quantities:
+        return {}
+
+    def finish(self, sums: Sums) -> Findings:
         tested, noise, model, mean, flat = sums["check"]
         if not tested.any():
             raise InputError(
@@ -122,15 +123,3 @@ def _in_units_of(images: Any, restored: Any, hidden: Any) -> Any:
         axis=(1, 2), where=seen, keepdims=True
     ).clip(1e-30)
     return images - y + slope * x
-
-
-def check_figure(analysis: Check, sample: Batch, result: Result) -> Figure:
-    figure, (axes,) = panels(1, 1, 7, 4)
-    tubes = np.arange(1, len(result["model_mse"]) + 1)
-    axes.bar(tubes - 0.2, result["model_mse"], 0.4, label="model")
-    axes.bar(tubes + 0.2, result["mean_mse"], 0.4, label="Mean baseline")
-    axes.plot(tubes, result["noise_variance"], "k_", markersize=14, label="noise, which no model can predict")
-    verdict = "The model fits" if result.summary["fits"] else "The model does not fit"
-    axes.set(title=verdict, xlabel="Hidden detector", ylabel="Mean squared error", xticks=tubes)
-    figure.legend(loc="outside lower center", ncols=3)
-    return figure

@@ -5,7 +5,8 @@ Plane 0 is the image itself, which a network scales and shifts pixel by pixel to
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, compiled
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.compiling import compiled
 
 PLANES = 4
 # The size of a bright pixel in plane 0, by kind of noise.

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, compiled
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.compiling import compiled
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.learning.model import Model, load_model
@@ -51,7 +52,7 @@ def _network(model: Model, device: str) -> Callable[[FloatArray], FloatArray]:
     scope, architecture = Scope.checked(model.card.trained_for, model.name), model.card.architecture
     if device != CPU:
         from felsight.learning.accelerated import Accelerated, with_weights
-        from felsight.streaking.training.task import build_network
+        from felsight.streaking.restoration.networks import build_network
 
         return Accelerated(with_weights(build_network(architecture, scope), model), device)
     if not architecture.startswith("ring"):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from felsight.core.arrays import Array, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.learning.layers import PLACES, UNITS, packed, run_layer
 from felsight.streaking.restoration.features import PLANES
 

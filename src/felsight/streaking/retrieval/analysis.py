@@ -10,17 +10,17 @@ from felsight.core.analysis import Processed, Sums
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.result import Axis, Quantity, Result
+from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.streaking.physics.failures import most_failed
-from felsight.streaking.physics.forward import PHASE_STEPS, streak_pattern
+from felsight.streaking.physics.forward import PHASE_STEPS, time_pattern
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.restoration.analysis import check_counts
 from felsight.streaking.retrieval import pulse_shape
 from felsight.streaking.retrieval.pacman import pacman
 from felsight.streaking.retrieval.spectrogram import retrieve
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.intake import Ring, check_named
 from felsight.streaking.tubes.signal import has_signal
+from felsight.streaking.tubes.suitability import check_counts
 
 PulseMethod = Literal["likelihood", "pacman"]
 # name: (title, units)
@@ -39,20 +39,6 @@ FLAGS = {
     "poor_fit": "The fit leaves more than noise",
 }
 _POOR_FIT, _FILLS, _HISTOGRAM = 2.5, 0.6, 400
-
-
-def time_pattern(instrument: Instrument) -> FloatArray:
-    """The shift for a unit kick at each time step, (time, detector). At time 0 the streak points to 0°."""
-    phases = (
-        2 * np.pi * np.arange(PHASE_STEPS) / PHASE_STEPS * (-1 if instrument.rotation == "decreasing" else 1)
-    )
-    return streak_pattern(
-        instrument.angles_rad,
-        instrument.ellipticity,
-        np.radians(instrument.tilt_deg),
-        instrument.field,
-        phases,
-    )
 
 
 def tube_shares(images: FloatArray, failed: BoolArray) -> FloatArray:
@@ -187,7 +173,10 @@ class PulseAnalysis:
             sums[name] = np.histogram(per_shot[name].data[counted], self._bins[name])[0]
         return Processed(shots.batch, sums, per_shot)
 
-    def finish(self, sums: Sums) -> Result:
+    def examples(self, first: Batch) -> Quantities:
+        return self.ring.examples(first[: self.block])
+
+    def finish(self, sums: Sums) -> Findings:
         found = self.ring.findings(sums)
         quantities, summary, lines = dict(found.quantities), dict(found.summary), []
         for name, edges in self._bins.items():
@@ -209,4 +198,4 @@ class PulseAnalysis:
             for name, title in FLAGS.items()
             if sums[name]
         ]
-        return Result(quantities, summary | {name: int(sums[name]) for name in FLAGS}, lines + found.lines)
+        return Findings(quantities, summary | {name: int(sums[name]) for name in FLAGS}, lines + found.lines)

@@ -6,7 +6,8 @@ repeat. The tally of picks is the spectrogram, and the kick that leaves the leas
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, compiled
+from felsight.core.arrays import FloatArray
+from felsight.core.compiling import compiled
 from felsight.streaking.retrieval.waves import lanes, overlap, project, wave_taps
 
 # Together the bites hold as much as the shot does.

@@ -6,7 +6,8 @@ has a flat background. Failed tubes, and whatever the kick throws out of the win
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, Index, compiled
+from felsight.core.arrays import FloatArray, Index
+from felsight.core.compiling import compiled
 from felsight.streaking.retrieval.waves import lanes, overlap, project, wave_taps
 
 _COARSE_KICKS, _COARSE_STEPS, _FINE_STEPS, _FINAL_STEPS = 13, 4, 12, 36

@@ -5,7 +5,8 @@ Images here are (detector, margin + energy + margin), so that a shifted spectrum
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, Index, IntArray, compiled
+from felsight.core.arrays import FloatArray, Index, IntArray
+from felsight.core.compiling import compiled
 
 
 @compiled

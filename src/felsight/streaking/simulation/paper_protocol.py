@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, IntArray, compiled
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.streaking.physics.forward import (
     FWHM_PER_SIGMA,
     PHASE_STEPS,

@@ -6,7 +6,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from felsight.core.arrays import FloatArray, compiled
+from felsight.core.arrays import FloatArray
+from felsight.core.compiling import compiled
 from felsight.core.settings import Settings
 from felsight.streaking.physics.forward import PHASE_STEPS, add_streaks, emission
 from felsight.streaking.physics.instrument import Instrument

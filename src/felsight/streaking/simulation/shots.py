@@ -8,10 +8,10 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
-from felsight.core.result import Quantities, Quantity
+from felsight.core.findings import Quantities, Quantity
 from felsight.streaking.physics.failures import Scenario
+from felsight.streaking.physics.forward import time_pattern
 from felsight.streaking.physics.instrument import PAPER, Instrument
-from felsight.streaking.retrieval.analysis import time_pattern
 from felsight.streaking.simulation import paper_protocol
 from felsight.streaking.simulation.physical import Noise, record, simulate_pulses, tube_gains
 

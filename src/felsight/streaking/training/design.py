@@ -10,11 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from felsight.core.arrays import FloatArray
-from felsight.core.figures import panels, plain
+from felsight.core.figures import literal, panels
 from felsight.streaking.physics.failures import Scenario
-from felsight.streaking.physics.forward import emission
+from felsight.streaking.physics.forward import emission, time_pattern
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.retrieval.analysis import time_pattern
 from felsight.streaking.retrieval.spectrogram import retrieve
 from felsight.streaking.simulation.physical import Noise, streaked
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
@@ -80,7 +79,7 @@ def design_figure(rings: dict[str, Losses]) -> Figure:
         for panel, (mean, error) in zip(
             axes, (lost.image_error, lost.kick_error_ev, lost.profile_error), strict=False
         ):
-            panel.errorbar(range(len(mean)), mean, error, marker="o", capsize=2, label=plain(name))
+            panel.errorbar(range(len(mean)), mean, error, marker="o", capsize=2, label=literal(name))
             panel.set(xlabel="Failed tubes", xticks=range(len(mean)))
         order = np.argsort(np.mod(lost.ring.angles_deg, 360))
         axes[3].plot(np.mod(lost.ring.angles_deg, 360)[order], lost.by_tube[order], marker="o")

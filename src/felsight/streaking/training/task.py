@@ -15,9 +15,10 @@ from felsight.learning.model import Job, Model
 from felsight.learning.recipe import Recipe
 from felsight.streaking.physics.failures import REGIMES, SCENARIOS, most_failed
 from felsight.streaking.physics.orientation import turn, turns_to_standard
-from felsight.streaking.restoration import device_features, paper_networks
-from felsight.streaking.restoration.features import TYPICAL, count_planes, paper_planes
-from felsight.streaking.restoration.ring_network import DESIGNS, RingNetwork
+from felsight.streaking.restoration import device_features
+from felsight.streaking.restoration.features import count_planes, paper_planes
+from felsight.streaking.restoration.networks import build_network
+from felsight.streaking.restoration.ring_network import DESIGNS
 from felsight.streaking.restoration.scope import Scope
 from felsight.streaking.simulation import device_shots, paper_protocol
 from felsight.streaking.simulation.variety import varied_shots
@@ -40,18 +41,6 @@ RECIPES = {
         epochs=50,
     ),
 }
-
-
-def build_network(architecture: str, scope: Scope) -> nn.Module:
-    bins, tubes = scope.instrument.shape
-    family, _, number = architecture.partition("-")
-    if family == "ring":
-        return RingNetwork(DESIGNS[architecture], bins, tubes, TYPICAL[scope.noise])
-    if family in ("dense", "unet"):
-        return paper_networks.DenseAutoencoder(bins, tubes) if family == "dense" else paper_networks.UNet()
-    widths = paper_networks.cae_widths(int(number) if family == "cae" else 64)
-    padding = int(number) if family == "padded" else 0
-    return paper_networks.ConvolutionalAutoencoder(widths, circular=family == "ccnn", padding=padding)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from felsight.core.arrays import Array, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, FloatArray, IntArray
 from felsight.core.batch import Batch
+from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.streaking.physics.instrument import Instrument
 

@@ -8,7 +8,8 @@ from scipy.optimize import least_squares
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.errors import InputError
 from felsight.streaking.physics.forward import emission
-from felsight.streaking.physics.instrument import Instrument, Tube
+from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.physics.tube import Tube
 
 _FEWEST_ENERGIES = 5
 # A peak this many samples from the law is a misidentified line, however well the others fit.

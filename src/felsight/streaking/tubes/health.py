@@ -10,7 +10,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, IntArray, compiled
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.streaking.physics.orientation import dipole_basis
 from felsight.streaking.tubes.baselines import mean_of_neighbours
 from felsight.streaking.tubes.signal import has_signal

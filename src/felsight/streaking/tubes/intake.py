@@ -9,7 +9,7 @@ from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.batch import MISSING, Batch
 from felsight.core.errors import InputError, NoSignal
-from felsight.core.result import Quantities, Quantity, Result
+from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.binning import Binning
@@ -135,6 +135,18 @@ class Ring:
             images, causes = images[~beyond], causes[~beyond]
         return Shots(batch, images, causes.astype(np.uint8))
 
+    def examples(self, first: Batch) -> Quantities:
+        """One of the brighter of the first shots, as measured, and its place in the input."""
+        shots = self.shots(first)
+        if not len(shots.images):
+            return {}
+        at = np.argsort(shots.images.sum(axis=(1, 2)))[len(shots.images) * 2 // 3]
+        axes = self.instrument.energy_axis, self.instrument.detector_axis
+        return {
+            "example_image": Quantity(shots.images[at], "One shot as measured", axes=axes),
+            "example_shot": Quantity(np.array(shots.batch.index[at]), "That shot's place in the input"),
+        }
+
     def account(self, shots: Shots) -> tuple[Sums, Quantities]:
         sums: Sums = {"causes": (shots.causes[..., None] == np.arange(len(health.CAUSES))).sum(axis=0)}
         if self.monitor:
@@ -146,7 +158,7 @@ class Ring:
             "failure_cause": Quantity(shots.causes, f"Why: {legend}", axes=axes),
         }
 
-    def findings(self, sums: Sums) -> Result:
+    def findings(self, sums: Sums) -> Findings:
         causes, shots = sums["causes"], int(sums["shots"])
         failed = {
             int(tube + 1): {
@@ -167,8 +179,8 @@ class Ring:
             "Share of shots with this detector failed",
             axes=(self.instrument.detector_axis,),
         )
-        monitor = self.monitor.findings(sums) if self.monitor else Result()
-        return Result(
+        monitor = self.monitor.findings(sums) if self.monitor else Findings()
+        return Findings(
             {"failed_share": share} | monitor.quantities,
             {"failed": failed} | monitor.summary,
             (lines or ["No detector failed."]) + monitor.lines,

@@ -7,7 +7,7 @@ import numpy as np
 from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.batch import Batch
-from felsight.core.result import Axis, Quantity, Result
+from felsight.core.findings import Axis, Findings, Quantity
 
 _BINS, _TOP, _NO_LASING = 60, 6.0, 0.1
 _TOLERATED = 0.05
@@ -35,10 +35,10 @@ class Monitor:
             )
         }
 
-    def findings(self, sums: Sums) -> Result:
+    def findings(self, sums: Sums) -> Findings:
         count, x, y, squares = sums["monitor"][:, sums["monitor"][0] >= 3]
         if len(count) < 5:
-            return Result(
+            return Findings(
                 lines=["Saturation was not checked: too few shots, or too little spread of pulse energy."]
             )
         x, y = x / count, y / count
@@ -64,6 +64,6 @@ class Monitor:
         signal = Quantity(
             y - offset, "Total signal against the monitor", axes=(Axis("monitor", x),), errors=scatter
         )
-        return Result(
+        return Findings(
             {"saturation": signal}, {"saturated": saturated, "saturation_shortfall": shortfall}, [line]
         )

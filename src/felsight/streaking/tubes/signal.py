@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, compiled
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.compiling import compiled
 
 _FEWEST_PIXELS = 8
 

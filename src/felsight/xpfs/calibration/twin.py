@@ -13,7 +13,8 @@ import numpy as np
 from scipy import fft
 from scipy.optimize import lsq_linear
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.xpfs.calibration.spectrum import CLOUDS_PX, GROUPS, Response, Spectrum
 from felsight.xpfs.simulation.clouds import add_cloud, cloud_table
 

@@ -11,7 +11,8 @@ from felsight.core.arrays import Array, BoolArray, IntArray, digest
 from felsight.core.batch import Batch
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError, NoSignal
-from felsight.core.result import Quantity, Result
+from felsight.core.events import Events
+from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.xpfs.calibration.constants import calibrate, fit_response, is_clipped
 from felsight.xpfs.calibration.mismatch import check_frames
 from felsight.xpfs.counting.cosmic_rays import remove_cosmic_rays
@@ -49,6 +50,18 @@ class Counting:
             silent = ~frames.any(axis=(2, 3)) & self.good.any(axis=(1, 2))
             photons[silent & (np.median(photons.sum(axis=(2, 3)), axis=1, keepdims=True) > 25)] = UNKNOWN
         return photons
+
+    def events(self, frames: Array) -> Events:
+        return Events.from_maps(self.count(frames))
+
+    def examples(self, first: Batch) -> Quantities:
+        """The first frame's first panel, and its photons."""
+        frame = np.where(self.good, first.data[0].reshape(self.good.shape), np.nan)[0].astype(np.float32)
+        photons = self.count(first.data[:1])[0, 0].clip(0)
+        return {
+            "example_frame": Quantity(frame, f"Frame {first.index[0]}", axes=(None, None)),
+            "example_photons": Quantity(photons, f"Photons in frame {first.index[0]}", axes=(None, None)),
+        }
 
     @staticmethod
     def holds_signal(photons: IntArray) -> bool:
@@ -211,10 +224,17 @@ class Photons:
             unknown, "Cells stored as 0 because a pixel was saturated or missing"
         )
         seen = np.bincount(photons[photons > 0].clip(max=HISTOGRAM_PHOTONS - 1), minlength=HISTOGRAM_PHOTONS)
-        sums = {"histogram": seen, "image": photons.sum(axis=0, dtype=np.int64), "unknown": unknown.sum()}
+        sums: Sums = {
+            "histogram": seen,
+            "image": photons.sum(axis=0, dtype=np.int64),
+            "unknown": unknown.sum(),
+        }
         return Processed(batch, sums | {"cosmic": cosmic.sum()}, per_shot)
 
-    def finish(self, sums: Sums) -> Result:
+    def examples(self, first: Batch) -> Quantities:
+        return self.counting.examples(first)
+
+    def finish(self, sums: Sums) -> Findings:
         total, masked = int(sums["image"].sum()), self.counting.cell_flags(~self.counting.good)
         kbar = float(sums["image"][~masked].sum() / sums["shots"] / max((~masked).sum(), 1))
         lines = [*self.counting.notes, f"{total:,} photons, {kbar:.4g} a cell on average."]
@@ -243,4 +263,4 @@ class Photons:
             "unknown_cells": sums["unknown"],
             **self.settings,
         }
-        return Result(quantities, summary, lines)
+        return Findings(quantities, summary, lines)

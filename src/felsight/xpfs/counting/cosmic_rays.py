@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, IntArray, compiled
-from felsight.xpfs.visibility.moments import most_photons
+from felsight.core.arrays import BoolArray, IntArray
+from felsight.core.compiling import compiled
+from felsight.xpfs.physics.brightest import most_photons
 
 _REACH = 6
 # Less than this could be a few photons by chance; more is a Bragg spot or the direct beam.

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.learning.layers import PLACES, UNITS, packed, run_layer
 from felsight.xpfs.physics.patches import MARGIN_PX
 

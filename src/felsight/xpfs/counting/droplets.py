@@ -6,7 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.patches import MARGIN_PX, padded
 from felsight.xpfs.simulation.clouds import charge_frames

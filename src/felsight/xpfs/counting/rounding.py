@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.xpfs.physics.detector import Detector
 
 # A cell whose expected number lies this far from a whole one may be rounded the other way.

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from felsight.core.arrays import Array, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.learning.model import Model
 from felsight.xpfs.counting.dense import DenseLayers
 from felsight.xpfs.counting.rounding import DOUBTFUL, keeps_totals

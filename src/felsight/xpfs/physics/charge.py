@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.batch import MISSING
+from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.core.pixels import top_mark
 from felsight.xpfs.physics.detector import Detector, Readout

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import stats
 from scipy.ndimage import maximum_filter
 
-from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.core.pixels import marked
 from felsight.xpfs.physics.charge import levelled
 from felsight.xpfs.physics.detector import Detector

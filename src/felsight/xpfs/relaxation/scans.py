@@ -9,7 +9,7 @@ from felsight.core.analysis import Processed, Sums
 from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.result import Axis, Quantity, Result, flattened
+from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
 from felsight.xpfs.relaxation import decay as relaxation
 from felsight.xpfs.relaxation.decay import FIRST_BRANCH, SECOND_BRANCH, Fit, Values
 from felsight.xpfs.visibility.analysis import Contrast, ContrastPlan, Grouping
@@ -121,7 +121,10 @@ class Dynamics:
         amplitude = np.where(amplitude > 1e-6, amplitude, np.nan)
         return fit, np.array([(beta - floor) / amplitude, errors / amplitude, curve])
 
-    def finish(self, sums: Sums) -> Result:
+    def examples(self, first: Batch) -> Quantities:
+        return {}
+
+    def finish(self, sums: Sums) -> Findings:
         found = self.contrast.measure(sums)
         if missing := self._missing(found.groups):
             raise InputError(f"The run cannot give a relaxation time: {missing}.")
@@ -160,7 +163,7 @@ class Dynamics:
             f"{axis.name} {value:g}: {self._describe(fit)}"
             for value, fit in zip(axis.values, fits, strict=True)
         ]
-        return Result(
+        return Findings(
             contrast.quantities | quantities,
             contrast.summary | summary | flattened(quantities),
             [*self.contrast.counting.notes, *lines],

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import ndtr
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.xpfs.physics.detector import Detector
 
 # Photons land on a grid this much finer than a pixel, so that their clouds come from a table.

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from felsight.core.arrays import Array, FloatArray, IntArray
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
-from felsight.core.result import Quantities, Quantity
+from felsight.core.findings import Quantities, Quantity
 from felsight.core.settings import Settings
 from felsight.xpfs.physics import speckle
 from felsight.xpfs.physics.charge import check_maps

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from felsight.core.arrays import FloatArray, IntArray
-from felsight.core.figures import panels, plain
+from felsight.core.figures import literal, panels
 from felsight.xpfs.counting.counter import Counter
 from felsight.xpfs.physics.patches import padded
 from felsight.xpfs.simulation.clouds import charge_frames
@@ -101,7 +101,7 @@ def parity_figure(names: list[str], found: Accuracy) -> Figure:
         panel.plot([0, 1], [0, 1], color="black", linewidth=0.5)
         for name, contrast in zip([*names, "true maps"], found.contrast[:, band], strict=True):
             panel.plot(
-                CONTRASTS, contrast, "k+" if name == "true maps" else "o", markersize=4, label=plain(name)
+                CONTRASTS, contrast, "k+" if name == "true maps" else "o", markersize=4, label=literal(name)
             )
         panel.set(title=f"k̄ {low:g} to {high:g}", xlabel="True C", ylabel="Measured C, uncorrected")
     axes[0].legend(fontsize="small")
@@ -127,7 +127,7 @@ def confusion_figure(names: list[str], found: Accuracy) -> Figure:
                     fontsize=8,
                 )
             panel.set(
-                title="{}, k̄ {:g} to {:g}".format(plain(name), *RANGES[band]),
+                title="{}, k̄ {:g} to {:g}".format(literal(name), *RANGES[band]),
                 xlabel="Counted",
                 ylabel="True photons",
             )
@@ -136,7 +136,7 @@ def confusion_figure(names: list[str], found: Accuracy) -> Figure:
 
 def rate_figure(names: list[str], by_kbar: FloatArray, by_side: FloatArray, cell_px: int) -> Figure:
     figure, axes = panels(1, 2, 4.6)
-    axes[0].loglog(RATE_KBARS, by_kbar.T, marker="o", label=[plain(name) for name in names])
+    axes[0].loglog(RATE_KBARS, by_kbar.T, marker="o", label=[literal(name) for name in names])
     axes[1].loglog(np.multiply(RATE_SIDES, cell_px), by_side.T, marker="o")
     axes[0].set(title=f"{240 * cell_px} × {240 * cell_px} pixels", xlabel="k̄", ylabel="Frames a second")
     axes[1].set(title="k̄ = 0.1", xlabel="Side of a frame (pixels)", ylabel="Frames a second")

@@ -11,7 +11,7 @@ from felsight.core.analysis import Processed, Sums
 from felsight.core.arrays import Array, FloatArray, IntArray, digest
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.result import Quantity, Result
+from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS, Counting, PhotonsPlan
 from felsight.xpfs.counting.counter import Counter
 from felsight.xpfs.physics.charge import as_panels
@@ -177,13 +177,18 @@ class Contrast:
         undone = counter if isinstance(counter, Counter) and self.plan.estimator == "corrected" else None
         return measure(sums, self.regions, undone, self.gain_slopes, len(self.counting.ensemble))
 
-    def report(self, found: Measurement, sums: Sums) -> Result:
+    def report(self, found: Measurement, sums: Sums) -> Findings:
         plan, counting = self.plan, self.counting
         result = report(
             found, sums, self.regions, plan.q, plan.grouping.name, plan.precision, counting.counter.cell_px
         )
-        return Result(result.quantities, result.summary | counting.settings, [*counting.notes, *result.lines])
+        return Findings(
+            result.quantities, result.summary | counting.settings, [*counting.notes, *result.lines]
+        )
 
-    def finish(self, sums: Sums) -> Result:
+    def examples(self, first: Batch) -> Quantities:
+        return self.counting.examples(first)
+
+    def finish(self, sums: Sums) -> Findings:
         found = self.measure(sums)
         return self.report(found.by_papers_estimator(sums) if self.plan.estimator == "paper" else found, sums)

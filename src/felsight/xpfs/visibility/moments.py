@@ -1,24 +1,13 @@
 """Each frame's photon pairs by region, without the cells that no speckle could have made."""
 
 import numpy as np
-from scipy import stats
 
-from felsight.core.arrays import FloatArray, IntArray, compiled
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
+from felsight.xpfs.physics.brightest import MOST, NEVER_CUT, most_photons
 
 # By frame and region: Σk, Σk(k−1), Σkk' over neighbours, Σp and Σp² of the cut cells, and their number.
 TOTAL, SAME, NEXT, LOST, LOST_SQUARED, CUT = range(6)
-_NEVER_CUT = 4
-_MEANS = np.geomspace(1e-5, 1e6, 221)
-# At β = 1, weighting cells by their pairs k(k − 1) leaves k − 2 a negative binomial of three modes.
-# Cutting above this loses a ten-thousandth of the pairs.
-_MOST = (2 + stats.nbinom.isf(1e-4, 3, 1 / (1 + _MEANS))).clip(_NEVER_CUT).astype(np.int64)
-_LOG_FIRST, _LOG_STEP = np.log(_MEANS[0]), np.log(_MEANS[1] / _MEANS[0])
-
-
-@compiled
-def most_photons(mean: float) -> int:
-    """The largest count that fully coherent speckle of this mean gives, as far as the contrast can tell."""
-    return _MOST[min(max(int((np.log(mean + 1e-30) - _LOG_FIRST) / _LOG_STEP) + 1, 0), len(_MOST) - 1)]
 
 
 @compiled
@@ -60,9 +49,9 @@ def _cut(
         for y in range(photons.shape[1]):
             for x in range(photons.shape[2]):
                 count, region = photons[panel, y, x], used[panel, y, x]
-                if 0 <= count <= _NEVER_CUT or (region < 0 and count >= 0):
+                if 0 <= count <= NEVER_CUT or (region < 0 and count >= 0):
                     continue
-                most = most_photons(levels[region] * shares[1, panel, y, x]) if count > 0 else _MOST[-1]
+                most = most_photons(levels[region] * shares[1, panel, y, x]) if count > 0 else MOST[-1]
                 if not 0 <= count <= most:
                     changed |= _drop_blob(
                         photons[panel], y, x, max(2, most // 3), reach, shares[0, panel], used[panel], out
@@ -103,7 +92,7 @@ def _pairs(
 def _any_suspect(counts: IntArray) -> bool:
     found = False
     for n in range(len(counts)):
-        found |= (counts[n] < 0) | (counts[n] > _NEVER_CUT)
+        found |= (counts[n] < 0) | (counts[n] > NEVER_CUT)
     return found
 
 

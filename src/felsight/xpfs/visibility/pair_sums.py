@@ -22,7 +22,7 @@ def pair_sums(
     groups: FloatArray,
     splits: FloatArray,
 ) -> Sums:
-    """Sum frames' `moments` (frame, region, kind) under the keys "name/group/level"."""
+    """Sum frames' `moments` (frame, region, kind) under the keys (name, group, level)."""
     totals = moments[..., TOTAL]
     # Cells cut from a frame change its Σp².
     squares_left = (1 - moments[..., LOST_SQUARED] / squared_shares).clip(0)
@@ -35,7 +35,7 @@ def pair_sums(
     keys, key_of = np.unique(np.transpose([groups + 0.0, levels]), axis=0, return_inverse=True)
     check_groups(len(np.unique(groups)))
     return {
-        f"{name}/{group!r}/{level:.0f}": rows[key_of == at].sum(axis=0)
+        (name, group, int(level)): rows[key_of == at].sum(axis=0)
         for at, (group, level) in enumerate(keys.tolist())
     }
 
@@ -59,8 +59,8 @@ class Binned:
 
     @classmethod
     def of(cls, sums: Sums, name: str) -> "Binned":
-        keys = [key for key in sums if key.startswith(f"{name}/")]
-        places = np.array([key.split("/")[1:] for key in keys], float)
+        keys = [key for key in sums if key[0] == name]
+        places = np.array([key[1:] for key in keys], float)
         (groups, group_of), (levels, level_of) = (
             np.unique(column, return_inverse=True) for column in places.T
         )

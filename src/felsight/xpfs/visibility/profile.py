@@ -7,7 +7,8 @@ from numpy.polynomial.legendre import legvander
 from scipy.ndimage import gaussian_filter
 from scipy.special import xlogy
 
-from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, compiled
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.xpfs.visibility.regions import Regions
 
 _DEGREES, _MOST_TILES = (1, 2, 4, 6), 6000

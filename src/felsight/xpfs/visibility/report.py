@@ -7,7 +7,7 @@ from scipy import stats
 
 from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray
-from felsight.core.result import Axis, Quantities, Quantity, Result, flattened
+from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
 from felsight.xpfs.visibility.measurement import Measurement
 from felsight.xpfs.visibility.profile import LEVEL_SHARES
 from felsight.xpfs.visibility.regions import Regions
@@ -94,7 +94,7 @@ def report(
     group: str | None,
     precision: float,
     cell_px: int,
-) -> Result:
+) -> Findings:
     axis = region_axis(regions, q)
     axes = (Axis("group", found.groups), axis) if group else (axis,)
 
@@ -168,4 +168,4 @@ def report(
             (None, None),
         ),
     }
-    return Result(quantities, summary, lines)
+    return Findings(quantities, summary, lines)

@@ -1,17 +1,14 @@
 """Simulated light through a real counter, tallied in groups and cached on disk."""
 
 import hashlib
-import json
-import os
-from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
-from felsight.core.atomic import whole_or_nothing
+from felsight.core.cache import cached_array
 from felsight.core.devices import CPU
 from felsight.xpfs.counting.counter import Counter
 from felsight.xpfs.physics import speckle
@@ -23,8 +20,6 @@ GROUPS, SIDE = 16, 84
 _EDGE, _REUSE = 2, 8
 # Lone photons stand this many cells apart.
 LONE_PITCH = 5
-# Raise this when a change to the simulator or to a counter would alter a tally.
-_CACHE_VERSION = 2
 CELLS = GROUPS * (SIDE - 2 * _EDGE) ** 2
 
 
@@ -102,26 +97,12 @@ def tally(counter: Counter, source: Source, frames: int) -> FloatArray:
         detector.gain_spread,
         detector.clipped,
     )
-    key = [
-        _CACHE_VERSION,
-        physics,
-        counter.cell_px,
-        counter.model and counter.model.sha256,
-        astuple(source),
-        frames,
-    ]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "felsight" / "response"
-    path = folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
-    with suppress(OSError, ValueError, EOFError):
-        return np.load(path)
+    question = physics, counter.cell_px, counter.model and counter.model.sha256, astuple(source), frames
+    return cached_array(__name__, question, partial(_doubled, counter, source, frames))
+
+
+def _doubled(counter: Counter, source: Source, frames: int) -> FloatArray:
     # The first half is the tally of half the size, so that a closer look builds on an earlier one.
     half = frames // 2 if frames > _REUSE else 0
     tallies = _simulate(counter, source, half, frames - half)
-    if half:
-        tallies = (tallies + tally(counter, source, half)) / 2
-    # The cache only saves time, so a home folder that is full or read-only is no error.
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with whole_or_nothing(path) as scratch, scratch.open("wb") as file:
-            np.save(file, tallies)
-    return tallies
+    return (tallies + tally(counter, source, half)) / 2 if half else tallies

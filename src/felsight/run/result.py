@@ -1,0 +1,178 @@
+"""A result, whether just worked out or loaded from its file."""
+
+import html
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from felsight.core.arrays import Array
+from felsight.core.calls import command
+from felsight.core.errors import InputError
+from felsight.core.findings import SIGNALS, Findings
+from felsight.core.outputs import Output, claimed
+from felsight.core.provenance import what_decides, what_was_run
+from felsight.io.nexus import nexus_file, write_findings
+from felsight.io.stored import StoredArray, read_result
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+# `result[name]` reads an array up to this size whole. A larger one stays in its file until it is indexed.
+_LARGEST_READ_BYTES = 1 << 28
+_MOST_LINES_SHOWN = 24
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result(Findings):
+    """Arrays by name, with their errors, units and axes; a summary; and the settings that made them.
+
+    `result["beta"]` is an array. So are `result.beta` and, where it has them, `result.beta_errors`,
+    `result.beta_low` and `result.beta_high`.
+    """
+
+    # The main quantity, which sets the rows of the table.
+    shown: str = ""
+    # The files that hold it, by role.
+    written: dict[str, Path] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, found: Findings, shown: str, **more: Any) -> Any:
+        """These findings, as the result of the call in progress."""
+        settings = what_was_run() | what_decides() | found.settings
+        return cls(found.quantities, found.summary, found.lines, settings, shown, **more)
+
+    @property
+    def analysis(self) -> str:
+        """The command that made it, as in "xpfs contrast"."""
+        return str(self.settings["analysis"])
+
+    def __getitem__(self, name: str) -> Array:
+        return _in_memory_if_small(super().__getitem__(name))
+
+    def __getattr__(self, name: str) -> Array:
+        quantities = vars(self).get("quantities", {})
+        if name in quantities:
+            return self[name]
+        quantity, _, part = name.rpartition("_")
+        if quantity in quantities and part in SIGNALS and part in quantities[quantity].arrays:
+            return _in_memory_if_small(quantities[quantity].arrays[part])
+        raise AttributeError(f"This result has no {name}. It holds {', '.join(quantities)}.")
+
+    def _short_lines(self) -> list[str]:
+        # The first results kept their summary only as numbers.
+        lines = self.lines or [
+            f"{name}: {value}" for name, value in self.summary.items() if len(f"{name}{value}") < 100
+        ]
+        if len(lines) > _MOST_LINES_SHOWN:
+            return [*lines[:_MOST_LINES_SHOWN], f"... and {len(lines) - _MOST_LINES_SHOWN:,} more lines."]
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join([f"felsight {self.analysis}", *self._short_lines(), f"Holds {', '.join(self)}."])
+
+    def _repr_html_(self) -> str:
+        def row(cells: tuple[object, ...], tag: str) -> str:
+            shown = (f'<{tag} style="text-align: left">{html.escape(str(cell))}</{tag}>' for cell in cells)
+            return f"<tr>{''.join(shown)}</tr>"
+
+        rows = [
+            row((name, quantity.data.shape, quantity.units, quantity.title), "td")
+            for name, quantity in self.quantities.items()
+        ]
+        lines = html.escape("\n".join(self._short_lines()))
+        return (
+            f"<strong>felsight {html.escape(self.analysis)}</strong><pre>{lines}</pre>"
+            f"<details><summary>{len(rows)} quantities</summary>"
+            f"<table>{row(('Name', 'Shape', 'Units', 'Meaning'), 'th')}{''.join(rows)}</table></details>"
+        )
+
+    def table(self, by: str | None = None) -> "pd.DataFrame":
+        """A row for each shot, or for each region. The units are in `attrs["units"]`.
+
+        `by` is "shot", or the name of a quantity whose axes give the rows, such as "isf".
+        """
+        from felsight.run.tables import as_table
+
+        return as_table(self, by or self.shown)
+
+    def to_xarray(self) -> "xr.Dataset":
+        """Every quantity, with named axes, coordinates and units. Per-shot values lie along "shot"."""
+        from felsight.run.datasets import as_dataset
+
+        return as_dataset(self)
+
+    def plot(self, shot: int | None = None) -> "Figure":
+        """The command's figure, or that of the shot with this place in the input."""
+        instrument, _, analysis = self.analysis.partition(" ")
+        if shot is not None:
+            self.row_of(shot)
+        try:
+            figures = import_module(f"felsight.{instrument}.figures.{analysis}")
+        except ModuleNotFoundError:
+            raise InputError(f"This felsight has no figure for a result of {self.analysis!r}.") from None
+        return figures.draw(self, shot)
+
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """Write the NeXus file that the command would, with its figure beside it."""
+        arrays: list[Any] = [
+            array for quantity in self.quantities.values() for array in quantity.arrays.values()
+        ]
+        in_use = {array.path for array in arrays if isinstance(array, StoredArray)}
+        with claimed(path, "HDF5", overwrite, in_use) as output:
+            self.write_to(output)
+
+    def write_to(self, output: Output) -> None:
+        """As `save`, to an output that has been claimed."""
+        with nexus_file(output.path) as entry:
+            write_findings(entry, self, self.shown)
+        self.write_side_files(output)
+
+    def write_side_files(self, output: Output) -> None:
+        """The figure, and the table if the output was claimed with one."""
+        if "table" in output.written:
+            from felsight.run.tables import write_csv
+
+            write_csv(output.written["table"], self.table())
+        output.save_figure(self.plot())
+        self.written.update(output.written)
+
+
+def _in_memory_if_small(array: Any) -> Array:
+    return np.asarray(array) if array.nbytes <= _LARGEST_READ_BYTES else array
+
+
+def load(path: str | Path) -> Result:
+    """A stored result or simulated run. Large arrays are read only when they are used."""
+    found, shown = read_result(Path(path))
+    return Result(found.quantities, found.summary, found.lines, found.settings, shown, {"output": Path(path)})
+
+
+def _loaded(result: Result | str | Path) -> Result:
+    return result if isinstance(result, Result) else load(result)
+
+
+@command("export")
+def export(
+    result: Result | str | Path, output: str | Path, *, by: str | None = None, overwrite: bool = False
+) -> None:
+    """Write a result's table as CSV, with units in the header."""
+    from felsight.run.tables import write_csv
+
+    with claimed(output, "CSV", overwrite) as claim:
+        write_csv(claim.path, _loaded(result).table(by))
+
+
+@command("plot")
+def plot(
+    result: Result | str | Path, output: str | Path, *, shot: int | None = None, overwrite: bool = False
+) -> None:
+    """Draw a result, or one of its shots, as PNG, PDF or SVG."""
+    from felsight.core.figures import save_figure
+
+    with claimed(output, "a picture", overwrite) as claim:
+        save_figure(_loaded(result).plot(shot), claim.path)

@@ -1,0 +1,49 @@
+"""streaking.pulses"""
+
+from dataclasses import dataclass
+
+from felsight.core.calls import Group, command
+from felsight.io.layout import Wanted
+from felsight.io.run import Shots
+from felsight.run.options import Selection, Work, check_none_skipped
+from felsight.run.result import Result
+from felsight.streaking.api.options import Failed, InstrumentLike, as_instrument, detector_numbers, shots_of
+from felsight.streaking.physics.instrument import PAPER
+from felsight.streaking.retrieval.analysis import PulseMethod, PulsesPlan
+
+
+@dataclass(frozen=True)
+class PulseOptions(Group):
+    method: PulseMethod = "likelihood"
+    # In eV.
+    largest_kick: float | None = None
+    # Whether to find other failed detectors from the data.
+    find_failed: bool = True
+    # The per-shot value that holds the pulse energy, for the saturation check.
+    monitor: str | None = None
+
+    def plan(self, instrument: InstrumentLike | None, failed: Failed) -> PulsesPlan:
+        ring = as_instrument(instrument or PAPER)
+        named = detector_numbers(failed, ring.shape[1])
+        return PulsesPlan(
+            ring, named, self.find_failed, self.monitor or "monitor", self.method, self.largest_kick
+        )
+
+
+@command("streaking pulses")
+def pulses(
+    images: Shots,
+    instrument: InstrumentLike | None = None,
+    failed: Failed = None,
+    *,
+    options: PulseOptions,
+    selection: Selection,
+    work: Work,
+) -> Result:
+    """Each shot's pulse: `result["kick"]`, `result["profile"]` and the rest, named as in the result file."""
+    plan = options.plan(instrument, failed)
+    run = selection.open(images, Wanted(plan.instrument.shape), [options.monitor])
+    result = work.analyse(plan, run, "profile", shots_of(run, plan.instrument))
+    if run.in_memory:
+        check_none_skipped(result, run)
+    return result

@@ -1,0 +1,49 @@
+"""Each tube's calibration, and how the digitiser records it: the keys of an instrument file for raw data."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from felsight.core.arrays import FloatArray
+from felsight.core.settings import Settings, SettingsFile
+
+
+class Tube(Settings):
+    """One tube's law E = e0 + c / (t − t0)², with t in digitiser samples, and its relative transmission."""
+
+    c: Annotated[float, Field(gt=0)]
+    e0: float
+    t0: float
+    transmission_ev: tuple[float, ...] = (0.0,)
+    transmission: Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)] = (1.0,)
+
+    @model_validator(mode="after")
+    def _a_rising_table(self) -> Self:
+        if len(self.transmission_ev) != len(self.transmission) or (np.diff(self.transmission_ev) <= 0).any():
+            raise ValueError("transmission_ev needs a rising energy for each value of transmission")
+        return self
+
+    def energy_ev(self, samples: FloatArray) -> FloatArray:
+        """NaN at and before t0."""
+        return self.e0 + self.c / np.where(samples > self.t0, samples - self.t0, np.nan) ** 2
+
+    def sample(self, energy_ev: FloatArray) -> FloatArray:
+        """NaN at and below e0."""
+        return self.t0 + np.sqrt(self.c / np.where(energy_ev > self.e0, energy_ev - self.e0, np.nan))
+
+
+class RawData(SettingsFile):
+    """What turns traces and hit lists into images."""
+
+    binning: Literal["conserving", "paper"] = "conserving"
+    baseline_samples: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=1)]] | None = None
+    pulses_per_trace: Annotated[int, Field(ge=1, le=10_000)] = 1
+    pulse_spacing_samples: Annotated[int, Field(ge=16)] | None = None
+    tubes: tuple[Tube, ...] = ()
+
+    @model_validator(mode="after")
+    def _spaced(self) -> Self:
+        if self.pulses_per_trace > 1 and not self.pulse_spacing_samples:
+            raise ValueError("pulses_per_trace needs pulse_spacing_samples")
+        return self

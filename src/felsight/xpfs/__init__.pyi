@@ -1,0 +1,29 @@
+from .api.contrast import contrast
+from .api.correlate import correlate
+from .api.dynamics import dynamics
+from .api.photons import photons, photons_in_full
+from .api.plan import plan
+from .api.simulate import simulate
+from .calibration.constants import calibrate
+from .counting.analysis import PhotonsPlan
+from .physics.detector import PAPER, Detector
+from .simulation.frames import Flaws, Light, Motion
+from .visibility.analysis import ContrastPlan
+
+__all__ = [
+    "PAPER",
+    "ContrastPlan",
+    "Detector",
+    "Flaws",
+    "Light",
+    "Motion",
+    "PhotonsPlan",
+    "calibrate",
+    "contrast",
+    "correlate",
+    "dynamics",
+    "photons",
+    "photons_in_full",
+    "plan",
+    "simulate",
+]

@@ -1,0 +1,96 @@
+"""xpfs.photons, and the options that say how every XPFS analysis counts them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from felsight.core.arrays import BoolArray, IntArray
+from felsight.core.calls import Group, command
+from felsight.core.devices import CPU
+from felsight.io.layout import Wanted
+from felsight.io.run import Image, Run, Shots, read_image
+from felsight.run.options import Selection, Work, check_none_skipped
+from felsight.run.result import Result
+from felsight.xpfs.counting.analysis import PhotonsPlan
+from felsight.xpfs.counting.counter import Method
+from felsight.xpfs.physics.detector import Readout
+from felsight.xpfs.physics.presets import load_readout
+
+# A Detector, its file, "paper", or a readout preset. Without one, the frames are calibrated first.
+DetectorLike = Readout | str | Path | None
+
+
+def read_masks(
+    good_pixels: Image | None, bad_pixels: Image | None, shape: tuple[int, ...]
+) -> BoolArray | None:
+    """The pixels that both masks leave, or None without either."""
+    good = None if good_pixels is None else read_image(good_pixels, shape, "mask") > 0
+    if bad_pixels is None:
+        return good
+    unflagged = read_image(bad_pixels, shape, "mask") == 0
+    return unflagged if good is None else good & unflagged
+
+
+@dataclass(frozen=True)
+class CountingOptions(Group):
+    # The side of a speckle cell in pixels.
+    bin: int | None = None
+    method: Method | None = None
+    model: str | Path | None = None
+    # Masks, with 1 for a good pixel and with 1 for a bad one.
+    good_pixels: Image | None = None
+    bad_pixels: Image | None = None
+    # Whether to run the model's snapshots too.
+    ensemble: bool = False
+    device: str = CPU
+
+    def plan(self, detector: DetectorLike, shape: tuple[int, ...]) -> PhotonsPlan:
+        readout = load_readout(detector) if isinstance(detector, str | Path) else detector
+        good = read_masks(self.good_pixels, self.bad_pixels, shape)
+        model = None if self.model is None else str(self.model)
+        return PhotonsPlan(readout, self.bin, self.method, model, good, self.ensemble, device=self.device)
+
+
+def _counted(
+    frames: Shots,
+    detector: DetectorLike,
+    keep_cosmic_rays: bool,
+    counting: CountingOptions,
+    selection: Selection,
+    work: Work,
+) -> tuple[Result, Run]:
+    run = selection.open(frames, Wanted())
+    plan = replace(counting.plan(detector, run.shape), keep_cosmic_rays=keep_cosmic_rays)
+    return work.analyse(plan, run, "photons"), run
+
+
+@command("xpfs photons")
+def photons_in_full(
+    frames: Shots,
+    detector: DetectorLike = None,
+    *,
+    keep_cosmic_rays: bool = False,
+    counting: CountingOptions,
+    selection: Selection,
+    work: Work,
+) -> Result:
+    """As `photons`, with all that the command stores: which frames they are, what was masked and removed."""
+    return _counted(frames, detector, keep_cosmic_rays, counting, selection, work)[0]
+
+
+@command("xpfs photons")
+def photons(
+    frames: Shots,
+    detector: DetectorLike = None,
+    *,
+    keep_cosmic_rays: bool = False,
+    counting: CountingOptions,
+    selection: Selection,
+    work: Work,
+) -> IntArray:
+    """Whole photons a cell, (frame, [panel,] row, column)."""
+    result, run = _counted(frames, detector, keep_cosmic_rays, counting, selection, work)
+    check_none_skipped(result, run)
+    maps = result["photons"]
+    shape: tuple[int, ...] = getattr(frames, "shape", ())
+    has_lone_panel = len(shape) == 4 and shape[1] == 1 and shape[-1] > 1
+    return maps[:, None] if has_lone_panel else maps
