@@ -80,11 +80,11 @@ def _users_shots(page: "Page", bench: "Bench", data: Path, dataset: str | None) 
     from felsight.streaking.api.options import shots_of
     from felsight.streaking.figures.evaluate import side_by_side
     from felsight.streaking.restoration.restorer import Restorer
-    from felsight.streaking.tubes.intake import Ring
+    from felsight.streaking.tubes.intake import ShotIntake
 
     instrument, restorers = bench.instrument, bench.restorers
     first = first_shots(shots_of(open_run([data], Wanted(instrument.shape), dataset), instrument), 64)
-    shots = Ring.prepare(instrument, (), instrument.shape[1] // 2, "judged", first).shots(first)
+    shots = ShotIntake.prepare(instrument, (), instrument.shape[1] // 2, "judged", first).shots(first)
     if not len(shots.images):
         raise InputError(f"More than half the detectors of {data} have failed.")
     restorers = restorers + [Restorer("wiener")] * all(restorer.name != "wiener" for restorer in restorers)

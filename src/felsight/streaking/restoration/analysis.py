@@ -14,7 +14,7 @@ from felsight.streaking.physics.orientation import fit_dipole
 from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.simulation.variety import POLARISATION_TOLERANCE_DEG
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.intake import Ring, Shots, check_named
+from felsight.streaking.tubes.intake import ShotIntake, Shots, check_named
 from felsight.streaking.tubes.suitability import check_counts, check_protocol
 
 
@@ -68,7 +68,7 @@ class RestorePlan:
         restorer, instrument = self.restorer, self.ring
         finding = "named" if not self.find_failed else "zeros" if restorer.follows_paper else "judged"
         most = restorer.most_failed(len(instrument.angles_deg))
-        ring = Ring.prepare(instrument, self.failed, most, finding, first, self.monitor)
+        ring = ShotIntake.prepare(instrument, self.failed, most, finding, first, self.monitor)
         if restorer.scope:
             shots = ring.shots(first)
             _check_orientation(shots, restorer, instrument)
@@ -78,7 +78,7 @@ class RestorePlan:
 
 @dataclass(frozen=True)
 class Restoration:
-    ring: Ring
+    ring: ShotIntake
     restorer: Restorer
     block: ClassVar[int] = health.BLOCK
 

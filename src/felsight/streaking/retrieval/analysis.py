@@ -18,7 +18,7 @@ from felsight.streaking.retrieval import pulse_shape
 from felsight.streaking.retrieval.pacman import pacman
 from felsight.streaking.retrieval.spectrogram import retrieve
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.intake import Ring, check_named
+from felsight.streaking.tubes.intake import ShotIntake, check_named
 from felsight.streaking.tubes.signal import has_signal
 from felsight.streaking.tubes.suitability import check_counts
 
@@ -78,7 +78,7 @@ class PulsesPlan:
 
     def prepare(self, first: Batch) -> "PulseAnalysis":
         instrument, finding = self.instrument, "judged" if self.find_failed else "named"
-        ring = Ring.prepare(
+        ring = ShotIntake.prepare(
             instrument, self.failed, most_failed(len(instrument.angles_deg)), finding, first, self.monitor
         )
         check_counts(ring.shots(first))
@@ -87,7 +87,7 @@ class PulsesPlan:
 
 @dataclass(frozen=True)
 class PulseAnalysis:
-    ring: Ring
+    ring: ShotIntake
     method: PulseMethod
     largest_kick_ev: float
     block: ClassVar[int] = health.BLOCK

@@ -63,7 +63,9 @@ def _check_hits(first: Batch, instrument: Instrument) -> None:
 
 
 @dataclass(frozen=True)
-class Ring:
+class ShotIntake:
+    """Turns each batch of a run into images, with the failed tubes found and set to zero."""
+
     instrument: Instrument
     named: BoolArray
     most_failed: int
@@ -83,19 +85,19 @@ class Ring:
         finding: str,
         first: Batch,
         monitor: str = "monitor",
-    ) -> "Ring":
+    ) -> "ShotIntake":
         tubes = len(instrument.angles_deg)
         if first.kind == "hits":
             _check_hits(first, instrument)
         binning = None if first.kind == "images" else Binning.prepare(instrument, first)
         named = np.isin(np.arange(1, tubes + 1), failed)
-        ring = cls(
+        intake = cls(
             instrument, named, tubes, finding, binning, np.zeros(tubes, bool), Monitor.prepare(first, monitor)
         )
-        shots = ring.shots(first)
+        shots = intake.shots(first)
         saw_signal = bool(has_signal(shots.images, shots.failed).mean() > _LIT_SHARE)
         return replace(
-            ring, suspects=np.all(shots.failed[-8:], axis=0), most_failed=most_failed, saw_signal=saw_signal
+            intake, suspects=np.all(shots.failed[-8:], axis=0), most_failed=most_failed, saw_signal=saw_signal
         )
 
     @property
