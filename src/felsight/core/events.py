@@ -1,11 +1,14 @@
 """Photons as a list of the cells that hold any, so that work on them costs in proportion to the photons."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from felsight.core.arrays import IntArray
+from felsight.core.arrays import Array, BoolArray, IntArray
 
 # The count of a cell that has no measurement in one frame, as where a pixel saturated.
 UNKNOWN = -1
@@ -25,10 +28,51 @@ class Events:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    def __getitem__(self, frames: slice | Array) -> "Events":
+        """The frames that a slice, a list of numbers or a truth value for each one picks."""
+        firsts, lengths = self.starts[:-1][frames], np.diff(self.starts)[frames]
+        starts = _starts(lengths)
+        picked = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+        return Events(self.shape, starts, self.cell[picked], self.count[picked])
+
     @property
     def frame(self) -> IntArray:
         """Each event's frame."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def where(self, kept: BoolArray) -> "Events":
+        """The same frames, with only the events that are `kept`."""
+        places = np.flatnonzero(kept)
+        return Events(self.shape, np.searchsorted(places, self.starts), self.cell[places], self.count[places])
+
+    def known(self) -> "Events":
+        """Less the UNKNOWN ones."""
+        return self if self.count.min(initial=0) >= 0 else self.where(self.count != UNKNOWN)
+
+    def by_frame(self, values: Array) -> Array:
+        """Each frame's sum of a value that every event has."""
+        return np.diff(_starts(values)[self.starts])
+
+    def totals(self) -> IntArray:
+        """Each frame's photons."""
+        return self.by_frame(self.count.clip(0))
+
+    def image(self) -> IntArray:
+        """Each cell's photons, summed over the frames."""
+        sums = np.bincount(self.cell, self.count.clip(0), math.prod(self.shape))
+        return sums.astype(np.int64).reshape(self.shape)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Events"]) -> "Events":
+        """The frames of all the pieces, end to end."""
+        if len(pieces) == 1:
+            return pieces[0]
+        return cls(
+            pieces[0].shape,
+            _starts(np.concatenate([np.diff(piece.starts) for piece in pieces])),
+            np.concatenate([piece.cell for piece in pieces]),
+            np.concatenate([piece.count for piece in pieces]),
+        )
 
     @classmethod
     def from_maps(cls, maps: IntArray) -> "Events":
@@ -39,7 +83,59 @@ class Events:
         counts = maps.ravel()[places].astype(np.int32)
         return cls(maps.shape[1:], starts, (places % cells).astype(np.int32), counts)
 
-    def maps(self) -> IntArray:
-        maps = np.zeros((len(self), math.prod(self.shape)), np.int32)
+    def maps(self, dtype: DTypeLike = np.int32) -> IntArray:
+        maps = np.zeros((len(self), math.prod(self.shape)), dtype)
         maps[self.frame, self.cell] = self.count
         return maps.reshape(len(self), *self.shape)
+
+
+def _starts(lengths: Array) -> Array:
+    """The running sum, from 0."""
+    return np.concatenate([[0], np.cumsum(lengths)])
+
+
+@dataclass(frozen=True)
+class SparseMaps:
+    """Events that stand in for an array of photon maps. Only the frames that are asked for are made dense."""
+
+    events: Events
+    # One frame as it is shown, which leaves out the axis of a lone panel.
+    frame_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.frame_shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.events.count.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the events take, not that of the dense maps."""
+        return self.events.starts.nbytes + self.events.cell.nbytes + self.events.count.nbytes
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def __getitem__(self, index: Any) -> Any:
+        """Picking frames gives `SparseMaps` again. One frame, or any other index, gives an array."""
+        frames, *within = index if isinstance(index, tuple) else (index,)
+        if frames is Ellipsis or frames is None:
+            return np.asarray(self)[index]
+        if isinstance(frames, int | np.integer):
+            return np.asarray(self[np.array([frames])])[(0, *within)]
+        if within:
+            return np.asarray(self)[index]
+        return SparseMaps(self.events[frames], self.frame_shape)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> IntArray:
+        return self.events.maps(self.dtype if dtype is None else dtype).reshape(self.shape)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["SparseMaps"]) -> "SparseMaps":
+        return cls(Events.joined([piece.events for piece in pieces]), pieces[0].frame_shape)

@@ -54,6 +54,10 @@ class Counting:
     def events(self, frames: Array) -> Events:
         return Events.from_maps(self.count(frames))
 
+    def take(self, batch: Batch) -> tuple[Batch, Events]:
+        """The batch less the frames that are not like the others, and the photons of those that stay."""
+        return batch, self.events(batch.data)
+
     def examples(self, first: Batch) -> Quantities:
         """The first frame's first panel, and its photons."""
         frame = np.where(self.good, first.data[0].reshape(self.good.shape), np.nan)[0].astype(np.float32)
