@@ -1,9 +1,18 @@
-"""Values that detectors write in place of a measurement."""
+"""What a pixel's value means: a measurement, a count of photons, or a mark in place of either."""
 
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray
 from felsight.core.batch import MISSING
+
+# Pilatus writes these in its gaps and its bad pixels.
+_PILATUS_GAP, _PILATUS_BAD = -1, -2
+# Sparse counts fall steeply from 1 on. Read noise that is clipped at zero spreads over the next values.
+_FEW_PHOTONS, _MOST_FEW_PER_ONE = 11, 1.5
+# Bright counts do not fall steeply, but neither do they pile up at zero as clipped noise does.
+_MOST_ZEROS_PER_ONE = 2
+# With fewer ones than this, they may be the low tail of a pedestal.
+_LEAST_SHARE_OF_ONES = 0.02
 
 
 def top_mark(dtype: np.dtype) -> float:
@@ -21,4 +30,30 @@ def marked(frames: Array, counted: bool) -> BoolArray:
         marks = full.all(axis=-1, keepdims=True) | full.all(axis=-2, keepdims=True)
     else:
         marks = (frames == np.iinfo(frames.dtype).max) | (frames == MISSING)
-    return marks | (frames == -1) | (frames == -2) if counted else marks
+    if counted:
+        return marks | (frames == _PILATUS_GAP) | (frames == _PILATUS_BAD)
+    return marks
+
+
+def with_marks(frames: Array, bad: BoolArray) -> Array:
+    """A copy in which `marked` finds the `bad` pixels too. Bytes have no value to spare, and are widened."""
+    if frames.dtype.kind == "f":
+        return np.where(bad, frames.dtype.type(np.nan), frames)
+    if frames.dtype.kind == "b":
+        frames = frames.astype(np.uint8)
+    if frames.itemsize == 1:
+        bad = bad | marked(frames, counted=False)
+        frames = frames.astype(f"{frames.dtype.kind}2")
+    return np.where(bad, frames.dtype.type(np.iinfo(frames.dtype).max), frames)
+
+
+def looks_like_counts(frames: Array) -> bool:
+    """Whether frames of any number type hold photons: whole numbers, with no pedestal and no read noise."""
+    values = frames[~marked(np.atleast_2d(frames), counted=True).reshape(frames.shape)]
+    if not len(values) or values.min() < 0 or (values.dtype.kind == "f" and (values % 1).any()):
+        return False
+    zeros, ones = np.count_nonzero(values == 0), np.count_nonzero(values == 1)
+    few = np.count_nonzero((values > 1) & (values <= _FEW_PHOTONS))
+    sparse = zeros > 0 and few < _MOST_FEW_PER_ONE * ones
+    bright = 0 < zeros < _MOST_ZEROS_PER_ONE * ones and ones >= _LEAST_SHARE_OF_ONES * len(values)
+    return bool(sparse or bright)
