@@ -61,7 +61,7 @@ def simulate(
     ring = Instrument.read(instrument) if instrument else PAPER
     failures = Scenario(counts[0], counts[-1], 0.5, fixed=options.whole_numbers(failed, "--failed"))
     model = Noise.checked(asdict(physical), "The noise") if noise == "physical" else None
-    arguments = model, ring, options.span(kick, "--kick") if kick else None, failures, seed, device
+    arguments = model, ring, options.span(kick, "--kick") if kick else None, failures, seed
     settings = {
         "noise": model.model_dump() if model else noise,
         "instrument": ring.model_dump(mode="json"),

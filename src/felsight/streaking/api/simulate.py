@@ -22,6 +22,4 @@ def simulate(
 ) -> Simulated:
     """Noisy shots with their truth. `noise=None` follows the paper's protocol."""
     failures = Scenario(0, 0, fixed=tuple(failed))
-    return joined_shots(
-        simulate_batches(shots, noise, as_instrument(instrument), kicks_ev, failures, seed, device)
-    )
+    return joined_shots(simulate_batches(shots, noise, as_instrument(instrument), kicks_ev, failures, seed))

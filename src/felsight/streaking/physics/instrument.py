@@ -9,9 +9,16 @@ from felsight.core.arrays import FloatArray
 from felsight.core.findings import Axis
 from felsight.streaking.physics.tube import RawData
 
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0)]
+
+_PER_TUBE = ("resolution_ev", "tube_gains", "tube_gain_slopes_per_ev", "tube_offsets_ev")
+# A window with no scale of its own is taken to lie this many of its widths above zero kinetic energy.
+_PLACEHOLDER_WIDTHS = 5
+
 
 class Instrument(RawData):
-    """An instrument file. Keys left out take the paper's values."""
+    """An instrument file. `pulses` measures the keys that are left out; elsewhere they take these values."""
 
     angles_deg: Annotated[tuple[float, ...], Field(min_length=8, max_length=32)] = tuple(
         22.5 * tube for tube in range(16)
@@ -26,12 +33,37 @@ class Instrument(RawData):
     energy_start_ev: float = 0.0
     energy_step_ev: Annotated[float, Field(gt=0)] = 1.0
     energy_bins: Annotated[int, Field(ge=16, le=512)] = 60
+    binding_energy_ev: float | None = None
+    resolution_ev: Positive | tuple[Positive, ...] | None = None
+    acceptance_deg: Annotated[float, Field(ge=0, le=20)] = 0.0
+    tube_gains: tuple[Positive, ...] | None = None
+    tube_gain_slopes_per_ev: tuple[float, ...] | None = None
+    tube_offsets_ev: tuple[float, ...] | None = None
+    satellites_ev: tuple[float, ...] = ()
+    satellite_shares: tuple[Share, ...] | None = None
+    auger_lines_ev: tuple[float, ...] = ()
+    auger_shares: tuple[Share, ...] | None = None
+    auger_widths_ev: tuple[Positive, ...] | None = None
+    auger_lifetime_fs: Positive | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.tubes and len(self.tubes) != len(self.angles_deg):
             raise ValueError(
                 f"there are {len(self.angles_deg)} angles but {len(self.tubes)} calibrated tubes"
+            )
+        lists = dict.fromkeys(_PER_TUBE, "angles_deg") | {
+            "satellite_shares": "satellites_ev",
+            "auger_shares": "auger_lines_ev",
+            "auger_widths_ev": "auger_lines_ev",
+        }
+        for key, other in lists.items():
+            values, wanted = getattr(self, key), len(getattr(self, other))
+            if isinstance(values, tuple) and len(values) != wanted:
+                raise ValueError(f"{key} has {len(values)} values, but {other} has {wanted}")
+        if self.centre_kinetic_ev <= 0:
+            raise ValueError(
+                "binding_energy_ev lies above the window's centre, which leaves no kinetic energy"
             )
         return self
 
@@ -58,6 +90,31 @@ class Instrument(RawData):
     def energies_ev(self) -> FloatArray:
         return self.energy_start_ev + self.energy_step_ev * np.arange(self.energy_bins, dtype=float)
 
+    @property
+    def window_ev(self) -> float:
+        return self.energy_bins * self.energy_step_ev
+
+    @property
+    def centre_ev(self) -> float:
+        return self.energy_start_ev + self.energy_step_ev * (self.energy_bins - 1) / 2
+
+    @property
+    def centre_kinetic_ev(self) -> float:
+        """The kinetic energy at the window's centre, which is where kicks are quoted."""
+        if self.binding_energy_ev is not None:
+            return self.centre_ev - self.binding_energy_ev
+        return self.centre_ev if self.energy_start_ev > 0 else _PLACEHOLDER_WIDTHS * self.window_ev
+
+    @property
+    def resolutions_ev(self) -> FloatArray:
+        """Each tube's FWHM: one bin unless it is given."""
+        return np.full(len(self.angles_deg), self.resolution_ev or self.energy_step_ev, float)
+
+    @property
+    def angular_frequency_per_fs(self) -> float:
+        """Of the streak's direction: negative where it turns toward lower angles."""
+        return 2 * np.pi / self.period_fs * (-1 if self.rotation == "decreasing" else 1)
+
     def geometry(self) -> "Instrument":
         """The ring's shape alone, without the energies and calibration of any one experiment."""
         return Instrument(angles_deg=self.angles_deg, energy_bins=self.energy_bins)
@@ -76,7 +133,7 @@ class Instrument(RawData):
     @property
     def usual_largest_kick_ev(self) -> float:
         """Past this, so much of a streak leaves the window that its kick is poorly known."""
-        return 0.6 * self.energy_bins * self.energy_step_ev
+        return 0.6 * self.window_ev
 
     @property
     def period_fs(self) -> float:

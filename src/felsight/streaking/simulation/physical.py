@@ -1,6 +1,5 @@
 """Shots as a real ring records them: spiky pulses, counted electrons, and what electronics add."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -9,8 +8,8 @@ from pydantic import Field
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
 from felsight.core.settings import Settings
-from felsight.streaking.physics.forward import PHASE_STEPS, add_streaks, emission
-from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.physics.forward import PHASE_STEPS, add_streaks
+from felsight.streaking.simulation.xray_pulses import log_uniform
 
 # The widest envelope of a simulated run, as a standard deviation in phase steps.
 LONGEST_STEPS = 12.0
@@ -26,20 +25,6 @@ class Noise(Settings):
     electronic: Annotated[float, Field(ge=0)] = 0.0
     spike_probability: Annotated[float, Field(ge=0, le=1)] = 0.0
     gain_spread: Annotated[float, Field(ge=0, le=1)] = 0.0
-
-
-@dataclass(frozen=True)
-class Pulses:
-    """Simulated truth. Each spectrogram (energy, phase) sums to 1, and so does each image."""
-
-    spectrograms: FloatArray
-    kicks_ev: FloatArray
-    images: FloatArray
-
-
-@compiled
-def log_uniform(uniform: float, low: float, high: float) -> float:
-    return low * (high / low) ** uniform
 
 
 @compiled
@@ -81,23 +66,6 @@ def streaked(spectra: FloatArray, shifts: FloatArray, weights: FloatArray) -> Fl
     add_streaks(spectra, shifts, tubes)
     image = tubes.T * weights
     return image / max(image.sum(), 1e-30)
-
-
-def simulate_pulses(
-    rng: np.random.Generator,
-    shots: int,
-    instrument: Instrument,
-    pattern: FloatArray,
-    kicks_ev: tuple[float, float],
-    longest_steps: float = LONGEST_STEPS,
-) -> Pulses:
-    """Random pulses with kicks spread evenly over a range, and their noiseless images."""
-    weights = emission(instrument.angles_rad, np.radians(instrument.polarisation_deg), instrument.beta2)
-    kicks = rng.uniform(*kicks_ev, shots)
-    in_bins = kicks / instrument.energy_step_ev
-    spectra = np.array([random_pulse(rng, instrument.energy_bins, kick, longest_steps) for kick in in_bins])
-    images = [streaked(pulse, kick * pattern, weights) for pulse, kick in zip(spectra, in_bins, strict=True)]
-    return Pulses(spectra.transpose(0, 2, 1), kicks, np.array(images, np.float32))
 
 
 def tube_gains(rng: np.random.Generator, tubes: int, spread: float) -> FloatArray:

@@ -6,16 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.core.findings import Quantities, Quantity
 from felsight.streaking.physics.failures import Scenario
-from felsight.streaking.physics.forward import time_pattern
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.simulation import paper_protocol
-from felsight.streaking.simulation.physical import Noise, record, simulate_pulses, tube_gains
+from felsight.streaking.simulation.beam import Beam, Truth, truth_of
+from felsight.streaking.simulation.images import expected_image
+from felsight.streaking.simulation.physical import Noise, record, tube_gains
 
 _BATCH = 512
+# Of kicks whose range is not given, as shares of the window.
+_USUAL_KICKS = (0.08, 0.4)
+_NO_FAILURES = Scenario(0, 0)
+_USUAL_BEAM = Beam()
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,32 @@ class Simulated:
     clean: FloatArray
     failed: BoolArray
     kicks_ev: FloatArray
-    # (shot, energy, time), on the time axis of `pulses`. The paper's protocol keeps none.
-    spectrograms: FloatArray | None = None
+    # The paper's protocol keeps none.
+    truth: Truth | None = None
+
+    @property
+    def spectrograms(self) -> FloatArray | None:
+        """(shot, energy, time), on the axes of `pulses`."""
+        return self.truth.spectrogram if self.truth else None
 
     def quantities(self, instrument: Instrument) -> Quantities:
         axes = instrument.energy_axis, instrument.detector_axis
-        truth = (
-            {}
-            if self.spectrograms is None
-            else {"spectrogram": Quantity(self.spectrograms, "True spectrogram", axes=(axes[0], None))}
-        )
-        return {
+        found = {
             "noisy": Quantity(self.noisy, "Simulated shots", axes=axes),
             "clean": Quantity(self.clean, "The same without noise", axes=axes),
             "failed": Quantity(self.failed, "Detectors made to fail", axes=axes[1:]),
             "kick": Quantity(self.kicks_ev, "True kick", "eV"),
-        } | truth
+        }
+        if self.truth is None:
+            return found
+        return found | {
+            "spectrogram": Quantity(self.truth.spectrogram, "True spectrogram", axes=(axes[0], None)),
+            "duration": Quantity(self.truth.duration_fs, "True duration (FWHM)", "fs"),
+            "rms_duration": Quantity(self.truth.rms_duration_fs, "True duration (rms)", "fs"),
+            "arrival": Quantity(self.truth.arrival_fs, "True arrival time", "fs"),
+            "delay": Quantity(self.truth.delay_fs, "True delay of a double pulse", "fs"),
+            "central_energy": Quantity(self.truth.central_energy_ev, "True central energy", "eV"),
+        }
 
 
 def simulate_batches(
@@ -47,48 +61,52 @@ def simulate_batches(
     noise: Noise | None,
     instrument: Instrument = PAPER,
     kicks_ev: tuple[float, float] | None = None,
-    failures: Scenario = Scenario(0, 0),  # noqa: B008 (frozen)
+    failures: Scenario = _NO_FAILURES,
     seed: int = 0,
-    device: str = CPU,
+    beam: Beam = _USUAL_BEAM,
 ) -> Iterator[Simulated]:
     """With no `noise`, the paper's protocol. Failed detectors read zero."""
-    bins, tubes = instrument.shape
-    window = bins * instrument.energy_step_ev
-    low, high = kicks_ev or (0.08 * window, 0.4 * window)
-    if noise is None and (instrument != PAPER or kicks_ev):
+    tubes, window = len(instrument.angles_deg), instrument.window_ev
+    low, high = kicks_ev or window * np.array(_USUAL_KICKS)
+    if noise is None and (instrument != PAPER or kicks_ev or beam != _USUAL_BEAM):
         raise InputError(
-            "The paper's protocol fixes the ring and the kicks. Leave out --instrument and --kick."
+            "The paper's protocol fixes the ring, the kicks and the pulses. "
+            "Leave out --instrument, --kick, --pulse and the like."
         )
     if failures.most >= tubes or any(not 1 <= tube <= tubes for tube in failures.fixed):
         raise InputError(f"Failed detectors are numbered from 1 to {tubes}, and some must be left.")
     if not 0 <= low <= high <= window:
         raise InputError(f"Kicks must lie from 0 to the window's {window:g} eV, the lower one first.")
-    check_device(device)
     rng = np.random.default_rng(seed)
     gains = tube_gains(rng, tubes, noise.gain_spread if noise else 0)
     for start in range(0, shots, _BATCH):
         count = min(_BATCH, shots - start)
         failed = failures.draw(rng, count, tubes)
-        if device != CPU:
-            from felsight.streaking.simulation.device_shots import simulate_shots
-
-            made = simulate_shots(
-                device, rng, failed, noise, instrument, time_pattern(instrument), (low, high), gains
-            )
-            noisy, clean, *truth = (values.cpu().numpy() for values in made)
-            yield Simulated(noisy, clean, failed, *truth)
-            continue
         if noise is None:
             clean, kicks = paper_protocol.clean_images(rng, count)
             yield Simulated(paper_protocol.add_noise(rng, clean, failed), clean, failed, kicks)
             continue
-        pulses = simulate_pulses(rng, count, instrument, time_pattern(instrument), (low, high))
-        noisy = np.array([record(rng, image, noise, gains) for image in pulses.images]) * ~failed[:, None]
+        kicks = rng.uniform(low, high, count)
+        pulses = [beam.draw(rng, instrument, kick) for kick in kicks]
+        images = [expected_image(pulse, kick, instrument) for pulse, kick in zip(pulses, kicks, strict=True)]
+        recorded = np.array([record(rng, image, noise, gains) for image in images])
+        truths = [truth_of(pulse, instrument) for pulse in pulses]
         yield Simulated(
-            noisy, pulses.images * np.float32(noise.electrons), failed, pulses.kicks_ev, pulses.spectrograms
+            noisy=np.where(failed[:, None], np.float32(0), recorded),
+            clean=np.array(images) * np.float32(noise.electrons),
+            failed=failed,
+            kicks_ev=kicks,
+            truth=Truth._make(map(np.array, zip(*truths, strict=True))),
         )
 
 
 def joined_shots(batches: Iterator[Simulated]) -> Simulated:
-    columns = zip(*(vars(batch).values() for batch in batches), strict=True)
-    return Simulated(*(None if parts[0] is None else np.concatenate(parts) for parts in columns))  # type: ignore[arg-type]
+    parts = list(batches)
+    truths = [part.truth for part in parts if part.truth]
+    return Simulated(
+        noisy=np.concatenate([part.noisy for part in parts]),
+        clean=np.concatenate([part.clean for part in parts]),
+        failed=np.concatenate([part.failed for part in parts]),
+        kicks_ev=np.concatenate([part.kicks_ev for part in parts]),
+        truth=Truth._make(map(np.concatenate, zip(*truths, strict=True))) if truths else None,
+    )

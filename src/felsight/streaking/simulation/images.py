@@ -1,0 +1,176 @@
+"""The image that a pulse leaves on a ring, before noise: exact kinematics, every line, and real tubes."""
+
+import math
+from collections.abc import Iterator
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+from felsight.core.compiling import compiled
+from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, streak_vector, streaked_electron
+from felsight.streaking.simulation.xray_pulses import SLICES_A_PERIOD, Pulse, energy_grid
+
+# For lines whose strength and shape the instrument file leaves out. The lifetime is that of neon's 1s hole.
+USUAL_SATELLITE_SHARE = 0.1
+USUAL_AUGER_SHARE = 0.2
+USUAL_AUGER_LIFETIME_FS = 2.4
+
+# Electrons are gathered on a finer grid, which reaches past the window for those that the tubes blur into it.
+_CELLS_A_BIN = 2
+_MARGIN_BINS = 8
+# Parts of a pulse that are fainter than this share of its peak are left out.
+_FAINTEST = 3e-4
+# A tube's opening is sampled at one more angle for each so many degrees of its half angle.
+_DEGREES_A_RAY = 3.0
+
+
+class _Streaking(NamedTuple):
+    """The laser, and the grid that electrons are gathered on, in kinetic energy."""
+
+    push: float
+    angular_frequency_per_fs: float
+    ellipticity: float
+    tilt_rad: float
+    paper_field: bool
+    polarisation_rad: float
+    first_cell_ev: float
+    cell_ev: float
+
+
+@compiled
+def _gather(
+    cells: FloatArray,
+    rays_rad: FloatArray,
+    times_fs: FloatArray,
+    kinetic_ev: FloatArray,
+    density: FloatArray,
+    beta2: float,
+    laser: _Streaking,
+) -> None:
+    """Add one line's electrons to `cells` (tube, cell), along each tube's `rays_rad` (tube, ray)."""
+    faintest = _FAINTEST * density.max()
+    turns = np.exp(-1j * rays_rad)
+    from_polarisation = np.exp(1j * (rays_rad - laser.polarisation_rad))
+    positions, amounts = np.empty(len(kinetic_ev)), np.empty(len(kinetic_ev))
+    cells_an_ev = 1 / laser.cell_ev
+    for at in range(len(times_fs)):
+        first, stop = 0, len(kinetic_ev)
+        while first < stop and (density[at, first] <= faintest or kinetic_ev[first] <= 0):
+            first += 1
+        while first < stop and density[at, stop - 1] <= faintest:
+            stop -= 1
+        born, weights = kinetic_ev[first:stop], density[at, first:stop]
+        phase = laser.angular_frequency_per_fs * times_fs[at]
+        push = laser.push * streak_vector(phase, laser.ellipticity, laser.tilt_rad, laser.paper_field)
+        for tube in range(len(cells)):
+            for ray in range(rays_rad.shape[1]):
+                seen, axis = push * turns[tube, ray], from_polarisation[tube, ray]
+                for node in range(len(born)):
+                    energy, share = streaked_electron(
+                        born[node], seen.real, seen.imag, axis.real, axis.imag, beta2
+                    )
+                    positions[node] = (energy - laser.first_cell_ev) * cells_an_ev
+                    amounts[node] = share * weights[node]
+                for node in range(len(born)):
+                    if 0 <= positions[node] < cells.shape[1] - 1:
+                        cell = np.uint32(positions[node])
+                        upper = amounts[node] * (positions[node] - cell)
+                        cells[tube, cell] += amounts[node] - upper
+                        cells[tube, cell + 1] += upper
+
+
+@compiled
+def _measure(cells: FloatArray, sigmas: FloatArray, offsets: FloatArray) -> FloatArray:
+    """The image (energy, tube): each tube blurs and shifts its cells, and bins them. Both are in bins."""
+    bins = cells.shape[1] // _CELLS_A_BIN - 2 * _MARGIN_BINS
+    image = np.zeros((bins, len(cells)), np.float32)
+    for tube in range(len(cells)):
+        # Sharing an electron between two cells has already blurred it by a sixth of a cell squared.
+        sigma = np.sqrt(max(sigmas[tube] ** 2 - 1 / (6 * _CELLS_A_BIN**2), 1e-4))
+        reach = _CELLS_A_BIN * min(int(4 * sigma + abs(offsets[tube])) + 1, _MARGIN_BINS)
+        shares = np.empty(2 * reach + _CELLS_A_BIN)
+        for tap in range(len(shares)):
+            above_lower_edge = (tap - reach + 0.5) / _CELLS_A_BIN + offsets[tube]
+            scale = 1 / (np.sqrt(2) * sigma)
+            shares[tap] = (math.erf(above_lower_edge * scale) - math.erf((above_lower_edge - 1) * scale)) / 2
+        for energy in range(bins):
+            nearby = cells[tube, (energy + _MARGIN_BINS) * _CELLS_A_BIN - reach :]
+            total = 0.0
+            for tap in range(len(shares)):
+                total += shares[tap] * nearby[tap]
+            image[energy, tube] = total
+    return image
+
+
+def _decays(pulse: Pulse, instrument: Instrument) -> tuple[FloatArray, FloatArray]:
+    """When Auger electrons leave: times, and the pulse's profile trailed by the core hole's lifetime."""
+    lifetime = instrument.auger_lifetime_fs or USUAL_AUGER_LIFETIME_FS
+    step = instrument.period_fs / SLICES_A_PERIOD
+    places = (pulse.times_fs - pulse.times_fs[0]) / step
+    profile = np.bincount(np.rint(places).astype(int), pulse.density.sum(axis=1))
+    edges = step * (np.arange(int(7 * lifetime / step) + 2) - 0.5).clip(0)
+    trailed = np.convolve(profile, -np.diff(np.exp(-edges / lifetime)))
+    # A decay one period later meets the same field.
+    folded = np.bincount(np.arange(len(trailed)) % SLICES_A_PERIOD, trailed)
+    return pulse.times_fs[0] + step * np.arange(len(folded)), folded
+
+
+def _lines(pulse: Pulse, instrument: Instrument) -> Iterator[tuple[Pulse, float]]:
+    """Each line's electrons, weighted by its share of the photoline's, and their β₂."""
+    yield pulse, instrument.beta2
+    shares = instrument.satellite_shares or repeat(USUAL_SATELLITE_SHARE)
+    for offset, share in zip(instrument.satellites_ev, shares, strict=False):
+        yield Pulse(pulse.times_fs, pulse.energies_ev + offset, share * pulse.density), instrument.beta2
+    if not instrument.auger_lines_ev:
+        return
+    times, profile = _decays(pulse, instrument)
+    shares = instrument.auger_shares or repeat(USUAL_AUGER_SHARE)
+    widths = instrument.auger_widths_ev or repeat(instrument.energy_step_ev)
+    for energy, share, width in zip(instrument.auger_lines_ev, shares, widths, strict=False):
+        sigma = width / FWHM_PER_SIGMA
+        offsets = energy_grid(sigma, instrument)
+        line = np.exp(-0.5 * (offsets / sigma) ** 2)
+        yield Pulse(times, energy + offsets, np.outer(profile, share * line / line.sum())), 0.0
+
+
+def expected_image(pulse: Pulse, kick_ev: float, instrument: Instrument) -> FloatArray:
+    """The mean image (energy, tube), scaled to sum to 1.
+
+    The kick is that of an electron at the window's centre, on the ellipse's major axis.
+    """
+    bins, tubes = instrument.shape
+    step, binding = instrument.energy_step_ev, instrument.centre_ev - instrument.centre_kinetic_ev
+    laser = _Streaking(
+        push=kick_ev / (2 * math.sqrt(instrument.centre_kinetic_ev)),
+        angular_frequency_per_fs=instrument.angular_frequency_per_fs,
+        ellipticity=float(instrument.ellipticity),
+        tilt_rad=math.radians(instrument.tilt_deg),
+        paper_field=instrument.field == "paper",
+        polarisation_rad=math.radians(instrument.polarisation_deg),
+        first_cell_ev=instrument.energy_start_ev - binding - step * (_MARGIN_BINS + 0.5 - 0.5 / _CELLS_A_BIN),
+        cell_ev=step / _CELLS_A_BIN,
+    )
+    rays = instrument.angles_rad[:, None] + _ray_angles_rad(instrument.acceptance_deg)
+    cells = np.zeros((tubes, _CELLS_A_BIN * (bins + 2 * _MARGIN_BINS)))
+    for line, beta2 in _lines(pulse, instrument):
+        _gather(cells, rays, line.times_fs, line.energies_ev - binding, line.density, float(beta2), laser)
+    offsets = np.array(instrument.tube_offsets_ev or np.zeros(tubes), float)
+    image = _measure(cells, instrument.resolutions_ev / FWHM_PER_SIGMA / step, offsets / step)
+    if instrument.tube_gains:
+        image *= np.array(instrument.tube_gains)
+    if instrument.tube_gain_slopes_per_ev:
+        image *= np.exp(
+            np.outer(instrument.energies_ev - instrument.centre_ev, instrument.tube_gain_slopes_per_ev)
+        )
+    return image / max(image.sum(), np.float32(1e-30))
+
+
+def _ray_angles_rad(acceptance_deg: float) -> FloatArray:
+    """Equally weighted angles with the variance of an even opening of ± `acceptance_deg`."""
+    if acceptance_deg == 0:
+        return np.zeros(1)
+    angles = np.linspace(-1, 1, 1 + math.ceil(acceptance_deg / _DEGREES_A_RAY))
+    return angles / angles.std() * math.radians(acceptance_deg) / math.sqrt(3)
