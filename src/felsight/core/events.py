@@ -75,18 +75,43 @@ class Events:
         )
 
     @classmethod
+    def from_places(cls, shape: tuple[int, ...], places: IntArray, counts: IntArray) -> "Events":
+        """From rising flat indices into maps of this shape, (frame, panel, row, column)."""
+        firsts = math.prod(shape[1:]) * np.arange(shape[0] + 1)
+        starts = np.searchsorted(places, firsts)
+        cells = places - np.repeat(firsts[:-1], np.diff(starts))
+        return cls(shape[1:], starts, cells.astype(np.int32), counts.astype(np.int32, copy=False))
+
+    @classmethod
     def from_maps(cls, maps: IntArray) -> "Events":
         """From photons a cell, (frame, panel, row, column)."""
-        cells = math.prod(maps.shape[1:])
         places = np.flatnonzero(maps != 0)
-        starts = np.searchsorted(places, cells * np.arange(len(maps) + 1))
-        counts = maps.ravel()[places].astype(np.int32)
-        return cls(maps.shape[1:], starts, (places % cells).astype(np.int32), counts)
+        return cls.from_places(maps.shape, places, maps.ravel()[places])
+
+    @property
+    def places(self) -> IntArray:
+        """Each event's flat index into the maps of all the frames."""
+        return self.frame * math.prod(self.shape) + self.cell
+
+    def with_unknown(self, lost: IntArray) -> "Events":
+        """With UNKNOWN at these `places`, whatever they held. They may repeat, and come in any order."""
+        if not len(lost):
+            return self
+        places, counts = self.places, self.count.copy()
+        lost = np.unique(lost)
+        slots = np.searchsorted(places, lost)
+        listed = np.append(places, -1)[slots] == lost
+        counts[slots[listed]] = UNKNOWN
+        return Events.from_places(
+            (len(self), *self.shape),
+            np.insert(places, slots[~listed], lost[~listed]),
+            np.insert(counts, slots[~listed], UNKNOWN),
+        )
 
     def maps(self, dtype: DTypeLike = np.int32) -> IntArray:
-        maps = np.zeros((len(self), math.prod(self.shape)), dtype)
-        maps[self.frame, self.cell] = self.count
-        return maps.reshape(len(self), *self.shape)
+        maps = np.zeros((len(self), *self.shape), dtype)
+        maps.reshape(-1)[self.places] = self.count
+        return maps
 
 
 def _starts(lengths: Array) -> Array:

@@ -11,13 +11,14 @@ from felsight.core.arrays import Array, BoolArray, IntArray, digest
 from felsight.core.batch import Batch
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError, NoSignal
-from felsight.core.events import Events
+from felsight.core.events import UNKNOWN, Events
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.xpfs.calibration.constants import calibrate, fit_response, is_clipped
 from felsight.xpfs.calibration.mismatch import check_frames
 from felsight.xpfs.counting.cosmic_rays import remove_cosmic_rays
-from felsight.xpfs.counting.counter import UNKNOWN, Counter, Method, Tally, choose_model
-from felsight.xpfs.physics.charge import as_panels, check_maps, levelled
+from felsight.xpfs.counting.counter import Counter, Method, choose_model
+from felsight.xpfs.counting.tally import Tally
+from felsight.xpfs.physics.charge import Drift, as_panels, check_maps, levelled
 from felsight.xpfs.physics.detector import Detector, Readout
 from felsight.xpfs.physics.outliers import unmarked_pixels, usable_pixels
 from felsight.xpfs.physics.speckle import binned
@@ -43,20 +44,27 @@ class Counting:
         masked = {"masked_pixels": int((~self.good).sum()), "mask_sha256": digest(self.good)}
         return {"method": self.method, **self.counter.settings, **masked, "ensemble": len(self.ensemble)}
 
+    @property
+    def block(self) -> int:
+        return 1
+
     def count(self, frames: Array) -> IntArray:
-        photons = self.counter.count(frames := as_panels(frames), self.good)
+        return self.events(frames).maps()
+
+    def events(self, frames: Array, drift: Drift | None = None) -> Events:
+        frames = as_panels(frames)
+        events = self.counter.events(frames, self.good, drift)
         if frames.shape[1] > 1:
             # A panel of zeros among lit ones has sent no data.
+            photons = events.maps()
             silent = ~frames.any(axis=(2, 3)) & self.good.any(axis=(1, 2))
             photons[silent & (np.median(photons.sum(axis=(2, 3)), axis=1, keepdims=True) > 25)] = UNKNOWN
-        return photons
+            return Events.from_maps(photons)
+        return events
 
-    def events(self, frames: Array) -> Events:
-        return Events.from_maps(self.count(frames))
-
-    def take(self, batch: Batch) -> tuple[Batch, Events]:
+    def take(self, batch: Batch, drift: Drift | None = None) -> tuple[Batch, Events]:
         """The batch less the frames that are not like the others, and the photons of those that stay."""
-        return batch, self.events(batch.data)
+        return batch, self.events(batch.data, drift)
 
     def examples(self, first: Batch) -> Quantities:
         """The first frame's first panel, and its photons."""

@@ -9,22 +9,25 @@ import numpy as np
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
-from felsight.core.pixels import marked
+from felsight.core.events import Events
 from felsight.learning.model import Model, load_model
 from felsight.learning.runtime import infer
 from felsight.xpfs.counting.droplets import count_droplets, tuned_thresholds
-from felsight.xpfs.counting.rounding import keeps_totals, nearest_photons, whole_photons
+from felsight.xpfs.counting.rounding import flat_places, keeps_totals, nearest_photons, whole_photons
 from felsight.xpfs.counting.screening import screen_for
 from felsight.xpfs.physics import patches
-from felsight.xpfs.physics.charge import padded_charge
+from felsight.xpfs.physics.charge import Drift, padded_charge
 from felsight.xpfs.physics.detector import PAPER, Detector
 from felsight.xpfs.physics.scope import Scope
-from felsight.xpfs.physics.speckle import binned
 
 Method = Literal["network", "unet", "droplet", "counts"]
-# In a photon map: a cell whose number is not known in this frame.
-UNKNOWN = -1
-_PASS_PIXELS, _STRIP_CELLS, _UNET_STEP = 1 << 18, 1 << 18, 18
+# Frames are counted this many pixels at a time, which stay in the processor's second cache.
+_PASS_PIXELS = 1 << 18
+# On a GPU, the cells whose hidden layers are held at once.
+_STRIP_CELLS = 1 << 18
+# The U-Net's poolings need sides that are multiples of the first. It runs on a few frames at a time.
+_UNET_STEP, _UNET_BATCH = 18, 4
+_LARGEST_SHIPPED_CELL_PX = 3
 
 
 @dataclass(frozen=True)
@@ -61,64 +64,58 @@ class Counter:
         )
         return np.concatenate([self._on_device(strip)[:, 0] for strip in strips], axis=1)
 
-    def from_charge(self, charge: FloatArray) -> IntArray:
-        """Photon maps (image, row, column) of padded images in photons."""
-        rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
-        photons = np.zeros((len(charge), rows, columns), np.int32)
-        if self.model is None:
-            count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), photons)
-        elif self.model.card.architecture == "unet":
-            inner = charge[
-                :, None, patches.MARGIN_PX : -patches.MARGIN_PX, patches.MARGIN_PX : -patches.MARGIN_PX
-            ]
-            whole = np.pad(inner, [(0, 0), (0, 0), *((0, -side % _UNET_STEP) for side in inner.shape[2:])])
-            expected = infer(self.model, whole, 4) if self.device == CPU else self._on_device(whole)
-            photons[:] = np.rint(expected[:, 0, :rows, :columns]).clip(0)
+    def _by_unet(self, charge: FloatArray, rows: int, columns: int) -> IntArray:
+        assert self.model
+        inside = slice(patches.MARGIN_PX, -patches.MARGIN_PX)
+        inner = charge[:, None, inside, inside]
+        whole = np.pad(inner, [(0, 0), (0, 0), *((0, -side % _UNET_STEP) for side in inner.shape[2:])])
+        expected = infer(self.model, whole, _UNET_BATCH) if self.device == CPU else self._on_device(whole)
+        return np.rint(expected[:, 0, :rows, :columns]).clip(0).astype(np.int32)
+
+    def _by_patches(self, charge: FloatArray, rows: int, columns: int) -> tuple[IntArray, IntArray]:
+        assert self.model
+        everywhere = None if self.device == CPU else self._in_strips(charge)
+        cells, expected = screen_for(self.model, self._physics, self.cell_px)(charge, everywhere)
+        if keeps_totals(self.detector, self.cell_px):
+            photons = whole_photons(expected, cells, rows, columns)
         else:
-            everywhere = None if self.device == CPU else self._in_strips(charge)
-            cells, expected = screen_for(self.model, self._physics, self.cell_px)(charge, everywhere)
-            rounding = whole_photons if keeps_totals(self.detector, self.cell_px) else nearest_photons
-            rounding(expected, cells, photons)
-        return photons
+            photons = nearest_photons(expected)
+        held = np.flatnonzero(photons > 0)
+        return flat_places(cells, rows, columns)[held], photons[held]
 
-    def count(self, frames: Array, good: BoolArray) -> IntArray:
-        """Photon maps (frame, panel, row, column) of raw frames of that layout."""
-        maps, step = [], max(1, _PASS_PIXELS // good.size) if self.device == CPU else len(frames)
-        for at in range(0, len(frames), step):
+    def events_from_charge(self, charge: FloatArray, panels: int = 1) -> Events:
+        """The photons of padded images in photons, of which each `panels` in a row make a frame."""
+        rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
+        shape = len(charge) // panels, panels, rows, columns
+        if self.model is None:
+            photons = np.zeros((len(charge), rows, columns), np.int32)
+            count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), photons)
+            return Events.from_maps(photons.reshape(shape))
+        if self.model.card.architecture == "unet":
+            return Events.from_maps(self._by_unet(charge, rows, columns).reshape(shape))
+        return Events.from_places(shape, *self._by_patches(charge, rows, columns))
+
+    def from_charge(self, charge: FloatArray) -> IntArray:
+        """As `events_from_charge`, but dense maps (image, row, column)."""
+        return self.events_from_charge(charge).maps()[:, 0]
+
+    def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
+        """The photons of raw frames (frame, panel, row, column)."""
+        step = max(1, _PASS_PIXELS // good.size) if self.device == CPU else len(frames)
+        pieces = []
+        for start in range(0, len(frames), step):
+            some = slice(start, start + step)
             charge, (images, rows, columns) = padded_charge(
-                frames[at : at + step], self.detector, good, self.cell_px
+                frames[some], self.detector, good, self.cell_px, drift.of_frames(some) if drift else None
             )
-            maps.append(self.from_charge(charge))
-            maps[-1][images, rows // self.cell_px, columns // self.cell_px] = UNKNOWN
-        return np.concatenate(maps).reshape(*frames.shape[:2], *maps[0].shape[1:])
-
-
-@dataclass(frozen=True)
-class Tally:
-    """Takes a photon-counting detector's numbers as they are."""
-
-    cell_px: int
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"bin": self.cell_px}
+            found = self.events_from_charge(charge, len(good))
+            lost = images, rows // self.cell_px, columns // self.cell_px
+            pieces.append(found.with_unknown(np.ravel_multi_index(lost, (len(charge), *found.shape[1:]))))
+        return Events.joined(pieces)
 
     def count(self, frames: Array, good: BoolArray) -> IntArray:
-        lost = marked(frames, counted=True)
-        counts = np.where(lost | ~good, 0, frames)
-        if (
-            counts.min() < 0
-            or (frames.dtype.kind == "f" and (counts % 1).any())
-            or counts.max() >= 2**31 / self.cell_px**2
-        ):
-            raise InputError(
-                "--method counts takes whole, positive numbers of photons, "
-                "and these frames hold other values. Leave out --method to count photons from charge."
-            )
-        photons = binned(counts.astype(np.int32), self.cell_px)
-        if (lost := lost & good).any():
-            photons[binned(lost.astype(np.int32), self.cell_px) > 0] = UNKNOWN
-        return photons
+        """As `events`, but dense maps."""
+        return self.events(frames, good).maps()
 
 
 def choose_model(method: Method, name: str | None, detector: Detector, cell_px: int) -> Model:
@@ -127,7 +124,7 @@ def choose_model(method: Method, name: str | None, detector: Detector, cell_px: 
     if name is None and method == "unet":
         raise InputError("--method unet needs --model DIR, from `felsight xpfs train --architecture unet`.")
     if name is None:
-        if cell_px > 3:
+        if cell_px > _LARGEST_SHIPPED_CELL_PX:
             raise InputError(
                 f"The shipped networks are for cells of 1, 2 and 3 pixels, not {cell_px}. {remedy}"
             )

@@ -8,7 +8,11 @@ from felsight.xpfs.physics.detector import Detector
 
 # A cell whose expected number lies this far from a whole one may be rounded the other way.
 DOUBTFUL = 0.15
+# The remainders of 3 × 3 cells must add up to this much of a photon before one is rounded the other way.
 _NEEDED = 0.7
+# Cells are tried in order of doubt: in each round, those whose remainder is larger than this.
+_ROUNDS = (0.42, 0.33, 0.24, DOUBTFUL)
+# Past this cloud width in cells, or this noise in photons, keeping totals gets more cells right.
 _WIDE_CLOUD_CELLS, _LOUD_PHOTONS = 0.14, 0.06
 
 
@@ -20,40 +24,53 @@ def keeps_totals(detector: Detector, cell_px: int) -> bool:
     return detector.mean_cloud_px > _WIDE_CLOUD_CELLS * cell_px or detector.noise_photons > _LOUD_PHOTONS
 
 
-@compiled
-def nearest_photons(expected: FloatArray, cells: IntArray, photons: IntArray) -> None:
-    for n in range(len(cells)):
-        image, row, column = np.uint32(cells[n, 0]), np.uint32(cells[n, 1]), np.uint32(cells[n, 2])
-        photons[image, row, column] = np.int32(max(expected[n], np.float32(0)) + np.float32(0.5))
+def nearest_photons(expected: FloatArray) -> IntArray:
+    return (expected.clip(0) + np.float32(0.5)).astype(np.int32)
 
 
 @compiled
-def whole_photons(expected: FloatArray, cells: IntArray, photons: IntArray) -> None:
-    """Fill `photons` (image, row, column) at the lit `cells`, keeping the number of photons nearby.
-
-    Plain rounding loses a photon whose charge is shared evenly by three or four cells. So wherever the
-    remainders of 3 × 3 cells add up to most of a photon, the largest one is rounded the other way.
-    """
-    left = np.zeros((len(photons), photons.shape[1] + 2, photons.shape[2] + 2), np.float32)
-    doubtful, count = np.empty(len(cells) + 1, np.int32), 0
-    for n in range(len(cells)):
-        image, row, column = np.uint32(cells[n, 0]), np.uint32(cells[n, 1]), np.uint32(cells[n, 2])
-        value = max(expected[n], np.float32(0))
-        whole = np.int32(value + np.float32(0.5))
-        photons[image, row, column] = whole
-        left[image, row + 1, column + 1] = value - whole
-        doubtful[count] = n
-        count += int(abs(value - whole) > DOUBTFUL)
-    for least in (0.42, 0.33, 0.24, DOUBTFUL):
-        for n in doubtful[:count]:
-            image, row, column = cells[n, 0], cells[n, 1], cells[n, 2]
-            own = left[image, row + 1, column + 1]
+def _keep_totals(expected: FloatArray, photons: IntArray, places: IntArray, width: int) -> None:
+    """`places` holds the cells' rising flat indices into rows of `width` cells."""
+    left = np.zeros(places[-1] + 2 * width + 3, np.float32)
+    doubtful, count = np.empty(len(places) + 1, np.int32), 0
+    # A cell's remainder lies a row and a column past its place, where its 3 × 3 square then begins.
+    for cell in range(len(places)):
+        remainder = max(expected[cell], np.float32(0)) - np.float32(photons[cell])
+        left[np.uint64(places[cell] + width + 1)] = remainder
+        doubtful[count] = cell
+        count += 1 if abs(remainder) > DOUBTFUL else 0
+    for least in _ROUNDS:
+        for cell in doubtful[:count]:
+            corner = places[cell]
+            own = left[np.uint64(corner + width + 1)]
             if not least < abs(own) <= 0.5:
                 continue
             near, sign = np.float32(0), 1 if own > 0 else -1
             for y in range(3):
                 for x in range(3):
-                    near += left[image, row + y, column + x]
+                    near += left[np.uint64(corner + y * width + x)]
             if sign * near > _NEEDED:
-                photons[image, row, column] += sign
-                left[image, row + 1, column + 1] -= sign
+                photons[cell] += sign
+                left[corner + width + 1] -= sign
+
+
+@compiled
+def flat_places(cells: IntArray, rows: int, columns: int) -> IntArray:
+    """Of cells given as (image, row, column), in images of this size."""
+    places = np.empty(len(cells), np.int64)
+    for n in range(len(cells)):
+        places[n] = (cells[n, 0] * rows + cells[n, 1]) * columns + cells[n, 2]
+    return places
+
+
+def whole_photons(expected: FloatArray, cells: IntArray, rows: int, columns: int) -> IntArray:
+    """The photons of the lit `cells` (image, row, column), keeping the number of photons nearby.
+
+    Plain rounding loses a photon whose charge is shared evenly by three or four cells. So wherever the
+    remainders of 3 × 3 cells add up to most of a photon, the largest one is rounded the other way.
+    """
+    photons = nearest_photons(expected)
+    if len(cells):
+        # A spare row and column keep the cells on opposite edges from being neighbours.
+        _keep_totals(expected, photons, flat_places(cells, rows + 1, columns + 1), columns + 1)
+    return photons

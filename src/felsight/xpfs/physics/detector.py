@@ -2,14 +2,15 @@
 
 import hashlib
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, InstanceOf, model_validator
 
-from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.errors import InputError
 from felsight.core.settings import Settings, SettingsFile
@@ -27,8 +28,17 @@ class PixelMaps:
     good: BoolArray
 
     @property
+    def arrays(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
     def sha256(self) -> str:
-        return hashlib.sha256(b"".join(array.tobytes() for array in vars(self).values())).hexdigest()
+        return hashlib.sha256(b"".join(array.tobytes() for array in self.arrays.values())).hexdigest()
+
+    @cached_property
+    def inverse_gain(self) -> FloatArray:
+        """1 / gain, or just one row of it if every pixel's is 1."""
+        return self.gain[:1, :1] if (self.gain == 1).all() else 1 / self.gain
 
 
 class Readout(Settings):
@@ -37,6 +47,8 @@ class Readout(Settings):
     common_mode: tuple[CommonMode, ...] = ()
     bank_px: tuple[Annotated[int, Field(ge=1)], Annotated[int, Field(ge=1)]] | None = None
     pixel_um: Annotated[float, Field(gt=0)] | None = None
+    # Whether the top two bits of each raw 16-bit word give its gain stage.
+    gain_stage_bits: bool = False
 
 
 class Detector(SettingsFile, Readout):
@@ -85,7 +97,7 @@ class Detector(SettingsFile, Readout):
         beside = path.with_suffix(".maps.npz")
         if self.maps:
             with whole_or_nothing(beside) as scratch, scratch.open("wb") as file:
-                np.savez_compressed(file, **vars(self.maps))
+                np.savez_compressed(file, **self.maps.arrays)  # type: ignore[arg-type]
         self.model_copy(update={"pixel_maps": beside.name if self.maps else None}).write_toml(path)
 
     @property
@@ -94,12 +106,14 @@ class Detector(SettingsFile, Readout):
         return self.model_dump(mode="json") | ({"maps_sha256": self.maps.sha256} if self.maps else {})
 
     def describe(self) -> str:
-        error = f" ± {self.gain_error * self.adu_per_photon:.2g}" * bool(self.gain_error)
-        return (
-            f"{self.adu_per_photon:.4g}{error} ADU a photon, pedestal {self.pedestal_adu:.5g}, "
-            f"noise {self.noise_adu:.3g}, "
-            f"clouds of {self.mean_cloud_px:.2f} pixels" + ", clipped" * bool(self.clipped)
+        gain = f"{self.adu_per_photon:.4g}"
+        if self.gain_error:
+            gain += f" ± {self.gain_error * self.adu_per_photon:.2g}"
+        text = (
+            f"{gain} ADU a photon, pedestal {self.pedestal_adu:.5g}, noise {self.noise_adu:.3g}, "
+            f"clouds of {self.mean_cloud_px:.2f} pixels"
         )
+        return f"{text}, clipped" if self.clipped else text
 
     @property
     def noise_photons(self) -> float:

@@ -1,6 +1,7 @@
 """What the photon network sees: the pixels round each cell that holds enough charge to matter."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy.special import ndtr
 
 from felsight.core.arrays import FloatArray, IntArray
@@ -53,21 +54,27 @@ def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> I
     rows = (charge.shape[1] - 2 * MARGIN_PX) // len(cell)
     columns = (charge.shape[2] - 2 * MARGIN_PX) // len(cell)
     found = np.empty((len(charge) * rows * columns, 3), np.int32)
-    totals, lit, count = np.empty(columns, np.float32), np.empty(columns + 1, np.int32), 0
+    totals, count = np.empty(columns, np.float32), np.uint64(0)
+    # Eight cells' flags make one word, so that an empty stretch is passed over with one comparison.
+    words = np.zeros(-(-columns // 8), np.uint64)
+    lit = words.view(np.uint8)
     for frame in range(len(charge)):
         for row in range(rows):
-            totals[:], new = 0, np.uint64(0)
+            totals[:] = 0
             for y in range(len(cell)):
                 line = charge[frame, MARGIN_PX + row * len(cell) + y, MARGIN_PX:]
                 for column in range(columns):
                     for x in range(len(cell)):
                         totals[column] += line[column * len(cell) + x]
             for column in range(columns):
-                lit[new] = column
-                new += np.uint64(totals[column] > np.float32(threshold))
-            for n in range(new):
-                found[count, 0], found[count, 1], found[count, 2] = frame, row, lit[n]
-                count += 1
+                lit[column] = totals[column] > np.float32(threshold)
+            for word in range(len(words)):
+                flags = words[word]
+                while flags:
+                    found[count, 0], found[count, 1] = frame, row
+                    found[count, 2] = 8 * word + np.int64(trailing_zeros(flags)) // 8
+                    count += np.uint64(1)
+                    flags &= flags - np.uint64(1)
     return found[:count]
 
 

@@ -12,7 +12,7 @@ from felsight.xpfs.physics.detector import PAPER, Detector, Readout
 PRESETS: dict[str, Readout] = {
     "paper": PAPER,
     "epix100": Readout(bank_px=(352, 96), pixel_um=50),
-    "jungfrau": Readout(bank_px=(256, 64), pixel_um=75),
+    "jungfrau": Readout(bank_px=(256, 64), pixel_um=75, gain_stage_bits=True),
     "pnccd": Readout(bank_px=(512, 1024)),
 }
 
