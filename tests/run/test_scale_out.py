@@ -103,7 +103,7 @@ def test_after_kill_9_the_earlier_result_stands_and_resume_finishes_the_run(fels
     assert Path("out.h5").read_bytes() == b"earlier"
     Path("out.h5").unlink()
     assert "--resume" in felsight.refusal(JOBS["restore"], "-o out.h5")
-    assert "other settings (named_failed)" in felsight.refusal(
+    assert "other settings (named_failed, failed)" in felsight.refusal(
         JOBS["restore"], "-o out.h5 --resume --failed 2"
     )
     first = Path("out.h5.parts/000000000000.part")

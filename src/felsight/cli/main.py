@@ -1,6 +1,5 @@
 """The `felsight` command."""
 
-import os
 import shlex
 import sys
 from importlib.metadata import version
@@ -10,7 +9,8 @@ import typer
 
 from felsight.cli import demo, inspect_file, live, replay, results, streaking, xpfs
 from felsight.core.calls import COMMAND_LINE, holding, with_groups
-from felsight.core.errors import InputError, Resumable, needs_extra
+from felsight.core.errors import InputError, Resumable
+from felsight.run.launch import share_or_go_on
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -38,19 +38,11 @@ def _felsight(
     """Turn noisy X-ray free-electron-laser shots into physics."""
 
 
-def _join_mpi() -> None:
-    """Under mpiexec, become rank 0 with the other ranks as workers, and not one copy of the command each."""
-    ranks = int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
-    if ranks > 1 and "mpi4py.futures" not in sys.modules:
-        needs_extra("mpi", "mpi4py")
-        os.execv(sys.executable, [sys.executable, "-m", "mpi4py.futures", "-m", "felsight", *sys.argv[1:]])
-
-
 def main(arguments: list[str] | None = None) -> None:
-    typed = shlex.join(["felsight", *(sys.argv[1:] if arguments is None else arguments)])
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        _join_mpi()
-        with holding(COMMAND_LINE, typed):
+        share_or_go_on(arguments)
+        with holding(COMMAND_LINE, shlex.join(["felsight", *arguments])):
             app(arguments, prog_name="felsight")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)

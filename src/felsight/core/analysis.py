@@ -112,6 +112,12 @@ def _zero_shots(data: Array) -> int:
     return sum(not flat[at].any() for at in np.flatnonzero(~flat[:, :_GLANCE_VALUES].any(axis=1)))
 
 
+def _widened(values: Array) -> Array:
+    """One file may hold a delay of 0 and the next 2.5, so whole numbers become floats if that is exact."""
+    is_exact = values.dtype.kind != "f" and np.abs(values.astype(float)).max() < 2**53
+    return values.astype(float) if is_exact else values
+
+
 def _labels(batch: Batch, units: dict[str, str]) -> Quantities:
     """Which shots these are, and the per-shot values that came with them."""
     labels = {"shot": Quantity(batch.index, "Place in the input, from 0")}
@@ -122,7 +128,7 @@ def _labels(batch: Batch, units: dict[str, str]) -> Quantities:
             key = VALUE_PREFIX + re.sub(r"\W+", "_", name).strip("_")
             while key in labels:
                 key += "_"
-            labels[key] = Quantity(values, name, units.get(name, ""))
+            labels[key] = Quantity(_widened(values), name, units.get(name, ""))
     return labels
 
 

@@ -16,6 +16,11 @@ from felsight.core.errors import InputError
 Kind = Literal["frames", "photons", "images", "waveforms", "hits"]
 # What psana writes for an event that lacks a value.
 MISSING = -99999
+# What fills a shot that was never measured: Pilatus's marks, and the ends of the usual integer types, which a
+# conversion to another type keeps.
+_FILLERS = (MISSING, -1, -2, -(2**15), -(2**31), 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
+# A shot that shows a measurement among this many of its values needs no closer look.
+_GLANCE_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -46,14 +51,31 @@ class Batch:
         return replace(self[~rows], skipped=self.skipped + Counter({reason: int(rows.sum())}))
 
     def without_missing(self) -> "Batch":
-        """Less the shots whose every value marks missing data."""
-        if self.kind == "hits" or self.data.dtype.kind not in "fi" or not len(self):
+        """Less the shots whose every value marks missing data, such as those that pad a file."""
+        if self.kind == "hits" or not len(self):
             return self
         flat = self.data.reshape(len(self), -1)
-        missing = ~np.isfinite(flat[:, 0]) | (flat[:, 0].astype(float) == MISSING)
-        suspects = flat[missing].astype(float)
-        missing[missing] = (~np.isfinite(suspects) | (suspects == MISSING)).all(axis=1)
+        missing = _is_filler(flat[:, :: 1 + flat.shape[1] // _GLANCE_VALUES]).all(axis=1)
+        missing[missing] = _is_filler(flat[missing]).all(axis=1)
         return self.without(missing, "marked as missing")
+
+
+def _is_filler(values: Array) -> BoolArray:
+    if values.dtype.kind == "f":
+        return ~np.isfinite(values) | np.isin(values, np.array(_FILLERS, values.dtype))
+    return np.isin(values, _FILLERS) | (values == np.iinfo(values.dtype).max)
+
+
+def _in_one_type(arrays: list[Array]) -> list[Array]:
+    """Each type has its own mark for a pixel with no measurement, which a plain cast would make a number."""
+    from felsight.core.pixels import marked  # TRANSITIONAL
+
+    common = np.result_type(*{array.dtype for array in arrays})
+    mark = common.type(np.nan if common.kind == "f" else np.iinfo(common).max)
+    return [
+        array if array.dtype == common else np.where(marked(array, counted=False), mark, array.astype(common))
+        for array in arrays
+    ]
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
@@ -64,7 +86,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
         most = max(array.shape[2] for array in arrays)
         arrays = [np.pad(a, [(0, 0), (0, 0), (0, most - a.shape[2])], constant_values=np.nan) for a in arrays]
     return Batch(
-        np.concatenate(arrays),
+        np.concatenate(_in_one_type(arrays)),
         np.concatenate([batch.index for batch in batches]),
         first.kind,
         {name: np.concatenate([batch.values[name] for batch in batches]) for name in first.values},

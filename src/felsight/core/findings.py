@@ -10,6 +10,7 @@ import numpy as np
 
 from felsight.core.arrays import Array
 from felsight.core.errors import InputError
+from felsight.core.events import SparseMaps
 
 # Each array of a quantity, and its name in a result file.
 SIGNALS = {"data": "data", "errors": "data_errors", "low": "data_low", "high": "data_high"}
@@ -99,12 +100,16 @@ def flattened(quantities: Quantities) -> dict[str, Array]:
     }
 
 
+def _end_to_end(arrays: list[Any]) -> Any:
+    return SparseMaps.joined(arrays) if isinstance(arrays[0], SparseMaps) else np.concatenate(arrays)
+
+
 def concatenated(pieces: list[Quantities]) -> Quantities:
     """The per-shot quantities of several batches, end to end."""
     whole = {}
     for name, first in pieces[0].items():
         arrays: dict[str, Any] = {
-            part: np.concatenate([getattr(piece[name], part) for piece in pieces]) for part in first.arrays
+            part: _end_to_end([getattr(piece[name], part) for piece in pieces]) for part in first.arrays
         }
         whole[name] = replace(first, per_shot=True, **arrays)
     return whole

@@ -129,8 +129,10 @@ def append_shots(entry: h5py.Group, per_shot: Quantities) -> None:
             if not dataset.compression:
                 dataset[start:] = values
                 continue
-            for row, shot in enumerate(np.ascontiguousarray(values, dataset.dtype), start):
-                dataset.id.write_direct_chunk((row, *[0] * shot.ndim), _deflated(shot))
+            # One at a time, because photons come as events and only now become maps.
+            for at in range(len(values)):
+                shot = np.ascontiguousarray(values[at], dataset.dtype)
+                dataset.id.write_direct_chunk((start + at, *[0] * shot.ndim), _deflated(shot))
         if "signal" not in group.attrs:
             _describe(group, quantity)
 
@@ -144,17 +146,20 @@ def append_entry(entry: h5py.Group, source: h5py.Group) -> None:
             source.copy(name, entry)
             continue
         for signal in set(SIGNALS.values()) & set(group):
-            rows, target = group[signal], entry[name][signal]
-            start, corner = len(target), [0] * (rows.ndim - 1)
-            target.resize(start + len(rows), axis=0)
-            step = 1 if rows.compression else max(1, _COPY_BYTES * len(rows) // rows.nbytes)
-            for at in range(0, len(rows), step):
-                if step == 1 and rows.compression:
-                    target.id.write_direct_chunk(
-                        (start + at, *corner), rows.id.read_direct_chunk((at, *corner))[1]
-                    )
-                else:
-                    target[start + at : start + at + step] = rows[at : at + step]
+            _append_dataset(entry[name][signal], group[signal])
+
+
+def _append_dataset(target: h5py.Dataset, rows: h5py.Dataset) -> None:
+    start, corner = len(target), [0] * (rows.ndim - 1)
+    target.resize(start + len(rows), axis=0)
+    if rows.compression:
+        for at in range(len(rows)):
+            _, chunk = rows.id.read_direct_chunk((at, *corner))
+            target.id.write_direct_chunk((start + at, *corner), chunk)
+        return
+    step = max(1, _COPY_BYTES * len(rows) // rows.nbytes)
+    for at in range(0, len(rows), step):
+        target[start + at : start + at + step] = rows[at : at + step]
 
 
 def write_shots(

@@ -23,7 +23,9 @@ from felsight.io.nexus import append_entry, append_shots, nexus_file, write_find
 
 # A write has a fixed cost, which would outweigh a few numbers a shot. So this much is gathered first.
 _WRITE_BYTES = 1 << 18
-_SETTINGS, FIRST_SHOTS = "settings.json", "first.npz"
+_SETTINGS = "settings.json"
+# What a live run keeps beside its parts.
+LIVE_FILES = "live-*"
 _PARTS = "[0-9]" * 12 + ".part"
 
 
@@ -43,7 +45,7 @@ class Parts:
         return sorted(self.folder.glob(_PARTS))
 
     def check_free(self, allowed: bool) -> None:
-        if (self.files or (self.folder / FIRST_SHOTS).exists()) and not allowed:
+        if self.files and not allowed:
             raise InputError(
                 f"{self.folder} holds unfinished work. "
                 "Add --resume to go on with it, or --overwrite to start again."
@@ -70,7 +72,8 @@ class Parts:
         with nexus_file(self.path(start)) as entry:
             for sums, per_shot in pieces:
                 total = merge(total, sums)
-                held += [per_shot] if per_shot else []
+                if per_shot:
+                    held.append(per_shot)
                 if sum(value.data.nbytes for piece in held for value in piece.values()) > _WRITE_BYTES:
                     append_shots(entry, held[0] if len(held) == 1 else concatenated(held))
                     held = []
@@ -94,7 +97,7 @@ class Parts:
             write_findings(entry, found, shown)
 
     def remove(self) -> None:
-        self.work.remove((_PARTS, _SETTINGS, FIRST_SHOTS))
+        self.work.remove((_PARTS, _SETTINGS, LIVE_FILES, "first.npz"))  # TRANSITIONAL
 
 
 def _key(stored: h5py.Dataset) -> Key:

@@ -1,35 +1,39 @@
 """Many files as one run of shots."""
 
+import json
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from felsight.core.arrays import Array, FloatArray, digest
+from felsight.core.arrays import Array, digest
 from felsight.core.batch import MISSING, Batch, joined
 from felsight.core.errors import InputError
 from felsight.io.euxfel import euxfel_stacks, is_euxfel_run
 from felsight.io.hdf5 import hdf5_stacks
 from felsight.io.image_files import fabio_stacks, tiff_stacks
 from felsight.io.layout import Wanted
-from felsight.io.names import FORMATS, file_format, run_files
+from felsight.io.names import FORMATS, file_format, made_by, run_files
 from felsight.io.numpy_files import npy_stacks, npz_stacks
-from felsight.io.selection import Condition, table_values
+from felsight.io.overlap import Opened, each_shot_once
+from felsight.io.selection import Condition, Tabled, select
 from felsight.io.stack import ArrayStack, Stack
+from felsight.io.stored import read_result
 
 # An array, a path, a pattern or a list of paths.
 Shots = Array | str | PathLike[str] | Sequence[str | PathLike[str]]
 # A mask, label image or flat field: an array, or its file.
 Image = Array | str | PathLike[str]
 
+_MOST_NOTES = 8
 _READERS = {
     "hdf5": hdf5_stacks,
     "npy": npy_stacks,
@@ -50,14 +54,21 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}, which may be damaged or cut short: {error}.") from None
 
 
+def _file_record(path: Path) -> dict[str, Any]:
+    status = path.stat()
+    return {"path": str(path.resolve()), "bytes": status.st_size, "changed_ns": status.st_mtime_ns}
+
+
 @dataclass(frozen=True)
 class Run:
     stacks: list[Stack]
     # Each stack's first shot, and then the number of shots.
     starts: Array
+    # The per-shot values that are read, and those of them that a shot may lack.
     names: tuple[str, ...]
+    optional: tuple[str, ...]
     conditions: tuple[Condition, ...]
-    tabled: list[dict[str, FloatArray]]
+    tabled: Tabled
     units: dict[str, str]
 
     @property
@@ -67,7 +78,10 @@ class Run:
     @property
     def notes(self) -> list[str]:
         """What the files say of themselves, for the summary."""
-        return list(dict.fromkeys(note for stack in self.stacks for note in stack.notes))
+        notes = list(dict.fromkeys(note for stack in self.stacks for note in stack.notes))
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"The other files say {len(notes) - _MOST_NOTES:,} more such things."]
+        return [*notes, *self.tabled.notes]
 
     @property
     def shots(self) -> int:
@@ -90,15 +104,8 @@ class Run:
 
         A file that has since changed gives another record.
         """
-        files = [
-            {
-                "path": str(path.resolve()),
-                "bytes": (stat := path.stat()).st_size,
-                "changed_ns": stat.st_mtime_ns,
-            }
-            for path in self.files
-        ]
-        tabled = [digest(values) for columns in self.tabled for values in columns.values()]
+        files = [_file_record(path) for path in self.files]
+        tabled = [digest(values) for values in self.tabled.values.values()]
         return {
             "inputs": files,
             "dataset": self.stacks[0].dataset,
@@ -119,39 +126,33 @@ class Run:
                 batches.append(self._read(at, max(start, offset) - offset, min(stop, end) - offset))
         return joined(batches)
 
-    def _read(self, at: int, start: int, stop: int) -> Batch:
-        stack, tabled = self.stacks[at], self.tabled[at]
+    def _values(self, stack: Stack, start: int, stop: int, index: Array) -> dict[str, Array]:
         values = {}
         for meaning, name in (stack.known_values | {name: name for name in self.names}).items():
-            rows = (
-                stack.per_shot(name, tabled[name], start, stop)
-                if name in tabled
-                else stack.value(name, start, stop)
-            )
+            if meaning in self.tabled.values:
+                values[meaning] = self.tabled.values[meaning][index]
+                continue
+            rows = stack.value(name, start, stop)
             # A monitor with several channels counts as their mean.
             values[meaning] = rows if rows.ndim == 1 else rows.reshape(len(rows), -1).mean(axis=1)
+        for name in self.optional:
+            values[name] = np.where(values[name].astype(float) == MISSING, np.nan, values[name])
         if not self.in_memory:
             values["source_file"] = np.full(stop - start, self.files[stack.path], np.int32)
-        data, offset = stack.layout.arrange(stack.stored(start, stop)), self.starts[at]
-        batch = Batch(
-            data, offset + np.arange(start, stop), stack.layout.kind, values, stack.context, units=self.units
-        )
-        for reason, spans in stack.absent.items():
-            edges = offset + np.ravel(spans)
-            batch = batch.without(np.searchsorted(edges, batch.index, side="right") % 2 == 1, reason)
-        return select(batch.without_missing(), self.names, self.conditions)
+        return values
 
-
-def select(batch: Batch, names: Sequence[str], conditions: Sequence[Condition]) -> Batch:
-    """Less the shots that had no beam, that lack a value, or that fail a condition."""
-    if "beam" in batch.values:
-        batch = batch.without(~(batch.values["beam"] > 0), "without beam")
-    for name in names:
-        values = batch.values[name].astype(float)
-        batch = batch.without(~np.isfinite(values) | (values == MISSING), f"with no value of {name}")
-    for condition in conditions:
-        batch = batch.without(~condition.holds(batch.values[condition.name]), f"failing {condition}")
-    return batch
+    def _read(self, at: int, start: int, stop: int) -> Batch:
+        stack, offset = self.stacks[at], self.starts[at]
+        index = offset + np.arange(start, stop)
+        values = self._values(stack, start, stop, index)
+        data = stack.layout.arrange(stack.stored(start, stop))
+        batch = Batch(data, index, stack.layout.kind, values, stack.context, units=self.units)
+        for reason, edges in stack.absent_edges.items():
+            batch = batch.without(np.searchsorted(edges, batch.index - offset, side="right") % 2 == 1, reason)
+        if self.tabled.lacking is not None:
+            batch = batch.without(self.tabled.lacking[batch.index], "with no row in the table")
+        required = [name for name in self.names if name not in self.optional]
+        return select(batch.without_missing(), required, self.conditions)
 
 
 def split_dataset(dataset: str | None) -> tuple[str, str]:
@@ -161,23 +162,35 @@ def split_dataset(dataset: str | None) -> tuple[str, str]:
     return match[1], (match[2] or "").replace(" ", "")
 
 
-def open_stacks(paths: Sequence[str | Path], dataset: str | None, wanted: Wanted) -> list[Stack]:
-    name, detail = split_dataset(dataset)
-    stacks = []
-    runs = [Path(path) for path in paths if Path(path).is_dir() and is_euxfel_run(Path(path))]
-    for path in runs if len(runs) == len(paths) else run_files(paths):
-        kind = file_format(path)
-        reader = euxfel_stacks if is_euxfel_run(path) else _READERS.get(kind or "")
-        if reader is None:
-            raise InputError(f"{path} has an unknown ending. The known ones are {', '.join(FORMATS)}.")
-        if name and kind in ("npy", "tiff", "fabio"):
-            raise InputError(f"{path} holds one stack and no named datasets. Leave out --dataset.")
-        with reading(path):
-            stacks += reader(path, name, detail, wanted)
+def _open_file(path: Path, name: str, detail: str, wanted: Wanted) -> list[Stack]:
+    kind = file_format(path)
+    reader = euxfel_stacks if is_euxfel_run(path) else _READERS.get(kind or "")
+    if reader is None:
+        raise InputError(f"{path} has an unknown ending. The known ones are {', '.join(FORMATS)}.")
+    if name and kind in ("npy", "tiff", "fabio"):
+        raise InputError(f"{path} holds one stack and no named datasets. Leave out --dataset.")
+    with reading(path):
+        stacks = reader(path, name, detail, wanted)
     for stack in stacks:
         # Workers may start in another folder.
         stack.path = stack.path.absolute()
     return stacks
+
+
+def open_stacks(paths: Sequence[str | Path], dataset: str | None, wanted: Wanted) -> list[Stack]:
+    runs = [Path(path) for path in paths if Path(path).is_dir() and is_euxfel_run(Path(path))]
+    if len({run.resolve() for run in runs}) < len(runs):
+        raise InputError("A run is named twice, and its shots would count twice.")
+    opened: Opened = {}
+    for path in runs if len(runs) == len(paths) else run_files(paths):
+        try:
+            opened[path] = _open_file(path, *split_dataset(dataset), wanted)
+        except InputError as refusal:
+            # Only an HDF5 file may turn out to be a part of another, and so not needed.
+            if file_format(path) != "hdf5":
+                raise
+            opened[path] = refusal
+    return each_shot_once(opened)
 
 
 def _stacks_of(shots: Shots, dataset: str | None, wanted: Wanted) -> list[Stack]:
@@ -194,50 +207,82 @@ def _stacks_of(shots: Shots, dataset: str | None, wanted: Wanted) -> list[Stack]
     return [ArrayStack(Path("The array"), layout, shots=array)]
 
 
+def _check_alike(first: Stack, stack: Stack) -> None:
+    # Hit lists are as long as their fullest shot.
+    sides = slice(1) if first.layout.kind == "hits" else slice(None)
+    if stack.layout.kind != first.layout.kind or stack.layout.shape[sides] != first.layout.shape[sides]:
+        raise InputError(
+            f"{stack.path} holds {stack.layout.kind} of {stack.layout.shape}, "
+            f"but {first.path} holds {first.layout.kind} of {first.layout.shape}. They cannot be one run."
+        )
+    if stack.known_values.keys() != first.known_values.keys():
+        raise InputError(
+            f"Only one of {first.path} and {stack.path} has shot IDs or beam flags. They cannot be one run."
+        )
+    for key in ("sample_energies_ev", "angles_deg"):
+        if not np.array_equal(stack.context.get(key, 0), first.context.get(key, 0), equal_nan=True):
+            raise InputError(f"{first.path} and {stack.path} differ in their {key}. Analyse them one by one.")
+
+
+def _result_context(stack: Stack) -> dict[str, Array]:
+    """What an analysis must know of shots that are themselves the result of one."""
+    if not stack.dataset.startswith("/entry/") or not (analysis := made_by(stack.path)):
+        return {}
+    found, _ = read_result(stack.path)
+    kept = {
+        name: np.asarray(found[name]) for name in found if name.startswith("response_") or name == "masked"
+    }
+    return kept | {"made_by": np.array(analysis), "result_settings": np.array(json.dumps(found.settings))}
+
+
+def _shared_context(stacks: list[Stack]) -> dict[str, Array]:
+    """That of the first file. A pixel that any file masks is masked in all."""
+    contexts = [stack.context | _result_context(stack) for stack in stacks]
+    shared = dict(contexts[0])
+    if len({str(context.get("made_by")) for context in contexts}) > 1:
+        raise InputError("Some of the files are felsight's results and some are not. They cannot be one run.")
+    for key, combine in (("good_pixels", np.logical_and), ("masked", np.logical_or)):
+        if masks := [context[key] for context in contexts if key in context]:
+            shared[key] = reduce(combine, masks)
+    return shared
+
+
 def open_run(
     shots: Shots,
     wanted: Wanted,
     dataset: str | None = None,
     values: Sequence[str] = (),
     keep: Sequence[str] = (),
-    table: Path | None = None,
+    table: Any = None,
+    optional: Sequence[str] = (),
 ) -> Run:
-    """The shots of these files, with the named per-shot `values`, less those that fail a `keep` condition."""
+    """These shots with the named per-shot `values`, less those that lack one or fail a `keep` condition.
+
+    A shot that lacks an `optional` value is kept, with NaN for it.
+    """
     stacks = [stack for stack in _stacks_of(shots, dataset, wanted) if stack.layout.shots]
     if not stacks:
         raise InputError("The input holds no shots.")
-    first = stacks[0]
-    compared = 1 if first.layout.kind == "hits" else None
     for stack in stacks:
-        if (stack.layout.kind, stack.layout.shape[:compared]) != (
-            first.layout.kind,
-            first.layout.shape[:compared],
-        ):
-            raise InputError(
-                f"{stack.path} holds {stack.layout.kind} of {stack.layout.shape}, "
-                f"but {first.path} holds {first.layout.kind} of {first.layout.shape}. They cannot be one run."
-            )
-        if stack.known_values.keys() != first.known_values.keys():
-            raise InputError(
-                f"Only one of {first.path} and {stack.path} has shot IDs or beam flags. "
-                "They cannot be one run."
-            )
-        for key in ("sample_energies_ev", "angles_deg"):
-            if not np.array_equal(stack.context.get(key, 0), first.context.get(key, 0), equal_nan=True):
-                raise InputError(
-                    f"{first.path} and {stack.path} differ in their {key}. Analyse them one by one."
-                )
-        if "good_pixels" in stack.context:
-            first.context["good_pixels"] = stack.context["good_pixels"] & first.context.get(
-                "good_pixels", True
-            )
-        stack.context = first.context
+        _check_alike(stacks[0], stack)
+    context = _shared_context(stacks)
+    for stack in stacks:
+        stack.context = context
     conditions = tuple(map(Condition.parse, keep))
-    names = tuple(dict.fromkeys([*values, *(condition.name for condition in conditions)]))
-    tabled = table_values(table, names, stacks) if table else [{} for _ in stacks]
-    units = {name: first.units(name) for name in names if name not in tabled[0]}
+    tested = [condition.name for condition in conditions]
+    names = tuple(dict.fromkeys([*values, *optional, *tested]))
+    tabled = Tabled() if table is None else Tabled.read(table, names, stacks)
+    units = {name: _units(name, stacks) for name in names if name not in tabled.values} | tabled.units
     starts = np.cumsum([0, *(stack.layout.shots for stack in stacks)])
-    return Run(stacks, starts, names, conditions, tabled, units)
+    may_lack = tuple(name for name in optional if name not in tested)
+    return Run(stacks, starts, names, may_lack, conditions, tabled, units)
+
+
+def _units(name: str, stacks: list[Stack]) -> str:
+    given = sorted({stack.units(name) for stack in stacks} - {""})
+    if len(given) > 1:
+        raise InputError(f"The files give {name} in different units: {', '.join(given)}. Give it in a table.")
+    return given[0] if given else ""
 
 
 def read_image(path: Image, shape: tuple[int, ...], meaning: str) -> Array:

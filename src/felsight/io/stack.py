@@ -1,6 +1,7 @@
 """The shots in one file. A stack holds names and never an open file, so it can be sent to a worker."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,11 @@ class Stack:
     linked: tuple[Path, ...] = ()
     # Sentences for the summary on what the file says of itself, such as which of its masks is used.
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def absent_edges(self) -> dict[str, Array]:
+        """The start and the stop of each absent range in turn, to be searched."""
+        return {reason: np.ravel(spans) for reason, spans in self.absent.items() if len(spans)}
 
     def stored(self, start: int, stop: int) -> Array:
         """These shots as the file has them."""

@@ -64,9 +64,8 @@ class StoredArray(NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Array:
         if not self.path.exists() or _stamp(self.path) != self.stamp:
             raise InputError(f"{self.path} has been moved or replaced since it was loaded. Load it again.")
-        rows, *rest = (
-            index if isinstance(index, tuple) and index else (index if index != () else slice(None),)
-        )
+        parts = index if isinstance(index, tuple) else (index,)
+        rows, *rest = parts or (slice(None),)
         with open_hdf5(self.path) as file:
             dataset = file[self.name]
             if rows is Ellipsis or rows is None:

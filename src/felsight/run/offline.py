@@ -46,7 +46,7 @@ def _prepared(plan: Plan, source: Source) -> tuple[Analysis, Quantities]:
 
 
 def _reader(run: Run, source: Source, block: int, start: int, size: int, workers: Workers) -> Batches:
-    """What gives a part's batches. A worker reads its own from files, and is sent just its own of an array."""
+    """What gives a part's batches. A worker reads its own from files, and is sent its own of an array."""
     read = partial(batches, source, block, start, min(start + size, source.shots))
     return partial(iter, list(read())) if run.in_memory and not workers.is_this_process else read
 

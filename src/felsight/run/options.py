@@ -28,10 +28,17 @@ class Selection(Group):
     # Per-shot values: a CSV file, a DataFrame, or a dictionary of columns.
     table: Any = None
 
-    def open(self, shots: Shots, wanted: Wanted, values: Iterable[str | None] = ()) -> Run:
-        """`values` names the per-shot values that the analysis reads."""
+    def open(
+        self,
+        shots: Shots,
+        wanted: Wanted,
+        values: Iterable[str | None] = (),
+        optional: Iterable[str | None] = (),
+    ) -> Run:
+        """`values` names the per-shot values that are needed, and `optional` those that may be NaN."""
         keep = [self.keep] if isinstance(self.keep, str) else self.keep or ()
-        return open_run(shots, wanted, self.dataset, [name for name in values if name], keep, self.table)
+        needed, spare = ([name for name in names if name] for names in (values, optional))
+        return open_run(shots, wanted, self.dataset, needed, keep, self.table, spare)
 
 
 @dataclass(frozen=True)
@@ -45,20 +52,30 @@ class Work(Group):
     overwrite: bool = False
 
     def analyse(
-        self, plan: Plan, run: Run, shown: str, source: Source | None = None, with_table: bool = False
+        self,
+        plan: Plan,
+        run: Run,
+        shown: str,
+        source: Source | None = None,
+        table_by: str | None = None,
+        with_table: bool = False,
     ) -> Result:
-        """`shown` names the main quantity. `source` is a view of the run, such as its first shots."""
+        """`shown` names the main quantity. `source` is a view of the run, such as its first shots.
+
+        With `table_by`, the table of that quantity is written beside the output.
+        """
+        table_by = shown if with_table else table_by  # TRANSITIONAL
         workers = Workers(self.workers, self.scheduler)
         if self.output is None:
             if self.resume:
                 raise InputError("Only work that has an output can be resumed. Give `output` too.")
             return analyse_in_memory(plan, run, source or run, shown, workers)
-        beside = {"table": ".csv"} if with_table else {}
+        beside = {"table": ".csv"} if table_by else {}
         with claimed(self.output, "HDF5", self.overwrite, run.files, beside) as output:
             parts = Parts(output.work)
             parts.check_free(self.overwrite or self.resume)
             result = analyse_to_file(plan, run, source or run, shown, parts, workers, self.resume)
-            result.write_side_files(output)
+            result.write_side_files(output, table_by)
         return result
 
 
@@ -74,4 +91,4 @@ def check_none_skipped(result: Result, run: Run) -> None:
         )
     if unasked:
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in unasked.items())
-        warnings.warn(f"The array lacks the shots that were skipped: {reasons}.", stacklevel=4)
+        warnings.warn(f"The array lacks the shots that were skipped: {reasons}.", stacklevel=5)

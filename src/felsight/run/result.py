@@ -126,18 +126,18 @@ class Result(Findings):
         with claimed(path, "HDF5", overwrite, in_use) as output:
             self.write_to(output)
 
-    def write_to(self, output: Output) -> None:
+    def write_to(self, output: Output, table_by: str | None = None) -> None:
         """As `save`, to an output that has been claimed."""
         with nexus_file(output.path) as entry:
             write_findings(entry, self, self.shown)
-        self.write_side_files(output)
+        self.write_side_files(output, table_by)
 
-    def write_side_files(self, output: Output) -> None:
+    def write_side_files(self, output: Output, table_by: str | None = None) -> None:
         """The figure, and the table if the output was claimed with one."""
         if "table" in output.written:
             from felsight.run.tables import write_csv
 
-            write_csv(output.written["table"], self.table())
+            write_csv(output.written["table"], self.table(table_by))
         output.save_figure(self.plot())
         self.written.update(output.written)
 

@@ -26,7 +26,10 @@ def mpi_workers() -> int:
 
     There are some only when `python -m mpi4py.futures` started this process.
     """
-    return sys.modules["mpi4py.MPI"].COMM_WORLD.size - 1 if "mpi4py.futures" in sys.modules else 0
+    if "mpi4py.futures" not in sys.modules or "mpi4py.MPI" not in sys.modules:
+        return 0
+    world = sys.modules["mpi4py.MPI"].COMM_WORLD
+    return world.size - 1 if world.rank == 0 else 0
 
 
 @cache
