@@ -55,7 +55,8 @@ def test_a_table_reads_the_same_however_it_was_saved(content):
         ("file;delay_ps\na;1,250\n", "line 2.*decimals or thousands"),
         ("file,delay_ps\na,0,5\n", "line 2: 3 values under 2 headings"),
         ("file,delay_ps\na,5 ps\n", "line 2.*not a plain number"),
-        ("file,delay_ps,Delay ps\n", "two columns"),
+        ("file,delay_ps,Delay ps\na,1,2\n", "two columns"),
+        ("file,delay_ps\n", "no rows"),
         ("file,time\na,1\n", "no heading row"),
         ("delay_ps\n1".encode("utf-16"), "not UTF-8"),
     ],
@@ -171,3 +172,13 @@ def test_a_table_gives_each_file_its_value_and_its_units(felsight, counts):
     assert np.ravel(summary["region_kbar"]) == pytest.approx([counts[:30].mean(), counts[30:].mean()])
     felsight.text("export out.h5 --by shot -o shots.csv")
     assert pd.read_csv("shots.csv")["delay (ps)"].tolist() == [7] * 10 + [1] * 30
+
+
+def test_an_optional_value_is_nan_where_a_file_lacks_it(save, counts):
+    save("a.h5", data=counts[:2])
+    save("b.h5", data=counts[:2], delay=[-99999, 3])
+    run = open_run("*.h5", Wanted(), optional=["delay"])
+    for values in (run.values(0, 4), run.read(0, 4).values):
+        assert np.array_equal(values["delay"], [np.nan, np.nan, np.nan, 3], equal_nan=True)
+    with pytest.raises(InputError, match="has no dalay"):
+        open_run("*.h5", Wanted(), optional=["dalay"])

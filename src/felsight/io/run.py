@@ -64,9 +64,10 @@ class Run:
     stacks: list[Stack]
     # Each stack's first shot, and then the number of shots.
     starts: Array
-    # The per-shot values that are read, and those of them that a shot may lack.
+    # The per-shot values that are read.
     names: tuple[str, ...]
-    optional: tuple[str, ...]
+    # Those of them that a shot may lack, each with the stacks that lack it altogether.
+    optional: dict[str, frozenset[int]]
     conditions: tuple[Condition, ...]
     tabled: Tabled
     units: dict[str, str]
@@ -117,22 +118,31 @@ class Run:
         """For darks, in which every shot lacks beam."""
         return replace(self, stacks=[replace(stack, known_values={}) for stack in self.stacks])
 
-    def read(self, start: int, stop: int) -> Batch:
+    def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Each stack that holds some of these shots, and their range in it."""
         first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
-        batches = []
         for at in range(first, last + 1):
             offset, end = self.starts[at : at + 2].tolist()
-            with reading(self.stacks[at].path):
-                batches.append(self._read(at, max(start, offset) - offset, min(stop, end) - offset))
-        return joined(batches)
+            yield at, max(start, offset) - offset, min(stop, end) - offset
 
-    def _values(self, stack: Stack, start: int, stop: int, index: Array) -> dict[str, Array]:
-        values = {}
+    def read(self, start: int, stop: int) -> Batch:
+        return joined([self._read(*span) for span in self._spans(start, stop)])
+
+    def values(self, start: int, stop: int) -> dict[str, Array]:
+        """The per-shot values of these shots, skipped ones included, without reading the shots."""
+        pieces = [self._values(*span) for span in self._spans(start, stop)]
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _values(self, at: int, start: int, stop: int) -> dict[str, Array]:
+        stack, offset, values = self.stacks[at], self.starts[at], {}
         for meaning, name in (stack.known_values | {name: name for name in self.names}).items():
             if meaning in self.tabled.values:
-                values[meaning] = self.tabled.values[meaning][index]
-                continue
-            rows = stack.value(name, start, stop)
+                rows = self.tabled.values[meaning][offset + start : offset + stop]
+            elif at in self.optional.get(meaning, ()):
+                rows = np.full(stop - start, np.nan)
+            else:
+                with reading(stack.path):
+                    rows = stack.value(name, start, stop)
             # A monitor with several channels counts as their mean.
             values[meaning] = rows if rows.ndim == 1 else rows.reshape(len(rows), -1).mean(axis=1)
         for name in self.optional:
@@ -144,8 +154,9 @@ class Run:
     def _read(self, at: int, start: int, stop: int) -> Batch:
         stack, offset = self.stacks[at], self.starts[at]
         index = offset + np.arange(start, stop)
-        values = self._values(stack, start, stop, index)
-        data = stack.layout.arrange(stack.stored(start, stop))
+        values = self._values(at, start, stop)
+        with reading(stack.path):
+            data = stack.layout.arrange(stack.stored(start, stop))
         batch = Batch(data, index, stack.layout.kind, values, stack.context, units=self.units)
         for reason, edges in stack.absent_edges.items():
             batch = batch.without(np.searchsorted(edges, batch.index - offset, side="right") % 2 == 1, reason)
@@ -274,8 +285,25 @@ def open_run(
     tabled = Tabled() if table is None else Tabled.read(table, names, stacks)
     units = {name: _units(name, stacks) for name in names if name not in tabled.values} | tabled.units
     starts = np.cumsum([0, *(stack.layout.shots for stack in stacks)])
-    may_lack = tuple(name for name in optional if name not in tested)
+    may_lack = {
+        name: frozenset() if name in tabled.values else _lacking(name, stacks)
+        for name in optional
+        if name not in tested
+    }
     return Run(stacks, starts, names, may_lack, conditions, tabled, units)
+
+
+def _lacking(name: str, stacks: list[Stack]) -> frozenset[int]:
+    """The stacks that have no such value. It is refused if none has."""
+    refusals = {}
+    for at, stack in enumerate(stacks):
+        try:
+            stack.value(name, 0, 1)
+        except InputError as refusal:
+            refusals[at] = refusal
+    if len(refusals) == len(stacks):
+        raise refusals[0]
+    return frozenset(refusals)
 
 
 def _units(name: str, stacks: list[Stack]) -> str:

@@ -216,6 +216,8 @@ def read_table(path: Path, needed: tuple[str, ...]) -> Table:
         body = [row for row in _rows(lines, heading.delimiter, heading.line) if row.cells != heading.cells]
     except (UnicodeDecodeError, csv.Error):
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    if not body:
+        raise InputError(f"{path} has no rows under its heading.")
     return _table(path, heading.cells, body)
 
 
