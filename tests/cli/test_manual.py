@@ -28,7 +28,9 @@ def commands(text):
 
 
 @pytest.mark.parametrize(
-    "pages", [("streaking", "pulses", "tubes"), ("xpfs", "contrast", "dynamics"), ("live",)], ids="-".join
+    "pages",
+    [("streaking", "pulses", "tubes"), ("xpfs", "contrast", "dynamics"), ("live",), ("python",)],
+    ids="-".join,
 )
 def test_a_guides_examples_run_in_order(felsight, pages):
     ran = 0
@@ -53,9 +55,27 @@ def test_every_documented_command_has_the_options_that_it_is_given():
         command.make_context("felsight", words)
 
 
+def test_every_option_that_the_manual_names_exists():
+    def flags(command):
+        own = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+        return own.union(*map(flags, getattr(command, "commands", {}).values()))
+
+    quoted = [span for page in PAGES for span in re.findall(r"(?<!`)`([^`\n]+)`", page.read_text())]
+    ours = [span for span in quoted if not span.startswith(("python ", "pip ", "srun ", "pytest "))]
+    named = {flag for span in ours for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", span)}
+    assert len(named) > 40
+    assert named - flags(typer.main.get_command(app)) - {"--help"} == set()
+
+
 def test_every_key_of_the_settings_files_is_documented():
-    text = (ROOT / "docs" / "settings.md").read_text()
-    assert [key for key in (*Instrument.model_fields, *Detector.model_fields) if key not in text] == []
+    quoted = {word for page in PAGES for word in re.findall(r"`\[*(\w+)\]*`", page.read_text())}
+    keys = {
+        key
+        for settings in (Instrument, Detector)
+        for key, field in settings.model_fields.items()
+        if not field.exclude
+    }
+    assert keys - quoted - {"format_version"} == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
