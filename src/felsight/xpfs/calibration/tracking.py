@@ -1,0 +1,235 @@
+"""Following the gain and the pedestal block by block, and the clouds and other lines over the whole run.
+
+A block is judged from its own frames and from the run's first ones alone, so any split of the work agrees.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import minimum_filter
+
+from felsight.core.analysis import Sums
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.batch import Batch
+from felsight.core.events import Events
+from felsight.core.findings import Axis, Findings, Quantities, Quantity
+from felsight.xpfs.calibration.tracking_lines import Spectrum, fit_spectrum
+from felsight.xpfs.calibration.tracking_photons import (
+    CHARGES,
+    CLOUD_SCALES,
+    EDGES,
+    Reference,
+    Sighting,
+    Window,
+    peak,
+    sight,
+)
+from felsight.xpfs.calibration.tracking_state import Line, SensorState, Value
+from felsight.xpfs.physics.charge import Drift, as_panels, padded_charge
+from felsight.xpfs.physics.detector import Detector
+from felsight.xpfs.physics.patches import MARGIN_PX
+
+# A block holds about this many pixels, in no more than this many frames.
+_BLOCK_PIXELS, _BLOCK_FRAMES = 1 << 22, 64
+# The pixels that are looked at in each block, and in the first frames.
+_SAMPLE_PIXELS, _FIRST_PIXELS = 1 << 18, 1 << 21
+# A change is followed once it passes this many standard errors, and the least that is worth following:
+# relatively for the gain, and in noise widths for the pedestal.
+_SIGNIFICANT, _LEAST_GAIN_CHANGE, _LEAST_PEDESTAL_CHANGE = 3.0, 0.002, 0.03
+# A wider one-photon peak, or fewer lone photons or empty places, show nothing that could be relied on.
+_WIDEST_PEAK, _FEWEST_PHOTONS, _FEWEST_PLACES = 0.25, 200, 50
+# What the reference's simple clouds may miss of a real sensor: relatively, of the gain (for each width of the
+# peak), of the cloud widths, and of a line's photons.
+_GAIN_FLOOR, _CLOUD_FLOOR, _LINE_FLOOR = 0.012, 0.01, 0.02
+# The most that a detector file which gives no errors is doubted, while the run does not contradict it.
+_STATED_GAIN_DOUBT, _STATED_CLOUD_DOUBT = 0.003, 0.03
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class _Setting(NamedTuple):
+    # Over the calibration's, and in photons' charge.
+    gain: float
+    pedestal: float
+
+
+class _Totals(NamedTuple):
+    """Over the lone photons in the one-photon peak."""
+
+    photons: float
+    gain: float
+    compactness: float
+    compactness_squared: float
+
+
+@dataclass(frozen=True)
+class Followed:
+    """A batch's drift, and what it showed. Its methods take the shots of the batch that were kept."""
+
+    drift: Drift
+    _index: IntArray
+    _adu_per_photon: float
+    _empty_px: FloatArray
+    _sums: Sums
+
+    def sums(self, kept: Batch, events: Events) -> Sums:
+        empty_px = self._empty_px[np.searchsorted(self._index, kept.index)]
+        return self._sums | {"lone exposure": np.array(empty_px @ events.totals())}
+
+    def per_shot(self, kept: Batch) -> Quantities:
+        gain, pedestal = self.drift.of_frames(np.searchsorted(self._index, kept.index))
+        return {
+            "gain": Quantity(gain * self._adu_per_photon, "A photon's charge, as counted with", "ADU"),
+            "pedestal": Quantity(pedestal, "The pedestal's shift from the calibration", "ADU"),
+        }
+
+
+@dataclass(frozen=True)
+class Tracker:
+    detector: Detector
+    # (panel, row, column)
+    good: BoolArray
+    reference: Reference
+    # What the first frames showed. A block keeps it unless its own photons say otherwise.
+    steady: _Setting = _Setting(1.0, 0.0)  # noqa: RUF009 (immutable)
+
+    @classmethod
+    def of(cls, first: Array, detector: Detector, good: BoolArray) -> "Tracker":
+        tracker = cls(detector, good, Reference.of(detector))
+        seen, _ = tracker._sight(as_panels(first), 0, _FIRST_PIXELS)
+        return replace(tracker, steady=tracker._setting(seen))
+
+    @property
+    def block(self) -> int:
+        """A power of two."""
+        return min(1 << max(round(math.log2(_BLOCK_PIXELS / self.good.size)), 0), _BLOCK_FRAMES)
+
+    @cached_property
+    def _window(self) -> Window:
+        return Window.of(self.detector)
+
+    @cached_property
+    def _clear(self) -> BoolArray:
+        """On padded images, the pixels whose window and its border are all good."""
+        side = 2 * self._window.reach + 3
+        inner = minimum_filter(self.good, (1, side, side), mode="constant")
+        return np.pad(inner, [(0, 0), (MARGIN_PX, MARGIN_PX), (MARGIN_PX, MARGIN_PX)])
+
+    def _sight(self, frames: Array, turn: int, pixels: int) -> tuple[Sighting, IntArray]:
+        """A sample of the frames, and which they are. Each `turn` takes others, as shots may alternate."""
+        count = int(np.clip(pixels // self.good.size, 1, len(frames)))
+        picked = ((np.arange(count) + turn * _GOLDEN % 1) * len(frames) / count).astype(int)
+        sample = frames[picked] if count > 1 else frames[picked[0]][None]
+        images, _ = padded_charge(sample, self.detector, self.good, 1)
+        return sight(images, self._clear, self._window, max(self.good.size // pixels, 1)), picked
+
+    def _setting(self, seen: Sighting) -> _Setting:
+        gain, pedestal = self.steady
+        reference = self.reference
+        # Clipping hides where the pedestal lies.
+        if len(seen.levels) >= _FEWEST_PLACES and not self.detector.clipped:
+            level, error = seen.levels.mean() - reference.level, seen.levels.std() / len(seen.levels) ** 0.5
+            least = _LEAST_PEDESTAL_CHANGE * self.detector.noise_photons
+            if abs(level - pedestal) > max(_SIGNIFICANT * error, least):
+                pedestal = float(level)
+        if reference.width < _WIDEST_PEAK:
+            charge = seen.less_pedestal(pedestal + reference.level, self._window).charge / reference.peak
+            place, error = peak(charge, gain, reference.width)
+            if abs(place - gain) > max(_SIGNIFICANT * error, _LEAST_GAIN_CHANGE):
+                gain = place
+        return _Setting(gain, pedestal)
+
+    def follow(self, batch: Batch) -> Followed:
+        frames, blocks = as_panels(batch.data), batch.index // self.block
+        reference, noise = self.reference, self.detector.noise_photons
+        drift, empty_px = Drift.none(len(batch)), np.zeros(len(batch))
+        spectrum, totals = np.zeros(len(CHARGES)), np.zeros(len(_Totals._fields))
+        for block in np.unique(blocks):
+            start, stop = np.searchsorted(blocks, [block, block + 1])
+            seen, picked = self._sight(frames[start:stop], int(block), _SAMPLE_PIXELS)
+            gain, pedestal = self._setting(seen)
+            drift.gain[start:stop] = gain
+            drift.pedestal_adu[start:stop] = pedestal * self.detector.adu_per_photon
+            empty_px[start + picked] = seen.empty_px.reshape(len(picked), -1).sum(axis=1)
+            seen = seen.less_pedestal(pedestal + reference.level, self._window)
+            spectrum += np.histogram(seen.charge / gain, len(CHARGES), (EDGES[0], EDGES[-1]))[0]
+            compact = seen.compactness(gain * reference.peak, reference.width, noise, self._window)
+            totals += _Totals(len(compact), gain * len(compact), compact.sum(), (compact**2).sum())
+        sums: Sums = {"lone spectrum": spectrum, "lone totals": totals}
+        return Followed(drift, batch.index, self.detector.adu_per_photon, empty_px, sums)
+
+    def _clouds(self, totals: _Totals) -> Value:
+        mean = totals.compactness / totals.photons
+        scatter = math.sqrt(max(totals.compactness_squared / totals.photons - mean**2, 0) / totals.photons)
+        logs = np.linspace(*np.log(CLOUD_SCALES[[0, -1]]), 401)
+        curve = np.polynomial.Polynomial.fit(np.log(CLOUD_SCALES), self.reference.compactness, 2)
+        nearest = logs[np.abs(curve(logs) - mean).argmin()]
+        error = scatter / max(abs(curve.deriv()(nearest)), 1e-9)
+        return Value(math.exp(nearest), math.hypot(error, _CLOUD_FLOOR))
+
+    def _state(self, sums: Sums) -> tuple[SensorState, Spectrum | None]:
+        stated, totals = SensorState.as_calibrated(self.detector), _Totals(*sums["lone totals"])
+        reference = self.reference
+        if totals.photons < _FEWEST_PHOTONS or reference.width >= _WIDEST_PEAK:
+            return stated, None
+        clouds = _preferred(self._clouds(totals), stated.clouds, _STATED_CLOUD_DOUBT)
+        spectrum = fit_spectrum(sums["lone spectrum"], reference, clouds.value, self._window.lit)
+        used = totals.gain / totals.photons
+        seen = Value(
+            used * (1 + spectrum.shift), math.hypot(spectrum.shift_error, _GAIN_FLOOR * reference.width)
+        )
+        gain = _preferred(seen, stated.gain, _STATED_GAIN_DOUBT)
+        found_share = reference.spectrum(clouds.value).sum() / reference.empty_share
+        exposure = max(float(sums["lone exposure"]) * found_share, 1)
+        lines = tuple(
+            Line(
+                line.energy,
+                line.photons / exposure,
+                math.hypot(line.error, _LINE_FLOOR * line.photons) / exposure,
+            )
+            for line in spectrum.lines
+        )
+        return SensorState(Value(gain.value / used, gain.error), clouds, lines, is_measured=True), spectrum
+
+    def state(self, sums: Sums) -> SensorState:
+        return self._state(sums)[0]
+
+    def findings(self, sums: Sums) -> Findings:
+        state, spectrum = self._state(sums)
+        if spectrum is None:
+            line = (
+                "Too few photons stand alone and clear of the noise to check the gain and the clouds, "
+                "or to look for fluorescence. The calibration is used as it is."
+            )
+            return Findings({}, {"tracked_gain": None, "tracked_cloud_px": None}, [line])
+        totals, detector = _Totals(*sums["lone totals"]), self.detector
+        gain = state.gain.value * totals.gain / totals.photons * detector.adu_per_photon
+        cloud_px = state.clouds.value * detector.mean_cloud_px
+        axes = (Axis("charge", CHARGES, "photons"),)
+        quantities = state.quantities() | {
+            "lone_spectrum": Quantity(
+                sums["lone spectrum"], "Lone photons in a sample of the frames", axes=axes
+            ),
+            "lone_spectrum_fit": Quantity(spectrum.fitted, "Lone photons, fitted", axes=axes),
+        }
+        line = (
+            f"Tracked on the run: {gain:.4g} ± {gain * state.gain.error:.2g} ADU a photon "
+            f"(calibrated {detector.adu_per_photon:.4g}), clouds of {cloud_px:.3f} ± "
+            f"{cloud_px * state.clouds.error:.3f} pixels (calibrated {detector.mean_cloud_px:.3f})."
+        )
+        summary = {
+            "tracked_gain": gain,
+            "tracked_cloud_px": cloud_px,
+            "fluorescence_energies": [found.energy for found in state.lines],
+        }
+        return Findings(quantities, summary, [line])
+
+
+def _preferred(seen: Value, stated: Value, most_doubt: float) -> Value:
+    """The run's value, unless it bears out a calibration that is much more exact."""
+    gap = abs(seen.value - stated.value)
+    if gap > _SIGNIFICANT * math.hypot(seen.error, stated.error) or seen.error < 2 * stated.error:
+        return seen
+    return Value(stated.value, max(stated.error, min(math.hypot(seen.error, gap), most_doubt)))
