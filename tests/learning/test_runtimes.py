@@ -1,107 +1,150 @@
-"""The compiled networks against PyTorch and ONNX Runtime, which share none of their code."""
+"""The interpreter against PyTorch and ONNX Runtime, which share none of its code."""
 
+import json
 import shutil
-import zlib
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import save_file
+from torch import nn
 
-from felsight import InputError, streaking, xpfs
-from felsight.learning.model import SHIPPED, WEIGHTS, load_model
-from felsight.learning.runtime import infer
-from felsight.streaking.restoration.ring_network import DESIGNS, RingNetwork
-from felsight.streaking.restoration.ring_runtime import RingRuntime
-from felsight.xpfs.counting.counter import choose_model
-from felsight.xpfs.counting.screening import screen_for
-from felsight.xpfs.physics import patches
-from felsight.xpfs.simulation.clouds import charge_frames
-from felsight.xpfs.simulation.variety import independent_photons
-
-DETECTORS = {
-    "paper": xpfs.PAPER,
-    "one pixel": xpfs.Detector(adu_per_photon=150, noise_adu=4, cloud_sigmas_px=(0.15,), clipped=False),
-    "wide": xpfs.Detector(adu_per_photon=100, noise_adu=8, cloud_sigmas_px=(0.3, 0.6), clipped=True, bin=2),
-}
+from felsight import InputError, streaking
+from felsight.learning.export import write_network
+from felsight.learning.interpreter import Interpreter
+from felsight.learning.model import SHIPPED, STEPS, WEIGHTS, load_model
+from felsight.learning.runtime import open_session
+from felsight.learning.steps import SteppedNetwork
+from felsight.learning.tracing import to_steps
+from felsight.streaking.restoration.knots import tube_weights
+from felsight.streaking.restoration.ring_network import AnyRingNetwork, RingNetwork
 
 
-@pytest.mark.parametrize("design", DESIGNS)
-@pytest.mark.parametrize(("shots", "bins", "tubes"), [(1, 60, 16), (29, 17, 9), (2, 130, 32)])
-def test_the_compiled_ring_network_is_pytorchs(design, shots, bins, tubes):
+def disturbed(network):
+    """With no weight left at zero or one, where a missing step would not show."""
     torch.manual_seed(0)
-    network, planes = RingNetwork(DESIGNS[design], bins, tubes, 0.25), torch.rand(shots, 4, bins, tubes)
     for name, values in network.state_dict().items():
         if values.is_floating_point():
             values += 0.5 * torch.rand_like(values) if "running" in name else 0.03 * torch.randn_like(values)
+    return network.eval().requires_grad_(False)
+
+
+def stepped(network):
     weights = {name: values.numpy() for name, values in network.state_dict().items()}
-    expected = network.eval()(planes).detach().numpy()
-    np.testing.assert_allclose(RingRuntime(weights, 0.25)(planes.numpy()), expected, rtol=2e-3, atol=1e-4)
+    return SteppedNetwork(to_steps(network).steps, weights)
 
 
-def test_a_ring_model_stored_by_release_0_1_gives_the_answers_that_it_gave():
-    def wave(name, shape):
-        phases = 0.7 * np.arange(np.prod(shape)) ** 2 + zlib.crc32(name.encode()) % 1000
-        return np.sin(phases).reshape(shape).astype(np.float32)
+class Dense(nn.Module):
+    steps_from = "forward"
 
-    stored = RingNetwork(DESIGNS["ring"], 60, 16, 0.25).state_dict()
-    runtime = RingRuntime({name: 0.05 * wave(name, values.shape) for name, values in stored.items()}, 0.25)
-    image, width = 1e4 * runtime(np.abs(wave("planes", (1, 4, 60, 16))))[0, :, ::20, ::9]
-    assert image.ravel() == pytest.approx([1.855, 1.127, 9.396, 1.068, 1.577, 1.269], rel=2e-3)
-    assert width.ravel() == pytest.approx([9.347, 7.170, 20.92, 6.987, 8.575, 7.605], rel=2e-3)
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(7, 20), nn.ReLU(), nn.Linear(20, 1))
 
-
-@pytest.fixture(params=DETECTORS)
-def counted(request):
-    """A detector's screen, some frames, and ONNX Runtime's answers for their lit cells."""
-    detector, rng = DETECTORS[request.param], np.random.default_rng(3)
-    model = choose_model("network", None, detector, detector.bin)
-    photons = independent_photons(rng, np.array([0.02, 0.1, 0.1, 0.5]), np.full(4, 0.5), 150)
-    charge = patches.padded(charge_frames(rng, photons[:, :, :131], detector.bin, detector), detector.bin)
-    screen = screen_for(model, detector, detector.bin)
-    cells = patches.lit_cells(charge, detector.bin, screen.threshold)
-    told = patches.conditions(detector)[: 0 if model.name == "paper" else None]
-    return screen, charge, infer(model, patches.gather(charge, cells, detector.bin, told), 512)[:, 0]
+    def forward(self, values):
+        return self.layers(values)
 
 
-def test_the_compiled_patch_network_is_onnx_runtimes(counted):
-    screen, charge, expected = counted
-    np.testing.assert_allclose(replace(screen, table=screen.table * np.nan)(charge)[1], expected, atol=1e-4)
+class ReadsTwice(nn.Module):
+    """Neither the sum nor the rectifier may overwrite its argument here."""
+
+    steps_from = "forward"
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(5, 16), nn.Linear(5, 16)
+
+    def forward(self, values):
+        first = self.first(values)
+        rectified, other_view = torch.relu(first), first.reshape(-1, 16)
+        return (first + self.second(values)) * other_view - rectified
 
 
-def test_the_table_settles_many_cells_as_the_network_would(counted):
-    screen, charge, expected = counted
-    found = screen(charge)[1]
-    assert (np.abs(found - expected) > 1e-4).mean() > 0.1
-    assert (np.rint(found).clip(0) != np.rint(expected).clip(0)).mean() < 0.002
+def test_the_ring_network_is_pytorchs_for_any_number_of_shots():
+    network, planes = disturbed(RingNetwork()), torch.rand(17, 4, 60, 16)
+    interpreter, expected = Interpreter(stepped(network), (4, 60, 16), 12), network(planes).numpy()
+    for shots in (1, 17, 5):
+        np.testing.assert_allclose(interpreter(planes.numpy()[:shots]), expected[:shots], 2e-3, 1e-4)
+
+
+def test_the_any_ring_networks_steps_and_graph_serve_other_numbers_of_tubes():
+    network = disturbed(AnyRingNetwork())
+    write_network(network, (torch.rand(2, 4, 60, 16), torch.eye(16), torch.eye(16)), Path("model"))
+    session, steps = open_session(Path("model/model.onnx").read_bytes()), stepped(network)
+    for tubes in (9, 32):
+        ring, planes = tube_weights(np.linspace(0, 5.5, tubes)), torch.rand(3, 4, 60, tubes)
+        expected = network(planes, *map(torch.tensor, ring)).numpy()
+        interpreter = Interpreter(steps.given(**ring._asdict()), (4, 60, tubes), 6)
+        np.testing.assert_allclose(interpreter(planes.numpy()), expected, 2e-3, 1e-4)
+        (from_graph,) = session.run(None, {"input": planes.numpy(), **ring._asdict()})
+        np.testing.assert_allclose(from_graph, expected, 2e-3, 1e-4)
+
+
+def test_a_value_that_is_read_again_is_not_overwritten():
+    network, values = disturbed(ReadsTwice()), torch.randn(4, 5)
+    assert Interpreter(stepped(network), (5,), 6)(values.numpy()) == pytest.approx(network(values), abs=1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 1, 29])
+def test_a_dense_network_reads_its_inputs_where_they_lie(count):
+    network, values = disturbed(Dense()), np.random.default_rng(0).random(200, np.float32)
+    starts, offsets, fixed = 5 * np.arange(count), np.array([0, 1, 20, 21, 40]), np.float32([0.3, -2])
+    inputs = np.c_[values[starts[:, None] + offsets], np.tile(fixed, (count, 1))]
+    interpreter = Interpreter(stepped(network).with_last_inputs(fixed), (5,), 12)
+    expected = network(torch.tensor(inputs)).numpy()
+    np.testing.assert_allclose(interpreter.at_places(values, starts, offsets), expected, atol=1e-5)
+
+
+def test_code_that_no_step_can_do_is_refused_at_export():
+    network = Dense()
+    network.layers[1] = nn.Mish()
+    with pytest.raises(NotImplementedError, match="no step does"):
+        to_steps(network)
+
+
+@pytest.fixture
+def mine():
+    shutil.copytree(SHIPPED / "streaking" / "paper", "mine")
+    return load_model("streaking", "mine")
+
+
+def restored(model="mine"):
+    return streaking.restore(streaking.simulate(2, None).noisy, model=model)
+
+
+def test_a_model_without_steps_runs_from_its_graph(mine):
+    Path("mine", STEPS).unlink()
+    Path("mine", WEIGHTS).write_bytes(b"never read")
+    assert restored() == pytest.approx(restored("paper"), abs=1e-4)
 
 
 @pytest.mark.parametrize("fault", ["missing", "cut", "another network's", "another shape"])
-@pytest.mark.parametrize("job", ["streaking", "xpfs"])
-def test_bad_weights_are_refused_by_name(job, fault):
-    shutil.copytree(SHIPPED / job / "paper", "mine")
-    path, weights = Path("mine", WEIGHTS), load_model(job, "paper").weights()
+def test_bad_weights_are_refused_by_name(mine, fault):
+    path, weights = Path("mine", WEIGHTS), mine.weights()
     path.unlink()
     if fault == "cut":
-        path.write_bytes((SHIPPED / job / "paper" / WEIGHTS).read_bytes()[:5000])
+        path.write_bytes((SHIPPED / "streaking" / "paper" / WEIGHTS).read_bytes()[:5000])
     elif fault == "another network's":
-        save_file(load_model("xpfs" if job == "streaking" else "streaking", "paper").weights(), path)
+        save_file(load_model("xpfs", "paper").weights(), path)
     elif fault == "another shape":
-        name = "body.0.back" if job == "streaking" else "layers.1.0"
-        save_file(
-            weights | {key: np.repeat(weights[key], 3, 0) for key in (f"{name}.weight", f"{name}.bias")}, path
-        )
+        wider = {name: np.repeat(weights[name], 3, 0) for name in ("body.0.back.weight", "body.0.back.bias")}
+        save_file(weights | wider, path)
     with pytest.raises(InputError, match=r"weights.safetensors is missing or damaged"):
-        if job == "streaking":
-            streaking.restore(streaking.simulate(2, None).noisy, model="mine")
-        else:
-            xpfs.photons(xpfs.simulate(2).adu, "paper", model="mine")
+        restored()
 
 
-def test_a_models_hash_follows_the_weights_that_run():
-    shutil.copytree(SHIPPED / "streaking" / "paper", "mine")
-    before = load_model("streaking", "mine")
-    save_file(before.weights() | {"head.bias": 2 * before.weights()["head.bias"]}, Path("mine", WEIGHTS))
-    assert load_model("streaking", "mine").sha256 != before.sha256 == load_model("streaking", "paper").sha256
+def test_steps_that_would_read_outside_their_memory_are_refused(mine):
+    stored = json.loads(Path("mine", STEPS).read_text())
+    next(step for step in stored["steps"] if step.get("padding") == 1)["padding"] = 5
+    Path("mine", STEPS).write_text(json.dumps(stored))
+    Path("mine", "model.onnx").write_bytes(b"so that no other test has this model in memory")
+    with pytest.raises(InputError, match="damaged"):
+        restored()
+
+
+def test_a_model_that_is_replaced_while_in_use_is_not_run(mine):
+    save_file(mine.weights() | {"head.bias": 2 * mine.weights()["head.bias"]}, Path("mine", WEIGHTS))
+    assert load_model("streaking", "mine").sha256 != mine.sha256 == load_model("streaking", "paper").sha256
+    with pytest.raises(InputError, match="replaced while in use"):
+        mine.stepped()

@@ -7,23 +7,39 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from felsight.core.arrays import FloatArray
 from felsight.core.devices import check_device
 from felsight.core.errors import InputError
-from felsight.learning.model import WEIGHTS, Model
+from felsight.learning.model import Model
 
 # A run is refused past this root-mean-square difference from single precision, as a share of the answer.
 _TOLERANCE = 0.02
-_LANE_VALUES, _CHECKED_ROWS = 1 << 21, 4
+# An answer that is fainter than this is judged as if it were this large.
+_FAINT_ANSWER = 0.1
+_CHECKED_ROWS = 4
+# The most input values that one graph takes.
+_LANE_VALUES = 1 << 21
 
 
 def with_weights(network: nn.Module, model: Model) -> nn.Module:
     with model.reading():
-        network.load_state_dict(load_file(model.folder / WEIGHTS))
+        network.load_state_dict({name: torch.tensor(value) for name, value in model.weights().items()})
     return network
+
+
+class WithConstants(nn.Module):
+    """A network of several inputs as one of its first alone. The others move to a device with it."""
+
+    def __init__(self, network: nn.Module, **constants: FloatArray) -> None:
+        super().__init__()
+        self.network = network
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs, **dict(self.named_buffers(recurse=False)))
 
 
 class Lane:
@@ -91,7 +107,8 @@ class Accelerated:
     def _check(self, inputs: FloatArray, found: FloatArray) -> None:
         """Of the first channel, which is the answer. An interval's width is too touchy to judge by."""
         exact, found = self._on_cpu(inputs)[:, 0], found[:, 0]
-        if not (miss := np.sqrt(((found - exact) ** 2).mean() / ((exact**2).mean() + 1e-2))) <= _TOLERANCE:
+        miss = np.sqrt(((found - exact) ** 2).mean() / ((exact**2).mean() + _FAINT_ANSWER**2))
+        if np.isnan(miss) or miss > _TOLERANCE:
             raise InputError(
                 f"The network's answers on {self._device} differ from the CPU's by {miss:.1%}. "
                 "Leave out --device."
@@ -111,7 +128,8 @@ class Accelerated:
                 answers.append(lanes[number % 2].finish(len(part)))
         found = np.concatenate(answers)
         # Half precision ends at 65,504.
-        if (lost := ~np.isfinite(found.reshape(len(found), -1).sum(axis=1))).any():
+        lost = ~np.isfinite(found.reshape(len(found), -1).sum(axis=1))
+        if lost.any():
             found[lost] = self._on_cpu(inputs[lost])
         if shape not in self._checked:
             some = np.linspace(0, len(inputs) - 1, min(_CHECKED_ROWS, len(inputs))).astype(int)

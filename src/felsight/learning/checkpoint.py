@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.errors import InputError
-from felsight.learning.export import plain
+from felsight.learning.export import storable
 
 
 @dataclass
@@ -31,7 +31,7 @@ def save_checkpoint(
         for weight, state in optimiser.state_dict()["state"].items():
             tensors |= {f"{index}/{weight}/{name}": value for name, value in state.items()}
     with whole_or_nothing(path) as scratch:
-        save_file(plain(tensors), scratch, {"progress": json.dumps(asdict(progress))})
+        save_file(storable(tensors), scratch, {"progress": json.dumps(asdict(progress))})
 
 
 def load_checkpoint(

@@ -1,5 +1,6 @@
 """From a torch network to the files of a model folder."""
 
+import inspect
 import io
 import warnings
 from pathlib import Path
@@ -8,34 +9,51 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from felsight.learning.model import GRAPH, WEIGHTS
+from felsight.learning.model import GRAPH, STEPS, WEIGHTS
+from felsight.learning.steps import INPUT
+from felsight.learning.tracing import to_steps
 
 
-def to_onnx(network: nn.Module, example: Tensor) -> bytes:
-    """The graph, for any batch size, and for any frame size where the network says that it takes one."""
-    free = {0: "batch", 2: "rows", 3: "columns"} if getattr(network, "any_size", False) else {0: "batch"}
-    graph = io.BytesIO()
+def _free_axes(network: nn.Module) -> dict[str, dict[int, str]]:
+    """By input, the axes whose length may change: the batch's, and those that the network names."""
+    free = dict(getattr(network, "free_axes", {}))
+    if getattr(network, "any_size", False):
+        free[INPUT] = {2: "rows", 3: "columns"}
+    return free | {INPUT: {0: "batch"} | free.get(INPUT, {})}
+
+
+def to_onnx(network: nn.Module, *example: Tensor) -> bytes:
+    graph, (_, *other_inputs) = io.BytesIO(), inspect.signature(network.forward).parameters
     with warnings.catch_warnings():
-        # The newer exporter writes the trainer's file paths into the graph.
-        warnings.simplefilter("ignore")
+        # The exporter that PyTorch recommends writes the trainer's file paths into the graph.
+        warnings.filterwarnings("ignore", "You are using the legacy TorchScript", DeprecationWarning)
+        warnings.filterwarnings("ignore", "The feature will be removed", DeprecationWarning)
         torch.onnx.export(
             network.eval(),
-            (example,),
+            example,
             graph,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=18,
-            input_names=["input"],
-            dynamic_axes={"input": free},
+            input_names=[INPUT, *other_inputs],
+            dynamic_axes=_free_axes(network),
         )
     return graph.getvalue()
 
 
-def plain(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def storable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Copies that safetensors accepts."""
     return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
 
 
-def write_network(network: nn.Module, example: Tensor, folder: Path) -> None:
+def write_steps(network: nn.Module, folder: Path) -> None:
+    """One step a line. They depend on the network's code alone, and refer to its weights by name."""
+    lines = ",\n".join(step.model_dump_json(exclude_defaults=True) for step in to_steps(network).steps)
+    (folder / STEPS).write_text(f'{{"format_version": 1, "steps": [\n{lines}\n]}}\n')
+
+
+def write_network(network: nn.Module, example: tuple[Tensor, ...], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / GRAPH).write_bytes(to_onnx(network, example))
-    (folder / WEIGHTS).write_bytes(save(plain(network.state_dict())))
+    (folder / GRAPH).write_bytes(to_onnx(network, *example))
+    (folder / WEIGHTS).write_bytes(save(storable(network.state_dict())))
+    if hasattr(network, "steps_from"):
+        write_steps(network, folder)

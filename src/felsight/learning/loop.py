@@ -1,9 +1,8 @@
 """The one training loop."""
 
 import json
-import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,22 +11,27 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from felsight.core.atomic import whole_or_nothing
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
+from felsight.core.outputs import WorkFolder
 from felsight.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
 from felsight.learning.export import write_network
-from felsight.learning.model import CARD, WEIGHTS, Card, Job, Model
+from felsight.learning.feeding import made_ahead
+from felsight.learning.model import CARD, SNAPSHOTS, WEIGHTS, Card, Job, Model
 from felsight.learning.muon import Muon
+from felsight.learning.publishing import publish
 from felsight.learning.recipe import Recipe
 
 _CHECKPOINT_SECONDS = 60
+# What the work folder holds.
+_CHECKPOINT, _BUILT = "checkpoint.safetensors", "model"
 # Validation data comes from a stream of random numbers that no training step uses.
 _TRAINING, _VALIDATION = 0, 1
+_LARGEST_GRADIENT = 1.0
 
 
 class Task(Protocol):
-    """What to learn. A batch is a tuple of arrays, the first of which is the network's input."""
+    """What to learn. A batch is a tuple of arrays. Its first item is the network's input, or all of them."""
 
     @property
     def job(self) -> Job: ...
@@ -40,9 +44,8 @@ class Task(Protocol):
     def adapted(self, start: Model) -> dict[str, Any]:
         """An earlier model's weights, made to suit this task as far as they can be."""
 
-    def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]: ...
-    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
-        """A batch of the same kind, made on a device."""
+    def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]:
+        """Several threads may call this at once."""
 
     def loss(self, output: Tensor, *batch: Tensor) -> Tensor: ...
     def validate(self, rng: np.random.Generator, predict: Callable[[Any], Any]) -> dict[str, float]:
@@ -51,47 +54,125 @@ class Task(Protocol):
 
 def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
     rate, decay = recipe.learning_rate, recipe.weight_decay
-    if recipe.optimiser != "muon":
-        return [
-            torch.optim.AdamW(network.parameters(), rate, weight_decay=decay * (recipe.optimiser == "adamw"))
-        ]
+    if recipe.optimiser == "adam":
+        return [torch.optim.Adam(network.parameters(), rate)]
+    if recipe.optimiser == "adamw":
+        return [torch.optim.AdamW(network.parameters(), rate, weight_decay=decay)]
     matrices: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
-    for name, weight in (pair for pair in network.named_parameters() if pair[1].requires_grad):
-        hidden = weight.ndim > 1 and name.endswith("weight") and "head" not in name
-        (matrices if hidden else others).append(weight)
+    for name, weight in network.named_parameters():
+        is_hidden_matrix = weight.ndim > 1 and name.endswith("weight") and "head" not in name
+        if weight.requires_grad:
+            (matrices if is_hidden_matrix else others).append(weight)
     adam = torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=0, fused=True)
     return [Muon(matrices, rate, decay), adam]
 
 
-def _inherit(task: Task, network: nn.Module, start: Model, trained: str) -> None:
-    """Take over every weight of an earlier model that has the same name and shape."""
-    own = network.state_dict()
-    with start.reading():
-        # Adapted weights are only a start, which training a part alone would not make good.
-        stored = start.weights() if trained else task.adapted(start)
-    shared = {
-        name: torch.tensor(value)
-        for name, value in stored.items()
-        if name in own and own[name].shape == value.shape
-    }
-    if not shared or any(name not in shared and not name.startswith(trained) for name in own):
+def _inherit(task: Task, network: nn.Module, start: Model) -> None:
+    own = {name: tuple(value.shape) for name, value in network.state_dict().items()}
+    stored = task.adapted(start)
+    if own != {name: value.shape for name, value in stored.items()}:
         raise InputError(
             f"The model {start.name} has another architecture, so training cannot start from it."
         )
-    network.load_state_dict(shared, strict=False)
+    network.load_state_dict({name: torch.tensor(value) for name, value in stored.items()})
 
 
-def _tensor(array: Any, device: str) -> Tensor:
-    tensor = torch.as_tensor(array, device=device)
-    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+def _tensors(arrays: Any, device: str) -> tuple[Tensor, ...]:
+    """Of an array or a tuple of them."""
+    if isinstance(arrays, tuple):
+        return tuple(tensor for array in arrays for tensor in _tensors(array, device))
+    tensor = torch.as_tensor(arrays, device=device)
+    return (tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor,)
 
 
-def _validate(task: Task, network: nn.Module, seed: int, device: str) -> dict[str, float]:
-    network.eval()
-    with torch.no_grad():
-        rng = np.random.default_rng([seed, _VALIDATION])
-        return task.validate(rng, lambda inputs: network(_tensor(inputs, device)).cpu().numpy())
+class _Training:
+    """A network with its optimisers, and its work folder."""
+
+    def __init__(
+        self, task: Task, recipe: Recipe, work: WorkFolder, device: str, start: Model | None
+    ) -> None:
+        self.task, self.recipe, self.work, self.device = task, recipe, work, device
+        torch.set_flush_denormal(True)
+        torch.manual_seed(recipe.seed)
+        self.network = task.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if start:
+            _inherit(task, self.network, start)
+        for name, weight in self.network.named_parameters():
+            weight.requires_grad_(name.startswith(recipe.only))
+        self.optimisers = _optimisers(self.network, recipe)
+        self.example = _tensors(task.batch(np.random.default_rng(recipe.seed), 2)[0], device)
+        self.checkpoint, self.built = work.path / _CHECKPOINT, work.path / _BUILT
+        settings = json.dumps(
+            [task.architecture, task.trained_for, recipe.model_dump(), start and start.sha256]
+        )
+        self.progress = Progress(settings)
+        if self.checkpoint.exists():
+            self.progress = load_checkpoint(self.checkpoint, settings, self.network, self.optimisers)
+        else:
+            self.remove_work()
+        work.create()
+
+    def batches(self) -> Iterator[tuple[Any, ...]]:
+        def make(step: int) -> tuple[Any, ...]:
+            return self.task.batch(
+                np.random.default_rng([self.recipe.seed, _TRAINING, step]), self.recipe.batch
+            )
+
+        steps = range(self.progress.step, self.recipe.steps)
+        return map(make, steps) if self.device == CPU else made_ahead(make, steps)
+
+    def learn_from(self, batch: tuple[Any, ...]) -> None:
+        inputs, truth = _tensors(batch[0], self.device), _tensors(tuple(batch[1:]), self.device)
+        # Training a part must leave the running means of the rest as they are.
+        self.network.train(not self.recipe.only).zero_grad()
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=self.recipe.half):
+            output = self.network(*inputs)
+        self.task.loss(output.float(), inputs[0], *truth).backward()
+        # One overflowing batch would otherwise poison every weight.
+        if torch.isfinite(nn.utils.clip_grad_norm_(self.network.parameters(), _LARGEST_GRADIENT)):
+            for optimiser in self.optimisers:
+                optimiser.param_groups[0]["lr"] = self.recipe.rate(self.progress.step, self.progress.losses)
+                optimiser.step()
+        self.progress.step += 1
+
+    @torch.no_grad()
+    def validate(self) -> dict[str, float]:
+        self.network.eval()
+        rng = np.random.default_rng([self.recipe.seed, _VALIDATION])
+        return self.task.validate(
+            rng, lambda given: self.network(*_tensors(given, self.device)).cpu().numpy()
+        )
+
+    def end_epoch(self) -> dict[str, float]:
+        scores, losses = self.validate(), self.progress.losses
+        if not np.isfinite(scores["loss"]):
+            self.remove_work()
+            raise InputError("The training diverged. Lower --learning-rate.")
+        if self.recipe.keep == "best" and scores["loss"] < min(losses, default=np.inf):
+            write_network(self.network, self.example, self.built / "best")
+        losses.append(scores["loss"])
+        if len(self.recipe.epoch_ends) - len(losses) < self.recipe.snapshots:
+            write_network(self.network, self.example, self.built / "final" / SNAPSHOTS / f"{len(losses):03}")
+        return scores
+
+    def run(self, report: Callable[[int, dict[str, float]], None]) -> None:
+        epoch_ends, saved = set(self.recipe.epoch_ends), time.monotonic()
+        started = time.process_time()
+        for batch in self.batches():
+            self.learn_from(batch)
+            self.progress.cpu_seconds += time.process_time() - started
+            scores = self.end_epoch() if self.progress.step in epoch_ends else {}
+            if scores or time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                save_checkpoint(self.checkpoint, self.progress, self.network, self.optimisers)
+                saved = time.monotonic()
+            report(self.progress.step, scores)
+            started = time.process_time()
+        if self.recipe.keep == "best":
+            self.network.load_state_dict(load_file(self.built / "best" / WEIGHTS))
+
+    def remove_work(self) -> None:
+        self.work.remove([_CHECKPOINT, _BUILT])
 
 
 def train(
@@ -103,80 +184,23 @@ def train(
     start: Model | None = None,
     report: Callable[[int, dict[str, float]], None] = lambda step, scores: None,
 ) -> Card:
-    """Train, and write the model to `folder`. Work is kept in `folder`.parts, and a rerun goes on from it."""
+    """Train, and write the model to `folder`. A rerun goes on from what its work folder holds."""
     check_device(device)
-    torch.set_flush_denormal(True)
-    torch.manual_seed(recipe.seed)
-    network = task.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if start:
-        _inherit(task, network, start, recipe.only)
-    for name, weight in network.named_parameters():
-        weight.requires_grad_(name.startswith(recipe.only))
-    optimisers = _optimisers(network, recipe)
-    example = _tensor(task.batch(np.random.default_rng(recipe.seed), 2)[0], device)
-    parts = folder.with_name(folder.name + ".parts")
-    checkpoint, built = parts / "checkpoint.safetensors", parts / "model"
-    chosen = recipe.model_dump(exclude=set() if recipe.half else {"half"})
-    settings = json.dumps([task.architecture, task.trained_for, chosen, start and start.sha256])
-    progress = Progress(settings)
-    if checkpoint.exists():
-        progress = load_checkpoint(checkpoint, settings, network, optimisers)
-    parts.mkdir(exist_ok=True)
-
-    ends, saved = recipe.epoch_ends, time.monotonic()
-    while progress.step < recipe.steps:
-        started = time.process_time()
-        rng = np.random.default_rng([recipe.seed, _TRAINING, progress.step])
-        made = task.batch(rng, recipe.batch) if device == CPU else task.batch_on(device, rng, recipe.batch)
-        batch = [_tensor(array, device) for array in made]
-        # Training a part must leave the running means of the rest as they are.
-        network.train(not recipe.only).zero_grad()
-        with torch.autocast(batch[0].device.type, torch.bfloat16, enabled=recipe.half):
-            output = network(batch[0])
-        task.loss(output.float(), *batch).backward()
-        # One overflowing batch would otherwise poison every weight.
-        finite = torch.isfinite(nn.utils.clip_grad_norm_(network.parameters(), 1.0))
-        for optimiser in optimisers if finite else []:
-            optimiser.param_groups[0]["lr"] = recipe.rate(progress.step, progress.losses)
-            optimiser.step()
-        progress.step += 1
-        progress.cpu_seconds += time.process_time() - started
-        scores = {}
-        if progress.step in ends:
-            scores = _validate(task, network, recipe.seed, device)
-            if not np.isfinite(scores["loss"]):
-                shutil.rmtree(parts)
-                raise InputError("The training diverged. Lower --learning-rate.")
-            if recipe.keep == "best" and scores["loss"] < min(progress.losses, default=np.inf):
-                write_network(network, example, built)
-            progress.losses.append(scores["loss"])
-            if len(ends) - len(progress.losses) < recipe.snapshots:
-                write_network(network, example, built / "snapshots" / f"{len(progress.losses):03}")
-        if scores or time.monotonic() - saved > _CHECKPOINT_SECONDS:
-            save_checkpoint(checkpoint, progress, network, optimisers)
-            saved = time.monotonic()
-        report(progress.step, scores)
-
-    if recipe.keep == "best":
-        network.load_state_dict(load_file(built / WEIGHTS))
-    write_network(network, example, built)
+    training = _Training(task, recipe, WorkFolder(folder.absolute()), device, start)
+    training.run(report)
+    seconds = training.progress.cpu_seconds + (start.card.training.get("cpu_seconds", 0) if start else 0)
     card = Card(
         job=task.job,
         architecture=task.architecture,
         trained_for=task.trained_for,
         command=f"{start.card.command}; {command}" if start else command,
         seed=recipe.seed,
-        training=recipe.model_dump()
-        | {
-            "cpu_seconds": round(
-                progress.cpu_seconds + (start.card.training.get("cpu_seconds", 0) if start else 0)
-            ),
-            "losses": progress.losses,
-        },
-        scores=_validate(task, network, recipe.seed, device),
+        training=recipe.model_dump() | {"cpu_seconds": round(seconds), "losses": training.progress.losses},
+        scores=training.validate(),
     )
-    (built / CARD).write_text(card.model_dump_json(indent=1) + "\n")
-    with whole_or_nothing(folder) as scratch:
-        shutil.copytree(built, scratch)
-    shutil.rmtree(parts)
+    final = training.built / "final"
+    write_network(training.network, training.example, final)
+    (final / CARD).write_text(card.model_dump_json(indent=1) + "\n")
+    publish(final, folder)
+    training.remove_work()
     return card

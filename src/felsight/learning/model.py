@@ -1,4 +1,7 @@
-"""A model is a folder: an ONNX graph, safetensors weights and a JSON card. Nothing is unpickled."""
+"""A model is a folder: an ONNX graph, safetensors weights, a JSON card and, for our networks, their steps.
+
+Nothing is unpickled.
+"""
 
 import hashlib
 import json
@@ -9,15 +12,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors.numpy import load
 
 from felsight.core.arrays import FloatArray
 from felsight.core.errors import InputError
 from felsight.core.settings import Settings
+from felsight.learning.steps import StepList, SteppedNetwork
 
 SHIPPED = Path(__file__).parents[1] / "models"
-GRAPH, WEIGHTS, CARD = "model.onnx", "weights.safetensors", "card.json"
+GRAPH, WEIGHTS, STEPS, CARD = "model.onnx", "weights.safetensors", "steps.json", "card.json"
+SNAPSHOTS = "snapshots"
 Job = Literal["streaking", "xpfs"]
+_ADVICE = "Copy or train the model again."
 
 
 class Card(Settings):
@@ -33,6 +39,17 @@ class Card(Settings):
     scores: dict[str, float]
 
 
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}. {_ADVICE}") from None
+
+
+def read_card(folder: Path) -> Card:
+    return Card.checked(_read_json(folder / CARD), str(folder / CARD))
+
+
 @dataclass(frozen=True)
 class Model:
     name: str
@@ -41,30 +58,56 @@ class Model:
     sha256: str = field(init=False)
 
     def __post_init__(self) -> None:
-        # Some networks run from the graph and others from the weights, so the hash covers both.
+        object.__setattr__(self, "sha256", self._stored()[0])
+
+    def _stored(self) -> tuple[str, dict[str, bytes]]:
+        """Some networks run from the graph and others from the weights, so the hash covers both."""
         with self.reading():
-            stored = (self.folder / GRAPH).read_bytes() + (self.folder / WEIGHTS).read_bytes()
-        object.__setattr__(self, "sha256", hashlib.sha256(stored).hexdigest())
+            files = {name: (self.folder / name).read_bytes() for name in (GRAPH, WEIGHTS)}
+        return hashlib.sha256(files[GRAPH] + files[WEIGHTS]).hexdigest(), files
+
+    def read(self, name: str) -> bytes:
+        """The graph or the weights. A worker may come to them long after the model was chosen."""
+        sha256, files = self._stored()
+        if sha256 != self.sha256:
+            raise InputError(f"The model in {self.folder} was replaced while in use. Run this again.")
+        return files[name]
 
     def weights(self) -> dict[str, FloatArray]:
-        return load_file(self.folder / WEIGHTS)
+        stored = self.read(WEIGHTS)
+        with self.reading():
+            return load(stored)
+
+    def stepped(self) -> SteppedNetwork | None:
+        """The network as the interpreter takes it, or None for one that runs from its graph."""
+        path = self.folder / STEPS
+        if not path.is_file():
+            return None
+        return SteppedNetwork(StepList.checked(_read_json(path), str(path)).steps, self.weights())
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Name the file, if the block finds its weights missing or not those of the architecture."""
         try:
             yield
+        except InputError:
+            raise
         except (OSError, SafetensorError, LookupError, ValueError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
-            raise InputError(
-                f"{self.folder / WEIGHTS} is missing or damaged ({reason}). Copy or train the model again."
-            ) from None
+            raise InputError(f"{self.folder / WEIGHTS} is missing or damaged ({reason}). {_ADVICE}") from None
 
     @property
     def snapshots(self) -> list["Model"]:
         """The ensemble saved along the way by its training, if any."""
-        folders = sorted(self.folder.glob("snapshots/*"))
-        return [Model(f"{self.name}/{folder.name}", folder, self.card) for folder in folders]
+        return [
+            Model(f"{self.name}/{folder.name}", folder, self.card) for folder in snapshot_folders(self.folder)
+        ]
+
+
+def snapshot_folders(folder: Path) -> list[Path]:
+    """Each is named by the number of its epoch."""
+    found = (graph.parent for graph in folder.glob(f"{SNAPSHOTS}/*/{GRAPH}"))
+    return sorted(snapshot for snapshot in found if snapshot.name.isdecimal())
 
 
 def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = ()) -> Model:
@@ -76,11 +119,7 @@ def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = ()) -> M
         raise InputError(
             f"Unknown model {name}. Choose from {names}, or a folder made by `felsight {job} train`."
         )
-    try:
-        values = json.loads((folder / CARD).read_bytes())
-    except ValueError as error:
-        raise InputError(f"{folder / CARD} is not valid JSON: {error}.") from None
-    card = Card.checked(values, str(folder / CARD))
+    card = read_card(folder)
     if card.job != job:
         raise InputError(f"{name} is a model for {card.job}, not for {job}.")
     if not (folder / GRAPH).is_file():

@@ -1,15 +1,17 @@
-"""Inference on the CPU, through ONNX Runtime."""
+"""Inference on the CPU: by the interpreter, or through ONNX Runtime for a model that has no steps."""
 
 import os
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.errors import InputError
+from felsight.learning.interpreter import Interpreter
 from felsight.learning.model import GRAPH, Model
+from felsight.learning.steps import INPUT
 
 
 def open_session(graph: bytes) -> Any:
@@ -25,15 +27,30 @@ def open_session(graph: bytes) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _session(folder: Path, sha256: str) -> Any:
+def _session(model: Model) -> Any:
+    graph = model.read(GRAPH)
     try:
-        return open_session((folder / GRAPH).read_bytes())
+        return open_session(graph)
     except Exception as error:  # ONNX Runtime's errors share no base class
-        raise InputError(f"{folder / GRAPH} is damaged ({error}). Copy or train the model again.") from None
+        raise InputError(
+            f"{model.folder / GRAPH} is damaged ({error}). Copy or train the model again."
+        ) from None
 
 
-def infer(model: Model, inputs: FloatArray, batch: int) -> FloatArray:
-    """The network's output, computed `batch` rows at a time so that its layers stay in the cache."""
-    session = _session(model.folder, model.sha256)
-    starts = range(0, len(inputs), batch)
-    return np.concatenate([session.run(None, {"input": inputs[at : at + batch]})[0] for at in starts])
+def infer(model: Model, inputs: FloatArray, batch: int, **constants: FloatArray) -> FloatArray:
+    """The graph's output, computed `batch` rows at a time so that its layers stay in the cache."""
+    session, starts = _session(model), range(0, len(inputs), batch)
+    return np.concatenate(
+        [session.run(None, {INPUT: inputs[at : at + batch], **constants})[0] for at in starts]
+    )
+
+
+def network_on_cpu(
+    model: Model, shape: tuple[int, ...], batch: int, **constants: FloatArray
+) -> Callable[[FloatArray], FloatArray]:
+    """For inputs (shot, *shape): the model's steps if it has them, and otherwise its graph."""
+    stepped = model.stepped()
+    if stepped is None:
+        return partial(infer, model, batch=batch, **constants)
+    with model.reading():
+        return Interpreter(stepped.given(**constants), shape, batch)

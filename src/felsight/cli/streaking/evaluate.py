@@ -126,9 +126,7 @@ def evaluate(
     check_outputs([output], [instrument, data], overwrite)
     names = models or ["default" if electrons else "paper", "mean", "wiener"]
     ring = Instrument.read(instrument) if instrument else PAPER
-    restorers = [Restorer.load(name, device) for name in names]
-    for restorer in restorers:
-        restorer.check_ring(ring)
+    restorers = [Restorer.load(name, device).for_ring(ring) for name in names]
     bench = Bench(
         restorers, ring, Noise.checked({"electrons": electrons}, "--electrons") if electrons else None, seed
     )

@@ -6,39 +6,45 @@ from typing import Any, ClassVar
 import numpy as np
 
 from felsight.core.analysis import Processed, Sums
+from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.physics.orientation import fit_dipole
 from felsight.streaking.restoration.restorer import Restorer
-from felsight.streaking.simulation.variety import POLARISATION_TOLERANCE_DEG
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.intake import ShotIntake, Shots, check_named
 from felsight.streaking.tubes.suitability import check_counts, check_protocol
 
+# How far the emission may peak from the one direction that a model knows.
+_POLARISATION_TOLERANCE_DEG = 15.0
+# A run shows a direction if it has this many shots, and their mean pattern stands out by so many errors.
+_FEWEST_SHOTS, _SIGNIFICANT = 16, 5
 
-def _check_orientation(shots: Shots, restorer: Restorer, instrument: Instrument) -> None:
-    """A model that does not turn the ring knows one direction of emission only."""
+
+def _emission_peak_deg(shots: Shots, angles_rad: FloatArray) -> float | None:
+    if len(shots.images) < _FEWEST_SHOTS:
+        return None
+    patterns = fit_dipole(shots.images.sum(axis=1), ~shots.failed, angles_rad)[:, 1:]
+    along, across = patterns.mean(axis=0)
+    if np.hypot(along, across) < _SIGNIFICANT * patterns.std(axis=0).max() / np.sqrt(len(patterns)):
+        return None
+    return np.degrees(np.arctan2(across, along)) / 2 % 180
+
+
+def _check_orientation(shots: Shots, restorer: Restorer) -> None:
+    """Refuse emission that peaks elsewhere, for a model that knows one direction only."""
     assert restorer.scope
     own = restorer.scope.instrument
-    if (own.is_even and not restorer.follows_paper) or len(shots.images) < 16:
+    if restorer.adapts_to_ring or (own.is_even and not restorer.follows_paper):
         return
-    angles = own.angles_rad if restorer.follows_paper else instrument.angles_rad
-    _, along, across = fits = fit_dipole(shots.images.sum(axis=1), ~shots.failed, angles).T
-    if np.hypot(along.mean(), across.mean()) < 5 * fits[1:].std(axis=1).max() / np.sqrt(len(along)):
-        return
-    peak = np.degrees(np.arctan2(across.mean(), along.mean())) / 2 % 180
-    trained = own.polarisation_deg + 90 * (own.beta2 < 0)
-    if abs((peak - trained + 90) % 180 - 90) > POLARISATION_TOLERANCE_DEG:
-        remedy = (
-            "Use --model default"
-            if restorer.follows_paper
-            else "Set polarisation_deg and run `felsight streaking train` again"
-        )
+    peak = _emission_peak_deg(shots, own.angles_rad)
+    trained = own.polarisation_deg if own.beta2 >= 0 else own.polarisation_deg + 90
+    if peak is not None and abs((peak - trained + 90) % 180 - 90) > _POLARISATION_TOLERANCE_DEG:
         raise InputError(
-            f"The emission peaks at {peak:.0f}°, "
-            f"and the model {restorer.name} is for {trained % 180:.0f}°. {remedy}."
+            f"The emission peaks at {peak:.0f}°, and the model {restorer.name} is for {trained % 180:.0f}°. "
+            "Use --model default."
         )
 
 
@@ -52,7 +58,7 @@ class RestorePlan:
 
     def __post_init__(self) -> None:
         tubes = len(self.ring.angles_deg)
-        self.restorer.check_ring(self.ring)
+        self.restorer.for_ring(self.ring)
         check_named(self.failed, tubes, self.restorer.most_failed(tubes))
 
     @property
@@ -61,40 +67,46 @@ class RestorePlan:
         scope = self.restorer.scope
         return self.instrument or (scope.instrument.geometry() if scope else PAPER)
 
+    @property
+    def _finding(self) -> str:
+        """The paper's protocol marks a failed tube by zeros, and its noise would defeat any other test."""
+        if not self.find_failed:
+            return "named"
+        return "zeros" if self.restorer.follows_paper else "judged"
+
     def lead_shots(self, shape: tuple[int, ...]) -> int:
         return health.BLOCK
 
     def prepare(self, first: Batch) -> "Restoration":
-        restorer, instrument = self.restorer, self.ring
-        finding = "named" if not self.find_failed else "zeros" if restorer.follows_paper else "judged"
+        restorer, instrument = self.restorer.for_ring(self.ring), self.ring
         most = restorer.most_failed(len(instrument.angles_deg))
-        ring = ShotIntake.prepare(instrument, self.failed, most, finding, first, self.monitor)
+        intake = ShotIntake.prepare(instrument, self.failed, most, self._finding, first, self.monitor)
         if restorer.scope:
-            shots = ring.shots(first)
-            _check_orientation(shots, restorer, instrument)
+            shots = intake.shots(first)
+            _check_orientation(shots, restorer)
             (check_protocol if restorer.follows_paper else check_counts)(shots)
-        return Restoration(ring, restorer)
+        return Restoration(intake, restorer)
 
 
 @dataclass(frozen=True)
 class Restoration:
-    ring: ShotIntake
+    intake: ShotIntake
     restorer: Restorer
     block: ClassVar[int] = health.BLOCK
 
     @property
     def saw_signal(self) -> bool:
-        return self.ring.saw_signal
+        return self.intake.saw_signal
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.ring.settings | self.restorer.settings
+        return self.intake.settings | self.restorer.settings
 
     def process(self, batch: Batch) -> Processed:
-        shots, instrument = self.ring.shots(batch), self.ring.instrument
+        shots, instrument = self.intake.shots(batch), self.intake.instrument
+        sums, per_shot = self.intake.account(shots)
         if not len(shots.batch):
-            return Processed(shots.batch, {}, {})
-        sums, per_shot = self.ring.account(shots)
+            return Processed(shots.batch, sums, {})
         restored, errors = self.restorer(shots.images, shots.failed)
         title = "Restored, from 0 to 1" if self.restorer.follows_paper else "Restored, in the input's units"
         per_shot["restored"] = Quantity(
@@ -103,10 +115,10 @@ class Restoration:
         return Processed(shots.batch, sums, per_shot)
 
     def examples(self, first: Batch) -> Quantities:
-        return self.ring.examples(first[: self.block])
+        return self.intake.examples(first[: self.block])
 
     def finish(self, sums: Sums) -> Findings:
-        found = self.ring.findings(sums)
+        found = self.intake.findings(sums)
         return Findings(
             found.quantities,
             found.summary | self.restorer.settings,

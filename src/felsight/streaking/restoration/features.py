@@ -1,42 +1,80 @@
 """What the networks see: planes (shot, plane, energy, detector) that do not depend on the input's units.
 
-Plane 0 is the image itself, which a network scales and shifts pixel by pixel to give its answer.
+Plane 0 is the image itself, which a network scales and shifts pixel by pixel to give its answer. Trained
+weights depend on every number here.
 """
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
+from felsight.streaking.restoration.views import VIEW_BINS, own_bins, padded
 
 PLANES = 4
-# The size of a bright pixel in plane 0, by kind of noise.
-TYPICAL = {"paper": 0.25, "physical": 1.0}
-LEVELS = 256
+
+# The histogram of a min-max scaled image has this many steps.
+_LEVELS = 256
+# A tenth of the paper's pixels are saturated, so the top 5% are the upper half of a Gaussian about the
+# ceiling, whose mean lies 0.8 σ above it.
+_TOP_SHARE, _HALF_GAUSSIAN_MEAN = 0.05, 0.8
+# Most images are nearly half empty, so their lowest tenth ends about 0.75 σ under the floor.
+_BOTTOM_SHARE, _SIGMAS_UNDER_FLOOR = 0.1, 0.75
+# Noise alone must not be stretched to a full scale.
+_LEAST_SPAN = 0.25
+# A pixel is trusted not to be saturated from this far under the ceiling: so many σ, and a margin. Its trust
+# then rises to 1 over two σ, which are widened a little for an image without noise.
+_SATURATED_SIGMAS, _SATURATED_MARGIN, _LEAST_SIGMA = 1.5, 0.01, 0.005
+# The last plane falls from 1 to −0.5 as the noise rises to this share of the span. A failed tube holds −2.
+_LOUDEST_NOISE, _NOISE_SLOPE, _FAILED_MARK = 0.15, 10, -2
+# Brings a bright pixel of the paper's images to about 1.
+_BRIGHT_GAIN = 4
+
+# A counted pixel is empty, more or less, under this share of its image's root mean square.
+_EMPTY_BELOW = 1 / 16
+# The inverse of a smaller number would overflow single precision.
+_TINY = 1e-35
+
+
+@compiled
+def min_max_of_healthy(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """Images from 0 to 1 with failed detectors at 0, and the span of each, which is 0 for a blank one."""
+    scaled, spans = np.empty_like(images), np.empty(len(images), np.float32)
+    lows, highs = np.empty(images.shape[2], np.float32), np.empty(images.shape[2], np.float32)
+    for shot, image in enumerate(images):
+        lows[:], highs[:] = image[0], image[0]
+        for line in image:
+            for tube in range(len(line)):
+                lows[tube], highs[tube] = min(lows[tube], line[tube]), max(highs[tube], line[tube])
+        healthy = ~failed[shot]
+        low = lows[healthy].min()
+        spans[shot] = highs[healthy].max() - low
+        span = max(spans[shot], np.float32(_TINY))
+        for e in range(len(image)):
+            for tube in range(image.shape[1]):
+                scaled[shot, e, tube] = (image[e, tube] - low) / span if healthy[tube] else np.float32(0)
+    return scaled, spans
 
 
 @compiled
 def _floor_and_ceiling(image: FloatArray, healthy: FloatArray) -> tuple[float, float, float]:
-    """Where no signal and saturation lie in a min-max scaled image, and the noise about them.
-
-    A tenth of the pixels are saturated, so the top 5% are the upper half of a Gaussian about the ceiling.
-    """
-    histogram = np.zeros(LEVELS + 1, np.float32)
+    """Where no signal and saturation lie in a min-max scaled image, and the noise about them."""
+    histogram = np.zeros(_LEVELS + 1, np.float32)
     for e in range(image.shape[0]):
         for tube in range(image.shape[1]):
-            histogram[np.uint32(image[e, tube] * LEVELS)] += healthy[tube]
+            histogram[np.uint32(image[e, tube] * _LEVELS)] += healthy[tube]
     pixels = histogram.sum()
-    level, seen, moment = LEVELS + 1, 0.0, 0.0
-    while seen < 0.05 * pixels and level > 0:
+    level, seen, moment = _LEVELS + 1, 0.0, 0.0
+    while seen < _TOP_SHARE * pixels and level > 0:
         level -= 1
         seen += histogram[level]
         moment += histogram[level] * level
-    sigma = ((moment / max(seen, 1.0) - level) / 0.8 + 0.5) / LEVELS
-    ceiling = (level + 0.5) / LEVELS
+    sigma = ((moment / max(seen, 1.0) - level) / _HALF_GAUSSIAN_MEAN + 0.5) / _LEVELS
+    ceiling = (level + 0.5) / _LEVELS
     level, seen = -1, 0.0
-    while seen < 0.1 * pixels:
+    while seen < _BOTTOM_SHARE * pixels:
         level += 1
         seen += histogram[level]
-    return level / LEVELS + 0.75 * sigma, ceiling, sigma
+    return level / _LEVELS + _SIGMAS_UNDER_FLOOR * sigma, ceiling, sigma
 
 
 @compiled
@@ -45,22 +83,34 @@ def paper_planes(images: FloatArray, failed: BoolArray) -> FloatArray:
     shots, bins, tubes = images.shape
     planes = np.empty((shots, PLANES, bins, tubes), np.float32)
     for shot in range(shots):
+        # As numbers, these let the loop below run on vectors.
         healthy = (~failed[shot]).astype(np.float32)
         floor, ceiling, sigma = _floor_and_ceiling(images[shot], healthy)
-        span = max(ceiling - floor, 0.25)
+        span = max(ceiling - floor, _LEAST_SPAN)
         zero, gain = np.float32(floor), np.float32(1 / span)
-        edge, slope = np.float32(ceiling - 1.5 * sigma - 0.01), np.float32(0.5 / (sigma + 0.005))
-        noise = np.float32(1 - 10 * min(sigma / span, 0.15))
+        edge = np.float32(ceiling - _SATURATED_SIGMAS * sigma - _SATURATED_MARGIN)
+        slope = np.float32(1 / (2 * (sigma + _LEAST_SIGMA)))
+        noise = np.float32(1 - _NOISE_SLOPE * min(sigma / span, _LOUDEST_NOISE))
         for e in range(bins):
             for tube in range(tubes):
                 value = images[shot, e, tube]
                 levelled = (value - zero) * gain * healthy[tube]
                 trust = min(max((edge - value) * slope, np.float32(0)), np.float32(1)) * healthy[tube]
                 planes[shot, 0, e, tube] = levelled
-                planes[shot, 1, e, tube] = 4 * levelled * trust
+                planes[shot, 1, e, tube] = _BRIGHT_GAIN * levelled * trust
                 planes[shot, 2, e, tube] = healthy[tube] - trust
-                planes[shot, 3, e, tube] = noise * healthy[tube] - 2 * (1 - healthy[tube])
+                planes[shot, 3, e, tube] = noise if healthy[tube] else np.float32(_FAILED_MARK)
     return planes
+
+
+@compiled
+def _is_flat(image: FloatArray, healthy: FloatArray) -> bool:
+    """Whether each healthy tube holds one value throughout, which is no signal whatever that value is."""
+    for e in range(1, len(image)):
+        for tube in range(len(healthy)):
+            if healthy[tube] and image[e, tube] != image[0, tube]:
+                return False
+    return True
 
 
 @compiled
@@ -78,13 +128,23 @@ def count_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, Flo
         for e in range(bins):
             for tube in range(tubes):
                 power += np.float64(images[shot, e, tube] * healthy[tube]) ** 2
-        scales[shot] = np.sqrt(power / (bins * healthy.sum()))
-        gain = np.float32(1 / scales[shot] if scales[shot] > 1e-35 else 0)
+        scales[shot] = 0 if _is_flat(images[shot], healthy) else np.sqrt(power / (bins * healthy.sum()))
+        gain = np.float32(1 / scales[shot] if scales[shot] > _TINY else 0)
         for e in range(bins):
             for tube in range(tubes):
                 value = images[shot, e, tube] * healthy[tube] * gain
                 planes[shot, 0, e, tube] = value
                 planes[shot, 1, e, tube] = np.copysign(np.sqrt(abs(value)), value)
-                planes[shot, 2, e, tube] = min(abs(value) * np.float32(16), np.float32(1))
-                planes[shot, 3, e, tube] = 1 - healthy[tube]
+                planes[shot, 2, e, tube] = min(abs(value) * np.float32(1 / _EMPTY_BELOW), np.float32(1))
+                planes[shot, 3, e, tube] = np.float32(1) - healthy[tube]
+    return planes, scales
+
+
+def view_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """`count_planes` of images with up to 60 bins. The bins that pad them are marked as failed."""
+    planes, scales = count_planes(padded(images), failed)
+    if images.shape[1] < VIEW_BINS:
+        own = own_bins(images.shape[1])
+        planes[:, -1, : own.start] = planes[:, -1, own.stop :] = 1
+        scales[[_is_flat(image, 1.0 - tubes) for image, tubes in zip(images, failed, strict=True)]] = 0
     return planes, scales

@@ -2,19 +2,25 @@
 
 from torch import nn
 
+from felsight.streaking.physics.instrument import PAPER
 from felsight.streaking.restoration import paper_networks
-from felsight.streaking.restoration.features import TYPICAL
-from felsight.streaking.restoration.ring_network import DESIGNS, RingNetwork
-from felsight.streaking.restoration.scope import Scope
+from felsight.streaking.restoration.ring_network import AnyRingNetwork, RingNetwork
+from felsight.streaking.restoration.scope import ANY_RING, PAPER_RING
+
+# The bottleneck of the paper's General model, which its circular and padded variants share.
+_USUAL_BOTTLENECK = 64
 
 
-def build_network(architecture: str, scope: Scope) -> nn.Module:
-    bins, tubes = scope.instrument.shape
+def build_network(architecture: str) -> nn.Module:
+    if architecture == ANY_RING:
+        return AnyRingNetwork()
+    if architecture == PAPER_RING:
+        return RingNetwork()
     family, _, number = architecture.partition("-")
-    if family == "ring":
-        return RingNetwork(DESIGNS[architecture], bins, tubes, TYPICAL[scope.noise])
-    if family in ("dense", "unet"):
-        return paper_networks.DenseAutoencoder(bins, tubes) if family == "dense" else paper_networks.UNet()
-    widths = paper_networks.cae_widths(int(number) if family == "cae" else 64)
+    if family == "dense":
+        return paper_networks.DenseAutoencoder(*PAPER.shape)
+    if family == "unet":
+        return paper_networks.UNet()
+    widths = paper_networks.cae_widths(int(number) if family == "cae" else _USUAL_BOTTLENECK)
     padding = int(number) if family == "padded" else 0
     return paper_networks.ConvolutionalAutoencoder(widths, circular=family == "ccnn", padding=padding)

@@ -1,67 +1,55 @@
 """A restoration model or baseline, with the scaling that it needs round it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.core.compiling import compiled
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.learning.model import Model, load_model
-from felsight.learning.runtime import infer
+from felsight.learning.runtime import network_on_cpu
 from felsight.streaking.physics.failures import REGIMES, most_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.orientation import turn, turns_to_standard
-from felsight.streaking.restoration.features import PLANES, TYPICAL, count_planes, paper_planes
-from felsight.streaking.restoration.ring_runtime import RingRuntime
-from felsight.streaking.restoration.scope import Scope
+from felsight.streaking.restoration.any_ring import AnyRing, Network
+from felsight.streaking.restoration.features import PLANES, count_planes, min_max_of_healthy, paper_planes
+from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
+from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, Scope
+from felsight.streaking.restoration.views import VIEW_BINS
 from felsight.streaking.tubes.baselines import mean_of_neighbours, wiener
 
 BASELINES = {"mean": mean_of_neighbours, "wiener": wiener}
 # A 90% interval reaches this many standard errors either way.
 SIGMAS_90 = 1.645
-_BATCH = 32
+# Shots a pass of the network: enough to fill its dense layers, and few enough to stay in the cache.
+_BATCH = 24
+# A model for one ring takes tubes that lie this near to its own.
+_ANGLE_TOLERANCE_DEG = 1.0
 
 
-@compiled
-def _min_max_of_healthy(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
-    """Images from 0 to 1 with failed detectors at 0, and the span of each, which is 0 for a blank one."""
-    scaled, spans = np.empty_like(images), np.empty(len(images), np.float32)
-    lows, highs = np.empty(images.shape[2], np.float32), np.empty(images.shape[2], np.float32)
-    for shot, image in enumerate(images):
-        lows[:], highs[:] = image[0], image[0]
-        for line in image:
-            for t in range(len(line)):
-                lows[t], highs[t] = min(lows[t], line[t]), max(highs[t], line[t])
-        healthy = ~failed[shot]
-        low = lows[healthy].min()
-        spans[shot] = highs[healthy].max() - low
-        span = max(spans[shot], np.float32(1e-37))
-        for e in range(len(image)):
-            for t in range(image.shape[1]):
-                scaled[shot, e, t] = (image[e, t] - low) / span if healthy[t] else np.float32(0)
-    return scaled, spans
+def _on_device(model: Model, device: str, **constants: FloatArray) -> Network:
+    from felsight.learning.accelerated import Accelerated, WithConstants, with_weights
+    from felsight.streaking.restoration.networks import build_network
+
+    return Accelerated(
+        WithConstants(with_weights(build_network(model.card.architecture), model), **constants), device
+    )
+
+
+@lru_cache(maxsize=8)
+def _fixed_ring_network(model: Model, shape: tuple[int, ...], device: str) -> Network:
+    return network_on_cpu(model, shape, _BATCH) if device == CPU else _on_device(model, device)
 
 
 @lru_cache(maxsize=16)
-def _network(model: Model, device: str) -> Callable[[FloatArray], FloatArray]:
-    scope, architecture = Scope.checked(model.card.trained_for, model.name), model.card.architecture
+def _any_ring_network(model: Model, angles_deg: tuple[float, ...], device: str, peak_knot: int) -> Network:
+    constants = tube_weights(from_emission_peak(np.radians(angles_deg), peak_knot))._asdict()
     if device != CPU:
-        from felsight.learning.accelerated import Accelerated, with_weights
-        from felsight.streaking.restoration.networks import build_network
-
-        return Accelerated(with_weights(build_network(architecture, scope), model), device)
-    if not architecture.startswith("ring"):
-        return partial(infer, model, batch=_BATCH)
-    with model.reading():
-        runtime = RingRuntime(model.weights(), TYPICAL[scope.noise])
-        # This lays out every layer, which checks its shape.
-        runtime(np.zeros((1, PLANES, *scope.instrument.shape), np.float32))
-    return runtime
+        return _on_device(model, device, **constants)
+    return network_on_cpu(model, (PLANES, VIEW_BINS, len(angles_deg)), _BATCH, **constants)
 
 
 @dataclass(frozen=True)
@@ -69,72 +57,100 @@ class Restorer:
     name: str
     model: Model | None = None
     device: str = CPU
+    # Of the tubes whose shots it is given, where they are not the model's own.
+    angles_deg: tuple[float, ...] | None = None
 
     @classmethod
     def load(cls, name: str, device: str = CPU) -> "Restorer":
         check_device(device)
-        return (
-            cls(name)
-            if name in BASELINES
-            else cls(name, load_model("streaking", name, tuple(BASELINES)), device)
+        if name in BASELINES:
+            return cls(name)
+        restorer = cls(name, load_model("streaking", name, tuple(BASELINES)), device)
+        is_current = restorer.adapts_to_ring or (
+            restorer.follows_paper and restorer.architecture in ARCHITECTURES
         )
+        if device != CPU and not is_current:
+            raise InputError(
+                f"The model {name} is of an earlier design, which runs on the CPU alone. "
+                "Leave out --device, or use --model default, which takes any ring."
+            )
+        return restorer
 
     @cached_property
     def scope(self) -> Scope | None:
         return Scope.checked(self.model.card.trained_for, self.name) if self.model else None
 
     @property
+    def architecture(self) -> str | None:
+        return self.model.card.architecture if self.model else None
+
+    @property
     def follows_paper(self) -> bool:
         return self.scope is not None and self.scope.noise == "paper"
+
+    @property
+    def adapts_to_ring(self) -> bool:
+        """Whether the network is told its tubes' angles, and so takes emission that peaks anywhere."""
+        return self.architecture == ANY_RING
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"model": self.name, "model_sha256": self.model and self.model.sha256, "device": self.device}
 
     def most_failed(self, tubes: int) -> int:
-        return min(most_failed(tubes), REGIMES[self.scope.regime].most if self.scope else tubes)
+        if self.scope is None or (self.adapts_to_ring and self.scope.regime == USUAL_REGIME):
+            return tubes // 3
+        return min(most_failed(tubes), REGIMES[self.scope.regime].most)
 
-    def check_ring(self, instrument: Instrument) -> None:
-        if self.scope is None:
-            return
-        own = self.scope.instrument
-        if own.shape != instrument.shape:
-            found = "{} energies × {} detectors, not {} × {}".format(*own.shape, *instrument.shape)
-        elif not (own.is_even and instrument.is_even) and not np.allclose(
-            own.angles_deg, instrument.angles_deg, atol=1
-        ):
-            found = "tubes at other angles"
-        else:
-            return
-        raise InputError(
-            f"The model {self.name} is for {found}. "
-            "Train one for your ring: felsight streaking train --instrument RING.toml -o DIR"
-        )
+    def for_ring(self, instrument: Instrument) -> "Restorer":
+        """The same restorer for this ring's shots. A model for another ring is refused."""
+        if self.scope and not self.scope.any_ring:
+            _check_same_ring(self.name, self.scope.instrument, instrument)
+        return replace(self, angles_deg=instrument.angles_deg)
 
     def __call__(self, images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray | None]:
         """Restored images, and their standard errors if the model gives them."""
         if self.model is None or self.scope is None:
             return BASELINES[self.name](images, failed), None
-        network = _network(self.model, self.device)
         if self.follows_paper:
-            scaled, spans = _min_max_of_healthy(images, failed)
-            inputs = (
-                paper_planes(scaled, failed)
-                if self.model.card.architecture.startswith("ring")
-                else scaled[:, None]
-            )
-            output = network(inputs)
-            output[spans == 0] = 0
-            np.minimum(output, 1, out=output)
+            output = self._by_papers_protocol(self.model, images, failed)
+        elif self.adapts_to_ring:
+            angles_deg = self.angles_deg or self.scope.instrument.angles_deg
+            network_for = partial(_any_ring_network, self.model, angles_deg, self.device)
+            output = AnyRing(np.radians(angles_deg), network_for)(images, failed)
         else:
-            turns = turns_to_standard(images, failed) * self.scope.instrument.is_even
-            planes, scales = count_planes(turn(images, turns), turn(failed, turns))
-            # A shot with one value everywhere holds no signal, whatever that value is.
-            scales[(planes[:, 0] == planes[:, 0, :1]).all(axis=(1, 2))] = 0
-            output = turn(network(planes), -turns)
-            output *= scales[:, None, None, None]
+            output = self._on_its_own_ring(self.model, self.scope.instrument, images, failed)
         if output.shape[1] == 1:
             return output[:, 0], None
         # In about one pixel in 10,000 the learned width runs away, past anything that the shot holds.
         widest = output[:, 0].max(axis=(1, 2), keepdims=True)
         return output[:, 0], np.minimum(output[:, 1], widest) / np.float32(SIGMAS_90)
+
+    def _by_papers_protocol(self, model: Model, images: FloatArray, failed: BoolArray) -> FloatArray:
+        scaled, spans = min_max_of_healthy(images, failed)
+        is_ours = model.card.architecture.startswith("ring")
+        inputs = paper_planes(scaled, failed) if is_ours else scaled[:, None]
+        output = _fixed_ring_network(model, inputs.shape[1:], self.device)(inputs)
+        output[spans == 0] = 0
+        return np.minimum(output, 1, out=output)
+
+    def _on_its_own_ring(
+        self, model: Model, ring: Instrument, images: FloatArray, failed: BoolArray
+    ) -> FloatArray:
+        """A stored graph for one ring. If that is even, it takes shots whose emission peaks on one tube."""
+        turns = turns_to_standard(images, failed) if ring.is_even else np.zeros(len(images), np.int64)
+        planes, scales = count_planes(turn(images, turns), turn(failed, turns))
+        output = _fixed_ring_network(model, planes.shape[1:], self.device)(planes)
+        return turn(output, -turns) * scales[:, None, None, None]
+
+
+def _check_same_ring(name: str, own: Instrument, given: Instrument) -> None:
+    if own.shape != given.shape:
+        found = "{} energies × {} detectors, not {} × {}".format(*own.shape, *given.shape)
+    elif own.is_even and given.is_even:
+        return
+    elif not np.allclose(own.angles_deg, given.angles_deg, atol=_ANGLE_TOLERANCE_DEG):
+        found = "tubes at other angles"
+    else:
+        return
+    raise InputError(f"The model {name} is for {found}. Use --model default, which takes any ring.")

@@ -2,41 +2,29 @@
 
 Streaking does the same at every energy but not at every angle, so a trunk convolves along energy and
 treats the detectors as channels. That also joins the ring's two ends without any wrapping.
+
+The weights that depend on a tube's angle are held at 16 even angles, the knots. On the paper's ring those
+are the tubes themselves. `AnyRingNetwork` interpolates them to the tubes of any other ring.
 """
 
-from dataclasses import dataclass
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad, relu
+from torch.nn.functional import linear, relu
 
 from felsight.streaking.restoration.features import PLANES
+from felsight.streaking.restoration.knots import KNOTS
+from felsight.streaking.restoration.views import VIEW_BINS
 
-_TRUNK, _SUMMARY = 64, 128
-
-
-@dataclass(frozen=True)
-class Design:
-    # The order of the local blocks and the trunks.
-    layout: str
-    patch: int
-    channels: int
-    hidden: int
-    # How many tubes a local block sees.
-    reach: int
-    # The trunk's channels on their way to its summary of the whole image.
-    squeezed: int
-    # Hidden channels of a block before that summary.
-    before: int
-    # Without batch normalisation, most of a trunk's units fall silent for good in a long training.
-    normalised: bool
-    interval: int
-
-
-DESIGNS = {
-    "ring": Design("btbtbb", 4, 16, 32, reach=3, squeezed=24, before=128, normalised=False, interval=32),
-    "ring-2": Design("btbtbtb", 6, 32, 48, reach=1, squeezed=32, before=0, normalised=True, interval=16),
-}
+PATCH = 6
+ROWS = VIEW_BINS // PATCH
+_TRUNKS = 3
+# Channels: of a patch, inside a local block, along a trunk, on the way to its summary, and of that summary.
+_CHANNELS, _HIDDEN, _TRUNK, _SQUEEZED, _SUMMARY = 32, 48, 64, 32, 128
+_INTERVAL_HIDDEN = 16
+# The answer is floored smoothly at zero, over about this share of a bright pixel, so as to keep a gradient.
+_FLOOR_WIDTH = 0.02
 
 
 def _silent(layer: nn.Conv2d) -> nn.Conv2d:
@@ -47,9 +35,11 @@ def _silent(layer: nn.Conv2d) -> nn.Conv2d:
 
 
 class _Block(nn.Module):
-    def __init__(self, channels: int, hidden: int, tubes: int, normalised: bool = False) -> None:
+    """Mixes each patch with its two neighbours in energy."""
+
+    def __init__(self, channels: int, hidden: int, normalised: bool = False) -> None:
         super().__init__()
-        self.mix = nn.Conv2d(channels, hidden, (3, tubes), padding=(1, tubes // 2), bias=not normalised)
+        self.mix = nn.Conv2d(channels, hidden, (3, 1), padding=(1, 0), bias=not normalised)
         self.norm = nn.BatchNorm2d(hidden) if normalised else nn.Identity()
         self.back = _silent(nn.Conv2d(hidden, channels, 1))
 
@@ -58,98 +48,129 @@ class _Block(nn.Module):
 
 
 class _Trunk(nn.Module):
-    def __init__(self, design: Design, rows: int, tubes: int) -> None:
+    """Collects all the tubes, mixes them along energy and over the whole image, and spreads the result."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self.design, self.rows, self.tubes = design, rows, tubes
 
         def activation() -> nn.Module:
-            return nn.Sequential(nn.BatchNorm1d(_SUMMARY), nn.ReLU()) if design.normalised else nn.ReLU()
+            return nn.Sequential(nn.BatchNorm1d(_SUMMARY), nn.ReLU())
 
-        self.collect = nn.Conv2d(design.channels, _TRUNK, (1, tubes))
-        self.position = nn.Parameter(torch.zeros(1, _TRUNK, rows, 1))
-        self.before = _Block(_TRUNK, design.before, 1) if design.before else nn.Identity()
+        self.collect = nn.Conv2d(_CHANNELS, _TRUNK, (1, KNOTS))
+        self.position = nn.Parameter(torch.zeros(1, _TRUNK, ROWS, 1))
         self.whole_image = nn.Sequential(
-            nn.Conv2d(_TRUNK, design.squeezed, 1),
+            nn.Conv2d(_TRUNK, _SQUEEZED, 1),
             nn.Flatten(),
-            nn.Linear(design.squeezed * rows, _SUMMARY),
+            nn.Linear(_SQUEEZED * ROWS, _SUMMARY),
             activation(),
             nn.Linear(_SUMMARY, _SUMMARY),
             activation(),
-            nn.Linear(_SUMMARY, design.squeezed * rows),
+            nn.Linear(_SUMMARY, _SQUEEZED * ROWS),
         )
-        self.expand = _silent(nn.Conv2d(design.squeezed, _TRUNK, 1))
-        self.after = _Block(_TRUNK, _TRUNK, 1, design.normalised)
-        self.spread = _silent(nn.Conv2d(_TRUNK, design.channels * tubes, 1))
+        self.expand = _silent(nn.Conv2d(_SQUEEZED, _TRUNK, 1))
+        self.after = _Block(_TRUNK, _TRUNK, normalised=True)
+        self.spread = _silent(nn.Conv2d(_TRUNK, KNOTS * _CHANNELS, 1))
 
-    def _collected(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return self.collect(x)
-        # The same sum as a matrix product, whose gradient is five times quicker on a CPU.
-        rows, weight = (values.permute(0, 2, 3, 1) for values in (x, self.collect.weight))
-        return linear(rows.flatten(2), weight.flatten(1), self.collect.bias).unsqueeze(2).permute(0, 3, 1, 2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        ring = self.before(self._collected(x) + self.position.to(x.dtype))
-        summary = self.whole_image(ring).view(-1, self.design.squeezed, self.rows, 1)
-        ring = self.after(ring + self.expand(summary))
-        return x + self.spread(ring).view(-1, self.tubes, self.design.channels, self.rows).permute(0, 2, 3, 1)
+    def forward(self, x: Tensor, reading: Tensor | None, writing: Tensor | None) -> Tensor:
+        # `collect` and `spread` run as matrix products, whose gradients are five times quicker on a CPU.
+        collect = self.collect.weight.flatten(2).permute(0, 2, 1)
+        spread, spread_bias = self.spread.weight, cast(Tensor, self.spread.bias)
+        if reading is not None and writing is not None:
+            collect = reading @ collect
+            spread = writing @ spread.reshape(KNOTS, -1)
+            spread_bias = writing @ spread_bias.reshape(KNOTS, -1)
+        by_tube = x.permute(0, 2, 3, 1)
+        by_row, position = by_tube.flatten(2), self.position.flatten(2).permute(0, 2, 1)
+        collected = position + linear(by_row, collect.flatten(1), self.collect.bias)
+        trunk = collected.reshape(-1, ROWS, 1, _TRUNK).permute(0, 3, 1, 2)
+        summary = self.whole_image(trunk).reshape(-1, _SQUEEZED, ROWS, 1)
+        trunk = self.after(trunk + self.expand(summary)).flatten(2).permute(0, 2, 1)
+        by_row = by_row + linear(trunk, spread.reshape(-1, _TRUNK), spread_bias.flatten(0))
+        return by_row.reshape_as(by_tube).permute(0, 3, 1, 2)
 
 
 class _Interval(nn.Module):
     """The logarithm of each pixel's error, by patch. Its inputs are bounded, so it has no wild answers."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.pixels = nn.Conv2d(4, design.interval, (design.patch, 1), (design.patch, 1))
-        self.context = nn.Conv2d(design.channels, design.interval, 1)
-        self.head = _silent(nn.Conv2d(design.interval, design.patch, 1))
+        self.pixels = nn.Conv2d(4, _INTERVAL_HIDDEN, (PATCH, 1), (PATCH, 1))
+        self.context = nn.Conv2d(_CHANNELS, _INTERVAL_HIDDEN, 1)
+        self.head = _silent(nn.Conv2d(_INTERVAL_HIDDEN, PATCH, 1))
 
     def forward(
-        self, features: Tensor, planes: Tensor, level: Tensor, gain: Tensor, residual: Tensor
+        self, features: Tensor, last_plane: Tensor, level: Tensor, gain: Tensor, residual: Tensor
     ) -> Tensor:
-        noise = torch.log(residual.abs().mean(dim=(2, 3), keepdim=True) + 1e-3)
-        pixels = torch.cat([0.3 * level, gain.clamp(-2, 2), planes[:, 3:], noise.expand_as(level)], dim=1)
+        # The factors bring each input to about 1 in size.
+        noise = torch.log(residual.abs().mean(dim=(1, 2, 3), keepdim=True) + 1e-3).expand_as(level)
+        pixels = torch.cat([0.3 * level, gain.clamp_min(-2).clamp_max(2), last_plane, noise], dim=1)
         return self.head(relu(self.pixels(pixels) + self.context(torch.tanh(0.2 * features))))
+
+
+def _per_pixel(patches: Tensor, like: Tensor) -> Tensor:
+    """(shot, bin of a patch, row, tube) as (shot, 1, energy, tube), in single precision."""
+    return patches.float().permute(0, 2, 1, 3).reshape_as(like)
 
 
 class RingNetwork(nn.Module):
     """From feature planes to two planes: the restored image, and the half-width of its 90% interval.
 
-    `typical` is the size of a bright pixel in plane 0.
+    `typical` is the size of a bright pixel in plane 0, which is a quarter under the paper's protocol.
     """
 
-    def __init__(self, design: Design, bins: int, tubes: int, typical: float) -> None:
-        super().__init__()
-        self.patch, self.bins, self.tubes, self.typical = design.patch, bins, tubes, typical
-        self.rows = -(-bins // self.patch)
-        self.embed = nn.Conv2d(
-            PLANES, design.channels, (2 * self.patch, 1), (self.patch, 1), (self.patch // 2, 0)
-        )
-        self.position = nn.Parameter(torch.zeros(1, design.channels, self.rows, tubes))
-        parts = {
-            "b": lambda: _Block(design.channels, design.hidden, design.reach),
-            "t": lambda: _Trunk(design, self.rows, tubes),
-        }
-        self.body = nn.Sequential(*(parts[letter]() for letter in design.layout))
-        self.head = _silent(nn.Conv2d(design.channels, 2 * self.patch, 1))
-        self.interval = _Interval(design)
+    steps_from = "forward"
 
-    def _per_pixel(self, patches: Tensor, planes: int) -> Tensor:
-        """In single precision, whatever the layers ran in."""
-        pixels = patches.float().view(-1, planes, self.patch, self.rows, self.tubes).transpose(2, 3)
-        return pixels.reshape(-1, planes, self.rows * self.patch, self.tubes)
+    def __init__(self, typical: float = 0.25) -> None:
+        super().__init__()
+        self.typical = typical
+        self.embed = nn.Conv2d(PLANES, _CHANNELS, (2 * PATCH, 1), (PATCH, 1), (PATCH // 2, 0))
+        self.position = nn.Parameter(torch.zeros(1, _CHANNELS, ROWS, KNOTS))
+        self.body = nn.ModuleList([_Block(_CHANNELS, _HIDDEN)])
+        for _ in range(_TRUNKS):
+            self.body.extend([_Trunk(), _Block(_CHANNELS, _HIDDEN)])
+        self.head = _silent(nn.Conv2d(_CHANNELS, 2 * PATCH, 1))
+        self.interval = _Interval()
 
     def forward(self, planes: Tensor) -> Tensor:
-        planes = pad(planes, (0, 0, 0, -self.bins % self.patch)) if self.bins % self.patch else planes
-        embedded = self.embed(planes)
-        features = self.body(relu(embedded + self.position.to(embedded.dtype)))
-        shift, gain = self._per_pixel(self.head(features), 2).split(1, dim=1)
-        measured = planes[:, :1] / self.typical
-        guess = shift + gain * measured
-        # A smooth floor at zero, whose slow tail keeps a gradient.
-        image = (guess + torch.sqrt(guess * guess + 4e-4)) / 2
+        return self._restored(planes, self.position, None, None)
+
+    def _restored(
+        self, planes: Tensor, position: Tensor, reading: Tensor | None, writing: Tensor | None
+    ) -> Tensor:
+        features = relu(position + self.embed(planes))
+        for part in self.body:
+            features = part(features, reading, writing) if isinstance(part, _Trunk) else part(features)
+        measured, head = planes.narrow(1, 0, 1) / self.typical, self.head(features)
+        shift, gain = (_per_pixel(head.narrow(1, start, PATCH), measured) for start in (0, PATCH))
+        guess = measured * gain + shift
+        image = (guess + torch.sqrt(guess * guess + _FLOOR_WIDTH**2)) / 2
         # The interval learns from the restoration without disturbing it.
-        level = torch.log(image.detach().clamp(min=1e-6))
-        log_error = self.interval(features.detach(), planes, level, gain.detach(), measured - image.detach())
-        width = torch.exp(self._per_pixel(log_error, 1) + 0.5 * level - 2)
-        return torch.cat([image, width], dim=1)[:, :, : self.bins] * self.typical
+        level, residual = torch.log(image.detach().clamp_min(1e-6)), measured - image.detach()
+        last_plane = planes.narrow(1, PLANES - 1, 1)
+        log_error = self.interval(features.detach(), last_plane, level, gain.detach(), residual)
+        # Before any training, the width is a small share of the root of the image.
+        width = torch.exp(0.5 * level + _per_pixel(log_error, measured) - 2)
+        return torch.cat([image * self.typical, width * self.typical], dim=1)
+
+
+class AnyRingNetwork(RingNetwork):
+    """The same for tubes at any angles, which it is told as the two matrices of `knots.TubeWeights`."""
+
+    free_axes: ClassVar = {"input": {3: "tubes"}, "reading": {0: "tubes"}, "writing": {0: "tubes"}}
+
+    def __init__(self) -> None:
+        super().__init__(typical=1.0)
+        # Tells each tube how far it is from its neighbours.
+        self.spacing = nn.Parameter(torch.zeros(1, _CHANNELS, 1, 1))
+
+    def train(self, mode: bool = True) -> "AnyRingNetwork":
+        """A batch holds one ring, so its statistics would not be those that are used after training."""
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+                layer.eval()
+        return self
+
+    def forward(self, planes: Tensor, reading: Tensor, writing: Tensor) -> Tensor:  # type: ignore[override]
+        position = self.position @ writing.permute(1, 0) + self.spacing * (reading.sum(1) - 1)
+        return self._restored(planes, position, reading, writing)

@@ -1,79 +1,164 @@
-"""The range of instruments and of noise that a model for real data is trained and scored on."""
+"""The range of rings, lasers, gases, pulses and noise that the model for real data is trained on."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from felsight.core.arrays import FloatArray
-from felsight.streaking.physics.forward import emission, streak_pattern
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.simulation.physical import (
-    Noise,
-    log_uniform,
-    random_pulse,
-    record,
-    streaked,
-    tube_gains,
-)
+from felsight.streaking.simulation.images import expected_image
+from felsight.streaking.simulation.physical import Noise, record, tube_gains
+from felsight.streaking.simulation.xray_pulses import Pulse, gaussian_pulse, sase_pulse, spiky_pulse
 
-# How far an uneven ring's emission peak may lie from the angle that its model was trained for.
-POLARISATION_TOLERANCE_DEG = 15.0
+# An image costs as much to make as to learn from, so each is recorded this often, with other noise.
+_USES_OF_AN_IMAGE = 2
+_SHARE_WITHOUT_BEAM = 1 / 30
+# Ranges of electrons a shot, and how often each is drawn: all, the usual, and the bright.
+_ELECTRONS = ((50.0, 2e5), (200.0, 5e3), (2e4, 1e6))
+_ELECTRONS_SHARES = (0.5, 0.35, 0.15)
+# Kinetic energy is at least this many kicks, or the laser would turn electrons back.
+_LEAST_KICKS_OF_ENERGY = 2.0
 
 
-def _often(rng: np.random.Generator, probability: float, usual: float, otherwise: float) -> float:
+class VariedShots(NamedTuple):
+    """Images (shot, energy, detector) in electrons."""
+
+    noisy: FloatArray
+    clean: FloatArray
+    noises: list[Noise]
+
+
+def often(rng: np.random.Generator, probability: float, usual: Any, otherwise: Any) -> Any:
     return usual if rng.random() < probability else otherwise
 
 
-def varied_image(rng: np.random.Generator, ring: Instrument) -> FloatArray:
-    """A noiseless image on this ring's tubes and bins, under any laser and any target gas."""
-    angles, bins = ring.angles_rad, ring.energy_bins
-    if ring.is_even:
-        off_tube = _often(rng, 0.5, 0, rng.uniform(-np.pi, np.pi) / len(angles))
-        peak = angles[rng.integers(len(angles))] + off_tube
-    else:
-        peak = np.radians(ring.polarisation_deg + POLARISATION_TOLERANCE_DEG * rng.triangular(-1.3, 0, 1.3))
-    beta2 = _often(rng, 0.6, ring.beta2, rng.triangular(-1, 2, 2))
-    ellipticity = _often(rng, 0.4, 1, _often(rng, 0.1, ring.ellipticity, rng.triangular(0.5, 1, 1)))
-    field = "paper" if rng.random() < 0.4 else "projection"
-    pattern = streak_pattern(angles, ellipticity, rng.uniform(0, np.pi), field)
-    kick = bins * rng.random() * _often(rng, 0.9, 0.5, 0.9)
-    # An electron of energy E also gains κ²/4E · cos 2(α − φ), which the paper's model leaves out.
-    curvature = _often(rng, 0.4, 0, 0.05 * rng.random()) * kick**2 / bins
-    shifts = kick * pattern + curvature * (2 * pattern**2 - 1)
-    return streaked(random_pulse(rng, bins, kick, 25.0), shifts, emission(angles, peak, beta2))
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(low * (high / low) ** rng.random())
+
+
+def varied_angles_deg(rng: np.random.Generator) -> tuple[float, ...]:
+    """8 to 32 tubes: evenly spaced, unevenly, or with a gap of up to half the ring."""
+    if rng.random() < 0.4:
+        return Instrument().angles_deg
+    tubes = int(log_uniform(rng, 7.5, 32.5) + 0.5)
+    unevenness = often(rng, 0.4, 0, rng.uniform(0.1, 0.6))
+    steps = np.exp(unevenness * rng.standard_normal(tubes))
+    steps *= 360 / steps.sum()
+    if rng.random() < 0.15:
+        gap = rng.uniform(50, 180)
+        steps[:-1] *= (360 - gap) / steps[:-1].sum()
+    # The first tube need not be the one beside the gap.
+    angles = np.roll(np.r_[0, steps[:-1].cumsum()], rng.integers(tubes))
+    return tuple(angles.tolist())
+
+
+def _varied_laser(rng: np.random.Generator) -> dict[str, Any]:
+    return {
+        "ellipticity": often(rng, 0.55, 1.0, rng.triangular(0.5, 1, 1)),
+        "tilt_deg": rng.uniform(0, 180),
+        "field": often(rng, 0.75, "projection", "paper"),
+        "rotation": often(rng, 0.5, "increasing", "decreasing"),
+        "wavelength_um": often(rng, 0.7, 10.6, log_uniform(rng, 3, 15)),
+    }
+
+
+def _varied_tubes(rng: np.random.Generator, tubes: int, unit_ev: float) -> dict[str, Any]:
+    resolution = unit_ev * often(rng, 0.3, 1, log_uniform(rng, 0.2, 2.2))
+    if rng.random() < 0.8:
+        return {"resolution_ev": resolution}
+    return {
+        "resolution_ev": tuple(resolution * np.exp(0.15 * rng.standard_normal(tubes))),
+        "tube_offsets_ev": tuple(0.4 * unit_ev * rng.random() * rng.standard_normal(tubes)),
+        "tube_gain_slopes_per_ev": tuple(0.004 / unit_ev * rng.random() * rng.standard_normal(tubes)),
+    }
+
+
+def _varied_lines(rng: np.random.Generator, centre_ev: float, window_ev: float) -> dict[str, Any]:
+    lines: dict[str, Any] = {}
+    if rng.random() < 0.1:
+        lines["satellites_ev"] = (-window_ev * rng.uniform(0.05, 0.4),)
+        lines["satellite_shares"] = (rng.uniform(0.03, 0.25),)
+    if rng.random() < 0.05:
+        lines["auger_lines_ev"] = (centre_ev + window_ev * rng.uniform(-0.4, 0.4),)
+        lines["auger_shares"] = (rng.uniform(0.05, 0.5),)
+    return lines
+
+
+def _varied_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev: float) -> Pulse:
+    period = experiment.period_fs
+    arrival, kind = period * rng.random(), rng.random()
+    if kind < 0.5:
+        return spiky_pulse(rng, experiment, arrival, kick_ev, period * log_uniform(rng, 0.02, 0.7))
+    room = max(experiment.window_ev / 2 - kick_ev, experiment.window_ev / 10)
+    energy = experiment.centre_ev + room * rng.triangular(-1, 0, 1)
+    fwhm = max(0.25, period * log_uniform(rng, 0.01, 0.35))
+    if kind < 0.85:
+        return sase_pulse(rng, experiment, arrival, energy, fwhm, log_uniform(rng, 1.5, 7))
+    delay = often(rng, 0.5, None, period * rng.uniform(0.02, 0.3))
+    return gaussian_pulse(experiment, arrival, energy, fwhm, log_uniform(rng, 0.5, 8), delay)
+
+
+def varied_image(
+    rng: np.random.Generator, ring: Instrument, peak_deg: float, units: int, known: dict[str, Any]
+) -> FloatArray:
+    """A noiseless image on this ring's tubes and bins, of any experiment whose emission peaks at `peak_deg`.
+
+    The window is `units` times as wide as a typical line. `known` holds keys that are not to be varied.
+    """
+    bins, tubes = ring.shape
+    unit_ev = 2 ** rng.triangular(-1.2, 0, 1.2)
+    step_ev = known.get("energy_step_ev", unit_ev * units / bins)
+    window_ev = step_ev * bins
+    kick_ev = window_ev * rng.random() * often(rng, 0.92, 0.5, 0.9) * often(rng, 0.96, 1, 0)
+    centre_ev = max(window_ev * log_uniform(rng, 0.9, 15), _LEAST_KICKS_OF_ENERGY * kick_ev)
+    keys = {
+        "energy_step_ev": step_ev,
+        "energy_start_ev": centre_ev - (window_ev - step_ev) / 2,
+        "beta2": often(rng, 0.65, 2.0, rng.triangular(-1, 2, 2)),
+        **_varied_laser(rng),
+        **_varied_tubes(rng, tubes, window_ev / units),
+    }
+    experiment = ring.model_copy(update=keys | known)
+    others = _varied_lines(rng, experiment.centre_ev, window_ev)
+    others["polarisation_deg"] = peak_deg if experiment.beta2 >= 0 else peak_deg + 90
+    experiment = experiment.model_copy(update=others | known)
+    kick_ev = min(kick_ev, experiment.centre_kinetic_ev / _LEAST_KICKS_OF_ENERGY)
+    return expected_image(_varied_pulse(rng, experiment, kick_ev), kick_ev, experiment)
 
 
 def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
-    fewest, most = ((50.0, 2e5), (200.0, 5e3), (2e4, 2e5))[rng.choice(3, p=(0.55, 0.25, 0.2))]
-    electrons = log_uniform(rng.random(), fewest, most)
-    loudest = max(0.7, 0.4 * electrons / pixels)
-    return Noise.model_construct(
+    fewest, most = _ELECTRONS[np.searchsorted(np.cumsum(_ELECTRONS_SHARES), rng.random())]
+    electrons = log_uniform(rng, fewest, most)
+    if rng.random() < 0.2:
+        return Noise(electrons=electrons)
+    loudest = max(0.7, 0.4 * min(electrons, 2e5) / pixels)
+    return Noise(
         electrons=electrons,
-        pulse_height_spread=_often(rng, 0.5, 0, rng.uniform(0, 0.7)),
-        background=_often(rng, 0.5, 0, log_uniform(rng.random(), 0.005, 0.4)),
-        electronic=_often(rng, 0.5, 0, log_uniform(rng.random(), 0.02, loudest)),
-        spike_probability=_often(rng, 0.7, 0, log_uniform(rng.random(), 1e-3, 3e-2)),
-        gain_spread=_often(rng, 0.4, 0, rng.uniform(0, 0.2)),
+        pulse_height_spread=often(rng, 0.45, 0, rng.uniform(0, 0.7)),
+        background=often(rng, 0.45, 0, log_uniform(rng, 0.005, 0.4)),
+        electronic=often(rng, 0.45, 0, log_uniform(rng, 0.02, loudest)),
+        spike_probability=often(rng, 0.75, 0, log_uniform(rng, 1e-3, 3e-2)),
+        gain_spread=often(rng, 0.45, 0, rng.uniform(0, 0.22)),
     )
 
 
-def varied_shots(rng: np.random.Generator, shots: int, ring: Instrument) -> tuple[FloatArray, ...]:
-    """Noisy and clean images in electrons, and each shot's noise variance.
-
-    One in 30 has noise but no beam.
-    """
-    noisy, clean = np.empty((2, shots, *ring.shape), np.float32)
-    variances = np.empty(shots, np.float32)
-    for shot in range(shots):
-        image, noise = varied_image(rng, ring), varied_noise(rng, noisy[0].size)
-        if rng.random() < 1 / 30:
-            image[:] = 0
-            noise = noise.model_copy(update={"electronic": _often(rng, 0.2, noise.electronic, 0.3)})
-        noisy[shot] = record(rng, image, noise, tube_gains(rng, image.shape[1], noise.gain_spread))
+def varied_shots(
+    rng: np.random.Generator, ring: Instrument, peaks_deg: FloatArray, units: int, known: dict[str, Any]
+) -> VariedShots:
+    """A shot for each of `peaks_deg`, as `varied_image` makes them. A few have noise but no beam."""
+    tubes = ring.shape[1]
+    noisy, clean = np.empty((2, len(peaks_deg), *ring.shape), np.float32)
+    noises = []
+    for shot, peak_deg in enumerate(peaks_deg):
+        if shot % _USES_OF_AN_IMAGE == 0:
+            with_beam = varied_image(rng, ring, peak_deg, units, known)
+        image, noise = with_beam, varied_noise(rng, with_beam.size)
+        if rng.random() < _SHARE_WITHOUT_BEAM:
+            image = np.zeros_like(image)
+            noise = noise.model_copy(update={"electronic": often(rng, 0.2, noise.electronic, 0.3)})
+        noisy[shot] = record(rng, image, noise, tube_gains(rng, tubes, noise.gain_spread))
         # What is left of a baseline after its removal.
-        noisy[shot] += noise.electronic * _often(rng, 0.6, 0, 0.3) * rng.standard_normal(image.shape[1])
+        noisy[shot] += noise.electronic * often(rng, 0.6, 0, 0.3) * rng.standard_normal(tubes)
         clean[shot] = noise.electrons * image
-        variances[shot] = (
-            noise.electrons / image.size * (1 + noise.pulse_height_spread**2) + noise.electronic**2
-        )
-        # Some of the tubes' gains can never be told from the emission pattern.
-        variances[shot] += 0.3 * noise.gain_spread**2 * (clean[shot] ** 2).mean()
-    return noisy, clean, variances
+        noises.append(noise)
+    return VariedShots(noisy, clean, noises)

@@ -31,6 +31,11 @@ PUBLISHED_MSE = {
 }
 
 
+def bright_pixels(clean: FloatArray) -> BoolArray:
+    """Those above a tenth of their shot's maximum. The rest, which are most, are easy to cover."""
+    return clean > 0.1 * clean.max(axis=(1, 2), keepdims=True)
+
+
 @dataclass(frozen=True)
 class Scores:
     """One value a model."""

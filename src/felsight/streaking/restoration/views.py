@@ -1,0 +1,112 @@
+"""The network sees 60 bins at a time: a view.
+
+A shot with more is pooled to the scale of its signal, and then cut into overlapping views if it is still too
+long. One with fewer is padded. So the cost is the same for every 60 bins of every tube, or less.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import rfft
+
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
+
+VIEW_BINS = 60
+_STRIDE_BINS = 40
+# Where views overlap, each counts most at its middle.
+_TAPER = (np.sin(np.pi * (np.arange(VIEW_BINS) + 0.5) / VIEW_BINS) ** 4).astype(np.float32)
+# Pooled bins for each period of the finest wave that stands above the noise. Two would be the fewest.
+_BINS_A_PERIOD = 2.4
+# Successive choices of pooling differ by this factor.
+_POOLING_STEP = 2 ** (1 / 3)
+
+
+@lru_cache(maxsize=64)
+def pooling(bins: int, pooled_bins: int) -> FloatArray:
+    """The share of each bin that falls in each pooled one, (pooled bin, bin). Counts are conserved."""
+    edges = np.linspace(0, bins, pooled_bins + 1)
+    below = (edges[:, None] - np.arange(bins)).clip(0, 1)
+    return np.diff(below, axis=0).astype(np.float32)
+
+
+@lru_cache(maxsize=64)
+def _unpooling(bins: int, pooled_bins: int) -> FloatArray:
+    """The likeliest spectrum, given its pooled counts and that it is smooth: (bin, pooled bin)."""
+    pool, centres = pooling(bins, pooled_bins), np.arange(bins) * pooled_bins / bins
+    covariance = np.exp(-0.5 * np.subtract.outer(centres, centres) ** 2)
+    smooth = np.linalg.solve(pool @ covariance @ pool.T, pool @ covariance).T
+    # Distant bins have next to no share, and numbers that small are slow to multiply.
+    return np.where(np.abs(smooth) > 1e-6, smooth, 0).astype(np.float32)
+
+
+def unpooled(pooled: FloatArray, bins: int) -> FloatArray:
+    """Spectra that are not negative, back on their own bins.
+
+    The root of a line is wider than the line, and so is what is interpolated. A linear step mends the counts.
+    """
+    pool, unpool = pooling(bins, pooled.shape[1]), _unpooling(bins, pooled.shape[1])
+    first = (unpool @ np.sqrt(pooled)) ** 2 * np.float32(bins / pooled.shape[1])
+    return np.maximum(first + unpool @ (pooled - pool @ first), 0)
+
+
+def pooled_lengths(images: FloatArray, failed: BoolArray) -> IntArray:
+    """How many bins each shot needs: enough for the finest wave along energy that stands above its noise."""
+    bins = images.shape[1]
+    if bins <= VIEW_BINS:
+        return np.full(len(images), bins)
+    waves = rfft(np.where(failed[:, None], 0, images), axis=1)
+    power = (np.abs(waves).astype(float) ** 2).sum(axis=2)
+    noise = power[:, -power.shape[1] // 4 :].mean(axis=1, keepdims=True)
+    # Keeping a wave lets its noise through, and dropping it loses its signal: its power less the noise.
+    periods = np.cumsum(power - 2 * noise, axis=1).argmax(axis=1)
+    steps = np.log((_BINS_A_PERIOD * periods / VIEW_BINS).clip(1)) / np.log(_POOLING_STEP)
+    lengths = np.rint(VIEW_BINS * _POOLING_STEP ** np.rint(steps)).astype(int)
+    # Pooling by a little would blur the bins and save next to nothing.
+    is_nearly_all = (lengths * np.sqrt(_POOLING_STEP) > bins) & (lengths > VIEW_BINS)
+    return np.where(is_nearly_all, bins, lengths)
+
+
+def own_bins(bins: int) -> slice:
+    """Where a shot of no more than 60 bins lies in its view."""
+    first = (VIEW_BINS - bins) // 2
+    return slice(first, first + bins)
+
+
+def padded(images: FloatArray) -> FloatArray:
+    if images.shape[1] == VIEW_BINS:
+        return images
+    views = np.zeros((len(images), VIEW_BINS, images.shape[2]), np.float32)
+    views[:, own_bins(images.shape[1])] = images
+    return views
+
+
+class Cuts(NamedTuple):
+    """For each view of shots with more than 60 bins: its shot, and its first bin."""
+
+    shots: IntArray
+    starts: IntArray
+
+    @classmethod
+    def of(cls, images: FloatArray, failed: BoolArray) -> "Cuts":
+        """One view is centred on each shot's signal, and others go on from it to both ends."""
+        last = images.shape[1] - VIEW_BINS
+        spectra = images.sum(axis=2, where=~failed[:, None])
+        central = (sliding_window_view(spectra, VIEW_BINS, axis=1) @ _TAPER**0.25).argmax(axis=1)
+        reach = -(-last // _STRIDE_BINS)
+        starts = (central[:, None] + _STRIDE_BINS * np.arange(-reach, reach + 1)).clip(0, last)
+        shots, columns = np.nonzero(np.diff(starts, prepend=-1))
+        return cls(shots, starts[shots, columns])
+
+    def views(self, images: FloatArray) -> FloatArray:
+        return images[self.shots[:, None], self.starts[:, None] + np.arange(VIEW_BINS)]
+
+    def joined(self, views: FloatArray, shots: int, bins: int) -> FloatArray:
+        """From (view, plane, energy, detector) to the same for whole shots."""
+        totals = np.zeros((shots, views.shape[1], bins, views.shape[3]), np.float32)
+        weights = np.zeros((shots, 1, bins, 1), np.float32)
+        for view, shot, start in zip(views, self.shots, self.starts, strict=True):
+            totals[shot, :, start : start + VIEW_BINS] += _TAPER[:, None] * view
+            weights[shot, :, start : start + VIEW_BINS] += _TAPER[:, None]
+        return totals / weights
