@@ -3,10 +3,13 @@
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray
-from felsight.core.batch import MISSING
 
+# What psana writes for an event that lacks a value.
+MISSING = -99999
 # Pilatus writes these in its gaps and its bad pixels.
 _PILATUS_GAP, _PILATUS_BAD = -1, -2
+# European XFEL stores an ePix100's 704 rows with two at each end that hold the chips' diagnostics.
+EPIX100_STORED, EPIX100_DIAGNOSTIC_ROWS = (708, 768), 2
 # Sparse counts fall steeply from 1 on. Read noise that is clipped at zero spreads over the next values.
 _FEW_PHOTONS, _MOST_FEW_PER_ONE = 11, 1.5
 # Bright counts do not fall steeply, but neither do they pile up at zero as clipped noise does.

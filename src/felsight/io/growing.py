@@ -1,6 +1,8 @@
 """An HDF5 file that its writer, in SWMR mode, is still adding to."""
 
+import hashlib
 import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import h5py
@@ -9,14 +11,46 @@ import numpy as np
 from felsight.core.analysis import batch_shots
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.io.hdf5 import find_stacks, known_values
-from felsight.io.hdf5_file import written_rows
-from felsight.io.lcls import detector_context
-from felsight.io.messages import Request
+from felsight.io.hdf5_array import Hdf5Array
+from felsight.io.hdf5_file import read
+from felsight.io.messages import OpenStack, Request
 from felsight.io.names import file_format
 
 # The newest row that holds anything may be half-written, until it has been the newest for this long.
-_SETTLE_SECONDS, _LOOK_AHEAD = 0.5, 32
+_SETTLE_SECONDS = 0.5
+# How many batches of blank rows are searched for one that holds data.
+_LOOK_AHEAD = 32
+# How many rows stand for all those that were read.
+_DIGEST_ROWS = 8
+# What h5py raises for a file that is not there yet, or that was caught in the middle of a write.
+_NOT_READY = (OSError, KeyError, RuntimeError)
+
+
+def _open(path: Path) -> tuple[h5py.File, bool]:
+    """The file, and whether its writer has closed it. No lock is taken, which could stop the writer."""
+    try:
+        return h5py.File(path, "r", locking=False), True
+    except OSError:
+        return h5py.File(path, "r", locking=False, swmr=True, libver="latest"), False
+
+
+@dataclass
+class _Progress:
+    """How far one file has been followed. Another file under the same name starts afresh."""
+
+    inode: int | None = None
+    taken: int = 0
+    stack: OpenStack | None = None
+    # The length when the file was first seen, now, and before it last grew.
+    backlog: int | None = None
+    length: int = 0
+    earlier_length: int = 0
+    # The newest row that holds data, and since when it has been that.
+    newest_row: int = -1
+    newest_since: float = 0.0
+    # The datasets of a closed file, and the size and time of the file when they were looked over.
+    finished: dict[str, Hdf5Array] = field(default_factory=dict)
+    finished_as: tuple[int, int] | None = None
 
 
 class GrowingFile:
@@ -26,89 +60,105 @@ class GrowingFile:
         if file_format(path) != "hdf5":
             raise InputError(f"{path} is not karabo://HOST:PORT, lclstream://HOST:PORT or an HDF5 file.")
         self._path, self._request, self._wait = path, request, wait_seconds
-        self._identity: int | None = None
-        self._restart()
-        self._taken, self.can_wait = seen, True
+        self._progress = _Progress(taken=seen)
+        self.can_wait = True
 
-    def _restart(self) -> None:
-        self._name, self._taken = self._request.dataset, 0
-        self._backlog: int | None = None
-        # The length now and before it last grew; the newest filled row, and when it was first seen.
-        self._length, self._earlier, self._newest = 0, 0, (-1, 0.0)
+    @property
+    def notes(self) -> list[str]:
+        return self._progress.stack.description.notes if self._progress.stack else []
 
-    def _open(self) -> tuple[h5py.File, bool]:
-        """The file, and whether its writer has closed it. No lock is taken, which could stop the writer."""
-        try:
-            return h5py.File(self._path, "r", locking=False), True
-        except OSError:
-            return h5py.File(self._path, "r", locking=False, swmr=True, libver="latest"), False
+    @property
+    def files(self) -> tuple[Path, ...]:
+        linked = (path for array in self._progress.finished.values() for path in array.files)
+        return tuple(dict.fromkeys([self._path.absolute(), *linked]))
 
     def receive(self) -> Batch | None:
         try:
-            file, closed = self._open()
+            file, closed = _open(self._path)
             with file:
                 batch = self._read(file, closed)
-        except (OSError, KeyError, RuntimeError):
-            batch = None  # not there yet, or caught in the middle of a write
+        except _NOT_READY:
+            batch = None
         if batch is None:
             time.sleep(self._wait / 2)
         return batch
 
-    def _read(self, file: h5py.File, closed: bool) -> Batch | None:
-        identity = self._path.stat().st_ino
-        if self._identity not in (None, identity) or (
-            self._name and self._name in file and len(file[self._name]) < self._taken
-        ):
-            self._restart()
-        self._identity = identity
-        self._name = self._name or find_stacks(file, self._request.wanted)[0]
-        names = known_values(file) | {name: name for name in self._request.values}
-        if missing := [
-            name for name in (self._name, *names.values()) if not isinstance(file.get(name), h5py.Dataset)
-        ]:
-            raise InputError(f"{self._path} has no dataset {missing[0]}.")
-        stack = file[self._name]
-        if len(stack) != self._length:
-            self._earlier, self._length = self._length, len(stack)
-        self._backlog = self._length if self._backlog is None else self._backlog
-        self.can_wait = closed or self._taken < self._backlog
-        stop = min(
-            self._length,
-            self._taken + batch_shots(stack.shape[1:]),
-            *(len(file[name]) for name in names.values() if file[name].ndim),
-        )
-        if stop <= self._taken:
-            return None
-        if not closed and stop > self._earlier:
-            newest = self._newest_filled(stack)
-            self._newest = self._newest if newest == self._newest[0] else (newest, time.monotonic())
-            stop = min(
-                stop, max(self._earlier, newest + (time.monotonic() - self._newest[1] > _SETTLE_SECONDS))
-            )
-            if stop <= self._taken:
-                return None
-        span, self._taken = slice(self._taken, stop), stop
-        batch = self._request.batch(
-            stack[span], {key: file[name][span if file[name].ndim else ()] for key, name in names.items()}
-        )
-        batch.context.update(
-            detector_context(
-                file, self._name, self._request.wanted.layout(stack.shape, self._name, self._request.detail)
-            )
-        )
-        return batch.without(~written_rows(stack)[span], "never written") if closed else batch
+    def _stack(self, file: h5py.File) -> OpenStack:
+        inode, known = self._path.stat().st_ino, self._progress.stack
+        shrunk = known and known.name in file and len(file[known.name]) < self._progress.taken
+        if self._progress.inode not in (None, inode) or shrunk:
+            self._progress = _Progress()
+        self._progress.inode = inode
+        # A writer may add its masks and values at any time before its first shot.
+        if self._progress.stack is None or not self._progress.length:
+            self._progress.stack = OpenStack.of(file, self._request, str(self._path))
+        return self._progress.stack
 
-    def _newest_filled(self, stack: h5py.Dataset) -> int:
+    def _read(self, file: h5py.File, closed: bool) -> Batch | None:
+        stack = self._stack(file)
+        progress, shots = self._progress, file[stack.name]
+        if len(shots) != progress.length:
+            progress.earlier_length, progress.length = progress.length, len(shots)
+        if progress.backlog is None:
+            progress.backlog = progress.length
+        self.can_wait = closed or progress.taken < progress.backlog
+        beside = [len(file[name]) for name in stack.per_shot_names if file[name].ndim]
+        stop = min(progress.length, progress.taken + batch_shots(shots.shape[1:]), *beside)
+        if not closed and stop > max(progress.taken, progress.earlier_length):
+            stop = min(stop, max(progress.earlier_length, self._settled_rows(shots)))
+        if stop <= progress.taken:
+            return None
+        rows = slice(progress.taken, stop)
+        batch = self._finished_rows(file, stack, rows) if closed else stack.batch(file, rows)
+        progress.taken = stop
+        return replace(batch, units=stack.units(file))
+
+    def _finished_rows(self, file: h5py.File, stack: OpenStack, rows: slice) -> Batch:
+        """Only a closed file can tell which of its rows were never written."""
+        progress, status = self._progress, self._path.stat()
+        if progress.finished_as != (status.st_size, status.st_mtime_ns):
+            names = (stack.name, *stack.per_shot_names)
+            progress.finished = {name: Hdf5Array.of(file, name) for name in names}
+            progress.finished_as = (status.st_size, status.st_mtime_ns)
+        datasets = {name: array.virtual or file[name] for name, array in progress.finished.items()}
+        unwritten = progress.finished[stack.name].never_written(rows.start, rows.stop)
+        return stack.batch(datasets, rows).without(unwritten, "never written")
+
+    def _settled_rows(self, shots: h5py.Dataset) -> int:
+        """How many rows, from the file's first, are surely written."""
+        progress, newest = self._progress, self._newest_filled(shots)
+        if newest != progress.newest_row:
+            progress.newest_row, progress.newest_since = newest, time.monotonic()
+        return newest + 1 if time.monotonic() - progress.newest_since > _SETTLE_SECONDS else newest
+
+    def _newest_filled(self, shots: h5py.Dataset) -> int:
         """A row that holds data, from the first batch ahead that has one. Blank shots before it are real."""
-        size = batch_shots(stack.shape[1:])
-        for start in range(self._taken, min(len(stack), self._taken + _LOOK_AHEAD * size), size):
-            rows = stack[start : start + size]
-            filled = np.flatnonzero(
-                ((rows != stack.fillvalue) & (rows == rows)).reshape(len(rows), -1).any(axis=1)
-            )
+        size, taken = batch_shots(shots.shape[1:]), self._progress.taken
+        for start in range(taken, min(len(shots), taken + _LOOK_AHEAD * size), size):
+            rows = read(shots, slice(start, start + size))
+            holds_data = (rows != shots.fillvalue) & ~np.isnan(rows)
+            filled = np.flatnonzero(holds_data.reshape(len(rows), -1).any(axis=1))
             if len(filled):
                 return start + int(filled[-1])
         return -1
 
     def close(self) -> None:
         """Nothing stays open between reads."""
+
+
+def first_rows_digest(path: Path, request: Request, shots: int) -> str | None:
+    """Of some of the first `shots`, the last included, with their values. None if they are not there."""
+    try:
+        file, _ = _open(path)
+        with file:
+            stack = OpenStack.of(file, request, str(path))
+            if len(file[stack.name]) < shots:
+                return None
+            digest = hashlib.sha256(stack.name.encode())
+            for row in np.linspace(0, shots - 1, _DIGEST_ROWS).astype(int).tolist():
+                batch = stack.batch(file, slice(row, row + 1))
+                for array in (batch.data, *batch.values.values()):
+                    digest.update(array.tobytes())
+            return digest.hexdigest()
+    except (InputError, *_NOT_READY):
+        return None

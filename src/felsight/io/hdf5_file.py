@@ -1,123 +1,153 @@
-"""Opening HDF5 files, and finding the parts that read as data but were never measured."""
+"""Opening HDF5 files, and following their links."""
 
-import math
-import os
+import errno
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import hdf5plugin  # noqa: F401 (registers the facilities' compression filters)
-import numpy as np
 
-from felsight.core.arrays import BoolArray
 from felsight.core.errors import InputError
+
+# How file systems without locks answer a request for one. 524 is the kernel's own ENOTSUPP.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)
+_HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
+
+
+def _opened(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        # HDF5 also insists that all of one process's handles on a file agree about locking.
+        if error.errno not in _NO_LOCKS and "locking flag values" not in str(error):
+            raise
+    return h5py.File(path, "r", locking=False)
 
 
 def open_hdf5(path: Path) -> h5py.File:
     try:
-        return h5py.File(path, "r")
+        return _opened(path)
     except OSError as error:
+        # The message quotes the path, in which any word may occur.
         reason = str(error)
-    if "truncated" in reason:
+        cause = reason.replace(str(path), "")
+    if "truncated" in cause:
         raise InputError(f"{path} is cut short. Copy it again.")
-    if "lock" in reason or "open for write" in reason:
+    if "unable to lock" in cause or "open for write" in cause:
         raise InputError(f"{path} is still being written. Wait for it to close, or follow it with `live`.")
+    if "signature not found" in cause and _is_hdf4(path):
+        raise InputError(f"{path} is an HDF4 file, which is unsupported. Convert it with h4toh5.")
     raise InputError(f"{path} cannot be read as HDF5: {reason}.")
 
 
+def _is_hdf4(path: Path) -> bool:
+    with Path(path).open("rb") as file:
+        return file.read(len(_HDF4_SIGNATURE)) == _HDF4_SIGNATURE
+
+
+def read(dataset: Any, selection: Any = ()) -> Any:
+    """`dataset[selection]`, with a filter that we lack told from damage."""
+    try:
+        return dataset[selection]
+    except OSError:
+        if isinstance(dataset, h5py.Dataset):
+            _check_filters(dataset)
+        raise
+
+
+def _check_filters(dataset: h5py.Dataset) -> None:
+    properties = dataset.id.get_create_plist()
+    for place in range(properties.get_nfilters()):
+        number = properties.get_filter(place)[0]
+        if not h5py.h5z.filter_avail(number):
+            raise InputError(
+                f"{dataset.name} in {dataset.file.filename} is compressed with HDF5 filter {number}, "
+                "which is unsupported. Name the folder of that filter's plugin in HDF5_PLUGIN_PATH."
+            )
+
+
 def text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+    """An attribute's string, which writers store as text, as bytes, or in an array of one."""
+    if getattr(value, "shape", None) == (1,):
+        value = value[0]
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def holds_numbers(item: Any) -> bool:
+    return isinstance(item, h5py.Dataset) and item.shape is not None and item.dtype.kind in "buif"
 
 
 def walk(group: h5py.Group, prefix: str = "", seen: set[Any] | None = None) -> Iterator[tuple[str, Any]]:
-    """Each dataset once, by path.
-
-    A broken external link gives the link itself, which visititems would hide.
-    """
+    """Each dataset once, by path. A broken external link gives the link itself, which visititems hides."""
     seen = set() if seen is None else seen
     for key in group:
-        item, link = group.get(key), group.get(key, getlink=True)
+        name, item = f"{prefix}/{key}", group.get(key)
         if item is None:
-            yield from [(f"{prefix}/{key}", link)] * isinstance(link, h5py.ExternalLink)
+            link = group.get(key, getlink=True)
+            if isinstance(link, h5py.ExternalLink):
+                yield name, link
         elif item.id not in seen:
             seen.add(item.id)
             if isinstance(item, h5py.Group):
-                yield from walk(item, f"{prefix}/{key}", seen)
+                yield from walk(item, name, seen)
             elif isinstance(item, h5py.Dataset) and item.shape is not None:
-                yield f"{prefix}/{key}", item
+                yield name, item
 
 
-def missing_file(path: Path | str, name: str) -> InputError:
+def shapes(file: h5py.File) -> dict[str, tuple[int, ...]]:
+    """Of every array of numbers."""
+    return {name: item.shape for name, item in walk(file) if holds_numbers(item)}
+
+
+def _missing_file(path: Path | str, name: str) -> InputError:
     return InputError(f"{path} keeps its data in {name}, which is missing. Put that file beside it.")
 
 
-def follow(file: h5py.File, name: str) -> Any:
-    """The object at a path, or None. A broken external link on the way is refused."""
+def locate(holder: Path, name: str) -> Path:
+    """The file that `holder` names. psana2 writes the name as it was typed, from whatever folder."""
+    folders = (holder.parent, holder.resolve().parent)
+    places = [folder / tail for tail in (name, Path(name).name) for folder in folders]
+    for place in [*places, Path(name)]:
+        if place.is_file():
+            return place.absolute()
+    raise _missing_file(holder, name)
+
+
+def _steps(file: h5py.File, name: str) -> Iterator[tuple[h5py.Group, Any, Any]]:
+    """The group, the link and what it leads to, for each part of a path."""
     item = file
     for key in filter(None, name.split("/")):
-        link = item.get(key, getlink=True) if isinstance(item, h5py.Group) else None
-        item = item.get(key) if link else None
+        group = item
+        link = group.get(key, getlink=True) if isinstance(group, h5py.Group) else None
+        item = group.get(key) if link else None
+        yield group, link, item
+
+
+def follow(file: h5py.File, name: str) -> Any:
+    """The object at a path, or None. An external link on the way that cannot be followed is refused."""
+    item = file
+    for group, link, item in _steps(file, name):
         if item is None and isinstance(link, h5py.ExternalLink):
-            raise missing_file(file.filename, link.filename)
+            raise _broken_link(Path(group.file.filename), link)
     return item
 
 
-def _selected(space: Any, shape: tuple[int, ...]) -> Any:
-    """The rows that a dataspace selection touches."""
-    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
-        return np.arange(shape[0])
-    if not space.is_regular_hyperslab():
-        blocks = space.get_select_hyper_blocklist()
-        return np.unique(np.concatenate([np.arange(low[0], high[0] + 1) for low, high in blocks]).astype(int))
-    start, stride, count, block = (min(values[0], shape[0]) for values in space.get_regular_hyperslab())
-    rows = (start + stride * np.arange(count)[:, None] + np.arange(block)).ravel()
-    return rows[rows < shape[0]]
+def _broken_link(holder: Path, link: h5py.ExternalLink) -> InputError:
+    """Why the link leads nowhere. Raises by itself if the linked file is absent or cannot be opened."""
+    target = locate(holder, link.filename)
+    with open_hdf5(target) as file:
+        if follow(file, link.path) is None:
+            return InputError(f"{holder} keeps its data in {link.path} of {target}, which is not there.")
+    return InputError(f"{holder} looks for its data at {link.filename}. Move {target} there.")
 
 
-def _virtual_rows(dataset: h5py.Dataset) -> BoolArray:
-    # A row is whole when it has as many written sources, such as modules, as the fullest row has sources.
-    mapped, written = np.zeros((2, len(dataset)), np.int32)
-    here = Path(dataset.file.filename)
-    for source in dataset.virtual_sources():
-        places = [here.parent / source.file_name, here.parent / Path(source.file_name).name]
-        path = here if source.file_name == "." else next(filter(os.path.exists, places), None)
-        if path is None:
-            raise missing_file(here, source.file_name)
-        with open_hdf5(path) as file:
-            origin = follow(file, source.dset_name)
-            if not isinstance(origin, h5py.Dataset):
-                raise InputError(
-                    f"{here} keeps its data in {source.dset_name} of {path}, which is not there."
-                )
-            there, rows = written_rows(origin), _selected(source.vspace, dataset.shape)
-            if origin.ndim == dataset.ndim or len(rows) > 1:
-                taken = there[_selected(source.src_space, origin.shape)]
-                there = np.pad(taken, (0, max(0, len(rows) - len(taken))))
-        mapped[rows] += 1
-        written[rows] += there if len(there) == len(rows) else there.all()
-    return written == max(mapped.max(initial=0), 1)
-
-
-def linked_files(dataset: h5py.Dataset) -> tuple[Path, ...]:
-    """The file that a dataset really lies in, and the sources of a virtual one."""
-    here = Path(dataset.file.filename).absolute()
-    sources = (
-        here.parent / source.file_name for source in (dataset.virtual_sources() if dataset.is_virtual else ())
-    )
-    return here, *dict.fromkeys(filter(Path.is_file, sources))
-
-
-def written_rows(dataset: h5py.Dataset) -> BoolArray:
-    """Which rows were written. The others would read as the fill value."""
-    if dataset.is_virtual:
-        return _virtual_rows(dataset)
-    if dataset.chunks is None:
-        return np.full(len(dataset), dataset.id.get_storage_size() > 0)
-    grid = [-(-side // chunk) for side, chunk in zip(dataset.shape, dataset.chunks, strict=True)]
-    if dataset.id.get_num_chunks() == math.prod(grid):
-        return np.ones(len(dataset), bool)
-    rows: list[int] = []
-    dataset.id.chunk_iter(lambda chunk: rows.append(chunk.chunk_offset[0] // dataset.chunks[0]))
-    whole = np.bincount(np.array(rows, int), minlength=grid[0]) == math.prod(grid[1:])
-    return whole.repeat(dataset.chunks[0])[: len(dataset)]
+def files_on_the_way(file: h5py.File, name: str) -> list[Path]:
+    """Those that the external links along a path lead through."""
+    files = []
+    for group, link, _ in _steps(file, name):
+        if isinstance(link, h5py.ExternalLink):
+            target = locate(Path(group.file.filename), link.filename)
+            with open_hdf5(target) as linked:
+                files += [target, *files_on_the_way(linked, link.path)]
+    return files

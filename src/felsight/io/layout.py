@@ -7,9 +7,16 @@ from felsight.core.arrays import Array
 from felsight.core.batch import Kind, native
 from felsight.core.errors import InputError
 
+# Well past any detector or digitiser. A larger shot is a misread file, and would exhaust the memory.
 MOST_PIXELS, MOST_PANELS, MOST_SAMPLES = 1 << 26, 256, 1 << 20
 # Anything narrower is taken for a table of per-shot values, unless the user names it.
 _NARROWEST_FRAME = 8
+# A last axis this short may be a picture's colours.
+_MOST_COLOURS = 4
+# A trace has at least this many samples for each energy bin. Anything shorter is an image of another ring.
+_SAMPLES_PER_BIN = 2
+# How many arrays a refusal names.
+_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Wanted:
     def layout(self, stored: tuple[int, ...], name: str, order: str = "") -> Layout:
         """`order` is "energy,detector" or "detector,energy", for a square image."""
         shape = stored[:-1] if len(stored) > 2 and stored[-1] == 1 else stored
-        return self._ring(shape, name, order) if self.ring else _frames(shape, name)
+        return self._streaking(shape, name, order) if self.ring else _frames(shape, name)
 
     def suits(self, stored: tuple[int, ...]) -> bool:
         try:
@@ -49,7 +56,7 @@ class Wanted:
             return False
         return layout.kind != "frames" or min(layout.shape[-2:]) >= _NARROWEST_FRAME
 
-    def _ring(self, shape: tuple[int, ...], name: str, order: str) -> Layout:
+    def _streaking(self, shape: tuple[int, ...], name: str, order: str) -> Layout:
         assert self.ring
         bins, tubes = self.ring
         if len(shape) == 2 and shape[1] == bins * tubes:
@@ -61,10 +68,9 @@ class Wanted:
                     "End --dataset with [energy,detector] or [detector,energy]."
                 )
             transposed = order == "detector,energy" if bins == tubes else shape[-1] == bins
-            return Layout(
-                "images", shape[0] if len(shape) == 3 else 1, self.ring, len(shape) == 2, transposed
-            )
-        if len(shape) == 3 and shape[1] == tubes and shape[2] > 2 * bins:
+            single = len(shape) == 2
+            return Layout("images", 1 if single else shape[0], self.ring, single, transposed)
+        if len(shape) == 3 and shape[1] == tubes and shape[2] > _SAMPLES_PER_BIN * bins:
             if shape[2] > MOST_SAMPLES:
                 raise InputError(f"{name} has traces of {shape[2]:,} samples; the limit is {MOST_SAMPLES:,}.")
             return Layout("waveforms", shape[0], shape[1:])
@@ -78,7 +84,7 @@ class Wanted:
 def _frames(shape: tuple[int, ...], name: str) -> Layout:
     if not 2 <= len(shape) <= 4:
         raise InputError(f"{name} has the shape {shape}. Frames must be ([shot,] [panel,] row, column).")
-    if len(shape) > 2 and shape[-1] <= 4 < min(shape[-3:-1]):
+    if len(shape) > 2 and shape[-1] <= _MOST_COLOURS < min(shape[-3:-1]):
         raise InputError(
             f"{name} has the shape {shape}, whose last axis could be colours, shots or columns. "
             "Store frames as (shot, [panel,] row, column)."
@@ -118,5 +124,7 @@ def choose_stack(origin: str, arrays: dict[str, tuple[int, ...]], wanted: Wanted
 
 
 def listing(arrays: Mapping[str, tuple[int, ...]], names: list[str]) -> str:
-    shown = ", ".join(f"{name} {arrays[name]}" for name in names[:12]) or "no arrays"
-    return shown + f" and {len(names) - 12} more" * (len(names) > 12)
+    shown = ", ".join(f"{name} {arrays[name]}" for name in names[:_MOST_LISTED]) or "no arrays"
+    if len(names) > _MOST_LISTED:
+        shown += f" and {len(names) - _MOST_LISTED} more"
+    return shown

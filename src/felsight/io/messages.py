@@ -1,7 +1,8 @@
-"""The messages of LCLStreamer and of the Karabo bridge, as batches. Nothing in them is unpickled."""
+"""What to take from a stream, and LCLStreamer's messages. Nothing in a message is unpickled."""
 
 import io
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import h5py
@@ -10,10 +11,26 @@ import numpy as np
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.io.hdf5_file import written_rows
-from felsight.io.layout import Wanted, choose_stack, listing
+from felsight.core.pixels import with_marks
+from felsight.io.hdf5 import find_stacks, layout_of
+from felsight.io.hdf5_array import unwritten_spans
+from felsight.io.hdf5_description import (
+    KNOWN_VALUES,
+    SAMPLE_ENERGIES,
+    Description,
+    apply_frame_masks,
+    describe,
+)
+from felsight.io.hdf5_file import holds_numbers, read, shapes, text
+from felsight.io.hdf5_stack import signal_of
+from felsight.io.layout import Layout, Wanted, listing
+from felsight.io.smalldata import UNRECORDED, events_without_detector
+from felsight.io.spans import within
 
+# A whole train of AGIPD is 1.4 GB.
 LARGEST_MESSAGE_BYTES = 1 << 31
+# Where a replay puts the mask of its run.
+_REPLAYED_MASK = "/data/pixel_mask"
 
 
 @dataclass(frozen=True)
@@ -25,120 +42,122 @@ class Request:
     detail: str = ""
     values: tuple[str, ...] = ()
 
-    def pick(self, arrays: dict[str, tuple[int, ...]], name: str) -> str:
-        if name and name not in arrays:
-            raise InputError(f"The stream has no {name}. It holds {listing(arrays, list(arrays))}.")
-        return name or choose_stack("The stream", arrays, self.wanted)
 
-    def batch(self, stored: Array, values: dict[str, Any]) -> Batch:
-        layout = self.wanted.layout(stored.shape, "The stream's data", self.detail)
-        for name, value in values.items():
-            if np.size(value) != 1 and len(value) != layout.shots:
-                raise InputError(f"The stream has {len(value)} values of {name} for {layout.shots} shots.")
-        flat = {
-            name: np.ravel(v)
-            if np.size(v) <= layout.shots
-            else np.reshape(v, (layout.shots, -1)).mean(axis=1)
-            for name, v in values.items()
-        }
-        per_shot = {name: np.broadcast_to(value, layout.shots).copy() for name, value in flat.items()}
-        return Batch(layout.arrange(stored), np.arange(layout.shots), layout.kind, per_shot)
+def lacking(name: str, arrays: Mapping[str, tuple[int, ...]]) -> InputError:
+    return InputError(f"The stream has no {name}. It holds {listing(arrays, list(arrays))}.")
 
 
-def lclstream_batch(frames: list[Any], request: Request) -> Batch:
-    """One message is a whole HDF5 file."""
-    with h5py.File(io.BytesIO(frames[-1])) as file:
-        # Only what lies in the message itself: a link or a virtual dataset could name a file on this machine.
-        found: dict[str, h5py.Dataset] = {}
-        file.visititems(
-            lambda name, item: found.update({f"/{name}": item} if isinstance(item, h5py.Dataset) else {})
-        )
-        found = {
-            name: item
-            for name, item in found.items()
-            if item.shape is not None
-            and item.dtype.kind in "buif"
-            and not item.is_virtual
-            and not item.external
+def numbered_batch(stored: Array, layout: Layout, values: Mapping[str, Any]) -> Batch:
+    """Shots numbered from 0. A value is one for all, one for each, or several for each to be averaged."""
+    data, per_shot = layout.arrange(stored), {}
+    for name, value in values.items():
+        if np.size(value) != 1 and len(value) != len(data):
+            raise InputError(f"The stream has {len(value)} values of {name} for {len(data)} shots.")
+        if np.size(value) > len(data):
+            value = np.reshape(value, (len(data), -1)).mean(axis=1)
+        per_shot[name] = np.broadcast_to(np.ravel(value), len(data)).copy()
+    return Batch(data, np.arange(len(data)), layout.kind, per_shot)
+
+
+@dataclass
+class OpenStack:
+    """The shots of an HDF5 file that is at hand only for a moment: a message, or a file that is growing."""
+
+    name: str
+    layout: Layout
+    channel: int | None
+    description: Description
+    # The dataset of each per-shot value.
+    values: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, file: h5py.File, request: Request, origin: str) -> "OpenStack":
+        name = _dataset(file, request.dataset or find_stacks(file, request.wanted, origin)[0])
+        layout, channel = layout_of(file[name], f"{name} in {origin}", request.detail, request.wanted)
+        description = describe(file, name, layout, channel.name if channel else "")
+        known = description.known_values
+        named = {key: _dataset(file, key if key in file else known.get(key, key)) for key in request.values}
+        return cls(name, layout, channel.place if channel else None, description, known | named)
+
+    @property
+    def per_shot_names(self) -> list[str]:
+        """Of the datasets that go with the shots row by row."""
+        return [*self.values.values(), *(mask.name for mask in self.description.frame_masks)]
+
+    def batch(self, datasets: Mapping[str, Any], rows: slice) -> Batch:
+        """From `datasets` by name, such as the file itself."""
+        selection = () if self.layout.single else rows
+        stored = read(datasets[self.name], selection if self.channel is None else (rows, self.channel))
+        masks = self.description.frame_masks
+        stored = apply_frame_masks(stored, masks, lambda name: read(datasets[name], selection))
+        values = {
+            key: read(datasets[name], rows if datasets[name].shape else ())
+            for key, name in self.values.items()
         }
-        shapes = {name: item.shape for name, item in found.items()}
-        paths = {name: request.pick(shapes, "/" + name.strip("/")) for name in request.values}
-        paths |= {
-            meaning: path
-            for meaning, path in (
-                ("id", "/timestamp"),
-                ("id", "/data/timestamp"),
-                ("beam", "/lightStatus/xray"),
-            )
-            if path in found
-        }
-        stack = found[request.pick(shapes, request.dataset and "/" + request.dataset.strip("/"))]
-        if stack.nbytes + sum(found[path].nbytes for path in paths.values()) > LARGEST_MESSAGE_BYTES:
-            raise ValueError("it unpacks to more than 2 GiB")
-        batch = request.batch(stack[()], {name: found[path][()] for name, path in paths.items()})
-        return batch.without(~written_rows(stack), "never written") if len(stack) == len(batch) else batch
+        return replace(numbered_batch(stored, self.layout, values), context=self.description.context)
+
+    def units(self, file: h5py.File) -> dict[str, str]:
+        return {key: text(file[name].attrs.get("units", "")) for key, name in self.values.items()}
+
+
+def _dataset(file: h5py.File, name: str) -> str:
+    path = signal_of(file, "/" + name.strip("/"))
+    if not holds_numbers(file.get(path)):
+        raise lacking(path, shapes(file))
+    return path
+
+
+def _check_self_contained(file: h5py.File) -> None:
+    """A link, a virtual dataset or raw storage in a message could name any file on this machine."""
+    links: list[tuple[str, Any]] = []
+    file.visititems_links(lambda name, link: links.append((name, link)))
+    if any(isinstance(link, h5py.ExternalLink) for _, link in links):
+        raise ValueError("it refers to another file")
+    items = (file[name] for name, link in links if isinstance(link, h5py.HardLink))
+    datasets = [item for item in items if isinstance(item, h5py.Dataset) and item.shape is not None]
+    if any(dataset.is_virtual or dataset.external for dataset in datasets):
+        raise ValueError("it refers to another file")
+    if sum(dataset.nbytes for dataset in datasets) > LARGEST_MESSAGE_BYTES:
+        raise ValueError("it unpacks to more than 2 GiB")
+
+
+def lclstream_batch(message: Any, request: Request) -> tuple[Batch, list[str]]:
+    """One message is a whole HDF5 file. Gives its shots, and the notes on what it says of them."""
+    with h5py.File(io.BytesIO(message)) as file:
+        _check_self_contained(file)
+        stack = OpenStack.of(file, request, "the stream")
+        batch = replace(stack.batch(file, slice(None)), units=stack.units(file))
+        unrecorded = events_without_detector(file, stack.name, len(batch))
+        batch = batch.without(within(unwritten_spans(file[stack.name]), batch.index), "never written")
+        return batch.without(unrecorded[batch.index], UNRECORDED), stack.description.notes
 
 
 def lclstream_message(batch: Batch) -> bytes:
+    """With its values and its mask where a file would have them."""
     message = io.BytesIO()
     with h5py.File(message, "w") as file:
-        file["data/data"] = batch.data
-        file.update(
-            {
-                "timestamp" if name == "id" else name.strip("/"): v
-                for name, v in batch.values.items()
-                if name != "beam"
-            }
-        )
+        file["/data/data"] = batch.data
+        for name, values in batch.values.items():
+            if name != "beam":
+                path = KNOWN_VALUES[name][0] if name in KNOWN_VALUES else name
+                file.create_dataset(path, data=values).attrs["units"] = batch.units.get(name, "")
+        if "good_pixels" in batch.context:
+            file[_REPLAYED_MASK] = ~batch.context["good_pixels"]
+        if "sample_energies_ev" in batch.context:
+            file[SAMPLE_ENERGIES] = batch.context["sample_energies_ev"]
     return message.getvalue()
 
 
-def _pulses_first(array: Array, keys: dict[str, Any], request: Request) -> Array:
-    """The bridge sends (modules, fast, slow, pulses), the reverse of the files, unless it replays them."""
-    pulses = next((np.size(keys[key]) for key in ("image.pulseId", "image.cellId") if key in keys), None)
-    as_in_files = request.detail == "pulses-first" or (
-        not request.detail and array.ndim > 2 and pulses == len(array) != array.shape[-1]
-    )
-    if request.wanted.ring and request.detail != "pulses-last":
-        as_in_files = request.wanted.suits(array.shape)
-    if array.ndim < 3 or as_in_files:
-        return array
-    return array.transpose(3, 0, 2, 1) if array.ndim == 4 else array.T
-
-
-def karabo_batch(frames: list[Any], request: Request) -> Batch:
-    from karabo_bridge import deserialize
-
-    if len(frames) < 2:
-        raise InputError(
-            "The sender uses version 1.0 of the Karabo bridge protocol, "
-            "which can carry pickles. Set it to 2.2."
-        )
-    data, meta = deserialize(frames)
-    items = {f"{source},{key}": value for source, keys in data.items() for key, value in keys.items()}
-    shapes = {
-        name: np.shape(value) for name, value in items.items() if isinstance(value, np.ndarray | int | float)
-    }
-    turned = {
-        name: _pulses_first(items[name], data[name.split(",")[0]], request).shape
-        for name, shape in shapes.items()
-        if len(shape) > 1 and not name.endswith((".gain", ".mask"))
-    }
-    name = request.pick(shapes if request.dataset else turned, request.dataset)
-    source = name.split(",")[0]
-    values = {key: items[request.pick(shapes, key)] for key in request.values} | {
-        "id": np.uint64(meta[source].get("timestamp.tid", 0))
-    }
-    return request.batch(_pulses_first(items[name], data[source], request), values)
-
-
 def karabo_message(batch: Batch) -> list[Any]:
+    """As the bridge sends AGIPD's frames: (modules, fast, slow, pulses). Other shots keep their order."""
     from karabo_bridge import serialize
 
-    array = batch.data.transpose(1, 3, 2, 0) if batch.data.ndim == 4 else batch.data.T
-    keys = {"image.data": np.ascontiguousarray(array)} | {
-        name: v for name, v in batch.values.items() if name not in ("id", "beam")
-    }
-    return serialize(
-        {"replay": keys}, {"replay": {"timestamp.tid": int(batch.index[0])}}, protocol_version="2.2"
-    )
+    array = batch.data
+    if "good_pixels" in batch.context:
+        array = with_marks(array, ~batch.context["good_pixels"])
+    if batch.kind in ("frames", "photons"):
+        array = array.transpose(1, 3, 2, 0) if array.ndim == 4 else array.T
+    values = {name: value for name, value in batch.values.items() if name != "beam"}
+    keys = {"image.data": np.ascontiguousarray(array)} | values
+    metadata = {"timestamp.tid": int(batch.index[0]) if len(batch) else 0}
+    return serialize({"replay": keys}, {"replay": metadata}, protocol_version="2.2")

@@ -13,6 +13,7 @@ from felsight.core.errors import InputError
 from felsight.io.layout import Wanted, choose_stack, listing
 from felsight.io.stack import Stack
 
+# An NPZ array cannot be read in part.
 LARGEST_NPZ_BYTES = 2 << 30
 
 
@@ -52,14 +53,25 @@ class NpzStack(Stack):
         return self.per_shot(name, _member(self.path, name, self.path.stat().st_mtime_ns), start, stop)
 
 
+def _header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype]:
+    try:
+        member = archive.open(name)
+    except NotImplementedError:
+        raise InputError(
+            f"{archive.filename} is packed by an unsupported method. Unpack it, and name its NPY files."
+        ) from None
+    with member:
+        first_version = np.lib.format.read_magic(member) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read(member)
+    return shape, dtype
+
+
 def npz_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     shapes = {}
     with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                old = np.lib.format.read_magic(member) == (1, 0)
-                header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-                shape, _, dtype = header(member)
+        for name in filter(lambda name: name.endswith(".npy"), archive.namelist()):
+            shape, dtype = _header(archive, name)
             if math.prod(shape) * dtype.itemsize > LARGEST_NPZ_BYTES:
                 raise InputError(
                     f"{name} in {path} is over 2 GiB, and NPZ must be read whole. Use NPY or HDF5."

@@ -6,8 +6,12 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.errors import InputError, needs_extra
+from felsight.core.pixels import EPIX100_DIAGNOSTIC_ROWS, EPIX100_STORED
 
+# h c: a photon's energy times its wavelength.
 _KEV_ANGSTROM = 12.398420
+# Rings that just touch may overlap by this share of their width, from rounding alone.
+_ROUNDING = 1e-9
 
 
 def q_from_centre(
@@ -40,21 +44,21 @@ def q_from_poni(path: Path, shape: tuple[int, ...]) -> FloatArray:
     image = (int(np.prod(shape[:-1])), shape[-1])
     try:
         geometry = pyFAI.load(str(path))
-        known = geometry.detector.shape
-        if known and tuple(known) != image:
-            raise InputError(
-                f"{path} describes a detector of {tuple(known)} pixels, but the frames are {shape}."
-            )
-        return geometry.center_array(image, unit="q_A^-1").reshape(shape)
-    except InputError:
-        raise
+        # pyFAI ignores the orientation of a detector whose shape it does not know.
+        described = geometry.detector.shape = tuple(geometry.detector.shape or image)
+        q = geometry.center_array(described, unit="q_A^-1")
     except Exception as error:  # pyFAI meets a missing key with whatever error follows from it
         raise InputError(f"{path} is not a complete PONI file: {error}.") from None
+    if image == EPIX100_STORED and described == (image[0] - 2 * EPIX100_DIAGNOSTIC_ROWS, image[1]):
+        return np.pad(q, [(EPIX100_DIAGNOSTIC_ROWS, EPIX100_DIAGNOSTIC_ROWS), (0, 0)], mode="edge")
+    if described != image:
+        raise InputError(f"{path} describes a detector of {described} pixels, but the frames are {shape}.")
+    return q.reshape(shape)
 
 
 def ring_labels(q: FloatArray, centres: list[float], half_width: float) -> IntArray:
     """Label n for the pixels within `half_width` of the n-th centre."""
-    if half_width <= 0 or (np.diff(centres) < 2 * half_width * (1 - 1e-9)).any():
+    if half_width <= 0 or (np.diff(centres) < 2 * half_width * (1 - _ROUNDING)).any():
         raise InputError(
             "The rings overlap. Give --q in rising order, and a --dq of at most half their spacing."
         )

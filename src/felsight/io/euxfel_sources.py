@@ -1,0 +1,90 @@
+"""European XFEL's names for sources and keys, which its files and its bridge share.
+
+A dataset is named "SOURCE,KEY". A * in the source joins modules as panels, and one in the key joins digitiser
+channels as tubes.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import BoolArray
+from felsight.core.errors import InputError
+from felsight.core.pixels import EPIX100_DIAGNOSTIC_ROWS, EPIX100_STORED
+from felsight.io.names import natural_order
+
+# The keys of detectors' frames: AGIPD, LPD and DSSC; JUNGFRAU; ePix100 and cameras, in files and online.
+MEGAHERTZ_FRAMES, JUNGFRAU_FRAMES = "image.data", "data.adc"
+_FRAME_KEYS = (MEGAHERTZ_FRAMES, JUNGFRAU_FRAMES, "data.image.pixels", "data.image.data", "data.image")
+# The keys that label each of a train's frames.
+LABEL_KEYS = {"pulse_id": ("image.pulseId",), "cell_id": ("image.cellId", "data.memoryCell")}
+# Other names that users may give those labels by.
+LABEL_NAMES = {"trainId": "train_id", "pulseId": "pulse_id", "cellId": "cell_id", "memoryCell": "cell_id"}
+DIAGNOSTIC_ROWS_NOTE = "The ePix100's two diagnostic rows at each end are masked."
+LACKING_DATA = "in trains that lack data"
+
+_MODULE_NUMBER = re.compile(r"(/(?:DET|CORR)/(?:JNGFR|MODULE_|RECEIVER-)?)\d+(?=CH0|:)")
+_CHANNEL = re.compile(r"channel_\d_\w")
+
+
+class Part(NamedTuple):
+    """One module's or one channel's data."""
+
+    source: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.source},{self.key}"
+
+    @property
+    def joined(self) -> str:
+        """The dataset that it makes with the other modules or channels."""
+        return _CHANNEL.sub("channel_*", _MODULE_NUMBER.sub(r"\1*", str(self)))
+
+    @property
+    def mask(self) -> "Part":
+        """Where corrected data have their flags, frame by frame. Any bit marks a bad pixel."""
+        return Part(self.source, self.key.partition(".")[0] + ".mask")
+
+
+def possible_shots(parts: Collection[Part]) -> dict[str, list[Part]]:
+    """Of all the arrays, those that may hold shots, by dataset. A detector's other arrays never do."""
+    detectors = {part.source for part in parts if part.key in _FRAME_KEYS}
+    datasets: dict[str, list[Part]] = {}
+    for part in in_order(parts):
+        beside_frames = part.source in detectors and part.key not in _FRAME_KEYS
+        if not beside_frames and not part.key.endswith((".gain", ".mask")):
+            datasets.setdefault(part.joined, []).append(part)
+    return datasets
+
+
+def in_order(parts: Iterable[Part]) -> list[Part]:
+    return sorted(parts, key=lambda part: natural_order(str(part)))
+
+
+def matching(name: str, parts: Iterable[Part]) -> list[Part]:
+    source, _, key = name.partition(",")
+    return in_order(part for part in parts if fnmatchcase(part.source, source) and fnmatchcase(part.key, key))
+
+
+def label_named(name: str) -> str:
+    """ "cell_id" for "cellId" or "image.cellId", and so on. Any other name stays."""
+    return LABEL_NAMES.get(name.removeprefix("image.").removeprefix("data."), name)
+
+
+def raw_frames(name: str) -> InputError:
+    return InputError(
+        f"{name} holds raw frames, whose memory cells each have their own pedestals and gain stages. "
+        "Use the corrected ones."
+    )
+
+
+def diagnostic_rows(shape: tuple[int, ...]) -> BoolArray:
+    """The pixels that are no part of the sensor, in frames of this shape. Only an ePix100 has any."""
+    rows = np.zeros(shape, bool)
+    if shape[-2:] == EPIX100_STORED:
+        rows[..., :EPIX100_DIAGNOSTIC_ROWS, :] = rows[..., -EPIX100_DIAGNOSTIC_ROWS:, :] = True
+    return rows

@@ -1,0 +1,59 @@
+"""The masks that a file carries. Each writer has its own polarity, and some use bits for other things."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray
+
+
+@dataclass(frozen=True)
+class Polarity:
+    # Completes "in which ... a bad pixel".
+    wording: str
+    # The bits that mark a bad pixel; None if any does.
+    bits: int | None = None
+    zero_is_bad: bool = False
+
+    def bad(self, mask: Array) -> BoolArray:
+        if self.bits is not None and mask.dtype.kind != "b":
+            return mask.astype(np.uint32, copy=False) & self.bits != 0
+        return mask == 0 if self.zero_is_bad else mask != 0
+
+
+ZERO_IS_BAD = Polarity("0 marks", zero_is_bad=True)
+ZERO_IS_GOOD = Polarity("anything but 0 marks")
+# NXdetector keeps the upper two bytes for tags that are no reason to reject a value.
+NEXUS_BITS = Polarity("any of the low 16 bits marks", 0xFFFF)
+# Invalid, saturated, hot, dead and shadowed (0x1F); to be ignored and bad (0xC0); missing and noisy (0x600).
+# The other bits tell of peaks, of corrections that were made, and of resolution limits.
+CXI_BITS = Polarity("CXI's fault bits mark", 0x1F | 0xC0 | 0x600)
+
+
+@dataclass(frozen=True)
+class Mask:
+    name: str
+    polarity: Polarity
+
+    def note(self, each_frame: bool = False) -> str:
+        how = " frame by frame" if each_frame else ""
+        return f"The input's mask {self.name} is used{how}; {self.polarity.wording} a bad pixel."
+
+
+def without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(side for side in shape if side != 1)
+
+
+def good_pixels(bad: Iterable[BoolArray], shape: tuple[int, ...]) -> BoolArray:
+    """The pixels that no mask rejects. The many files of one run share one array."""
+    good = np.ones(shape, bool)
+    for flags in bad:
+        good &= ~flags.reshape(shape)
+    return _shared(good.tobytes(), shape)
+
+
+@lru_cache(maxsize=2)
+def _shared(flags: bytes, shape: tuple[int, ...]) -> BoolArray:
+    return np.frombuffer(flags, bool).reshape(shape)

@@ -1,0 +1,193 @@
+"""European XFEL runs, written by EXtra-data's own mock devices with small modules."""
+
+from pathlib import Path
+
+import extra_data
+import h5py
+import numpy as np
+import pytest
+from extra_data.components import AGIPD1M
+from extra_data.tests.mockdata import write_file
+from extra_data.tests.mockdata.base import DeviceBase
+from extra_data.tests.mockdata.detectors import AGIPDModule
+
+from felsight import InputError
+from felsight.core.pixels import marked
+from felsight.io.layout import Wanted
+from felsight.io.run import open_run
+
+AGIPD = "MID_DET_AGIPD1M-1"
+TRAINS, CELLS, SIDES = 6, 4, (32, 24)
+
+
+class SmallModule(AGIPDModule):
+    image_dims = (2, *SIDES)
+
+
+def write_module(number, frames, mask=0, per_train=CELLS, new_names=False, cells=None, first_train=10000):
+    old, new = (f"{AGIPD}/{kind}/{number}CH0" for kind in ("DET", "CORR"))
+    names = (
+        {"device_id": new, "channel_name": "output", "legacy_name": old} if new_names else {"device_id": old}
+    )
+    path = Path(f"r0001/CORR-R0001-AGIPD{number:02d}-S00000.h5")
+    path.parent.mkdir(exist_ok=True)
+    trains = len(per_train) if np.ndim(per_train) else len(frames) // per_train
+    module = SmallModule(**names, raw=False, frames_per_train=np.broadcast_to(per_train, trains).astype("u8"))
+    write_file(path, [module], ntrains=trains, firsttrain=first_train, chunksize=trains)
+    with h5py.File(path, "a") as file:
+        image = file[f"INSTRUMENT/{old}:xtdf/image"]
+        image["data"][:], image["mask"][:] = frames, np.broadcast_to(mask, frames.shape)
+        image["pulseId"][:] = 4 * image["cellId"][:]
+        if cells is not None:
+            image["cellId"][:] = cells
+
+
+def write_device(name, channel, **keys):
+    class Device(DeviceBase):
+        output_channels = (f"{channel}/data",)
+        instrument_keys = tuple((key, array.dtype, array.shape[1:]) for key, array in keys.items())
+
+    trains = len(next(iter(keys.values())))
+    path = Path(f"r0001/CORR-R0001-{name.rpartition('/')[2]}-S00000.h5")
+    path.parent.mkdir(exist_ok=True)
+    write_file(path, [Device(name)], ntrains=trains, chunksize=trains)
+    with h5py.File(path, "a") as file:
+        for key, array in keys.items():
+            file[f"INSTRUMENT/{name}:{channel}/data/{key}"][:] = array
+
+
+@pytest.fixture
+def frames():
+    """(shot, module, row, column)"""
+    return np.random.default_rng(0).poisson(0.3, (TRAINS * CELLS, 2, *SIDES)).astype("f4")
+
+
+def whole(dataset=None, path="r0001", **options):
+    run = open_run([path], Wanted(), dataset, **options)
+    return run.read(0, run.shots), " ".join(run.notes)
+
+
+@pytest.mark.parametrize("dataset", [None, f"{AGIPD}/DET/*CH0:xtdf,image.data", f"{AGIPD}/*,image.data"])
+def test_corrected_modules_are_read_once_under_either_name_with_their_masks_and_ids(frames, dataset):
+    flags = (np.random.default_rng(1).random(frames.shape) < 0.05) * np.uint32(1 << 20)
+    for number in (0, 1):
+        write_module(number, frames[:, number], flags[:, number], new_names=True)
+    batch, notes = whole(dataset)
+    np.testing.assert_array_equal(batch.data, np.where(flags, np.nan, frames))
+    assert "image.mask is used frame by frame" in notes
+    assert batch.values["train_id"].tolist() == np.repeat(np.arange(10000, 10006), 4).tolist()
+    assert batch.values["cell_id"].tolist() == [0, 1, 2, 3] * 6
+    assert batch.values["pulse_id"].tolist() == [0, 4, 8, 12] * 6
+    np.testing.assert_array_equal(open_run(["r0001"], Wanted(), dataset).read(3, 10).data, batch.data[3:10])
+
+
+def test_extra_datas_virtual_cxi_file_gives_what_the_run_gives(frames, monkeypatch):
+    flags = (np.random.default_rng(1).random(frames.shape) < 0.05) * np.uint32(1 << 20)
+    for number in (0, 1):
+        write_module(number, frames[:, number], flags[:, number])
+    monkeypatch.setattr(AGIPD1M, "module_shape", SIDES)
+    with extra_data.RunDirectory("r0001", parallelize=False) as run:
+        AGIPD1M(run).write_virtual_cxi("run.cxi")
+    batch, _ = whole(path="run.cxi")
+    np.testing.assert_array_equal(batch.data[:, :2], np.where(flags, np.nan, frames))
+    assert not batch.context["good_pixels"][2:].any()
+    assert batch.values["pulse_id"].tolist() == [0, 4, 8, 12] * 6
+    assert batch.values["cell_id"].tolist() == [0, 1, 2, 3] * 6
+
+
+def test_sixteen_modules_headers_are_not_taken_for_frames(frames):
+    for number in range(16):
+        write_module(number, frames[:4, 0] + number)
+    assert np.array_equal(whole()[0].data, frames[:4, :1] + np.arange(16)[:, None, None])
+
+
+@pytest.mark.parametrize("name", ["cellId", "image.cellId", "cell_id", f"{AGIPD}/DET/*CH0:xtdf,image.cellId"])
+def test_shots_can_be_chosen_by_their_memory_cell(frames, name):
+    write_module(0, frames[:, 0])
+    assert np.array_equal(whole(keep=[f"{name}>0"])[0].data, frames[np.arange(24) % 4 > 0, 0])
+
+
+def test_only_trains_that_all_modules_recorded_alike_are_joined(frames):
+    write_module(0, frames[:, 0])
+    # The second starts a train late, drops a frame of the next, and has other cells in the last.
+    kept = [4, 5, 6, *range(8, 24)]
+    cells = [0, 1, 2, *[0, 1, 2, 3] * 3, 1, 2, 3, 4]
+    write_module(1, frames[kept, 1], per_train=[3, 4, 4, 4, 4], cells=cells, first_train=10001)
+    batch, _ = whole()
+    assert np.array_equal(batch.data, frames[8:20])
+    assert batch.skipped == {"in trains that lack data": 12}
+
+
+def test_a_module_that_recorded_nothing_is_masked_and_loses_no_train(frames):
+    write_module(0, frames[:, 0])
+    write_module(1, frames[:, 1])
+    with h5py.File("r0001/CORR-R0001-AGIPD00-S00000.h5", "a") as file:
+        file[f"INDEX/{AGIPD}/DET/0CH0:xtdf/image/count"][:] = 0
+    batch, notes = whole()
+    assert np.array_equal(batch.data[:, 1], frames[:, 1])
+    assert batch.context["good_pixels"].mean(axis=(1, 2)).tolist() == [0, 1]
+    assert "0CH0:xtdf recorded nothing" in notes
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_dark_cells_are_found_and_a_weak_one_is_kept(noise):
+    rng = np.random.default_rng(0)
+    kbar = np.tile([0, 0.5, 0.05, 0], TRAINS)[:, None, None]
+    write_module(0, rng.poisson(kbar, (24, *SIDES)) + rng.normal(0, noise, (24, *SIDES)))
+    batch, notes = whole()
+    assert batch.values["cell_id"].tolist() == [1, 2] * 6
+    assert batch.skipped == {"without beam": 12} and "without beam: 0, 3." in notes
+    assert len(open_run(["r0001"], Wanted()).without_beam_flags().read(0, 24)) == 24
+
+
+def test_the_lit_frame_finder_says_which_frames_had_a_pulse(frames):
+    write_module(0, frames[:, 0])
+    pulses = np.zeros((TRAINS, 352), "u2")
+    pulses[:, 1], pulses[2, 3] = 1, 2
+    pulse_ids = np.tile(4 * np.arange(352, dtype="u2"), (TRAINS, 1))
+    write_device("MID_EXP_AGIPD1M1/REDU/LITFRM", "output", nPulsePerFrame=pulses, detectorPulseId=pulse_ids)
+    assert whole()[0].index.tolist() == [1, 5, 9, 11, 13, 17, 21]
+
+
+@pytest.mark.parametrize("cells", [1, 16])
+def test_each_jungfrau_cell_is_a_shot_and_its_modules_are_panels(cells):
+    rng = np.random.default_rng(0)
+    adc = rng.poisson(0.3, (2, 3, cells, *SIDES)).astype("f4")
+    flags = (rng.random(adc.shape) < 0.05).astype("u4")
+    order = np.tile(np.arange(cells, dtype="u1")[::-1], (3, 1))
+    for at in (0, 1):
+        keys = {"adc": adc[at], "mask": flags[at], "gain": flags[at], "memoryCell": order}
+        write_device(f"SPB_IRDA_JF4M/CORR/JNGFR0{at + 1}", "daqOutput", **keys)
+    expected = np.where(flags, np.nan, adc).reshape(2, -1, *SIDES).swapaxes(0, 1)
+    batch, _ = whole()
+    np.testing.assert_array_equal(batch.data, expected)
+    assert batch.values["cell_id"].tolist() == order.ravel().tolist()
+    np.testing.assert_array_equal(
+        open_run(["r0001"], Wanted()).read(1, cells + 2).data, expected[1 : cells + 2]
+    )
+
+
+def test_raw_burst_frames_are_refused():
+    write_device("SPB_IRDA_JF4M/DET/JNGFR01", "daqOutput", adc=np.ones((2, 16, *SIDES), "u2"))
+    with pytest.raises(InputError, match="raw frames"):
+        whole()
+
+
+def test_an_epix100s_diagnostic_rows_are_masked_with_its_own_mask():
+    pixels, flags = np.ones((2, 708, 768), "i2"), np.zeros((2, 708, 768), "u1")
+    flags[1, 300, 5] = 1
+    keys = {"image/pixels": pixels, "image/pixels_classified": pixels, "mask": flags}
+    write_device("MID_EXP_EPIX-1/DET/RECEIVER", "daqOutput", **keys)
+    batch, notes = whole()
+    assert np.flatnonzero(~batch.context["good_pixels"].all(axis=1)).tolist() == [0, 1, 706, 707]
+    assert np.argwhere(marked(batch.data, counted=False)).tolist() == [[1, 300, 5]]
+    assert "diagnostic rows" in notes
+
+
+def test_a_damaged_file_does_not_just_lose_its_module(frames):
+    for number in (0, 1):
+        write_module(number, frames[:, number])
+    path = Path("r0001/CORR-R0001-AGIPD01-S00000.h5")
+    path.write_bytes(path.read_bytes()[:9000])
+    with pytest.raises(InputError, match=r"AGIPD01.*cut short"):
+        whole()
