@@ -9,44 +9,67 @@ from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError
 
 
-def split_traces(batch: Batch, pulses: int, spacing: int) -> Batch:
-    if batch.kind != "waveforms":
-        raise InputError(f"pulses_per_trace is for digitiser traces, and the input holds {batch.kind}.")
-    if batch.data.shape[2] < pulses * spacing:
-        raise InputError(
-            f"The traces have {batch.data.shape[2]:,} samples, too few for {pulses} pulses of {spacing:,}. "
-            "Correct pulses_per_trace or pulse_spacing_samples."
+@dataclass(frozen=True)
+class Cut:
+    """`pulses` records of `spacing` samples each, from sample `first`.
+
+    With no spacing, all the rest is one.
+    """
+
+    pulses: int
+    spacing: int | None
+    first: int = 0
+
+    def record_samples(self, trace_samples: int) -> int:
+        length = self.spacing or max(trace_samples - self.first, 1)
+        if trace_samples < self.first + self.pulses * length:
+            raise InputError(
+                f"The traces have {trace_samples:,} samples, too few for {self.pulses} pulses of {length:,} "
+                f"from sample {self.first:,}. "
+                "Correct pulses_per_trace, pulse_spacing_samples or first_pulse_sample."
+            )
+        return length
+
+    def __call__(self, batch: Batch) -> Batch:
+        """Each shot gets the value `first_sample`: where its record lay in its trace."""
+        if batch.kind != "waveforms":
+            key = "pulses_per_trace" if self.spacing else "first_pulse_sample"
+            raise InputError(f"{key} is for digitiser traces, and the input holds {batch.kind}.")
+        traces, tubes, samples = batch.data.shape
+        length, pulses = self.record_samples(samples), np.arange(self.pulses)
+        train = batch.data[:, :, self.first : self.first + self.pulses * length]
+        shots = train.reshape(traces, tubes, self.pulses, length).swapaxes(1, 2)
+        values = {name: values.repeat(self.pulses) for name, values in batch.values.items()}
+        return replace(
+            batch,
+            data=np.ascontiguousarray(shots).reshape(-1, tubes, length),
+            index=(batch.index[:, None] * self.pulses + pulses).ravel(),
+            values=values | {"first_sample": np.tile(self.first + length * pulses, traces)},
+            skipped=Counter({reason: count * self.pulses for reason, count in batch.skipped.items()}),
         )
-    tubes = batch.data.shape[1]
-    shots = batch.data[:, :, : pulses * spacing].reshape(len(batch), tubes, pulses, spacing).swapaxes(1, 2)
-    return Batch(
-        np.ascontiguousarray(shots).reshape(-1, tubes, spacing),
-        (batch.index[:, None] * pulses + np.arange(pulses)).ravel(),
-        batch.kind,
-        {name: values.repeat(pulses) for name, values in batch.values.items()},
-        batch.context,
-        Counter({reason: count * pulses for reason, count in batch.skipped.items()}),
-    )
+
+
+def split_traces(batch: Batch, pulses: int, spacing: int) -> Batch:
+    return Cut(pulses, spacing)(batch)
 
 
 @dataclass(frozen=True)
 class PulseTrains:
     traces: Source
-    pulses: int
-    spacing: int
+    cut: Cut
 
     @property
     def shots(self) -> int:
-        return self.traces.shots * self.pulses
+        return self.traces.shots * self.cut.pulses
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.traces.shape[0], self.spacing
+        tubes, samples = self.traces.shape
+        return tubes, self.cut.spacing or max(samples - self.cut.first, 1)
 
     def read(self, start: int, stop: int) -> Batch:
-        whole = split_traces(
-            self.traces.read(start // self.pulses, -(-stop // self.pulses)), self.pulses, self.spacing
-        )
+        pulses = self.cut.pulses
+        whole = self.cut(self.traces.read(start // pulses, -(-stop // pulses)))
         part = whole[(whole.index >= start) & (whole.index < stop)]
         # Only the part of a skipped trace that lies in this range counts here.
         reasons = list(whole.skipped.elements())[: stop - start - len(part)]

@@ -1,20 +1,24 @@
 """What the functions that analyse a ring's shots share."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from felsight.core.arrays import Array
-from felsight.core.batch import Source
+from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError
+from felsight.core.lead import spread_shots
 from felsight.io.run import Run
-from felsight.io.traces import PulseTrains
+from felsight.io.traces import Cut, PulseTrains
 from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.tubes.first_pulse import find_first_pulse
 
 InstrumentLike = Instrument | str | Path
 # Detector numbers from 1, or one flag for each detector.
 Failed = Iterable[int] | Array | None
+_LOOKED_AT_TRACES, _LOOKED_AT_VALUES = 64, 1 << 24
 
 
 def as_instrument(instrument: InstrumentLike) -> Instrument:
@@ -35,6 +39,36 @@ def detector_numbers(failed: Failed, tubes: int) -> tuple[int, ...]:
 
 
 def shots_of(run: Run, instrument: Instrument) -> Source:
-    """One shot a pulse, where a trace holds a whole train."""
-    spacing = instrument.pulse_spacing_samples
-    return PulseTrains(run, instrument.pulses_per_trace, spacing) if spacing else run
+    """One shot a pulse, where a trace holds a whole train or begins long before its pulse."""
+    first = instrument.first_pulse_sample
+    if first is None and instrument.tubes:
+        first = find_first_pulse(some_traces(run), instrument)
+    cut = _cut(instrument, first)
+    return PulseTrains(run, cut) if cut else run
+
+
+def some_traces(source: Source) -> Batch:
+    """Enough to show the digitiser's timing and baseline, from all through the run."""
+    return spread_shots(
+        source, int(np.clip(_LOOKED_AT_VALUES // math.prod(source.shape), 4, _LOOKED_AT_TRACES))
+    )
+
+
+def trace_cutter(instrument: Instrument) -> Callable[[Batch], Batch]:
+    """As `shots_of`, for a stream's messages. The first one with signal shows where the pulses begin."""
+    first = instrument.first_pulse_sample
+
+    def cut_message(batch: Batch) -> Batch:
+        nonlocal first
+        if first is None and instrument.tubes:
+            first = find_first_pulse(batch, instrument)
+        cut = _cut(instrument, first)
+        return cut(batch) if cut else batch
+
+    return cut_message
+
+
+def _cut(instrument: Instrument, first: int | None) -> Cut | None:
+    if not (first or instrument.pulse_spacing_samples):
+        return None
+    return Cut(instrument.pulses_per_trace, instrument.pulse_spacing_samples, first or 0)

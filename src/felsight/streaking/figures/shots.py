@@ -30,7 +30,7 @@ def draw_shot(
         vmax=top or image.max() or 1,
         interpolation="nearest",
     )
-    axes.figure.colorbar(drawn, ax=axes, pad=0.01)
+    axes.figure.colorbar(drawn, ax=axes, pad=0.01, label="Signal")
     axes.set(
         title=literal(title),
         xlabel="Detector",
@@ -48,11 +48,17 @@ def draw_shot(
         axes.legend(loc="upper right", fontsize="small")
 
 
+def _title_without_failures(result: Findings) -> str:
+    state = result.summary.get("health")
+    if state is None or result.summary["failed_in_skipped"]:
+        return "No failure recorded in these shots"
+    return "No detector failed" if state == "judged" else f"Detectors' health: {state}"
+
+
 def draw_ring(axes: Any, result: Findings) -> None:
     """The saturation check where there is a monitor, and the failures otherwise."""
     if saturation := result.quantities.get("saturation"):
-        assert saturation.axes[0]
-        x, low = saturation.axes[0].values, slice(len(saturation.data) // 2)
+        x, low = saturation.axis(0).values, slice(len(saturation.data) // 2)
         axes.errorbar(x, saturation.data, saturation.errors, fmt=".", label="measured")
         axes.plot(
             [0, x[-1]],
@@ -65,7 +71,7 @@ def draw_ring(axes: Any, result: Findings) -> None:
     share = 100 * result["failed_share"]
     axes.bar(np.arange(1, len(share) + 1), share)
     axes.set(
-        title="Failed detectors" if share.any() else "No detector failed",
+        title="Failed detectors" if share.any() else _title_without_failures(result),
         xlabel="Detector",
         ylabel="Shots (%)",
         ylim=(0, 105),

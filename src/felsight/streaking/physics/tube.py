@@ -8,6 +8,9 @@ from pydantic import Field, model_validator
 from felsight.core.arrays import FloatArray
 from felsight.core.settings import Settings, SettingsFile
 
+# An interleaved digitiser's baseline repeats after this many samples, or after a divisor of it.
+PATTERN_SAMPLES = 32
+
 
 class Tube(Settings):
     """One tube's law E = e0 + c / (t − t0)², with t in digitiser samples, and its relative transmission."""
@@ -17,11 +20,27 @@ class Tube(Settings):
     t0: float
     transmission_ev: tuple[float, ...] = (0.0,)
     transmission: Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)] = (1.0,)
+    # Whether the law is another tube's, because this one showed no line when it was calibrated.
+    borrowed: bool = False
+    # What the digitiser adds to its baseline, repeating from the trace's first sample.
+    baseline_pattern: tuple[float, ...] = (0.0,)
+    # One electron gives a Gaussian of this standard deviation, convolved with `response`: its tail and
+    # ringing.
+    response_sigma_samples: Annotated[float, Field(ge=0)] = 0.0
+    response: Annotated[tuple[float, ...], Field(min_length=1, max_length=1024)] = (1.0,)
 
     @model_validator(mode="after")
     def _a_rising_table(self) -> Self:
         if len(self.transmission_ev) != len(self.transmission) or (np.diff(self.transmission_ev) <= 0).any():
             raise ValueError("transmission_ev needs a rising energy for each value of transmission")
+        return self
+
+    @model_validator(mode="after")
+    def _usable_electronics(self) -> Self:
+        if not self.baseline_pattern or PATTERN_SAMPLES % len(self.baseline_pattern):
+            raise ValueError("baseline_pattern needs 1, 2, 4, 8, 16 or 32 values")
+        if sum(self.response) <= 0:
+            raise ValueError("response must add up to more than 0; give it upright")
         return self
 
     def energy_ev(self, samples: FloatArray) -> FloatArray:
@@ -32,6 +51,9 @@ class Tube(Settings):
         """NaN at and below e0."""
         return self.t0 + np.sqrt(self.c / np.where(energy_ev > self.e0, energy_ev - self.e0, np.nan))
 
+    def samples_per_ev(self, energy_ev: FloatArray) -> FloatArray:
+        return (self.sample(energy_ev) - self.t0) / (2 * (energy_ev - self.e0))
+
 
 class RawData(SettingsFile):
     """What turns traces and hit lists into images."""
@@ -40,6 +62,10 @@ class RawData(SettingsFile):
     baseline_samples: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=1)]] | None = None
     pulses_per_trace: Annotated[int, Field(ge=1, le=10_000)] = 1
     pulse_spacing_samples: Annotated[int, Field(ge=16)] | None = None
+    # Where the first pulse's record begins in a trace. Laws and `baseline_samples` count from there.
+    first_pulse_sample: Annotated[int, Field(ge=0)] | None = None
+    # One electron's area in a trace, in the digitiser's units times samples.
+    electron_charge: Annotated[float, Field(gt=0)] = 1.0
     tubes: tuple[Tube, ...] = ()
 
     @model_validator(mode="after")

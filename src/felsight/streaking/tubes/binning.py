@@ -1,46 +1,55 @@
-"""From digitiser traces and hit lists to images of energy against detector."""
+"""From digitiser traces and hit lists to images of energy against detector.
 
-from dataclasses import dataclass, replace
+Every step is linear, so that an electron counts the same whether it comes alone or among others.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.batch import Batch
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.physics.tube import PATTERN_SAMPLES
+from felsight.streaking.tubes import health
+from felsight.streaking.tubes.clipping import clipped
+from felsight.streaking.tubes.digitiser import Digitiser
+from felsight.streaking.tubes.response import without_response
 
-_NO_LAW = "Run `felsight streaking calibrate` on a photoline scan, and give its file with --instrument."
-
-
-@compiled
-def _baseline(trace: Array) -> float:
-    """The mean of the samples near the median. A median alone would stick to the digitiser's whole steps."""
-    some = trace[:: 1 + len(trace) // 512].astype(np.float64)
-    level = np.median(some)
-    reach = 4.5 * np.median(np.abs(some - level))
-    total, count = 0.0, 0
-    for value in trace:
-        near = abs(value - level) <= reach
-        total, count = total + value * near, count + near
-    return total / count
+# A tail lasts some tens of samples, even where it has not been measured.
+_TAIL_SAMPLES = 64
+# Irrational steps, from shot to shot and from hit to hit, which fill an interval evenly.
+_SHOT_STEP, _HIT_STEP = 0.618034, 0.414214
 
 
 @compiled
-def _rebin(traces: Array, edges: FloatArray, quiet: IntArray) -> FloatArray:
+def _rebin(traces: FloatArray, edges: FloatArray) -> FloatArray:
     """Charge between falling `edges` (detector, bin + 1). Sample n spans n ± ½, and is shared where cut."""
     images = np.empty((len(traces), edges.shape[1] - 1, traces.shape[1]), np.float32)
     for shot in range(len(traces)):
         for tube in range(traces.shape[1]):
             trace = traces[shot, tube]
-            level = trace[quiet[0] : quiet[1]].mean() if quiet[1] else _baseline(trace)
             for e in range(images.shape[1]):
                 early, late = edges[tube, e + 1] + 0.5, edges[tube, e] + 0.5
                 total = 0.0
                 for sample in range(int(early), min(int(np.ceil(late)), len(trace))):
-                    total += (trace[sample] - level) * (min(late, sample + 1) - max(early, sample))
+                    total += trace[sample] * (min(late, sample + 1) - max(early, sample))
                 images[shot, e, tube] = total
     return images
+
+
+def _count_hits(batch: Batch, edges: FloatArray) -> FloatArray:
+    images = np.zeros((len(batch), edges.shape[1] + 1, len(edges)))
+    # A hit at sample n lies anywhere within n ± ½. A fixed scatter stops whole numbers from beating with the
+    # bins.
+    scatter = (batch.index[:, None] * _SHOT_STEP + np.arange(batch.data.shape[2]) * _HIT_STEP) % 1 - 0.5
+    for tube, tube_edges in enumerate(edges):
+        hits = batch.data[:, tube]
+        bins = np.searchsorted(-tube_edges, -np.where(hits % 1 == 0, hits + scatter, hits))
+        np.add.at(images[:, :, tube], (np.arange(len(batch))[:, None], bins), 1)
+    return images[:, 1:-1]
 
 
 def _edges_from_table(energies_ev: FloatArray, edges_ev: FloatArray) -> FloatArray:
@@ -65,6 +74,39 @@ def _share_with_empty_bins(images: FloatArray, empty: Array) -> FloatArray:
     return repaired
 
 
+def _bin_edges(instrument: Instrument, first: Batch) -> FloatArray:
+    """In samples, (detector, bin + 1)."""
+    energies, step = instrument.energies_ev, instrument.energy_step_ev
+    edges_ev = np.append(energies, energies[-1] + step) - step / 2
+    table = first.context.get("sample_energies_ev")
+    if instrument.tubes:
+        edges = np.array([tube.sample(edges_ev) for tube in instrument.tubes])
+    elif table is not None and table.shape == first.data.shape[1:]:
+        edges = np.array([_edges_from_table(row.astype(float), edges_ev) for row in table])
+    else:
+        raise InputError(
+            f"The input holds {first.kind} in flight time, and nothing gives their energies. "
+            "Run `felsight streaking calibrate` on a photoline scan, and give its file with --instrument."
+        )
+    if "energy_start_ev" not in instrument.model_fields_set:
+        raise InputError(
+            "Raw data needs an energy window. Set energy_start_ev in a file given with --instrument."
+        )
+    last = first.data.shape[2] - 0.5 if first.kind == "waveforms" else np.inf
+    covered = ((edges >= -0.5) & (edges <= last)).all(axis=1)
+    if not covered.all():
+        raise InputError(
+            f"The record of detector {np.argmin(covered) + 1} does not cover {edges_ev[0]:g} to "
+            f"{edges_ev[-1]:g} eV. Move or narrow the window with energy_start_ev and energy_bins."
+        )
+    return edges
+
+
+def _stretch(edges: FloatArray, before: int = 0, after: int = 0) -> slice:
+    """The samples that these edges touch, with margins."""
+    return slice(max(int(edges.min() + 0.5) - before, 0), int(np.ceil(edges.max() + 0.5)) + after)
+
+
 @dataclass(frozen=True)
 class Binning:
     instrument: Instrument
@@ -72,62 +114,55 @@ class Binning:
     edges: FloatArray
     # (energy, detector)
     transmission: FloatArray
-    polarity: int
+    # Hit lists have none.
+    digitiser: Digitiser | None
+    # Where the first pulse's record began in the digitiser's trace.
+    first_pulse_sample: int = 0
 
     @classmethod
     def prepare(cls, instrument: Instrument, first: Batch) -> "Binning":
-        energies, table = instrument.energies_ev, first.context.get("sample_energies_ev")
-        edges_ev = (
-            np.append(energies, energies[-1] + instrument.energy_step_ev) - instrument.energy_step_ev / 2
-        )
-        if instrument.tubes:
-            edges = np.array([tube.sample(edges_ev) for tube in instrument.tubes])
-        elif table is not None and table.shape == first.data.shape[1:]:
-            edges = np.array([_edges_from_table(row.astype(float), edges_ev) for row in table])
-        else:
-            raise InputError(
-                f"The input holds {first.kind} in flight time, and nothing gives their energies. {_NO_LAW}"
+        edges, tubes = _bin_edges(instrument, first), instrument.tubes
+        transmission, pattern = np.ones(instrument.shape), None
+        if tubes:
+            energies = instrument.energies_ev
+            transmission = np.transpose(
+                [np.interp(energies, t.transmission_ev, t.transmission) for t in tubes]
             )
-        if "energy_start_ev" not in instrument.model_fields_set:
-            raise InputError(
-                "Raw data needs an energy window. Set energy_start_ev in a file given with --instrument."
-            )
-        last = first.data.shape[2] - 0.5 if first.kind == "waveforms" else np.inf
-        if not (covered := ((edges >= -0.5) & (edges <= last)).all(axis=1)).all():
-            raise InputError(
-                f"The record of detector {np.argmin(covered) + 1} does not cover {edges_ev[0]:g} to "
-                f"{edges_ev[-1]:g} eV. Move or narrow the window with energy_start_ev and energy_bins."
-            )
-        quiet = instrument.baseline_samples
-        if quiet and first.kind == "waveforms" and not quiet[0] < quiet[1] <= first.data.shape[2]:
-            raise InputError(
-                f"baseline_samples = {list(quiet)} is not a range within traces of "
-                f"{first.data.shape[2]:,} samples."
-            )
-        curves = [np.interp(energies, tube.transmission_ev, tube.transmission) for tube in instrument.tubes]
-        binning = cls(instrument, edges, np.transpose(curves) if curves else np.ones(instrument.shape), 1)
-        # Electrons push a trace one way only, which is downward on most digitisers.
-        return replace(binning, polarity=-1) if np.nansum(binning._signed(first) ** 3.0) < 0 else binning
-
-    def _signed(self, batch: Batch) -> FloatArray:
-        if batch.kind == "hits":
-            images = np.zeros((len(batch), self.edges.shape[1] + 1, len(self.edges)))
-            for tube, edges in enumerate(self.edges):
-                # A hit at sample n lies anywhere within n ± ½. A fixed scatter stops whole numbers from
-                # beating with the bins.
-                hits = batch.data[:, tube]
-                scatter = (batch.index[:, None] * 0.618034 + np.arange(hits.shape[1]) * 0.414214) % 1 - 0.5
-                bins = np.searchsorted(-edges, -(hits + scatter * (hits % 1 == 0)))
-                np.add.at(images[:, :, tube], (np.arange(len(batch))[:, None], bins), 1)
-            return images[:, 1:-1]
-        edges = np.floor(self.edges) + 0.5 if self.instrument.binning == "paper" else self.edges
-        images = _rebin(batch.data, edges, np.array(self.instrument.baseline_samples or (0, 0))).astype(float)
-        return (
-            _share_with_empty_bins(images, np.diff(edges).T == 0)
-            if self.instrument.binning == "paper"
-            else images
-        )
+            pattern = np.array([np.resize(tube.baseline_pattern, PATTERN_SAMPLES) for tube in tubes])
+        if first.kind == "hits":
+            return cls(instrument, edges, transmission, None)
+        busy = _stretch(edges, after=_TAIL_SAMPLES)
+        digitiser = Digitiser.measure(first, instrument.baseline_samples, busy, pattern)
+        pulse, spacing = first.index[-1] % instrument.pulses_per_trace, instrument.pulse_spacing_samples or 0
+        start = first.values["first_sample"][-1] - pulse * spacing if "first_sample" in first.values else 0
+        return cls(instrument, edges, transmission, digitiser, int(start))
 
     def __call__(self, batch: Batch) -> FloatArray:
-        images = self.polarity * self._signed(batch) / self.transmission
-        return (images.clip(0) if self.instrument.binning == "paper" else images).astype(np.float32)
+        images = self._charge(batch, self.digitiser) if self.digitiser else _count_hits(batch, self.edges)
+        return (images / self.transmission).astype(np.float32)
+
+    def _charge(self, batch: Batch, digitiser: Digitiser) -> FloatArray:
+        responses = [tube.response for tube in self.instrument.tubes]
+        # Electrons from before the window trail into it.
+        reach = max(map(len, responses), default=1) - 1
+        stretch = _stretch(self.edges, before=2 * reach, after=reach // 4 + 1)
+        traces = digitiser.upright(batch, stretch)
+        if reach:
+            traces = without_response(traces, responses)
+        traces /= self.instrument.electron_charge
+        edges = self.edges - stretch.start
+        if self.instrument.binning == "conserving":
+            return _rebin(traces, edges)
+        edges = np.floor(edges) + 0.5
+        return _share_with_empty_bins(_rebin(traces, edges), np.diff(edges).T == 0).clip(0)
+
+    def clipped(self, batch: Batch) -> BoolArray:
+        """Which traces clip within the energy window, (shot, detector)."""
+        found = np.zeros(batch.data.shape[:2], bool)
+        if self.digitiser:
+            for rows in health.blocks(batch.index):
+                for tube, edges in enumerate(self.edges):
+                    found[rows, tube] = clipped(
+                        batch.data[rows, tube, _stretch(edges)], self.digitiser.polarity
+                    )
+        return found

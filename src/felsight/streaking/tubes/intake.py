@@ -1,4 +1,4 @@
-"""What every streaking analysis does first: bin raw shots, and find which tubes have failed."""
+"""What every streaking analysis does first: bin raw shots, screen them, and find which tubes have failed."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,26 +7,33 @@ import numpy as np
 
 from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
-from felsight.core.batch import MISSING, Batch
+from felsight.core.batch import Batch
 from felsight.core.errors import InputError, NoSignal
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.binning import Binning
+from felsight.streaking.tubes.census import Health, health_findings
+from felsight.streaking.tubes.evidence import NODE
 from felsight.streaking.tubes.saturation import Monitor
+from felsight.streaking.tubes.screening import Screen, Screened, full_scale_values, wholly_at_full_scale
 from felsight.streaking.tubes.signal import has_signal
 
 FEWEST_ELECTRONS = 25
-_LARGEST_VALUE, _LIT_SHARE = 1e15, 0.1
+# First shots serve to prepare an analysis if more than this share of them hold signal.
+_LIT_SHARE = 0.1
+# A tube that has failed in this many of the last of the first shots is suspected from then on.
+_LASTING_SHOTS = 8
 
 
 @dataclass(frozen=True)
 class Shots:
-    """Binned images with failed detectors at zero, and each failure's cause."""
+    """The shots that can be analysed, as images with failed detectors at zero, and each failure's cause."""
 
     batch: Batch
     images: FloatArray
     causes: IntArray
+    health: Health
 
     @property
     def failed(self) -> BoolArray:
@@ -52,8 +59,9 @@ def check_named(failed: tuple[int, ...], tubes: int, most_failed: int) -> None:
 def _check_hits(first: Batch, instrument: Instrument) -> None:
     hits, shots, ports = (first.context[name] for name in ("hits", "shots", "angles_deg"))
     if hits.sum() < FEWEST_ELECTRONS * shots / 2:
-        silent = ", ".join(f"{port:g}" for port in ports[hits == 0])
-        detail = f"{hits.sum():,} hits in {shots:,} shots" + f", none at ports {silent}" * bool(silent)
+        detail = f"{hits.sum():,} hits in {shots:,} shots"
+        if not hits.all():
+            detail += f", none at ports {', '.join(f'{port:g}' for port in ports[hits == 0])}"
         raise too_sparse(hits.sum() / shots, detail + "; ")
     if len(ports) != len(instrument.angles_deg) or np.abs(ports - instrument.angles_deg).max() > 1:
         raise InputError(
@@ -62,16 +70,28 @@ def _check_hits(first: Batch, instrument: Instrument) -> None:
         )
 
 
+def _images(batch: Batch, binning: Binning | None) -> FloatArray:
+    return binning(batch) if binning else batch.data.astype(np.float32)
+
+
+def _lit_without_a_law(images: FloatArray, instrument: Instrument) -> BoolArray:
+    """A borrowed law does no harm in a tube that stays dark."""
+    yields = np.median(images.sum(axis=1), axis=0)
+    return np.array([tube.borrowed for tube in instrument.tubes]) & (yields > NODE * yields.max())
+
+
 @dataclass(frozen=True)
 class ShotIntake:
     """Turns each batch of a run into images, with the failed tubes found and set to zero."""
 
     instrument: Instrument
-    named: BoolArray
+    # The cause for which each tube is left out of every shot.
+    given: IntArray
     most_failed: int
     # "judged" finds failures from the data, "zeros" takes all-zero columns, "named" finds none.
     finding: str
     binning: Binning | None
+    screen: Screen
     suspects: BoolArray
     monitor: Monitor | None
     saw_signal: bool = False
@@ -90,52 +110,87 @@ class ShotIntake:
         if first.kind == "hits":
             _check_hits(first, instrument)
         binning = None if first.kind == "images" else Binning.prepare(instrument, first)
-        named = np.isin(np.arange(1, tubes + 1), failed)
+        images, given = _images(first, binning), np.zeros(tubes, np.uint8)
+        if binning and instrument.tubes:
+            given[_lit_without_a_law(np.nan_to_num(images), instrument)] = health.UNCALIBRATED
+        given[np.array(failed, int) - 1] = health.NAMED
+        nobody = np.zeros(tubes, bool)
         intake = cls(
-            instrument, named, tubes, finding, binning, np.zeros(tubes, bool), Monitor.prepare(first, monitor)
+            instrument,
+            given,
+            tubes,
+            finding,
+            binning,
+            Screen.prepare(images),
+            nobody,
+            Monitor.prepare(first, monitor),
         )
         shots = intake.shots(first)
-        saw_signal = bool(has_signal(shots.images, shots.failed).mean() > _LIT_SHARE)
         return replace(
-            intake, suspects=np.all(shots.failed[-8:], axis=0), most_failed=most_failed, saw_signal=saw_signal
+            intake,
+            suspects=np.asarray(shots.failed[-_LASTING_SHOTS:].all(axis=0)) if len(shots.images) else nobody,
+            most_failed=most_failed,
+            saw_signal=bool(has_signal(shots.images, shots.failed).sum() > _LIT_SHARE * len(first)),
         )
 
     @property
+    def named(self) -> BoolArray:
+        return self.given == health.NAMED
+
+    @property
     def settings(self) -> dict[str, Any]:
-        named = (np.flatnonzero(self.named) + 1).tolist()
         return {
             "instrument": self.instrument.model_dump(mode="json"),
-            "named_failed": named,
+            "named_failed": (np.flatnonzero(self.named) + 1).tolist(),
             "finding": self.finding,
         }
 
-    def shots(self, batch: Batch) -> Shots:
-        images = self.binning(batch) if self.binning else batch.data.astype(np.float32)
-        known = np.tile(self.named * np.uint8(health.NAMED), (len(batch), 1))
-        if not (images.min() > MISSING and images.max() < _LARGEST_VALUE):
-            known[~((np.abs(images) < _LARGEST_VALUE) & (images != MISSING)).all(axis=1) & ~self.named] = (
-                health.NO_DATA
+    def _screened(self, batch: Batch) -> Screened:
+        full_scale = () if self.binning else full_scale_values(batch.data.dtype)
+        screened = self.screen(_images(batch, self.binning), full_scale)
+        if self.binning:
+            screened.causes[self.binning.clipped(batch) & (screened.causes != health.NO_DATA)] = (
+                health.CLIPPED
             )
-        if known.any():
-            images = np.where(known[:, None] > 0, np.float32(0), images)
-        causes = known
+        return replace(screened, causes=np.where(self.given == health.HEALTHY, screened.causes, self.given))
+
+    def _search(self, images: FloatArray, known: IntArray, index: IntArray) -> tuple[IntArray, IntArray]:
+        """The causes with those found added, and each shot's state."""
+        causes, states = known.copy(), np.full(len(images), health.NOT_CHECKED)
         if self.finding == "zeros":
             empty = ~np.asarray(images.any(axis=1))
             causes[empty & ~empty.all(axis=1, keepdims=True) & (known == health.HEALTHY)] = health.DEAD
         elif self.finding == "judged":
-            for rows in health.blocks(batch.index):
-                causes[rows] = health.judge(
-                    images[rows], known[rows], self.instrument.angles_rad, self.suspects
+            for rows in health.blocks(index):
+                causes[rows], states[rows] = health.judge(
+                    images[rows], known[rows], self.instrument, self.suspects
                 )
-            images *= (causes == health.HEALTHY)[:, None]
-        beyond = (causes != health.HEALTHY).sum(axis=1) > self.most_failed
-        if beyond.any():
-            worst = ", ".join(map(str, np.flatnonzero(causes[beyond][0]) + 1))
-            batch = batch.without(
-                beyond, f"with more than {self.most_failed} failed detectors (such as {worst})"
-            )
-            images, causes = images[~beyond], causes[~beyond]
-        return Shots(batch, images, causes.astype(np.uint8))
+        return causes, states
+
+    def _too_many(self, clipping: bool) -> str:
+        """The words stay the same all through a run, because skipped shots are counted by them."""
+        reason = f"with more than {self.most_failed} failed {'or clipped ' if clipping else ''}detectors"
+        if self.suspects.sum() > self.most_failed:
+            reason += f" (at first {', '.join(map(str, np.flatnonzero(self.suspects) + 1))})"
+        return reason
+
+    def shots(self, batch: Batch) -> Shots:
+        if batch.kind != "hits":
+            batch = batch.without(wholly_at_full_scale(batch.data), "wholly at full scale")
+        screened = self._screened(batch)
+        images = screened.images
+        yields = np.einsum("sed->sd", images)
+        _zero(images, screened.causes)
+        causes, states = self._search(images, screened.causes, batch.index)
+        _zero(images, causes)
+        skipped = (causes != health.HEALTHY).sum(axis=1) > self.most_failed
+        record = Health(causes, yields, screened.masked, states, skipped)
+        if not skipped.any():
+            return Shots(batch, images, causes, record)
+        clipping = (causes == health.CLIPPED).any(axis=1)
+        batch = batch.without(skipped & clipping, self._too_many(clipping=True))
+        batch = batch.without(skipped[~(skipped & clipping)], self._too_many(clipping=False))
+        return Shots(batch, images[~skipped], causes[~skipped], record)
 
     def examples(self, first: Batch) -> Quantities:
         """One of the brighter of the first shots, as measured, and its place in the input."""
@@ -150,7 +205,7 @@ class ShotIntake:
         }
 
     def account(self, shots: Shots) -> tuple[Sums, Quantities]:
-        sums: Sums = {"causes": (shots.causes[..., None] == np.arange(len(health.CAUSES))).sum(axis=0)}
+        sums = shots.health.sums
         if self.monitor:
             sums |= self.monitor.sums(shots.batch, shots.images, shots.failed)
         axes = (self.instrument.detector_axis,)
@@ -161,29 +216,18 @@ class ShotIntake:
         }
 
     def findings(self, sums: Sums) -> Findings:
-        causes, shots = sums["causes"], int(sums["shots"])
-        failed = {
-            int(tube + 1): {
-                name: int(count)
-                for name, count in zip(health.CAUSES[1:], causes[tube, 1:], strict=True)
-                if count
-            }
-            for tube in np.flatnonzero(causes[:, 1:].any(axis=1))
-        }
-        lines = [
-            f"Detector {tube}: "
-            + ", ".join(f"{name} in {count:,} of {shots:,} shots" for name, count in why.items())
-            + "."
-            for tube, why in failed.items()
-        ]
-        share = Quantity(
-            causes[:, 1:].sum(axis=1) / shots,
-            "Share of shots with this detector failed",
-            axes=(self.instrument.detector_axis,),
-        )
-        monitor = self.monitor.findings(sums) if self.monitor else Findings()
-        return Findings(
-            {"failed_share": share} | monitor.quantities,
-            {"failed": failed} | monitor.summary,
-            (lines or ["No detector failed."]) + monitor.lines,
-        )
+        found = health_findings(sums, self.instrument.detector_axis)
+        monitor = self.monitor.findings(sums) if self.monitor and "monitor" in sums else Findings()
+        summary, lines = found.summary | monitor.summary, found.lines + monitor.lines
+        if self.binning and self.binning.first_pulse_sample:
+            summary["first_pulse_sample"] = self.binning.first_pulse_sample
+            if self.instrument.first_pulse_sample is None:
+                lines.append(
+                    f"The prompt peak puts the first pulse at sample {self.binning.first_pulse_sample:,}."
+                )
+        return Findings(found.quantities | monitor.quantities, summary, lines)
+
+
+def _zero(images: FloatArray, causes: IntArray) -> None:
+    shots, tubes = np.nonzero(causes)
+    images[shots, :, tubes] = 0

@@ -9,8 +9,27 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.batch import Batch
 from felsight.core.findings import Axis, Findings, Quantity
 
+# The monitor is binned from 0 to `_TOP` times its typical value. Below `_NO_LASING` times that, a shot is
+# left out.
 _BINS, _TOP, _NO_LASING = 60, 6.0, 0.1
-_TOLERATED = 0.05
+# A bin needs this many shots to show its scatter, and a parabola needs this many bins to be tested.
+_FEWEST_SHOTS, _FEWEST_BINS = 3, 5
+# The shortfall is quoted at this quantile of the monitor.
+_BRIGHTEST = 0.97
+# Tubes saturate if it is larger than this, and than this many standard errors.
+_TOLERATED, _SIGMAS = 0.05, 3
+# No mean is taken to be better known than this share of itself.
+_BEST_PRECISION = 1e-3
+_TINY = 1e-30
+
+
+def _errors_of_means(count: FloatArray, means: FloatArray, squares: FloatArray) -> FloatArray:
+    """With a variance in proportion to the signal, pooled over the bins."""
+    variance_per_signal = (squares - count * means**2).clip(0).sum() / max(
+        (count * means.clip(0)).sum(), _TINY
+    )
+    signal = means.clip(_BEST_PRECISION * np.abs(means).max() + _TINY)
+    return np.sqrt(variance_per_signal * signal / count) + _BEST_PRECISION * np.abs(means) + _TINY
 
 
 @dataclass(frozen=True)
@@ -29,40 +48,28 @@ class Monitor:
         used = x > _NO_LASING * self.typical
         y = images.sum(axis=(1, 2), dtype=float)[used] / (1 - failed.mean(axis=1)[used])
         bins = (x[used] / self.typical * _BINS / _TOP).clip(max=_BINS - 1).astype(int)
-        return {
-            "monitor": np.array(
-                [np.bincount(bins, values, _BINS) for values in (np.ones(len(y)), x[used], y, y**2)]
-            )
-        }
+        terms = np.ones(len(y)), x[used], y, y**2
+        return {"monitor": np.array([np.bincount(bins, values, _BINS) for values in terms], float)}
 
     def findings(self, sums: Sums) -> Findings:
-        count, x, y, squares = sums["monitor"][:, sums["monitor"][0] >= 3]
-        if len(count) < 5:
+        count, x, y, squares = sums["monitor"][:, sums["monitor"][0] >= _FEWEST_SHOTS]
+        if len(count) < _FEWEST_BINS:
             return Findings(
                 lines=["Saturation was not checked: too few shots, or too little spread of pulse energy."]
             )
         x, y = x / count, y / count
-        scatter = (
-            np.sqrt(
-                (squares - count * y**2).clip(0).sum()
-                / (count * y.clip(0)).sum().clip(1e-30)
-                * y.clip(1e-3 * np.abs(y).max() + 1e-30)
-                / count
-            )
-            + 1e-3 * np.abs(y)
-            + 1e-30
-        )
-        top = x[np.searchsorted(np.cumsum(count), 0.97 * count.sum())]
-        (bend, slope, offset), covariance = np.polyfit(x / top, y, 2, w=1 / scatter, cov="unscaled")
+        errors = _errors_of_means(count, y, squares)
+        top = x[np.searchsorted(np.cumsum(count), _BRIGHTEST * count.sum())]
+        (bend, slope, offset), covariance = np.polyfit(x / top, y, 2, w=1 / errors, cov="unscaled")
         shortfall, error = -bend / slope, np.sqrt(covariance[0, 0]) / abs(slope)
-        saturated = bool(shortfall > max(_TOLERATED, 3 * error))
+        saturated = bool(shortfall > max(_TOLERATED, _SIGMAS * error))
         verdict = "The tubes saturate" if saturated else "No sign of saturation"
         line = (
             f"{verdict}: the brightest shots fall {shortfall:.1%} ± {error:.1%} short of a straight "
             "line against the monitor."
         )
         signal = Quantity(
-            y - offset, "Total signal against the monitor", axes=(Axis("monitor", x),), errors=scatter
+            y - offset, "Total signal against the monitor", axes=(Axis("monitor", x),), errors=errors
         )
         return Findings(
             {"saturation": signal}, {"saturated": saturated, "saturation_shortfall": shortfall}, [line]

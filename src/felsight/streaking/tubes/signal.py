@@ -6,6 +6,14 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
 
 _FEWEST_PIXELS = 8
+# What is left of a shot once each tube's straight line is taken off is rounding, if its power is under this
+# share.
+_ROUNDING = 1e-12
+# In noise, neighbouring bins correlate by up to this many standard errors, or by this many chance pairs of
+# counts.
+_CHANCE_SIGMAS, _CHANCE_PAIRS = 3, 2
+# In noise, the variance of the tubes' means stays under this many times what their pixels' scatter explains.
+_CHANCE_UNEVENNESS = 6
 
 
 @compiled
@@ -31,8 +39,8 @@ def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
                 power = power + shape * shape
                 together = together + shape * before[t]
                 before[t] = shape
-        if filled >= _FEWEST_PIXELS and power > 1e-12 * (means**2 * used).sum():
+        if filled >= _FEWEST_PIXELS and power > _ROUNDING * (means**2 * used).sum():
             pixels = bins * used.sum()
-            alike = together > (3 / np.sqrt(pixels) + 2 / filled) * power
-            found[shot] = alike or bins * means[used > 0].var() > 6 * power / pixels
+            alike = together > (_CHANCE_SIGMAS / np.sqrt(pixels) + _CHANCE_PAIRS / filled) * power
+            found[shot] = alike or bins * means[used > 0].var() > _CHANCE_UNEVENNESS * power / pixels
     return found

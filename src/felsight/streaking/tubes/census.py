@@ -1,0 +1,121 @@
+"""The ring's health over a run: what each batch adds to the sums, and what the summary says of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from felsight.core.analysis import Sums
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.findings import Axis, Findings, Quantity
+from felsight.streaking.tubes import health
+
+_WHY_UNJUDGED = {
+    health.NOT_CHECKED: "The detectors' health was not checked{where}.",
+    health.NO_SIGNAL: "The detectors' health cannot be judged{where}: there is no signal.",
+    health.UNCLEAR: "The detectors' health cannot be judged{where}: "
+    "too few shots or electrons, or too few detectors that agree.",
+}
+
+
+@dataclass(frozen=True)
+class Health:
+    """Of every shot of a batch, also those that are skipped because too many of their tubes failed."""
+
+    # (shot, detector): codes of `health.CAUSES`, each tube's signal as measured, and its pixels that were
+    # masked.
+    causes: IntArray
+    yields: FloatArray
+    masked: IntArray
+    # (shot): codes of `health.STATES`.
+    states: IntArray
+    skipped: BoolArray
+
+    @property
+    def sums(self) -> Sums:
+        return {
+            "causes": _by_cause(self.causes[~self.skipped]),
+            "causes in skipped": _by_cause(self.causes[self.skipped]),
+            "health": np.bincount(self.states, minlength=len(health.STATES)),
+            "masked pixels": self.masked.sum(axis=0, dtype=np.int64),
+        }
+
+
+def _by_cause(causes: IntArray) -> IntArray:
+    """Counts of shots, (detector, cause)."""
+    tubes, kinds = causes.shape[1], len(health.CAUSES)
+    return np.bincount((causes + kinds * np.arange(tubes)).ravel(), minlength=tubes * kinds).reshape(
+        tubes, kinds
+    )
+
+
+def _failures(counts: IntArray) -> dict[int, dict[str, int]]:
+    """By detector number, the shots that it failed in for each cause."""
+    failures: dict[int, dict[str, int]] = {}
+    for tube, cause in zip(*np.nonzero(counts), strict=True):
+        if cause != health.HEALTHY:
+            failures.setdefault(int(tube) + 1, {})[health.CAUSES[cause]] = int(counts[tube, cause])
+    return failures
+
+
+def _failure_lines(counts: IntArray, which: str) -> list[str]:
+    shots = counts[0].sum()
+    return [
+        f"Detector {tube}: "
+        + ", ".join(f"{name} in {n:,} of {shots:,} {which}" for name, n in why.items())
+        + "."
+        for tube, why in _failures(counts).items()
+    ]
+
+
+def _state_lines(states: IntArray, any_failed: bool) -> list[str]:
+    shots, judged, lines = states.sum(), states[health.JUDGED], []
+    if judged and not any_failed:
+        where = "" if judged == shots else f" in the {judged:,} shots that could be judged"
+        lines.append(f"No detector failed{where}.")
+    for state, why in _WHY_UNJUDGED.items():
+        if states[state]:
+            where = "" if states[state] == shots else f" in {states[state]:,} of {shots:,} shots"
+            lines.append(why.format(where=where))
+    return lines
+
+
+def _overall(states: IntArray) -> str:
+    if not states.any():
+        return health.STATES[health.NO_SIGNAL]
+    return "partly judged" if 0 < states[health.JUDGED] < states.sum() else health.STATES[states.argmax()]
+
+
+def health_findings(sums: Sums, detectors: Axis) -> Findings:
+    tubes = len(detectors.values)
+    nothing = np.zeros((tubes, len(health.CAUSES)), int)
+    analysed, skipped = sums.get("causes", nothing), sums.get("causes in skipped", nothing)
+    states = sums.get("health", np.zeros(len(health.STATES), int))
+    masked = sums.get("masked pixels", np.zeros(tubes, int))
+    lines = _failure_lines(analysed, "shots") + _failure_lines(skipped, "skipped shots")
+    lines += _state_lines(states, any_failed=bool(lines))
+    if masked.any():
+        pixels = (
+            "1 hot or saturated pixel was"
+            if masked.sum() == 1
+            else f"{masked.sum():,} hot or saturated pixels were"
+        )
+        lines.append(f"{pixels} masked, in detector {', '.join(map(str, detectors.values[masked > 0]))}.")
+    clipped = int((analysed + skipped)[:, health.CLIPPED].sum())
+    if clipped:
+        lines.append(
+            f"Records that clip were left out: {clipped:,}. Lower the tubes' gain, or widen the range."
+        )
+    shots = analysed[0].sum()
+    share = (shots - analysed[:, health.HEALTHY]) / max(shots, 1)
+    summary = {
+        "health": _overall(states),
+        "health_shots": {
+            name: int(count) for name, count in zip(health.STATES, states, strict=True) if count
+        },
+        "failed": _failures(analysed),
+        "failed_in_skipped": _failures(skipped),
+        "masked_pixels": int(masked.sum()),
+        "clipped_traces": clipped,
+    }
+    quantity = Quantity(share, "Share of shots with this detector failed", axes=(detectors,))
+    return Findings({"failed_share": quantity}, summary, lines)

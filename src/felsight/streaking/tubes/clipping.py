@@ -1,0 +1,41 @@
+"""Traces that ran into the end of the digitiser's range, and so lost charge."""
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray
+from felsight.streaking.tubes.screening import full_scale_values
+
+# Pulses grow rarer with their height, so the largest value is no commoner than the next one, unless it is a
+# rail. A rail must be hit this often, and this many times as often as the next value.
+_FEWEST_AT_RAIL, _PILE_UP = 5, 3
+
+
+def _at_rail(heights: Array, axis: int | None) -> BoolArray:
+    """The samples that pile up at the largest value along `axis`."""
+    top = heights.max(axis=axis, keepdims=True)
+    at_top = heights == top
+    next_value = np.where(at_top, -np.inf, heights).max(axis=axis, keepdims=True)
+    count = at_top.sum(axis=axis, keepdims=True)
+    count_of_next = (heights == next_value).sum(axis=axis, keepdims=True)
+    is_baseline = at_top.mean(axis=axis, keepdims=True) > 0.5
+    return at_top & (count >= _FEWEST_AT_RAIL) & (count > _PILE_UP * count_of_next) & ~is_baseline
+
+
+def _flat_topped(heights: Array) -> BoolArray:
+    """Traces whose own top is a rail. That finds one which has moved with a baseline taken off before."""
+    at_rail = _at_rail(heights, axis=1)
+    # Noise of a few digitiser steps may pile up by chance, but not in samples that follow each other.
+    return np.asarray((at_rail[:, 2:] & at_rail[:, 1:-1] & at_rail[:, :-2]).any(axis=1))
+
+
+def clipped(traces: Array, polarity: int) -> BoolArray:
+    """Which of one tube's traces (shot, sample) clip.
+
+    Most digitisers have fewer bits than the number type that stores them, so the rail is found from the
+    shots.
+    """
+    rails = list(full_scale_values(traces.dtype))
+    if traces.dtype.kind == "u" and polarity < 0:
+        rails.append(0)
+    heights = np.nan_to_num(polarity * traces.astype(float), nan=-np.inf)
+    return (np.isin(traces, rails) | _at_rail(heights, axis=None)).any(axis=1) | _flat_topped(heights)

@@ -1,0 +1,91 @@
+"""The few numbers by which a tube is judged in each shot, and the streak that the ring shows as a whole."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray, FloatArray
+from felsight.core.compiling import compiled
+
+# A few counted electrons may fall in the same bins twice by chance. A spectrum is stuck if it fills the first
+# number of bins and repeats twice, or the second and repeats once.
+_FEWEST_STUCK_BINS, _SURELY_STUCK_BINS = 4, 12
+# Draws the streak toward zero where the tubes with signal cannot fix it. Their weights add up to 1.
+_STREAK_PRIOR = np.diag([1e-6, 1e-3, 1e-3])
+
+
+class Readings(NamedTuple):
+    """Each is (shot, detector)."""
+
+    yields: FloatArray
+    # The yield's variance, from second differences along energy. A sharp line makes it too large.
+    noise: FloatArray
+    # How many bins are not zero.
+    filled: FloatArray
+    # Whether the spectrum is that of the shot before, or has one value throughout, unlike most others.
+    stuck: BoolArray
+    # Σ y exp(iθ), with θ from −π to π across the window. A line shows as its size and phase; flat noise
+    # cancels.
+    line: Array
+
+
+@compiled
+def _sums(images: FloatArray, cosines: FloatArray, sines: FloatArray) -> FloatArray:
+    shots, bins, tubes = images.shape
+    found = np.zeros((7, shots, tubes), np.float32)
+    for shot, image in enumerate(images):
+        total, noise, filled = found[0, shot], found[1, shot], found[2, shot]
+        change, shape, real, imaginary = found[3, shot], found[4, shot], found[5, shot], found[6, shot]
+        other = images[shot - 1 if shot else min(1, shots - 1)]
+        for e in range(bins):
+            for t in range(tubes):
+                value = image[e, t]
+                total[t] += value
+                filled[t] += value != 0
+                change[t] += abs(value - other[e, t])
+                shape[t] += abs(value - image[0, t])
+                real[t] += value * cosines[e]
+                imaginary[t] += value * sines[e]
+        for e in range(1, bins - 1):
+            for t in range(tubes):
+                noise[t] += (image[e - 1, t] + image[e + 1, t] - np.float32(2) * image[e, t]) ** 2
+    return found
+
+
+def _alone_at_zero(values: FloatArray) -> BoolArray:
+    return (values == 0) & ((values > 0).mean(axis=1, keepdims=True) > 0.5)
+
+
+def read_tubes(images: FloatArray) -> Readings:
+    bins = images.shape[1]
+    phases = ((np.arange(bins, dtype=np.float32) + 0.5) / bins - 0.5) * np.float32(2 * np.pi)
+    sums = _sums(images, np.cos(phases), np.sin(phases)).astype(float)
+    total, squared_bends, filled, change, shape, real, imaginary = sums
+    repeats = _alone_at_zero(change) & (filled >= _FEWEST_STUCK_BINS)
+    lasts = np.roll(repeats, 1, axis=0) | np.roll(repeats, -1, axis=0)
+    stuck = (repeats & (lasts | (filled >= _SURELY_STUCK_BINS))) | (_alone_at_zero(shape) & (filled > 0))
+    # A second difference has 1 + 4 + 1 times a bin's variance.
+    return Readings(total, squared_bends / 6, filled, stuck, real + 1j * imaginary)
+
+
+class Streak(NamedTuple):
+    """A sinusoid round the ring through the lines' positions, in their phase θ. Each is (shot, detector)."""
+
+    # The shift toward each tube, and its derivative by the tube's angle.
+    along: FloatArray
+    across: FloatArray
+    # Where the other tubes put this one's line.
+    predicted: FloatArray
+
+
+def fit_streak(line: Array, usable: BoolArray, angles_rad: FloatArray) -> Streak:
+    cosines, sines = np.cos(angles_rad), np.sin(angles_rad)
+    basis = np.array([np.ones_like(cosines), cosines, sines])
+    weights = np.where(usable, np.abs(line), 0)
+    weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    weighted, positions = weights[:, None] * basis, np.angle(line)
+    solver = np.linalg.solve(weighted @ basis.T + _STREAK_PRIOR, weighted)
+    centre, x, y = (solver @ positions[..., None]).transpose(1, 0, 2)
+    along = x * cosines + y * sines
+    leverage = (solver * basis).sum(axis=1).clip(max=0.99)
+    return Streak(along, y * cosines - x * sines, (centre + along - leverage * positions) / (1 - leverage))
