@@ -14,8 +14,8 @@ from felsight.streaking.simulation.xray_pulses import Pulse, gaussian_pulse, sas
 _USES_OF_AN_IMAGE = 2
 _SHARE_WITHOUT_BEAM = 1 / 30
 # Ranges of electrons a shot, and how often each is drawn: all, the usual, and the bright.
-_ELECTRONS = ((50.0, 2e5), (200.0, 5e3), (2e4, 1e6))
-_ELECTRONS_SHARES = (0.5, 0.35, 0.15)
+_ELECTRONS = ((50.0, 2e5), (200.0, 2e4), (2e4, 1e6))
+_ELECTRONS_SHARES = (0.33, 0.57, 0.1)
 # Kinetic energy is at least this many kicks, or the laser would turn electrons back.
 _LEAST_KICKS_OF_ENERGY = 2.0
 
@@ -38,7 +38,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 def varied_angles_deg(rng: np.random.Generator) -> tuple[float, ...]:
     """8 to 32 tubes: evenly spaced, unevenly, or with a gap of up to half the ring."""
-    if rng.random() < 0.4:
+    if rng.random() < 0.35:
         return Instrument().angles_deg
     tubes = int(log_uniform(rng, 7.5, 32.5) + 0.5)
     unevenness = often(rng, 0.4, 0, rng.uniform(0.1, 0.6))
@@ -54,9 +54,9 @@ def varied_angles_deg(rng: np.random.Generator) -> tuple[float, ...]:
 
 def _varied_laser(rng: np.random.Generator) -> dict[str, Any]:
     return {
-        "ellipticity": often(rng, 0.55, 1.0, rng.triangular(0.5, 1, 1)),
+        "ellipticity": often(rng, 0.65, 1.0, rng.triangular(0.5, 1, 1)),
         "tilt_deg": rng.uniform(0, 180),
-        "field": often(rng, 0.75, "projection", "paper"),
+        "field": often(rng, 0.7, "projection", "paper"),
         "rotation": often(rng, 0.5, "increasing", "decreasing"),
         "wavelength_um": often(rng, 0.7, 10.6, log_uniform(rng, 3, 15)),
     }
@@ -64,7 +64,7 @@ def _varied_laser(rng: np.random.Generator) -> dict[str, Any]:
 
 def _varied_tubes(rng: np.random.Generator, tubes: int, unit_ev: float) -> dict[str, Any]:
     resolution = unit_ev * often(rng, 0.3, 1, log_uniform(rng, 0.2, 2.2))
-    if rng.random() < 0.8:
+    if rng.random() < 0.85:
         return {"resolution_ev": resolution}
     return {
         "resolution_ev": tuple(resolution * np.exp(0.15 * rng.standard_normal(tubes))),
@@ -87,13 +87,13 @@ def _varied_lines(rng: np.random.Generator, centre_ev: float, window_ev: float) 
 def _varied_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev: float) -> Pulse:
     period = experiment.period_fs
     arrival, kind = period * rng.random(), rng.random()
-    if kind < 0.5:
+    if kind < 0.4:
         return spiky_pulse(rng, experiment, arrival, kick_ev, period * log_uniform(rng, 0.02, 0.7))
     room = max(experiment.window_ev / 2 - kick_ev, experiment.window_ev / 10)
     energy = experiment.centre_ev + room * rng.triangular(-1, 0, 1)
-    fwhm = max(0.25, period * log_uniform(rng, 0.01, 0.35))
-    if kind < 0.85:
-        return sase_pulse(rng, experiment, arrival, energy, fwhm, log_uniform(rng, 1.5, 7))
+    fwhm = max(0.25, period * log_uniform(rng, 0.012, 0.33))
+    if kind < 0.92:
+        return sase_pulse(rng, experiment, arrival, energy, fwhm, log_uniform(rng, 2, 7))
     delay = often(rng, 0.5, None, period * rng.uniform(0.02, 0.3))
     return gaussian_pulse(experiment, arrival, energy, fwhm, log_uniform(rng, 0.5, 8), delay)
 
@@ -106,15 +106,15 @@ def varied_image(
     The window is `units` times as wide as a typical line. `known` holds keys that are not to be varied.
     """
     bins, tubes = ring.shape
-    unit_ev = 2 ** rng.triangular(-1.2, 0, 1.2)
+    unit_ev = 2 ** rng.triangular(-1, 0, 1)
     step_ev = known.get("energy_step_ev", unit_ev * units / bins)
     window_ev = step_ev * bins
-    kick_ev = window_ev * rng.random() * often(rng, 0.92, 0.5, 0.9) * often(rng, 0.96, 1, 0)
-    centre_ev = max(window_ev * log_uniform(rng, 0.9, 15), _LEAST_KICKS_OF_ENERGY * kick_ev)
+    kick_ev = window_ev * rng.random() * often(rng, 0.94, 0.5, 0.9) * often(rng, 0.96, 1, 0)
+    centre_ev = max(window_ev * log_uniform(rng, 1, 12), _LEAST_KICKS_OF_ENERGY * kick_ev)
     keys = {
         "energy_step_ev": step_ev,
         "energy_start_ev": centre_ev - (window_ev - step_ev) / 2,
-        "beta2": often(rng, 0.65, 2.0, rng.triangular(-1, 2, 2)),
+        "beta2": often(rng, 0.75, 2.0, rng.triangular(-1, 2, 2)),
         **_varied_laser(rng),
         **_varied_tubes(rng, tubes, window_ev / units),
     }
@@ -129,7 +129,7 @@ def varied_image(
 def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
     fewest, most = _ELECTRONS[np.searchsorted(np.cumsum(_ELECTRONS_SHARES), rng.random())]
     electrons = log_uniform(rng, fewest, most)
-    if rng.random() < 0.2:
+    if rng.random() < 0.35:
         return Noise(electrons=electrons)
     loudest = max(0.7, 0.4 * min(electrons, 2e5) / pixels)
     return Noise(

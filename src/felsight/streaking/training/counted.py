@@ -32,7 +32,7 @@ _LEAST_POWER = 0.1
 _HIDDEN_GAIN_SHARE = 0.3
 # How far a dim shot's fitted emission peak strays from the true one.
 _PEAK_SCATTER_DEG = 7.0
-_SHARE_WITH_NO_FAILURE = 0.5
+_SHARE_WITH_NO_FAILURE = 0.6
 # A model for one ring takes its instrument file at its word in this share of the batches. The rest keep it
 # sound when the laser or the gas is changed.
 _SHARE_AS_DESCRIBED = 0.85
