@@ -1,35 +1,86 @@
 """The figures of the streaking report."""
 
-import numpy as np
-from matplotlib.figure import Figure
+from itertools import cycle
+from typing import Any
 
-from felsight.core.arrays import FloatArray
+import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+
 from felsight.core.figures import literal, panels
+from felsight.core.findings import Findings, Quantity
 from felsight.streaking.figures.shots import draw_shot
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.restoration.restorer import Restorer
+from felsight.streaking.training.wording import model_label
 from felsight.streaking.tubes.intake import Shots
 
+_MSE_LABEL = "MSE (true images reach 1)"
+_MARKERS = "osD^vP*X"
+_LONGEST_NAME = 26
+_RATIOS = (0.5, 0.7, 1, 1.4, 2)
 
-def by_position(names: list[str], by_pair: FloatArray) -> Figure:
-    figure, axes = panels(1, len(names), 3.8, 3)
-    for panel, name, mse in zip(axes, names, by_pair, strict=True):
-        panel.plot(range(1, len(mse) + 1), np.diagonal(mse), marker="o")
-        panel.set(
-            title=literal(name), xlabel="Failed detector", ylabel="MSE", xticks=range(1, len(mse) + 1, 3)
-        )
+
+def _short(name: str) -> str:
+    """A folder is told by the end of its path."""
+    label = model_label(name)
+    return label if len(label) <= _LONGEST_NAME else f"…{label[1 - _LONGEST_NAME :]}"
+
+
+def _finish_lines(figure: Figure, axes: Any, lines: list[Any], names: list[str]) -> None:
+    axes.set(ylabel=_MSE_LABEL, yscale="log")
+    axes.grid(which="both", alpha=0.25)
+    figure.legend(lines, [literal(_short(name)) for name in names], loc="outside right upper")
+
+
+def draw(result: Findings, shot: int | None) -> Figure:
+    figure, (axes,) = panels(1, 1, 11, 4)
+    mse, names = result.quantities["mse"], result.summary["models"]
+    scenarios, errors = list(result.summary["scenarios"]), np.asarray(mse.errors)
+    lines = [
+        axes.errorbar(scenarios, result["mse"][:, at], errors[:, at], fmt=marker, capsize=3)
+        for at, marker in zip(range(len(names)), cycle(_MARKERS))
+    ]
+    axes.set(xlabel="Scenario: the failed detectors", title=f"{result.summary['shots']:,} shots a point")
+    axes.tick_params(axis="x", labelrotation=30)
+    _finish_lines(figure, axes, lines, names)
     return figure
 
 
-def maps(names: list[str], values: FloatArray, rows: str, first_row: int) -> Figure:
-    """MSE (model, row, failed detector)."""
-    figure, axes = panels(1, len(names), 3.8, 3.2)
-    for panel, name, mse in zip(axes, names, values, strict=True):
-        drawn = panel.pcolormesh(np.arange(1, mse.shape[1] + 1), first_row + np.arange(len(mse)), mse)
-        panel.set(
-            title=literal(name), xlabel="Failed detector", ylabel=rows, xticks=range(1, mse.shape[1] + 1, 3)
-        )
-        figure.colorbar(drawn, ax=panel, label="MSE")
+def by_position(result: Findings) -> Figure:
+    figure, (axes,) = panels(1, 1, 11, 4)
+    tubes = result.quantities["mse_by_pair"].axis(2).values
+    lines = [
+        axes.plot(tubes, np.diagonal(mse), marker=marker)[0]
+        for mse, marker in zip(result["mse_by_pair"], cycle(_MARKERS))
+    ]
+    axes.set(xlabel="Failed detector", xticks=tubes)
+    _finish_lines(figure, axes, lines, result.summary["models"])
+    return figure
+
+
+def maps(mse: Quantity, row_label: str) -> Figure:
+    """Of (model, row, failed detector): all models on one scale, and below each against its own mean."""
+    names, rows, tubes = (mse.axis(dimension).values for dimension in range(3))
+    figure, axes = panels(2, len(names), 3.2 + 1.2 / len(names), 3.1)
+    above, below = axes.reshape(2, -1)
+    absolute = LogNorm(mse.data[mse.data > 0].min(), mse.data.max())
+    relative = LogNorm(_RATIOS[0], _RATIOS[-1])
+    for name, values, top, bottom in zip(names, mse.data, above, below, strict=True):
+        drawn = top.pcolormesh(tubes, rows, values, norm=absolute)
+        ratios = bottom.pcolormesh(tubes, rows, values / values.mean(), norm=relative, cmap="RdBu_r")
+        top.set_title(literal(_short(name)))
+        bottom.set_title(f"Its mean: {values.mean():.3g}")
+    for panel in axes:
+        panel.set(xlabel="Failed detector", ylabel=row_label)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_locator(MaxNLocator(6, integer=True))
+    figure.colorbar(drawn, ax=above, label=_MSE_LABEL)
+    bar = figure.colorbar(
+        ratios, ax=below, label="MSE ÷ the model's mean", ticks=_RATIOS, format="%g", extend="both"
+    )
+    bar.ax.yaxis.set_minor_locator(NullLocator())
     return figure
 
 
@@ -37,14 +88,15 @@ def side_by_side(
     restorers: list[Restorer], shots: Shots, instrument: Instrument, hidden: tuple[int, ...]
 ) -> Figure:
     """The brightest of a user's shots as it is, and with two more detectors hidden."""
-    figure, axes = panels(2, len(restorers) + 1, 3.0, 2.9)
-    at = int(shots.images.sum(axis=(1, 2)).argmax())
-    more = np.isin(np.arange(1, shots.images.shape[2] + 1), hidden)
+    figure, axes = panels(2, len(restorers) + 1, 3.3, 3)
+    at, energy = int(shots.images.sum(axis=(1, 2)).argmax()), instrument.energy_axis
+    more, top = np.isin(instrument.detector_axis.values, hidden), float(shots.images[at].max())
     for row, failed in zip(axes.reshape(2, -1), (shots.failed[at], shots.failed[at] | more), strict=True):
-        image = shots.images[at] * ~failed
-        draw_shot(row[0], image, instrument.energy_axis, f"Shot {shots.batch.index[at]}", failed)
+        image = np.where(failed, np.float32(0), shots.images[at])
+        draw_shot(row[0], image, energy, f"Shot {shots.batch.index[at]}", failed, top)
         for panel, restorer in zip(row[1:], restorers, strict=True):
+            (restored,), _ = restorer(image[None], failed[None])
             draw_shot(
-                panel, restorer(image[None], failed[None])[0][0], instrument.energy_axis, restorer.name[-24:]
+                panel, restored, energy, _short(restorer.name), top=1 if restorer.follows_paper else top
             )
     return figure

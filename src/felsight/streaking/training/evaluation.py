@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -16,40 +17,54 @@ from felsight.streaking.simulation import paper_protocol
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.shots import simulate_batches
 
-# What the paper's tables call RMSE is the MSE. Its General model is CAE-64.
+# The paper's Tables 3 to 10, times 1000. What they call RMSE is the MSE, and their General model is CAE-64.
 PUBLISHED_MSE = {
-    "General (CAE-64)": dict(
-        zip(
-            SCENARIOS,
-            np.array([2.37, 2.48, 2.64, 2.86, 2.69, 2.72, 2.60, 2.60, 3.17, 3.63, 2.85, 3.06]) / 1e3,
-            strict=True,
-        )
-    ),
-    "CAE-512": dict(
-        zip(list(SCENARIOS)[1:8], np.array([1.40, 1.63, 1.93, 1.68, 1.72, 1.59, 1.62]) / 1e3, strict=True)
-    ),
-}
+    "CAE-64": {
+        "0": 2.37, "1": 2.48, "2": 2.64, "3": 2.86, "1-3": 2.69, "neighbours": 2.72, "opposite": 2.60,
+        "8,13": 2.60, "4": 3.17, "5": 3.63, "1-4": 2.85, "1-5": 3.06,
+    },
+    "CAE-512": {
+        "1": 1.40, "2": 1.63, "3": 1.93, "1-3": 1.68, "neighbours": 1.72, "opposite": 1.59, "8,13": 1.62,
+    },
+}  # fmt: skip
+# A pixel is bright above this share of its shot's maximum. The rest, which are most, are easy to cover.
+BRIGHT_SHARE = 0.1
 
 
 def bright_pixels(clean: FloatArray) -> BoolArray:
-    """Those above a tenth of their shot's maximum. The rest, which are most, are easy to cover."""
-    return clean > 0.1 * clean.max(axis=(1, 2), keepdims=True)
+    return clean > BRIGHT_SHARE * clean.max(axis=(1, 2), keepdims=True)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One value a model."""
+    """One value a model. NaN stands for a model without intervals, or a scenario without failures."""
 
     mse: FloatArray
+    mse_errors: FloatArray
     rebuilt_mse: FloatArray
     # The 99% interval of each model's MSE less the best one's, from paired shots, (model, 2).
     behind_best: FloatArray
     coverage_90: FloatArray
+    bright_coverage_90: FloatArray
     rebuilt_coverage_90: FloatArray
 
 
+class _Misses(NamedTuple):
+    """Means over energy, as (model, shot, tube)."""
+
+    squared: FloatArray
+    # The shares of pixels that are inside the 90% interval, that are bright, and that are both.
+    inside: FloatArray
+    bright: FloatArray
+    bright_inside: FloatArray
+
+
+def _mean_over(values: FloatArray, tubes: BoolArray) -> FloatArray:
+    return values[:, tubes].mean(axis=1) if tubes.any() else np.full(len(values), np.nan)
+
+
 @dataclass(frozen=True)
-class Bench:
+class Comparison:
     """With `noise`, physical shots scaled to a clean maximum of 1. Without, the paper's protocol."""
 
     restorers: list[Restorer]
@@ -57,41 +72,46 @@ class Bench:
     noise: Noise | None
     seed: int
 
-    def _errors(self, noisy: FloatArray, clean: FloatArray, failed: BoolArray) -> FloatArray:
-        """By model, shot and tube: the mean squared error, and the share inside the 90% interval."""
-        found, scale = [], clean.max(axis=(1, 2), keepdims=True).clip(1e-30) if self.noise else 1
+    def _misses(self, noisy: FloatArray, clean: FloatArray, failed: BoolArray) -> _Misses:
+        top = clean.max(axis=(1, 2), keepdims=True).clip(1e-30) if self.noise else 1
+        bright, by_model = bright_pixels(clean), []
         for restorer in self.restorers:
             restored, errors = restorer(noisy, failed)
-            miss = restored * (scale if restorer.follows_paper else 1) - clean
+            unit = 1 if restorer.follows_paper else top
+            miss = restored / unit - clean / top
             inside = (
-                miss * np.nan
-                if errors is None
-                else np.abs(miss) <= SIGMAS_90 * errors * (scale if restorer.follows_paper else 1)
+                np.full_like(miss, np.nan) if errors is None else np.abs(miss) <= SIGMAS_90 * errors / unit
             )
-            found.append([((miss / scale) ** 2).mean(axis=1), inside.mean(axis=1)])
-        return np.array(found)
+            pixels = miss**2, inside, bright, np.where(bright, inside, 0)
+            by_model.append([values.mean(axis=1, dtype=float) for values in pixels])
+        return _Misses(*np.swapaxes(by_model, 0, 1))
 
     def scenario(self, scenario: Scenario, shots: int) -> Scores:
-        batches = simulate_batches(shots, self.noise, self.instrument, failures=scenario, seed=self.seed)
-        parts = [(self._errors(batch.noisy, batch.clean, batch.failed), batch.failed) for batch in batches]
-        found = np.concatenate([part[0] for part in parts], axis=2)
-        failed = np.concatenate([part[1] for part in parts])
-        by_shot = found[:, 0].mean(axis=2, dtype=float)
+        parts, failures = [], []
+        for batch in simulate_batches(shots, self.noise, self.instrument, failures=scenario, seed=self.seed):
+            parts.append(self._misses(batch.noisy, batch.clean, batch.failed))
+            failures.append(batch.failed)
+        misses, failed = _Misses(*np.concatenate(parts, axis=2)), np.concatenate(failures)
+        by_shot = misses.squared.mean(axis=2)
         behind = by_shot - by_shot[by_shot.mean(axis=1).argmin()]
-        half = stats.t.ppf(0.995, shots - 1) * behind.std(axis=1, ddof=1) / np.sqrt(shots)
-        rebuilt = found[:, :, failed].mean(axis=2) if failed.any() else np.full(found.shape[:2], np.nan)
-        interval = behind.mean(axis=1)[:, None] + np.outer(half, [-1, 1])
+        reach = stats.t.ppf(0.995, shots - 1) * behind.std(axis=1, ddof=1) / np.sqrt(shots)
         return Scores(
-            by_shot.mean(axis=1), rebuilt[:, 0], interval, found[:, 1].mean(axis=(1, 2)), rebuilt[:, 1]
+            mse=by_shot.mean(axis=1),
+            mse_errors=by_shot.std(axis=1, ddof=1) / np.sqrt(shots),
+            rebuilt_mse=_mean_over(misses.squared, failed),
+            behind_best=behind.mean(axis=1)[:, None] + np.outer(reach, [-1, 1]),
+            coverage_90=misses.inside.mean(axis=(1, 2)),
+            bright_coverage_90=misses.bright_inside.sum(axis=(1, 2)) / misses.bright.sum(axis=(1, 2)),
+            rebuilt_coverage_90=_mean_over(misses.inside, failed),
         )
 
     def scenarios(self, shots: int, report: Callable[[int], None]) -> dict[str, Scores]:
+        """Those that this ring has the tubes for, and in which no more than a third of them fail."""
         tubes, scores = self.instrument.shape[1], {}
-        for done, (name, scenario) in enumerate(SCENARIOS.items(), 1):
-            if max(scenario.fixed, default=0) <= tubes:
-                scores[name] = self.scenario(
-                    Scenario(2, 2, apart=tubes // 2) if name == "opposite" else scenario, shots
-                )
+        fitted = SCENARIOS | {"opposite": Scenario(2, 2, apart=tubes // 2)}
+        for done, (name, scenario) in enumerate(fitted.items(), 1):
+            if max(scenario.fixed, default=0) <= tubes and scenario.most <= tubes // 3:
+                scores[name] = self.scenario(scenario, shots)
             report(done)
         return scores
 
@@ -105,12 +125,11 @@ class Bench:
 
     def by_phase(self, shots: int) -> FloatArray:
         """MSE (model, phase, failed detector) for a single peak at each phase, under the paper's protocol."""
-        rng, failed = np.random.default_rng(self.seed), np.eye(16, dtype=bool).repeat(shots, axis=0)
-        mse = []
+        rng, tubes = np.random.default_rng(self.seed), self.instrument.shape[1]
+        failed, mse = np.eye(tubes, dtype=bool).repeat(shots, axis=0), []
         for phase in range(PHASE_STEPS):
-            clean = np.tile(
-                paper_protocol.clean_images(rng, shots, np.ones(shots, np.int64), phase)[0], (16, 1, 1)
-            )
-            errors = self._errors(paper_protocol.add_noise(rng, clean, failed), clean, failed)[:, 0]
-            mse.append(errors.reshape(len(errors), 16, -1).mean(axis=2))
+            peaks, _ = paper_protocol.clean_images(rng, shots, np.ones(shots, np.int64), phase)
+            clean = np.tile(peaks, (tubes, 1, 1))
+            squared = self._misses(paper_protocol.add_noise(rng, clean, failed), clean, failed).squared
+            mse.append(squared.reshape(len(squared), tubes, -1).mean(axis=2))
         return np.stack(mse, axis=1)

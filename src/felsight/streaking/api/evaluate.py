@@ -1,0 +1,136 @@
+"""streaking.evaluate"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from felsight.core.calls import command
+from felsight.core.devices import CPU
+from felsight.core.errors import InputError
+from felsight.core.findings import Axis, Findings, Quantities, Quantity
+from felsight.core.lead import first_shots
+from felsight.core.outputs import claimed
+from felsight.core.progress import progress
+from felsight.io.layout import Wanted
+from felsight.io.run import Shots
+from felsight.run.options import Selection
+from felsight.run.result import Result
+from felsight.streaking.api.options import InstrumentLike, as_instrument, shots_of
+from felsight.streaking.api.report import report
+from felsight.streaking.physics.failures import SCENARIOS
+from felsight.streaking.physics.instrument import PAPER, Instrument
+from felsight.streaking.restoration.restorer import Restorer
+from felsight.streaking.simulation.physical import Noise
+from felsight.streaking.training.evaluation import Comparison, Scores
+from felsight.streaking.training.wording import verdict
+from felsight.streaking.tubes import intake
+
+# The maps have so many squares that each gets only a share of the shots.
+_SHOTS_A_PAIR, _SHOTS_A_PHASE = 1 / 40, 1 / 400
+_USERS_SHOTS = 64
+
+
+def _users_shots(data: Shots, dataset: str | None, ring: Instrument) -> intake.Shots:
+    run = Selection(dataset=dataset).open(data, Wanted(ring.shape), [])
+    first = first_shots(shots_of(run, ring), _USERS_SHOTS)
+    shots = intake.ShotIntake.prepare(ring, (), ring.shape[1] // 2, "judged", first).shots(first)
+    if not len(shots.images):
+        raise InputError("More than half the detectors of --data have failed. Leave it out.")
+    return shots
+
+
+def _tables(models: Axis, scores: dict[str, Scores]) -> Quantities:
+    axes = Axis("scenario", np.array(list(scores))), models
+
+    def stacked(name: str) -> np.ndarray:
+        return np.array([getattr(found, name) for found in scores.values()])
+
+    titles = {
+        "rebuilt_mse": "Mean squared error in rebuilt detectors",
+        "coverage_90": "Share of pixels inside the 90% interval",
+        "bright_coverage_90": "The same for bright pixels",
+        "rebuilt_coverage_90": "The same in rebuilt detectors",
+    }
+    mse = Quantity(
+        stacked("mse"), "Mean squared error, of images that reach 1", "", axes, stacked("mse_errors")
+    )
+    return {"mse": mse} | {name: Quantity(stacked(name), title, axes=axes) for name, title in titles.items()}
+
+
+def _maps(comparison: Comparison, models: Axis, shots: int) -> Findings:
+    failed = comparison.instrument.detector_axis
+    counts = {"shots_a_pair": max(2, int(shots * _SHOTS_A_PAIR))}
+    axes = models, Axis("other_detector", failed.values), failed
+    maps = {
+        "mse_by_pair": Quantity(
+            comparison.by_pair(counts["shots_a_pair"]), "MSE with these two failed", "", axes
+        )
+    }
+    if comparison.noise is None:
+        counts["shots_a_phase"] = max(1, int(shots * _SHOTS_A_PHASE))
+        by_phase = comparison.by_phase(counts["shots_a_phase"])
+        axes = models, Axis("phase", np.linspace(0, 360, by_phase.shape[1]), "degree"), failed
+        maps["mse_by_phase"] = Quantity(by_phase, "MSE for one peak, with this detector failed", "", axes)
+    return Findings(maps, counts)
+
+
+def _findings(comparison: Comparison, shots: int, maps: bool) -> Findings:
+    names = [restorer.name for restorer in comparison.restorers]
+    with progress("Scenarios", len(SCENARIOS)) as advance:
+        scores = comparison.scenarios(shots, advance)
+    models = Axis("model", np.array(names))
+    mapped = _maps(comparison, models, shots) if maps else Findings()
+    summary = {
+        "models": names,
+        "shots": shots,
+        "scenarios": {name: asdict(found) for name, found in scores.items()},
+    }
+    return Findings(
+        _tables(models, scores) | mapped.quantities, summary | mapped.summary, verdict(names, scores, shots)
+    )
+
+
+@command("streaking evaluate")
+def evaluate(
+    models: Sequence[str | Path] | str | Path | None = None,
+    *,
+    output: str | Path | None = None,
+    shots: int = 5000,
+    electrons: float | None = None,
+    instrument: InstrumentLike | None = None,
+    maps: bool = True,
+    data: Shots | None = None,
+    dataset: str | None = None,
+    seed: int = 1,
+    device: str = CPU,
+    overwrite: bool = False,
+) -> Result:
+    """Score models on `shots` simulated shots in each scenario of the paper. `output` is an HTML report.
+
+    The shots follow the paper's protocol, unless `electrons` says how many to count in each.
+    """
+    if shots < 2 or seed < 0 or (electrons is not None and not electrons >= 1):
+        raise InputError("--shots must be 2 or more, --seed 0 or more, and --electrons 1 or more.")
+    if instrument and not electrons:
+        raise InputError(
+            "The paper's protocol is for the paper's ring. With --instrument, give --electrons too."
+        )
+    noise = Noise.checked({"electrons": electrons}, "--electrons") if electrons else None
+    names = (
+        [models]
+        if isinstance(models, str | Path)
+        else models or ["default" if noise else "paper", "mean", "wiener"]
+    )
+    ring = as_instrument(instrument) if instrument else PAPER
+    restorers = [Restorer.load(name, device).for_ring(ring) for name in dict.fromkeys(map(str, names))]
+    comparison = Comparison(restorers, ring, noise, seed)
+    with claimed(output, "HTML", overwrite) if output else nullcontext() as claim:
+        users = None if data is None else _users_shots(data, dataset, ring)
+        result = Result.of(_findings(comparison, shots, maps), "mse")
+        if claim:
+            report(result, comparison, users).write(claim.path)
+            result.written.update(claim.written)
+    return result
