@@ -39,6 +39,14 @@ def test_a_detectors_constants_come_back_from_its_frames(true, light, whole_adu)
     assert (found.clipped, found.common_mode, found.maps) == (bool(true.clipped), (), None)
 
 
+def test_a_sensor_with_no_charge_sharing_is_calibrated_and_counted():
+    rng = np.random.default_rng(0)
+    photons = rng.poisson(0.05 * rng.gamma(2, 0.5, (60, 64, 64)))
+    found = xpfs.photons_in_full(np.rint(rng.normal(3000 + 210 * photons, 15)).astype(np.uint16))
+    assert found.summary["detector"]["adu_per_photon"] == pytest.approx(210, rel=0.01)
+    assert (found["photons"] != photons).sum() < 0.001 * photons.sum()
+
+
 def test_a_measured_ccd_frame_gives_its_constants_and_photons(felsight, reference, stored):
     path = reference / "xpfs" / "rixs_ccd.tif"
     found = felsight("xpfs calibrate -o ccd.toml", path)

@@ -54,12 +54,17 @@ def _counted(
     frames: Shots,
     detector: DetectorLike,
     keep_cosmic_rays: bool,
+    keep_odd_frames: bool,
     counting: CountingOptions,
     selection: Selection,
     work: Work,
 ) -> tuple[Result, Run]:
     run = selection.open(frames, Wanted())
-    plan = replace(counting.plan(detector, run.shape), keep_cosmic_rays=keep_cosmic_rays)
+    plan = replace(
+        counting.plan(detector, run.shape),
+        keep_cosmic_rays=keep_cosmic_rays,
+        keep_odd_frames=keep_odd_frames and run.in_memory and work.output is None,
+    )
     return work.analyse(plan, run, "photons"), run
 
 
@@ -74,7 +79,7 @@ def photons_in_full(
     work: Work,
 ) -> Result:
     """As `photons`, with all that the command stores: which frames they are, what was masked and removed."""
-    return _counted(frames, detector, keep_cosmic_rays, counting, selection, work)[0]
+    return _counted(frames, detector, keep_cosmic_rays, False, counting, selection, work)[0]
 
 
 @command("xpfs photons")
@@ -87,8 +92,8 @@ def photons(
     selection: Selection,
     work: Work,
 ) -> IntArray:
-    """Whole photons a cell, (frame, [panel,] row, column)."""
-    result, run = _counted(frames, detector, keep_cosmic_rays, counting, selection, work)
+    """Whole photons a cell, (frame, [panel,] row, column). An array's flooded and blank frames stay in."""
+    result, run = _counted(frames, detector, keep_cosmic_rays, True, counting, selection, work)
     check_none_skipped(result, run)
     maps = result["photons"]
     shape: tuple[int, ...] = getattr(frames, "shape", ())

@@ -1,24 +1,41 @@
 """A detector's constants, from the user's own frames."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
-from felsight.core.arrays import Array, BoolArray, FloatArray
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.errors import InputError, NoSignal
+from felsight.core.pixels import marked
 from felsight.xpfs.calibration.darks import pixel_constants
+from felsight.xpfs.calibration.digitiser import Digitiser
+from felsight.xpfs.calibration.mismatch import check_not_counts
+from felsight.xpfs.calibration.spectrum import Response
 from felsight.xpfs.calibration.spectrum_fit import empty_level, fit_spectrum
-from felsight.xpfs.calibration.twin import Match, Twin, match, recounted
-from felsight.xpfs.physics.charge import as_panels, levelled
+from felsight.xpfs.calibration.twin import Twin, recounted
+from felsight.xpfs.calibration.twin_fit import Match, match
+from felsight.xpfs.physics.charge import as_panels, blank_frames, levelled
 from felsight.xpfs.physics.detector import Detector, Readout
-from felsight.xpfs.physics.outliers import usable_pixels
+from felsight.xpfs.physics.gain_words import GainWords, marked_at
+from felsight.xpfs.physics.gaps import zero_gaps
+from felsight.xpfs.physics.outliers import stuck_pixels, unmarked_pixels
 from felsight.xpfs.physics.speckle import binned
 
-_MOST_PIXELS, _TILE_PX, _ENOUGH_LIT = 6_000_000, 32, 15_000
+# The spectrum is taken from this many pixels, and the empty level from this many of them.
+_MOST_PIXELS, _LEVEL_PIXELS = 6_000_000, 1_000_000
+# A pixel is lit from this many noise widths up. The fit needs this many, and takes the sparsest tiles' first.
+_LIT_WIDTHS, _ENOUGH_LIT, _TILE_PX = 4, 15_000, 32
+# A tile is crowded with this many times the lit pixels of those, and at least this share of them lit.
+_CROWDED_RATIO, _CROWDED_SHARE = 4, 0.1
+# In clipped noise, this many times as many values as were clipped lie under this many noise widths.
+_PAST_CLIPPED, _PAST_CLIPPED_WIDTHS = 1.55, 0.755
+# Cloud widths with less than this share of the photons are dropped.
+_LEAST_CLOUD_SHARE = 0.03
 _LARGEST_GAIN_ERROR = 0.05
+# A frame's mean is judged from this many pixels. It is odd if it lies above the median of the frames by this
+# many times the span between their quartiles.
+_GLANCE_PIXELS, _ODD_SPANS = 4096, 10
 
 
 @dataclass(frozen=True)
@@ -27,119 +44,66 @@ class Calibration:
     fit: Match
 
 
-@dataclass(frozen=True)
-class _Digitiser:
-    """How the values were rounded and clipped. The spectrum's model knows of neither, so both are undone."""
+def ordinary_first(frames: Array, good: BoolArray) -> IntArray:
+    """The numbers of the frames that are not blank, with those far brighter than the rest put last.
 
-    step: float
-    origin: float
-    floor: float | None
-
-    @classmethod
-    def of(cls, values: FloatArray) -> "_Digitiser":
-        """From sorted values."""
-        levels, counts = np.unique(values, return_counts=True)
-        if len(levels) < 2:
-            raise NoSignal("These frames are blank, so there is nothing to calibrate from.")
-        step = float(np.median(np.diff(levels[:30]))) if len(levels) < len(values) / 20 else 0.0
-        step *= bool(counts[1:30].mean() > 3)
-        if counts[0] < 0.01 * len(values) or counts[0] < 2 * counts[1]:
-            return cls(step, float(levels[0]), None)
-        if (
-            step == 1
-            and levels[0] == 0
-            and levels[1] == 1
-            and len(levels[levels < 12])
-            and counts[2:12].sum() < 1.5 * counts[1]
-        ):
-            raise InputError(
-                "These frames look like photon counts already. Analyse them with --method counts."
-            )
-        above = values[counts[0] :]
-        if above[0] - levels[0] > max(2.5 * step, 3 * (above[len(above) // 50] - above[0])):
-            raise InputError(
-                f"These frames have nothing between {levels[0]:g} and {above[0]:g}: "
-                "a threshold has removed the charge that clouds share with their neighbours. "
-                "Use the frames from before the threshold."
-            )
-        return cls(step, float(levels[0]), float(levels[0]))
-
-    def dithered(self, adu: FloatArray) -> FloatArray:
-        return adu + np.float32(self.step) * _dither(adu.shape) if self.step else adu
-
-    def undone(self, adu: FloatArray, noise: float) -> FloatArray:
-        smooth = self.dithered(adu).copy()
-        if self.floor is not None:
-            clipped = adu <= self.floor
-            kept = min(0.5 + self.step / noise / np.sqrt(8 * np.pi), 0.9)
-            smooth[clipped] = self.floor + noise * ndtri(
-                kept * (1 - np.random.default_rng(1).random(clipped.sum()))
-            )
-        return smooth
-
-    def applied(self, adu: FloatArray) -> FloatArray:
-        if self.step:
-            adu = np.round((adu - np.float32(self.origin)) / np.float32(self.step)) * np.float32(
-                self.step
-            ) + np.float32(self.origin)
-        return self.dithered(adu if self.floor is None else np.maximum(adu, np.float32(self.floor)))
-
-
-@lru_cache(maxsize=1)
-def _dither(shape: tuple[int, ...]) -> FloatArray:
-    return np.random.default_rng(0).random(shape, np.float32) - np.float32(0.5)
-
-
-def is_clipped(adu: FloatArray) -> bool:
-    """Whether levelled frames pile up at their lowest value."""
-    values = adu[np.isfinite(adu)][:1_000_000]
-    return (
-        bool(len(values))
-        and bool((values == values.min()).mean() > 0.02)
-        and bool(values.min() > -1e-3 * values.std())
-    )
+    Several checks look at the first frames alone. The bright ones stay, as they may be all that had beam.
+    """
+    numbers, pixels = np.flatnonzero(~blank_frames(frames)), np.flatnonzero(good)
+    if not len(numbers) or not len(pixels):
+        return np.arange(len(frames))
+    values = frames.reshape(len(frames), -1)[np.ix_(numbers, pixels[:: 1 + len(pixels) // _GLANCE_PIXELS])]
+    measured = ~marked(values, counted=False)
+    means = values.sum(axis=1, where=measured, dtype=float) / measured.sum(axis=1).clip(1)
+    low, middle, high = np.quantile(means, (0.25, 0.5, 0.75))
+    return numbers[np.argsort(means > middle + _ODD_SPANS * (high - low), kind="stable")]
 
 
 def _sparser_part(adu: FloatArray, level: float, noise: float) -> FloatArray:
     """With the crowded tiles masked, if the others hold photons enough: piled-up clouds tell little."""
-    lit, pixels = (
-        binned(flags.astype(np.int32), _TILE_PX) for flags in (adu > level + 4 * noise, np.isfinite(adu))
-    )
-    crowding = lit / np.maximum(pixels, 1)
+    lit = binned((adu > level + _LIT_WIDTHS * noise).astype(np.int32), _TILE_PX)
+    crowding = lit / np.maximum(binned(np.isfinite(adu).astype(np.int32), _TILE_PX), 1)
     order = np.argsort(crowding, axis=None)
     enough = min(int(np.searchsorted(np.cumsum(lit.flat[order]), _ENOUGH_LIT)), len(order) - 1)
-    crowded = crowding > max(4 * crowding.flat[order[enough]], 0.1)
-    return np.where(
-        crowded.repeat(_TILE_PX, 1).repeat(_TILE_PX, 2)[:, : adu.shape[1], : adu.shape[2]], np.nan, adu
+    crowded = crowding > max(_CROWDED_RATIO * crowding.flat[order[enough]], _CROWDED_SHARE)
+    crowded_pixels = crowded.repeat(_TILE_PX, axis=1).repeat(_TILE_PX, axis=2)
+    return np.where(crowded_pixels[:, : adu.shape[1], : adu.shape[2]], np.nan, adu)
+
+
+def _rough_level(values: FloatArray, digitiser: Digitiser) -> tuple[float, float]:
+    """A first guess at pedestal and noise, from sorted values."""
+    if digitiser.floor is None:
+        return empty_level(np.sort(digitiser.undone(values, 0.0)))
+    clipped = int(np.searchsorted(values, np.float32(digitiser.floor), side="right"))
+    above = values[min(int(_PAST_CLIPPED * clipped), (clipped + len(values)) // 2)]
+    return digitiser.floor, float(above - digitiser.floor + digitiser.step / 2) / _PAST_CLIPPED_WIDTHS
+
+
+def _before_digitising(fitted: Response, digitiser: Digitiser) -> Response:
+    """Where the twin starts. Rounding, and the dither that undid it, have each added to the fitted noise."""
+    rounding = digitiser.step**2 / 12
+    shares = np.where(fitted.cloud_shares > _LEAST_CLOUD_SHARE, fitted.cloud_shares, 0)
+    return replace(
+        fitted,
+        noise=np.sqrt(max(fitted.noise**2 - 2 * rounding, rounding / 4)),
+        pedestal=fitted.pedestal if digitiser.floor is None else digitiser.floor,
+        cloud_shares=shares / shares.sum(),
     )
 
 
 def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, Any], Match]:
     """Detector values from levelled images: roughly by the spectrum's formula, then exactly by a twin."""
-    values = np.sort(adu[np.isfinite(adu)][:: 1 + adu.size // 1_000_000])
-    digitiser = _Digitiser.of(values)
-    if digitiser.floor is None:
-        level, noise = empty_level(np.sort(digitiser.undone(values, 0.0)))
-    else:
-        clipped = int(np.searchsorted(values, np.float32(digitiser.floor), side="right"))
-        level = digitiser.floor
-        noise = (
-            float(values[min(int(1.55 * clipped), (clipped + len(values)) // 2)] - level + digitiser.step / 2)
-            / 0.755
-        )
+    values = np.sort(adu[np.isfinite(adu)][:: 1 + adu.size // _LEVEL_PIXELS])
+    digitiser = Digitiser.of(values)
+    level, noise = _rough_level(values, digitiser)
     adu = _sparser_part(adu, level, noise)
     fit = fit_spectrum(digitiser.undone(adu, noise), level, noise, gain)
-    rounding = digitiser.step**2 / 12
-    start = replace(
-        fit.response,
-        noise=np.sqrt(max(fit.response.noise**2 - 2 * rounding, rounding / 4)),
-        pedestal=fit.response.pedestal if digitiser.floor is None else digitiser.floor,
-        cloud_shares=(shares := fit.response.cloud_shares * (fit.response.cloud_shares > 0.03))
-        / shares.sum(),
-    )
-    dithered = digitiser.dithered(adu)
+    start, dithered = _before_digitising(fit.response, digitiser), digitiser.dithered(adu)
     spectra = [replace(spectrum, counts=recounted(spectrum, dithered)) for spectrum in fit.spectra]
-    found = match(Twin(start, spectra, digitiser.applied), gain is not None, digitiser.floor is not None)
+    is_clipped = digitiser.floor is not None
+    found = match(
+        Twin(start, spectra, digitiser.applied), hold_gain=gain is not None, hold_pedestal=is_clipped
+    )
     if found.gain_error > _LARGEST_GAIN_ERROR:
         raise InputError(
             f"The photon spectrum fixes the gain only to {found.gain_error:.0%}. "
@@ -150,14 +114,31 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
     constants = {
         "adu_per_photon": float(f"{response.gain:.5g}"),
         "gain_error": round(found.gain_error, 4),
-        "noise_adu": float(f"{np.sqrt(response.noise**2 + rounding):.4g}"),
+        "noise_adu": float(f"{np.sqrt(response.noise**2 + digitiser.step**2 / 12):.4g}"),
         "pedestal_adu": float(f"{response.pedestal:.7g}"),
         "cloud_sigmas_px": tuple(found.cloud_sigmas_px[used].round(3).tolist()),
         "cloud_weights": tuple(start.cloud_shares[used].round(3).tolist()),
         "gain_spread": round(float(response.gain_spread), 3),
-        "clipped": digitiser.floor is not None,
+        "clipped": is_clipped,
     }
     return constants, found
+
+
+def _sound_frames(frames: Array, good: BoolArray, readout: Readout | None) -> tuple[Array, BoolArray]:
+    """The frames with words of another gain stage marked, and the pixels that measure anything."""
+    gain_words = GainWords.of(frames, good, declared=bool(readout and readout.gain_stage_bits))
+    if gain_words:
+        frames = marked_at(frames, gain_words.find(frames))
+    order = ordinary_first(frames, good)
+    if not np.array_equal(order, np.arange(len(frames))):
+        frames = frames[order]
+    good = good & unmarked_pixels(frames, counted=False)
+    return frames, good & ~zero_gaps(frames, good)
+
+
+def _check_any(good: BoolArray) -> None:
+    if not good.any():
+        raise NoSignal("These frames are blank or wholly masked, so there is nothing to calibrate from.")
 
 
 def calibrate(
@@ -169,16 +150,18 @@ def calibrate(
     adu_per_photon: float | None = None,
 ) -> Calibration:
     """Find a detector's constants from frames (frame, [panel,] row, column) with sparse photons."""
-    frames = as_panels(frames[None] if frames.ndim == 2 else frames)
+    frames = as_panels(frames)
     if darks is not None:
-        darks = as_panels(darks[None] if darks.ndim == 2 else darks)
+        darks = as_panels(darks)
         if darks.shape[1:] != frames.shape[1:]:
             raise InputError(f"The darks are {darks.shape[1:]}, but the frames are {frames.shape[1:]}.")
     good = np.ones(frames.shape[1:], bool) if good_pixels is None else good_pixels.reshape(frames.shape[1:])
+    frames, good = _sound_frames(frames, good, readout)
+    _check_any(good)
+    check_not_counts(frames, good)
     rough = pixel_constants(frames, darks, readout, good, gain_map)
-    good = usable_pixels(frames, rough, good, known_gain=False)
-    if not good.any():
-        raise NoSignal("These frames are blank or wholly masked, so there is nothing to calibrate from.")
+    good = (rough.maps.good if rough.maps else good) & ~stuck_pixels(frames, rough)
+    _check_any(good)
     picked = np.unique(np.linspace(0, len(frames) - 1, max(1, _MOST_PIXELS // good.size)).astype(int))
     adu = levelled(frames[picked], rough, good).reshape(-1, *good.shape[1:])
     values, fit = fit_response(adu, adu_per_photon)

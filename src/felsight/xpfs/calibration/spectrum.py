@@ -16,16 +16,20 @@ from scipy.optimize import nnls
 from scipy.special import gammainc, gammaincinv, ndtr
 
 from felsight.core.arrays import Array, FloatArray
+from felsight.xpfs.physics.detector import NO_CLOUD_PX
 from felsight.xpfs.physics.speckle import binned
 
 # Along one axis. Small windows show how charge is shared; large ones show whole photons.
 WINDOWS = ((1.0,), (1.0, 1.0), (1.0, 1.0, 1.0), (0.5, 1.0, 1.0, 0.5), (0.5, 1.0, 1.0, 1.0, 0.5))
-CLOUDS_PX = np.array([0.03, 0.07, 0.12, 0.19, 0.27, 0.36, 0.46, 0.57, 0.7, 0.85, 1.05])
+CLOUDS_PX = np.array([NO_CLOUD_PX, 0.03, 0.07, 0.12, 0.19, 0.27, 0.36, 0.46, 0.57, 0.7, 0.85, 1.05])
+# The grids of photons a pixel, and of the share of a cloud that lies in a window.
 _RATES = np.concatenate([[0, 0.004, 0.012], 0.025 * 1.33 ** np.arange(20)])
 _SHARES = np.linspace(0, 1, 201)
 _SPREAD_NODES, _SPREAD_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 # A real detector is never quite the model, and its fullest bins would otherwise decide the fit.
 _MODEL_TOLERANCE = 0.015
+# Sums past the end of the transform's grid wrap round to its start, weakened by this many powers of e.
+_DAMPING = 7
 
 
 @dataclass(frozen=True)
@@ -150,10 +154,9 @@ class Spectrum:
         areas = np.outer(
             _SPREAD_WEIGHTS / _SPREAD_WEIGHTS.sum(), response.cloud_shares @ _share_areas(self.window)
         )
-        # Damping keeps sums past the grid's end from wrapping round to its start.
-        damping = np.exp(-7 * np.arange(size) / size)
+        damping = np.exp(-_DAMPING * np.arange(size) / size)
         one = fft.rfft(_spread_over(charges.ravel() / step, areas.ravel(), size) * damping) - areas.sum()
-        s = (7 + 2j * np.pi * np.arange(len(one))) / (size * step)
+        s = (_DAMPING + 2j * np.pi * np.arange(len(one))) / (size * step)
         # The added step²/12 makes a running sum of samples equal the integral.
         empty = np.exp(s**2 * (variance + step**2 / 12) / 2 - s * (area * response.pedestal - start))
         heard = np.abs(empty) > 1e-8

@@ -1,6 +1,7 @@
 """Finding pedestal, noise, gain and cloud widths from the photon spectrum."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -16,8 +17,22 @@ from felsight.xpfs.calibration.spectrum import (
     window_sums,
 )
 
-_FEWEST_LIT = 300
+# A sum is lit from this many noise widths up. Noise alone puts under the share there, and the fit needs this
+# many more, and this many places of its largest window.
+_LIT_WIDTHS, _LIT_BY_NOISE, _FEWEST_LIT, _FEWEST_SUMS = 4.2, 1e-4, 300, 2000
+# The light's level is measured in tiles with this many lit pixels, so that their shot noise adds little.
+_LIT_IN_TILE, _SMALLEST_TILE_PX = 150, 16
+# The spectra end here, between two peaks.
 _TOP_PHOTONS = 3.6
+# The scan for a start: its cloud widths, its number of gains, and the starts that are refined.
+_TRIAL_CLOUDS_PX, _TRIAL_GAINS, _STARTS = (0, 0.07, 0.19, 0.36, 0.52, 0.75), 36, 3
+# In the logarithm: how far apart those starts' gains lie, and how far two fitted ones must to be rivals.
+_STARTS_APART, _RIVALS_APART = 0.3, 0.2
+# A rival with under this many times the best misfit leaves the gain in doubt.
+_AS_GOOD = 1.15
+# A misfit past this many errors counts only by its logarithm.
+_ROBUST_ERRORS = 4
+_NUDGE = 1e-3
 _NO_GAIN = (
     "Calibrate on frames with sparser photons, or write adu_per_photon and noise_adu in a detector file."
 )
@@ -27,10 +42,28 @@ _NO_GAIN = (
 class Fit:
     response: Response
     spectra: list[Spectrum]
-    # Relative.
-    gain_error: float
     # Reduced χ².
     misfit: float
+
+
+class _Shifts(NamedTuple):
+    """The parameters that are fitted beside the clouds' shares, each of the order of 1."""
+
+    # From the start, in noise widths.
+    pedestal: float
+    log_noise: float
+    log_gain: float
+    # Of one photon's charge, in units of 0.01.
+    gain_variance: float
+    # In units of 0.1.
+    shared_noise: float
+
+
+_LOWEST, _HIGHEST = _Shifts(-2, -0.7, -0.5, 0, -0.2), _Shifts(2, 0.7, 0.5, 1.44, 5)
+# Weak pulls towards zero settle what the data leave free. A real detector's gain spread is a few per cent.
+_PULLS = _Shifts(pedestal=0.1, log_noise=0.1, log_gain=0.1, gain_variance=3, shared_noise=0)
+# The shares' sum is held near 1, as only their ratios matter.
+_SUM_PULL = 30
 
 
 def empty_level(values: FloatArray) -> tuple[float, float]:
@@ -41,6 +74,7 @@ def empty_level(values: FloatArray) -> tuple[float, float]:
     falls = np.flatnonzero((smooth < 0.8 * np.maximum.accumulate(smooth)) & (smooth > 0.1 * smooth.max()))
     peak = edges[np.argmax(smooth[: falls[0]] if len(falls) else smooth)] + (edges[1] - edges[0]) / 2
     below = np.searchsorted(values, values.dtype.type(peak))
+    # Of the lower half of a normal distribution, 13.36% lies more than 1.5 widths down.
     return float(peak), float(peak - values[int(0.1336 * below)]) / 1.5
 
 
@@ -53,42 +87,47 @@ def _misfits(spectra: list[Spectrum], response: Response) -> FloatArray:
 
 
 def _refine(spectra: list[Spectrum], start: Response, hold_gain: bool, rounds: int) -> Fit:
+    # Photons that share no charge at all are allowed for only where the scan of starts has favoured them.
+    free = slice(0 if start.cloud_shares[0] else 1, None)
+
+    def unpacked(x: FloatArray) -> tuple[_Shifts, FloatArray]:
+        shares = np.zeros(len(CLOUDS_PX))
+        shares[free] = x[len(_PULLS) :]
+        return _Shifts(*x[: len(_PULLS)]), shares
+
     def response(x: FloatArray) -> Response:
-        pedestal, noise, gain, spread, shared = x[:5]
+        shifts, shares = unpacked(x)
         return Response(
-            start.pedestal + start.noise * pedestal,
-            start.noise * np.exp(noise),
-            start.gain * np.exp(0 if hold_gain else gain),
-            np.sqrt(spread) / 10,
-            x[5:] / x[5:].sum(),
-            shared / 10,
+            pedestal=start.pedestal + start.noise * shifts.pedestal,
+            noise=start.noise * np.exp(shifts.log_noise),
+            gain=start.gain if hold_gain else start.gain * np.exp(shifts.log_gain),
+            gain_spread=np.sqrt(shifts.gain_variance) / 10,
+            cloud_shares=shares / shares.sum(),
+            shared_noise=shifts.shared_noise / 10,
         )
 
     def residuals(x: FloatArray) -> FloatArray:
-        # Weak pulls settle what the data leave free. The spread's is towards a real detector's few percent.
-        pulls = [30 * (x[5:].sum() - 1), *0.1 * x[:3], 3 * x[3]]
-        misfits = _misfits(spectra, response(x))
-        return np.concatenate([4 * np.arcsinh(misfits / 4), pulls])
+        shifts, shares = unpacked(x)
+        misfits = _ROBUST_ERRORS * np.arcsinh(_misfits(spectra, response(x)) / _ROBUST_ERRORS)
+        return np.concatenate([misfits, [_SUM_PULL * (shares.sum() - 1)], np.multiply(_PULLS, shifts)])
 
     def slopes(x: FloatArray) -> FloatArray:
         here = residuals(x)
-        return np.transpose([(residuals(x + nudge) - here) / 1e-3 for nudge in 1e-3 * np.eye(len(x))])
+        return np.transpose([(residuals(x + nudge) - here) / _NUDGE for nudge in _NUDGE * np.eye(len(x))])
 
-    spread, shared = np.clip([100 * start.gain_spread**2, 10 * start.shared_noise], 0.01, 1.4)
-    first = np.concatenate([[0, 0, 0, spread, shared], start.cloud_shares.clip(0.003, 0.99)])
-    bounds = [-2, -0.7, -0.5, 0, -0.2, *[0] * len(CLOUDS_PX)], [2, 0.7, 0.5, 1.44, 5, *[2] * len(CLOUDS_PX)]
+    # The fit must begin inside its bounds.
+    variance, shared = np.clip([100 * start.gain_spread**2, 10 * start.shared_noise], 0.01, 1.4)
+    shares = start.cloud_shares[free].clip(0.003, 0.99)
+    first = np.concatenate([_Shifts(0, 0, 0, variance, shared), shares])
+    bounds = [*_LOWEST, *[0] * len(shares)], [*_HIGHEST, *[2] * len(shares)]
     found = least_squares(residuals, first, slopes, bounds, ftol=2e-3, max_nfev=rounds)
-    misfit = 2 * found.cost / len(found.fun)
-    free = np.concatenate([[True] * 5, found.x[5:] > 0.02])
-    variance = np.linalg.pinv(found.jac[:, free].T @ found.jac[:, free])[2, 2] * max(misfit, 1)
-    # The windows overlap, and so hold each photon several times.
-    return Fit(response(found.x), spectra, 0.0 if hold_gain else float(2 * np.sqrt(variance)), misfit)
+    return Fit(response(found.x), spectra, 2 * found.cost / len(found.fun))
 
 
 def _lit(sums: FloatArray, side: int, empty: Response) -> FloatArray:
     """The sums over squares of this side that stand clear of the noise, less the pedestal."""
     zero = side**2 * empty.pedestal
-    return sums[np.searchsorted(sums, np.float32(zero + 4.2 * side * empty.noise)) :] - zero
+    return sums[np.searchsorted(sums, np.float32(zero + _LIT_WIDTHS * side * empty.noise)) :] - zero
 
 
 def _first_guess(
@@ -96,20 +135,20 @@ def _first_guess(
 ) -> Response:
     """The best of the starts near each gain that the spectrum favours, if it is clearly the best."""
     typical = float(np.quantile(max(_lit(sums[1], 2, empty), _lit(sums[0], 1, empty), key=len), 0.6))
-    gains = [gain] if gain else np.geomspace(max(typical / 7, 3 * empty.noise), 5 * typical, 36)
+    gains = [gain] if gain else np.geomspace(max(typical / 7, 3 * empty.noise), 5 * typical, _TRIAL_GAINS)
     spectra = [Spectrum.of(sums[at], WINDOWS[at], levels, empty, 5 * typical) for at in (0, 1, 3)]
-    widths = [_one_width(width) for width in (0.07, 0.19, 0.36, 0.52, 0.75)]
+    widths = [_one_width(width) for width in _TRIAL_CLOUDS_PX]
     grid = [[replace(empty, gain=g, cloud_shares=shares) for shares in widths] for g in gains]
     costs = np.array([[np.log1p(_misfits(spectra, start) ** 2).sum() for start in row] for row in grid])
     guesses: list[Fit] = []
-    while len(guesses) < 3 and np.isfinite(costs).any():
+    while len(guesses) < _STARTS and np.isfinite(costs).any():
         row, column = np.unravel_index(costs.argmin(), costs.shape)
         guesses.append(_refine(spectra, grid[row][column], bool(gain), 10))
-        costs[np.abs(np.log(np.divide(gains, gains[row]))) < 0.3] = np.inf
+        costs[np.abs(np.log(np.divide(gains, gains[row]))) < _STARTS_APART] = np.inf
     best = min(guesses, key=lambda guess: guess.misfit)
     for rival in guesses:
         pair = best.response.gain, rival.response.gain
-        if rival.misfit < 1.15 * best.misfit and abs(np.log(pair[0] / pair[1])) > 0.2:
+        if rival.misfit < _AS_GOOD * best.misfit and abs(np.log(pair[0] / pair[1])) > _RIVALS_APART:
             raise InputError(
                 f"The photon spectrum fits {pair[0]:.4g} and {pair[1]:.4g} ADU a photon about as well. "
                 f"{_NO_GAIN}"
@@ -123,14 +162,13 @@ def fit_spectrum(images: FloatArray, pedestal: float, noise: float, gain: float 
     `pedestal` and `noise` are guesses; a `gain` is held.
     """
     sums = [window_sums(images, window) for window in WINDOWS]
-    if len(sums[-1]) < 2000:
+    if len(sums[-1]) < _FEWEST_SUMS:
         raise NoSignal(f"{len(sums[0]):,} usable pixels are too few to calibrate from. Give more frames.")
     empty = Response(pedestal, noise, 1.0, 0.03, _one_width(0.3))
     lit = max(len(_lit(sums[side - 1], side, empty)) for side in (1, 2))
-    if lit < _FEWEST_LIT + 1e-4 * len(sums[0]):
+    if lit < _FEWEST_LIT + _LIT_BY_NOISE * len(sums[0]):
         raise NoSignal("These frames hold too few photons to calibrate from. Give frames taken with beam.")
-    # Tiles large enough that their own shot noise adds little.
-    levels = tile_levels(images, max(16, int(np.sqrt(150 * len(sums[0]) / lit))))
+    levels = tile_levels(images, max(_SMALLEST_TILE_PX, int(np.sqrt(_LIT_IN_TILE * len(sums[0]) / lit))))
     start = _first_guess(sums, levels, empty, gain)
     spectra = [
         Spectrum.of(s, w, levels, start, _TOP_PHOTONS * start.gain)

@@ -1,63 +1,150 @@
-"""Cosmic rays in photon maps: small blobs that no speckle at the level round them could have made."""
+"""Cosmic rays: thin blobs that the speckle round them could not make, where light does not come back."""
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import pdtrc
 
 from felsight.core.arrays import BoolArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.xpfs.physics.brightest import most_photons
+from felsight.core.events import Events
+from felsight.xpfs.physics.blobs import events_near, joined_events
+from felsight.xpfs.physics.brightest import NEVER_CUT, most_photons
 
+# The light round a blob is that within this many cells.
 _REACH = 6
 # Less than this could be a few photons by chance; more is a Bragg spot or the direct beam.
 _FEWEST_PHOTONS, _MOST_PHOTONS = 8, 2000
 # Without this many other lit cells, a frame does not say what its speckle is like.
 _FEWEST_LIT = 30
+# A track has no more cells than this many for each cell of its length, and these few at its ends.
+_TRACK_WIDTH, _TRACK_ENDS = 4, 6
+# A blob is kept if other frames light its place more than this chance allows. The first is for another blob
+# at its brightest cell. The second is for all else, which is tried on each of its cells.
+_CHANCE_AT_PEAK, _CHANCE = 0.01, 1e-4
+_NO_BLOB = -1
 
 
 @compiled
-def _remove_blob(image: IntArray, usual: BoolArray, y: int, x: int, least: int) -> int:
-    """Empty the joined cells of `least` photons or more, if they are as faint and thin as a track."""
-    cells, total, visited = [(y, x, image[y, x])], image[y, x], 0
-    image[y, x] = 0
-    while visited < len(cells) and total <= _MOST_PHOTONS:
-        y, x, _ = cells[visited]
-        visited += 1
-        for i in range(max(y - 1, 0), min(y + 2, image.shape[0])):
-            for j in range(max(x - 1, 0), min(x + 2, image.shape[1])):
-                if image[i, j] >= least:
-                    cells.append((i, j, image[i, j]))
-                    total, image[i, j] = total + image[i, j], 0
-    steady, length = False, 0
-    for y, x, _ in cells:
-        steady = steady or usual[y, x]
-        length = max(length, abs(y - cells[0][0]), abs(x - cells[0][1]))
-    if _FEWEST_PHOTONS <= total <= _MOST_PHOTONS and not steady and len(cells) <= 4 * length + 6:
-        return total
-    for y, x, count in cells:
-        image[y, x] = count
-    return 0
+def _is_track(cell: IntArray, count: IntArray, columns: int, blob: list[int]) -> bool:
+    top, left = divmod(cell[blob[0]], columns)
+    photons = length = 0
+    for event in blob:
+        y, x = divmod(cell[event], columns)
+        photons += count[event]
+        length = max(length, abs(y - top), abs(x - left))
+    return _FEWEST_PHOTONS <= photons <= _MOST_PHOTONS and len(blob) <= _TRACK_WIDTH * length + _TRACK_ENDS
 
 
 @compiled
-def remove_cosmic_rays(photons: IntArray, usual: BoolArray) -> IntArray:
-    """Empty such blobs in maps (frame, panel, row, column), and return the photons that each frame lost.
+def _find_on_panel(
+    cell: IntArray, count: IntArray, shape: tuple[int, ...], first: int, peaks: IntArray
+) -> None:
+    """Fill `peaks` for one panel's events, which begin at the batch's event `first`."""
+    rows, columns = shape[1], shape[2]
+    taken = np.zeros(len(cell), np.bool_)
+    # At full contrast a share f of lit cells means f / (1 − f) photons a cell, blob or no blob.
+    anywhere = most_photons(2 * len(cell) / (rows * columns - len(cell) + 1))
+    for seed in range(len(cell)):
+        if count[seed] <= anywhere or taken[seed]:
+            continue
+        y, x = divmod(cell[seed] % (rows * columns), columns)
+        height = min(y + _REACH + 1, rows) - max(y - _REACH, 0)
+        width = min(x + _REACH + 1, columns) - max(x - _REACH, 0)
+        lit = len(events_near(cell, shape, np.int64(cell[seed]), np.int64(_REACH)))
+        if count[seed] <= most_photons(lit / (height * width - lit + 1)):
+            continue
+        blob = joined_events(cell, count, shape, seed, max(1, anywhere // 3), taken)
+        if _is_track(cell, count, columns, blob):
+            peak = seed
+            for event in blob:
+                peak = event if count[event] > count[peak] else peak
+            for event in blob:
+                peaks[event] = first + peak
 
-    `usual` marks the cells that are often lit, so that a steady bright spot stays.
-    """
-    removed = np.zeros(len(photons), np.int64)
-    for frame in range(len(photons)):
-        for panel in range(photons.shape[1]):
-            image = photons[frame, panel]
-            lit = np.count_nonzero(image)
-            if image.max() <= 4 or lit < _FEWEST_LIT:
-                continue
-            # At full contrast a share f of lit cells means f / (1 − f) photons a cell, blob or no blob.
-            anywhere = most_photons(2 * lit / (image.size - lit + 1))
-            for place in np.flatnonzero(image > anywhere):
-                y, x = divmod(place, image.shape[1])
-                near = image[max(y - _REACH, 0) : y + _REACH + 1, max(x - _REACH, 0) : x + _REACH + 1]
-                around = np.count_nonzero(near)
-                most = max(anywhere, most_photons(around / (near.size - around + 1)))
-                if image[y, x] <= most:
-                    continue
-                removed[frame] += _remove_blob(image, usual[panel], y, x, max(1, anywhere // 3))
-    return removed
+
+def _blob_peaks(events: Events) -> IntArray:
+    """For each event in a blob that looks like a track, the blob's brightest event. Else _NO_BLOB."""
+    peaks = np.full(len(events.cell), _NO_BLOB)
+    bright = np.flatnonzero(events.count > NEVER_CUT)
+    frames = np.searchsorted(events.starts, bright, side="right") - 1
+    panel_cells = math.prod(events.shape[1:])
+    for image in np.unique(frames * events.shape[0] + events.cell[bright] // panel_cells):
+        frame, panel = divmod(image, events.shape[0])
+        start, stop = events.starts[frame : frame + 2]
+        first, last = start + np.searchsorted(events.cell[start:stop], panel_cells * (panel + np.arange(2)))
+        if last - first >= _FEWEST_LIT:
+            here = slice(first, last)
+            _find_on_panel(events.cell[here], events.count[here], events.shape, first, peaks[here])
+    return peaks
+
+
+def _within_one_cell(listed: IntArray, places: IntArray, columns: int) -> IntArray:
+    """How many of the sorted flat indices `listed` lie in the 3 × 3 cells round each place."""
+    middles = places[:, None] + [-columns, 0, columns]
+    return (np.searchsorted(listed, middles + 2) - np.searchsorted(listed, middles - 1)).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """Where some frames held light."""
+
+    shots: IntArray
+    # Each blob's brightest cell, as a flat index into the maps of the whole run.
+    blobs: IntArray
+    # Each cell's photons outside blobs, (panel, row, column).
+    photons: IntArray
+
+    @classmethod
+    def of(cls, events: Events, shots: IntArray, peaks: IntArray | None = None) -> "Sightings":
+        peaks = _blob_peaks(events) if peaks is None else peaks
+        tops = np.unique(peaks[peaks != _NO_BLOB])
+        blobs = shots[events.frame[tops]] * math.prod(events.shape) + events.cell[tops]
+        return cls(shots, blobs, events.where(peaks == _NO_BLOB).image())
+
+    def joined(self, other: "Sightings") -> "Sightings":
+        """Where the two share frames, their faint light counts twice. That matters little beside speckle."""
+        shots, blobs = np.union1d(self.shots, other.shots), np.union1d(self.blobs, other.blobs)
+        return Sightings(shots, blobs, self.photons + other.photons)
+
+    def chance_of_blobs(self, shots: IntArray, cells: IntArray) -> IntArray:
+        """That cosmic rays would strike as often as blobs were seen at these cells, in other shots."""
+        size, columns = self.photons.size, self.photons.shape[-1]
+        places = np.sort(self.blobs % size)
+        own = _within_one_cell(self.blobs, shots * size + cells, columns)
+        others = _within_one_cell(places, cells, columns) - own
+        expected = 9 * len(np.unique(places)) / size
+        return np.where(others > 0, pdtrc(np.maximum(others - 1, 0), expected), 1)
+
+    def chance_of_light(self, cells: IntArray) -> IntArray:
+        """That static speckle, as bright as a square round them, would give these cells so many photons."""
+        panel, y, x = (index[:, None] for index in np.unravel_index(cells, self.photons.shape))
+        down, across = np.nonzero(np.pad(np.zeros((2 * _REACH - 1,) * 2), 1, constant_values=1))
+        rows = (y + down - _REACH).clip(0, self.photons.shape[1] - 1)
+        columns = (x + across - _REACH).clip(0, self.photons.shape[2] - 1)
+        # One photon more, since a dark square does not show that the level is nothing.
+        level = (self.photons[panel, rows, columns].sum(axis=1) + 1) / len(down)
+        return (level / (1 + level)) ** self.photons.ravel()[cells]
+
+
+def _in_block(events: Events, shots: IntArray, first: Sightings) -> BoolArray:
+    peaks = _blob_peaks(events)
+    members, cosmic = np.flatnonzero(peaks != _NO_BLOB), np.zeros(len(peaks), bool)
+    if not len(members):
+        return cosmic
+    seen = first.joined(Sightings.of(events, shots, peaks))
+    cells, allowed = events.cell[members], np.where(peaks[members] == members, _CHANCE_AT_PEAK, _CHANCE)
+    comes_back = seen.chance_of_blobs(shots[events.frame[members]], cells) < allowed
+    comes_back |= seen.chance_of_light(cells) < _CHANCE
+    cosmic[members] = ~np.isin(peaks[members], peaks[members[comes_back]])
+    return cosmic
+
+
+def cosmic_events(events: Events, shots: IntArray, first: Sightings, block: int) -> BoolArray:
+    """Which events are cosmic rays. Each is compared with the first frames, and with its own block."""
+    blocks = shots // block
+    found = [
+        _in_block(events[blocks == number], shots[blocks == number], first) for number in np.unique(blocks)
+    ]
+    return np.concatenate(found)

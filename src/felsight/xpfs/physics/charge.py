@@ -46,6 +46,13 @@ def as_panels(frames: Array) -> Array:
     return frames.reshape(len(frames), math.prod(frames.shape[1:-2]), *frames.shape[-2:])
 
 
+def blank_frames(frames: Array) -> BoolArray:
+    """Those that hold only zeros."""
+    blank = ~frames[:, 0, 0].any(axis=1)
+    blank[blank] = [not frames[number].any() for number in np.flatnonzero(blank)]
+    return blank
+
+
 @compiled
 def _offset(values: FloatArray, noise: float) -> float:
     """The level of the pixels that hold no photon, or 0 if too few of them are there to tell."""

@@ -16,6 +16,8 @@ from felsight.core.errors import InputError
 from felsight.core.settings import Settings, SettingsFile
 
 CommonMode = Literal["banks", "rows", "columns"]
+# The width that stands for a sensor with no charge sharing.
+NO_CLOUD_PX = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,7 @@ class Detector(SettingsFile, Readout):
     pedestal_adu: float = 0.0
     # Where empty pixels lie once the common mode is gone: faint charge pulls its estimate up a little.
     common_mode_bias_adu: float = 0.0
-    cloud_sigmas_px: tuple[Annotated[float, Field(ge=0.02, le=2)], ...] = ()
+    cloud_sigmas_px: tuple[Annotated[float, Field(ge=NO_CLOUD_PX, le=2)], ...] = ()
     cloud_weights: tuple[Annotated[float, Field(ge=0)], ...] = ()
     gain_spread: Annotated[float, Field(ge=0, le=0.3)] = 0.0
     clipped: bool | None = None

@@ -1,18 +1,35 @@
 """Pixels and cells that no speckle could make so bright or so dark, and pixels that measure nothing."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import stats
-from scipy.ndimage import maximum_filter
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.pixels import marked
-from felsight.xpfs.physics.charge import levelled
 from felsight.xpfs.physics.detector import Detector
 
-_REACH, _FEWEST_FRAMES = 10, 32
+# Fewer frames than this do not show that a pixel is always bright, or that it never changes.
+FEWEST_FRAMES = 16
+# A healthy pixel that is clipped at zero stays there in half the frames, so it takes more of them.
+_FEWEST_CLIPPED_FRAMES = 64
+# Marks are looked for in this many frames.
+_MARK_FRAMES = 64
+# A place's surroundings reach this far, and its close ones that far.
+_REACH, _CLOSE_REACH = 10, 3
+# So few pixels, less their brightest, may show only a third of their contrast.
+_CLOSE_CAUTION = 3
 # How many healthy pixels of a whole detector may be taken for outliers, on average.
 _FALSE_ALARMS = 0.003
+# Floors under the mean photons round a place, and under the contrast, where the frames show less.
+_LEAST_MEAN, _LEAST_CONTRAST = 0.02, 0.02
+# A place with under this share of the light round it is dark.
+_DARK = 0.3
+# Beside a real spot, pixels hold this share of its excess, and this many standard deviations more.
+_SPILL, _SPILL_ERRORS = 0.02, 2.0
+# A fault may have this many like it among its eight neighbours, as in a line. A spot or a shadow has more.
+_MOST_ALIKE = 2
 
 
 @compiled
@@ -48,70 +65,101 @@ def local_mean(image: FloatArray, index: IntArray) -> FloatArray:
     return np.maximum((sums - np.where(index >= 0, image, 0.0)) / np.maximum(counts - 1, 1), 0)
 
 
-def outliers(total: FloatArray, index: IntArray, noise: float = 0.0) -> tuple[BoolArray, BoolArray]:
-    """Hot and dead places in a sum of frames in photons, (panel, row, column), by region.
+class _Verdict(NamedTuple):
+    hot: BoolArray
+    dead: BoolArray
+    # The mean of the other places round each, and the contrast that was allowed for.
+    mean: FloatArray
+    beta: float
 
-    The sum holds whatever speckle stood still, so the limits are those of a negative binomial with the
-    contrast that the sum itself shows.
-    """
+
+def _beyond_speckle(total: FloatArray, index: IntArray) -> _Verdict:
     good = index >= 0
     chance = _FALSE_ALARMS / max(good.sum(), 1)
     hot = dead = np.zeros_like(good)
     beta, mean = 1.0, total
     for _ in range(4):
         # A suspect takes its neighbours' mean, so that it has one of its own to be judged against again.
-        mean = local_mean(np.where(hot | dead, mean, total), index)
-        mean = np.maximum(mean, 0.02)
-        grid = np.geomspace(0.02, 1.01 * mean.max(), 64)
-        law = stats.nbinom(1 / beta, 1 / (1 + beta * grid))
-        hot = good & (total > np.interp(mean, grid, law.isf(chance)) + 1 + 6 * noise)
-        dead = good & (total < np.minimum(np.interp(mean, grid, law.ppf(chance)) - 1 - 6 * noise, 0.3 * mean))
-        if not (used := good & ~hot & ~dead).any():
+        mean = np.maximum(local_mean(np.where(hot | dead, mean, total), index), _LEAST_MEAN)
+        suspects, allowed = hot | dead, beta
+        hot, dead = _past_limits(total, mean, beta, chance)
+        hot, dead = hot & good, dead & good
+        used = good & ~hot & ~dead
+        if not used.any():
             break
         weight = np.minimum(mean[used], np.quantile(mean[used], 0.9)) ** 2
-        excess = ((total - mean) ** 2 - mean - noise**2)[used] / mean[used] ** 2
+        excess = ((total - mean) ** 2 - mean)[used] / mean[used] ** 2
         # Twice the contrast seen, since a few speckles show less than the ensemble that they come from.
-        beta = float(np.clip(2 * np.average(excess, weights=weight) + 0.02, 0.02, 2))
+        beta = float(np.clip(2 * np.average(excess, weights=weight) + _LEAST_CONTRAST, _LEAST_CONTRAST, 2))
+        if np.array_equal(suspects, hot | dead) and abs(beta / allowed - 1) < 0.01:
+            break
+    return _Verdict(hot, dead, mean, beta)
+
+
+def _past_limits(
+    total: FloatArray, mean: FloatArray, beta: float, chance: float
+) -> tuple[BoolArray, BoolArray]:
+    grid = np.geomspace(_LEAST_MEAN, 1.01 * mean.max(), 64)
+    law = stats.nbinom(1 / beta, 1 / (1 + beta * grid))
+    highest, lowest = np.interp(mean, grid, law.isf(chance)) + 1, np.interp(mean, grid, law.ppf(chance)) - 1
+    return total > highest, total < np.minimum(lowest, _DARK * mean)
+
+
+def outliers(total: FloatArray, index: IntArray) -> tuple[BoolArray, BoolArray]:
+    """Hot and dead places in a sum of frames in photons, (panel, row, column), by region.
+
+    The sum holds whatever speckle stood still, so the limits are those of a negative binomial with the
+    contrast that the sum itself shows.
+    """
+    verdict = _beyond_speckle(total, index)
+    return verdict.hot, verdict.dead
+
+
+def _around(image: FloatArray, places: BoolArray, reach: int) -> FloatArray:
+    """The other values in a square round each place, (place, other), with NaN past the panel's edge."""
+    panel, y, x = (index[:, None] for index in np.nonzero(places))
+    down, across = np.nonzero(np.pad([[0]], reach, constant_values=1))
+    padded = np.pad(image, [(0, 0), (reach, reach), (reach, reach)], constant_values=np.nan)
+    return padded[panel, y + down, x + across]
+
+
+def _stands_out(own: FloatArray, others: FloatArray, chance: float) -> BoolArray:
+    """From the pixels close by too, whose light and contrast differ from the rest's in a narrow beam."""
+    # A line of hot pixels puts as many others in the square as are left out here.
+    brightest_first = -np.sort(-others, axis=1)
+    dimmer = np.ma.masked_invalid(brightest_first[:, _MOST_ALIKE * _CLOSE_REACH :])
+    mean, variance = dimmer.mean(axis=1).filled(0) + _LEAST_MEAN, dimmer.var(axis=1).filled(0)
+    beta = np.clip(_CLOSE_CAUTION * (variance - mean) / mean**2, _LEAST_CONTRAST, 2)
+    return own > stats.nbinom.isf(chance, 1 / beta, 1 / (1 + beta * mean))
+
+
+def lone_outliers(total: FloatArray, good: BoolArray) -> tuple[BoolArray, BoolArray]:
+    """Hot and dead pixels. A Bragg spot is as bright and a shadow as dark, but so are their neighbours."""
+    hot, dead, mean, beta = _beyond_speckle(total, good.astype(np.int32) - 1)
+    seen = np.where(good, total, np.nan)
+    hot[hot] = _stands_out(total[hot], _around(seen, hot, _CLOSE_REACH), _FALSE_ALARMS / max(good.sum(), 1))
+    level = mean[hot]
+    scatter = np.sqrt(level + beta * level**2 + 0.25)
+    lit_above = level + _SPILL * (total[hot] - level) + _SPILL_ERRORS * scatter
+    hot[hot] = (_around(seen, hot, 1) > lit_above[:, None]).sum(axis=1) <= _MOST_ALIKE
+    # At a corner of a shadow three neighbours are dark. Those past the edge, or masked, may be.
+    lit = (_around(seen, dead, 1) > 2 * _DARK * mean[dead, None]).sum(axis=1)
+    dead[dead] = (lit >= 8 - _MOST_ALIKE) & (total[dead] == 0)
     return hot, dead
 
 
 def unmarked_pixels(frames: Array, counted: bool) -> BoolArray:
     """Those that hold a measurement in most of the frames."""
-    marks = np.zeros(frames.shape[1:], np.int32)
-    for frame in (some := frames[:64]):
+    marks, some = np.zeros(frames.shape[1:], np.int32), frames[:_MARK_FRAMES]
+    for frame in some:
         marks += marked(frame, counted)
     return 2 * marks < len(some)
 
 
-def usable_pixels(frames: Array, detector: Detector, good: BoolArray, known_gain: bool = True) -> BoolArray:
-    """`good`, less the pixels that are marked, that never change, or that alone are always bright."""
-    good = good & unmarked_pixels(frames, counted=False) & (detector.maps.good if detector.maps else True)
-    if len(frames) < _FEWEST_FRAMES // 2:
-        return good
+def stuck_pixels(frames: Array, detector: Detector) -> BoolArray:
+    """Those whose value never changes, though the detector has noise."""
+    fewest = _FEWEST_CLIPPED_FRAMES if detector.clipped else FEWEST_FRAMES
     still = frames.min(axis=0) == frames.max(axis=0)
-    # Without noise, or in a short run clipped at zero, a healthy pixel may stay still too.
-    if len(frames) >= _FEWEST_FRAMES * 2 or not detector.clipped:
-        good = good & ~still if detector.noise_adu > 0 and not still.all() else good
-    if not known_gain:
-        return good
-    total = np.zeros(good.shape)
-    for start in range(0, len(frames), step := max(1, (1 << 20) // good.size)):
-        # Capped, so that one cosmic ray does not condemn a pixel.
-        total += (
-            np.nan_to_num(levelled(frames[start : start + step], detector, good) / detector.adu_per_photon)
-            .clip(-1, 4)
-            .sum(axis=0)
-        )
-    hot, _ = outliers(
-        total, index := good.astype(np.int32) - 1, detector.noise_photons * np.sqrt(len(frames))
-    )
-    ring = np.array([[[1, 1, 1], [1, 0, 1], [1, 1, 1]]], bool)
-    excess = (total - local_mean(np.where(hot, 0, total), index)) * good
-    # A Bragg spot is as bright, but its clouds light its neighbours too.
-    return good & ~(
-        hot
-        & (
-            maximum_filter(excess, footprint=ring, mode="constant")
-            < 0.05 * excess + 3 * total.std(where=good & ~hot)
-        )
-    )
+    if len(frames) < fewest or detector.noise_adu == 0 or still.all():
+        return np.zeros_like(still)
+    return still

@@ -20,10 +20,12 @@ class Scope(Settings):
         """Why the model does not suit this detector, if it does not."""
         if cell_px != self.cell_px:
             return f"it is for cells of {self.cell_px} pixels, not {cell_px}"
-        noise, cloud, spread = NOISE_PHOTONS, CLOUD_PX, GAIN_SPREAD
+        # Clouds narrower than any in training only leave fewer photons in doubt.
+        noise, cloud, spread = NOISE_PHOTONS, (0.0, CLOUD_PX[1]), GAIN_SPREAD
         if own := self.detector:
             if bool(own.clipped) != bool(detector.clipped):
                 return f"it is for frames that are {'' if own.clipped else 'not '}clipped at the pedestal"
+            # A model for one detector serves within a fifth of its noise, and a tenth of its cloud width.
             noise = (0.8 * own.noise_photons - 0.002, 1.2 * own.noise_photons + 0.002)
             cloud = (0.9 * own.mean_cloud_px - 0.01, 1.1 * own.mean_cloud_px + 0.01)
             spread = (0, own.gain_spread + 0.05)

@@ -1,0 +1,96 @@
+"""Pixels that are not like the others, found from the sum of a run's first frames."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray, FloatArray
+from felsight.core.pixels import marked
+from felsight.xpfs.counting.chip_borders import resized_columns, split_columns
+from felsight.xpfs.counting.counter import Counter
+from felsight.xpfs.counting.tally import Tally
+from felsight.xpfs.physics.brightest import most_photons
+from felsight.xpfs.physics.charge import padded_charge
+from felsight.xpfs.physics.outliers import FEWEST_FRAMES, lone_outliers
+from felsight.xpfs.physics.patches import MARGIN_PX
+
+_PASS_PIXELS = 1 << 18
+# Charge counts as light from this much of a photon, and this many standard deviations of the noise.
+_LEAST_CHARGE, _CLEAR_OF_NOISE = 0.2, 3.0
+# A pixel adds no more in one frame than speckle of this many times the frame's mean could, so that one
+# cosmic ray does not condemn it.
+_BRIGHTEST_PART = 3
+
+
+@dataclass(frozen=True)
+class PixelAccount:
+    """The pixels that are in use, (panel, row, column), and how many were left out for each cause."""
+
+    good: BoolArray
+    left_out: dict[str, int]
+
+    def without(self, bad: BoolArray, cause: str) -> "PixelAccount":
+        lost = int((bad & self.good).sum())
+        return PixelAccount(self.good & ~bad, self.left_out | {cause: lost}) if lost else self
+
+    def describe(self) -> list[str]:
+        causes = "; ".join(f"{pixels:,} {cause}" for cause, pixels in self.left_out.items())
+        return [f"Pixels left out: {causes}."] if causes else []
+
+
+class _Survey(NamedTuple):
+    """Sums over frames, (panel, row, column)."""
+
+    photons: FloatArray
+    # The frames in which a pixel differs clearly from the next in its row, and from the next in its column.
+    uneven_across: FloatArray
+    uneven_down: FloatArray
+
+
+def _in_photons(frames: Array, counter: Counter | Tally, good: BoolArray) -> Iterator[FloatArray]:
+    """A few frames at a time, with 0 for every pixel that has no measurement."""
+    step = max(1, _PASS_PIXELS // good.size)
+    for start in range(0, len(frames), step):
+        some = frames[start : start + step]
+        if isinstance(counter, Tally):
+            usable = good & ~marked(some, counted=True)
+            if counter.saturation is not None:
+                usable &= some < counter.saturation
+            yield np.where(usable, some.astype(np.float32), np.float32(0))
+        else:
+            charge, _ = padded_charge(some, counter.detector, good, 1)
+            yield charge[:, MARGIN_PX:-MARGIN_PX, MARGIN_PX:-MARGIN_PX].reshape(some.shape)
+
+
+def _survey(frames: Array, counter: Counter | Tally, good: BoolArray) -> _Survey:
+    if isinstance(counter, Tally):
+        # An odd count cannot be split evenly.
+        least, clearly = 0.0, 1.0
+    else:
+        least = max(_LEAST_CHARGE, _CLEAR_OF_NOISE * counter.detector.noise_photons)
+        clearly = 2 * least
+    photons, across, down = np.zeros((3, *good.shape), np.float32)
+    for images in _in_photons(frames, counter, good):
+        across[..., :-1] += (np.abs(np.diff(images, axis=-1)) > clearly).sum(axis=0, dtype=np.uint16)
+        down[:, :-1] += (np.abs(np.diff(images, axis=-2)) > clearly).sum(axis=0, dtype=np.uint16)
+        light = np.where(images > least, images, np.float32(0))
+        most = [most_photons(_BRIGHTEST_PART * float(mean)) for mean in light.mean(axis=(1, 2, 3))]
+        photons += np.minimum(light, np.array(most, np.float32)[:, None, None, None]).sum(axis=0)
+    return _Survey(photons.astype(float), across[..., :-1], down[:, :-1])
+
+
+def without_faults(frames: Array, counter: Counter | Tally, pixels: PixelAccount) -> PixelAccount:
+    """Less the chip borders and the hot and dead pixels that frames (frame, panel, row, column) show."""
+    seen = _survey(frames, counter, pixels.good)
+    borders = np.zeros_like(pixels.good)
+    for panel, (total, good) in enumerate(zip(seen.photons, pixels.good, strict=True)):
+        columns = resized_columns(total, good) | split_columns(seen.uneven_across[panel], total, good)
+        rows = resized_columns(total.T, good.T) | split_columns(seen.uneven_down[panel].T, total.T, good.T)
+        borders[panel] = rows[:, None] | columns
+    pixels = pixels.without(borders, "of another size at chip borders")
+    if len(frames) < FEWEST_FRAMES:
+        return pixels
+    hot, dead = lone_outliers(seen.photons, pixels.good)
+    return pixels.without(hot, "hot").without(dead, "dead")
