@@ -133,6 +133,12 @@ def test_a_stream_has_the_mask_ids_monitor_and_units_of_the_file(counts, smallda
     assert batch.units["delay"] == "ps"
 
 
+def test_events_that_the_detector_missed_are_skipped_in_streams_too(counts, save):
+    path = save("run.h5", epix__ROI_area=counts, damage__epix=np.arange(40) % 8)
+    for batch in (open_stream("run.h5", FRAMES).receive(), lclstream_batch(path.read_bytes(), FRAMES)[0]):
+        assert batch.skipped == {"that the detector did not record": 5}
+
+
 def test_a_replay_over_the_bridge_keeps_the_mask_and_the_monitor(counts, smalldata):
     batch, _ = KaraboReader(FRAMES)(karabo_message(smalldata))
     assert (marked(batch.data, counted=True) == (counts[0] > 1)).all()

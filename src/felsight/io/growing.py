@@ -9,12 +9,15 @@ import h5py
 import numpy as np
 
 from felsight.core.analysis import batch_shots
+from felsight.core.arrays import IntArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.io.hdf5_array import Hdf5Array
 from felsight.io.hdf5_file import read
 from felsight.io.messages import OpenStack, Request
 from felsight.io.names import file_format
+from felsight.io.smalldata import UNRECORDED, events_without_detector
+from felsight.io.spans import spans_of, within
 
 # The newest row that holds anything may be half-written, until it has been the newest for this long.
 _SETTLE_SECONDS = 0.5
@@ -51,6 +54,8 @@ class _Progress:
     # The datasets of a closed file, and the size and time of the file when they were looked over.
     finished: dict[str, Hdf5Array] = field(default_factory=dict)
     finished_as: tuple[int, int] | None = None
+    # Its spans of rows that hold no measurement, by reason.
+    absent: dict[str, IntArray] = field(default_factory=dict)
 
 
 class GrowingFile:
@@ -119,10 +124,16 @@ class GrowingFile:
         if progress.finished_as != (status.st_size, status.st_mtime_ns):
             names = (stack.name, *stack.per_shot_names)
             progress.finished = {name: Hdf5Array.of(file, name) for name in names}
+            progress.absent = {
+                "never written": progress.finished[stack.name].unwritten,
+                UNRECORDED: spans_of(events_without_detector(file, stack.name, progress.length)),
+            }
             progress.finished_as = (status.st_size, status.st_mtime_ns)
         datasets = {name: array.virtual or file[name] for name, array in progress.finished.items()}
-        unwritten = progress.finished[stack.name].never_written(rows.start, rows.stop)
-        return stack.batch(datasets, rows).without(unwritten, "never written")
+        batch = stack.batch(datasets, rows)
+        for reason, spans in progress.absent.items():
+            batch = batch.without(within(spans, rows.start + batch.index), reason)
+        return batch
 
     def _settled_rows(self, shots: h5py.Dataset) -> int:
         """How many rows, from the file's first, are surely written."""

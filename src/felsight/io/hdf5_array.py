@@ -88,6 +88,11 @@ class Hdf5Array:
         return within(self.unwritten, np.arange(start, stop))
 
 
+def read_whole(file: h5py.File, name: str) -> Array:
+    """A small dataset of a file that may have no name on disk."""
+    return Hdf5Array.of(file, name)[()] if file[name].is_virtual else read(file[name])
+
+
 def unwritten_spans(dataset: h5py.Dataset) -> IntArray:
     """The rows of an ordinary dataset that lack any of their chunks."""
     if dataset.chunks is None:

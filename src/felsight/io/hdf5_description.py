@@ -9,7 +9,7 @@ import h5py
 from felsight.core.arrays import Array, BoolArray
 from felsight.core.pixels import with_marks
 from felsight.io.euxfel_sources import DIAGNOSTIC_ROWS_NOTE, diagnostic_rows
-from felsight.io.hdf5_array import Hdf5Array
+from felsight.io.hdf5_array import read_whole
 from felsight.io.hdf5_file import follow, holds_numbers, read
 from felsight.io.layout import Layout
 from felsight.io.masks import Mask, good_pixels, without_ones
@@ -123,8 +123,7 @@ def _add_mask(description: Description, file: h5py.File, mask: Mask, name: str, 
     if without_ones(dataset.shape) != frame:
         description.notes.append(_misfit(mask, dataset.shape, layout))
         return
-    values = Hdf5Array.of(file, mask.name)[()] if dataset.is_virtual else read(dataset)
-    description.reject(mask.polarity.bad(values), layout.shape, mask.note())
+    description.reject(mask.polarity.bad(read_whole(file, mask.name)), layout.shape, mask.note())
     # A file that has frames under the same name is another part of the run.
     if name not in dataset.file:
         description.mask_files.append(Path(dataset.file.filename).absolute())

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray
-from felsight.io.hdf5_array import Hdf5Array
+from felsight.io.hdf5_array import read_whole
 from felsight.io.hdf5_file import holds_numbers, read
 from felsight.io.masks import ZERO_IS_BAD, ZERO_IS_GOOD, Mask
 
@@ -83,7 +83,7 @@ def events_without_detector(file: h5py.File, name: str, shots: int) -> BoolArray
     """/damage/<detector> is 0 for those. Their frames may be zeros, and their lists are just empty."""
     flags = f"/damage/{name.split('/')[1]}"
     if holds_numbers(file.get(flags)) and file[flags].shape == (shots,):
-        lacking = Hdf5Array.of(file, flags)[()] <= 0
+        lacking = read_whole(file, flags) <= 0
         # The flag is 0 throughout for a detector whose name the writer did not recognise.
         if not lacking.all():
             return lacking
