@@ -14,7 +14,7 @@ from felsight import InputError
 from felsight.core.pixels import marked
 from felsight.io.karabo import KaraboReader
 from felsight.io.layout import Wanted
-from felsight.io.messages import Request, karabo_message, lclstream_batch, lclstream_message
+from felsight.io.messages import LclstreamReader, Request, karabo_message, lclstream_message
 from felsight.io.run import open_run
 from felsight.io.streams import fingerprint, open_stream
 
@@ -125,7 +125,7 @@ def test_a_stream_has_the_mask_ids_monitor_and_units_of_the_file(counts, smallda
         batch, notes = stream.receive(), stream.notes
     else:
         message = Path("run.h5").read_bytes() if way == "message" else lclstream_message(smalldata)
-        batch, notes = lclstream_batch(message, request)
+        batch, notes = LclstreamReader(request)([message])
     assert np.array_equal(batch.data, counts)
     assert np.array_equal(batch.context["good_pixels"], counts[0] <= 1) and "mask" in notes[0]
     assert batch.values["id"].tolist() == list(range(900, 940))
@@ -135,7 +135,7 @@ def test_a_stream_has_the_mask_ids_monitor_and_units_of_the_file(counts, smallda
 
 def test_events_that_the_detector_missed_are_skipped_in_streams_too(counts, save):
     path = save("run.h5", epix__ROI_area=counts, damage__epix=np.arange(40) % 8)
-    for batch in (open_stream("run.h5", FRAMES).receive(), lclstream_batch(path.read_bytes(), FRAMES)[0]):
+    for batch in (open_stream("run.h5", FRAMES).receive(), LclstreamReader(FRAMES)([path.read_bytes()])[0]):
         assert batch.skipped == {"that the detector did not record": 5}
 
 
@@ -152,7 +152,7 @@ def test_a_message_may_not_draw_on_a_file_of_this_machine(counts, save):
         file["data"] = counts
         file.create_virtual_dataset("pixel_mask", layout)
     with pytest.raises(ValueError, match="another file"):
-        lclstream_batch(message.getvalue(), FRAMES)
+        LclstreamReader(FRAMES)([message.getvalue()])
 
 
 def test_a_file_keeps_its_fingerprint_as_it_grows_and_another_file_has_another(counts, save):

@@ -80,6 +80,8 @@ class Located:
             held = np.flatnonzero(counts)
             if (firsts + counts)[held].max(initial=0) > len(file.file[key.hdf5_data_path]):
                 raise InputError(f"{file.filename} lists more of {part} than it holds. It may be cut short.")
+            # Of two entries with one train ID, the one that the recorder trusts comes last, and so stays.
+            held = held[np.argsort(file.validity_flag[held], kind="stable")]
             places = np.searchsorted(trains, file.train_ids[held])
             file_number[places], first_entry[places], entries[places] = number, firsts[held], counts[held]
         files = tuple(Path(file.filename) for file in key.files)

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import h5py
@@ -116,7 +116,7 @@ class GrowingFile:
         rows = slice(progress.taken, stop)
         batch = self._finished_rows(file, stack, rows) if closed else stack.batch(file, rows)
         progress.taken = stop
-        return replace(batch, units=stack.units(file))
+        return batch
 
     def _finished_rows(self, file: h5py.File, stack: OpenStack, rows: slice) -> Batch:
         """Only a closed file can tell which of its rows were never written."""

@@ -43,14 +43,14 @@ class Hdf5Array:
         dataset = follow(file, name)
         if not isinstance(dataset, h5py.Dataset):
             raise InputError(f"{file.filename} has no dataset {name}.")
-        home = Path(dataset.file.filename).absolute()
-        files = [Path(file.filename).absolute(), home, *files_on_the_way(file, name)]
+        path, home = Path(file.filename).absolute(), Path(dataset.file.filename).absolute()
+        files = [path] if home == path else [path, *files_on_the_way(file, name), home]
         files += [locate(home, raw_file) for raw_file, *_ in dataset.external or ()]
         virtual = Virtual.of(dataset) if dataset.is_virtual and dataset.ndim else None
         if virtual:
-            files += [path for mapping in virtual.mappings for path in mapping.source.files]
+            files += [source for mapping in virtual.mappings for source in mapping.source.files]
         return cls(
-            Path(file.filename).absolute(),
+            path,
             name,
             dataset.shape,
             dataset.dtype,

@@ -49,11 +49,16 @@ class Description:
 
 def known_values(file: h5py.File, shots_name: str) -> dict[str, str]:
     folder = shots_name.rpartition("/")[0]
+    # Asking HDF5 for each name in turn would take longer than reading a small file.
+    at_top, beside = set(file), set(file.get(folder or "/", ()))
     found: dict[str, str] = {}
     for meaning, names in KNOWN_VALUES.items():
         for name in names:
-            path = name if name.startswith("/") else f"{folder}/{name}"
-            if path in file and holds_numbers(file.get(path)) and file[path].ndim:
+            if name.startswith("/"):
+                path, is_possible = name, name.split("/")[1] in at_top
+            else:
+                path, is_possible = f"{folder}/{name}", name in beside
+            if is_possible and holds_numbers(file.get(path)) and file[path].ndim:
                 found.setdefault(meaning, path)
     return found
 

@@ -126,11 +126,12 @@ def _steps(file: h5py.File, name: str) -> Iterator[tuple[h5py.Group, Any, Any]]:
 
 def follow(file: h5py.File, name: str) -> Any:
     """The object at a path, or None. An external link on the way that cannot be followed is refused."""
-    item = file
-    for group, link, item in _steps(file, name):
-        if item is None and isinstance(link, h5py.ExternalLink):
-            raise _broken_link(Path(group.file.filename), link)
-    return item
+    found = file.get(name or "/")
+    if found is None:
+        for group, link, item in _steps(file, name):
+            if item is None and isinstance(link, h5py.ExternalLink):
+                raise _broken_link(Path(group.file.filename), link)
+    return found
 
 
 def _broken_link(holder: Path, link: h5py.ExternalLink) -> InputError:

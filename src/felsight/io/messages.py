@@ -68,7 +68,8 @@ class OpenStack:
     channel: int | None
     description: Description
     # The dataset of each per-shot value.
-    values: dict[str, str] = field(default_factory=dict)
+    values: dict[str, str]
+    units: dict[str, str]
 
     @classmethod
     def of(cls, file: h5py.File, request: Request, origin: str) -> "OpenStack":
@@ -77,7 +78,8 @@ class OpenStack:
         description = describe(file, name, layout, channel.name if channel else "")
         known = description.known_values
         named = {key: _dataset(file, key if key in file else known.get(key, key)) for key in request.values}
-        return cls(name, layout, channel.place if channel else None, description, known | named)
+        units = {key: text(file[path].attrs.get("units", "")) for key, path in named.items()}
+        return cls(name, layout, channel.place if channel else None, description, known | named, units)
 
     @property
     def per_shot_names(self) -> list[str]:
@@ -94,10 +96,8 @@ class OpenStack:
             key: read(datasets[name], rows if datasets[name].shape else ())
             for key, name in self.values.items()
         }
-        return replace(numbered_batch(stored, self.layout, values), context=self.description.context)
-
-    def units(self, file: h5py.File) -> dict[str, str]:
-        return {key: text(file[name].attrs.get("units", "")) for key, name in self.values.items()}
+        batch = numbered_batch(stored, self.layout, values)
+        return replace(batch, context=self.description.context, units=self.units)
 
 
 def _dataset(file: h5py.File, name: str) -> str:
@@ -107,29 +107,47 @@ def _dataset(file: h5py.File, name: str) -> str:
     return path
 
 
-def _check_self_contained(file: h5py.File) -> None:
-    """A link, a virtual dataset or raw storage in a message could name any file on this machine."""
+def _own_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """All of a message's. A link, a virtual dataset or raw storage could name any file on this machine."""
     links: list[tuple[str, Any]] = []
-    file.visititems_links(lambda name, link: links.append((name, link)))
+    file.visititems_links(lambda name, link: links.append((f"/{name}", link)))
     if any(isinstance(link, h5py.ExternalLink) for _, link in links):
         raise ValueError("it refers to another file")
-    items = (file[name] for name, link in links if isinstance(link, h5py.HardLink))
-    datasets = [item for item in items if isinstance(item, h5py.Dataset) and item.shape is not None]
-    if any(dataset.is_virtual or dataset.external for dataset in datasets):
+    items = ((name, file[name]) for name, link in links if isinstance(link, h5py.HardLink))
+    datasets = {
+        name: item for name, item in items if isinstance(item, h5py.Dataset) and item.shape is not None
+    }
+    if any(dataset.is_virtual or dataset.external for dataset in datasets.values()):
         raise ValueError("it refers to another file")
-    if sum(dataset.nbytes for dataset in datasets) > LARGEST_MESSAGE_BYTES:
+    if sum(dataset.nbytes for dataset in datasets.values()) > LARGEST_MESSAGE_BYTES:
         raise ValueError("it unpacks to more than 2 GiB")
+    return datasets
 
 
-def lclstream_batch(message: Any, request: Request) -> tuple[Batch, list[str]]:
-    """One message is a whole HDF5 file. Gives its shots, and the notes on what it says of them."""
-    with h5py.File(io.BytesIO(message)) as file:
-        _check_self_contained(file)
-        stack = OpenStack.of(file, request, "the stream")
-        batch = replace(stack.batch(file, slice(None)), units=stack.units(file))
-        unrecorded = events_without_detector(file, stack.name, len(batch))
-        batch = batch.without(within(unwritten_spans(file[stack.name]), batch.index), "never written")
-        return batch.without(unrecorded[batch.index], UNRECORDED), stack.description.notes
+@dataclass
+class LclstreamReader:
+    """Each message is a whole HDF5 file. One that is laid out as the last one was is described as it was."""
+
+    request: Request
+    _shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    _stack: OpenStack | None = None
+
+    def __call__(self, frames: list[Any]) -> tuple[Batch, list[str]]:
+        """A message's shots, and the notes on what it says of them."""
+        with h5py.File(io.BytesIO(frames[-1])) as file:
+            datasets = _own_datasets(file)
+            laid_out = {name: dataset.shape for name, dataset in datasets.items()}
+            if self._stack is None or laid_out != self._shapes:
+                self._stack, self._shapes = OpenStack.of(file, self.request, "the stream"), laid_out
+            stack = self._stack
+            # Those that a soft link leads to are not among the message's own names.
+            datasets |= {
+                name: file[name] for name in (stack.name, *stack.per_shot_names) if name not in datasets
+            }
+            batch = stack.batch(datasets, slice(None))
+            unrecorded = events_without_detector(file, stack.name, len(batch))
+            batch = batch.without(within(unwritten_spans(datasets[stack.name]), batch.index), "never written")
+            return batch.without(unrecorded[batch.index], UNRECORDED), stack.description.notes
 
 
 def lclstream_message(batch: Batch) -> bytes:

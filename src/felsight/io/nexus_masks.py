@@ -31,7 +31,7 @@ def _is_a(kind: str, name: str, group: h5py.Group) -> bool:
 def _detectors(file: h5py.File, entry: str) -> list[str]:
     instruments = [name for name, group in _subgroups(file, entry) if _is_a("instrument", name, group)]
     groups = [found for parent in (entry, *instruments) for found in _subgroups(file, parent)]
-    return [name for name, group in groups if _is_a("detector", name, group)]
+    return [name for name, group in groups if _is_a("detector", name, group) or "pixel_mask" in group]
 
 
 def possible_detectors(file: h5py.File, name: str) -> list[str]:

@@ -82,7 +82,7 @@ class Product:
 def events_without_detector(file: h5py.File, name: str, shots: int) -> BoolArray:
     """/damage/<detector> is 0 for those. Their frames may be zeros, and their lists are just empty."""
     flags = f"/damage/{name.split('/')[1]}"
-    if holds_numbers(file.get(flags)) and file[flags].shape == (shots,):
+    if "damage" in file and holds_numbers(file.get(flags)) and file[flags].shape == (shots,):
         lacking = read_whole(file, flags) <= 0
         # The flag is 0 throughout for a detector whose name the writer did not recognise.
         if not lacking.all():

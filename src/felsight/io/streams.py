@@ -13,7 +13,7 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError, needs_extra
 from felsight.io.growing import GrowingFile, first_rows_digest
 from felsight.io.karabo import KaraboReader
-from felsight.io.messages import LARGEST_MESSAGE_BYTES, Request, lclstream_batch
+from felsight.io.messages import LARGEST_MESSAGE_BYTES, LclstreamReader, Request
 
 # How long `receive` waits before it lets its caller look up.
 WAIT_SECONDS = 0.1
@@ -125,7 +125,7 @@ class SocketStream:
         self._address, self._bind = address, bind
         self._kinds = (zmq.REQ, zmq.SUB, zmq.PULL) if karabo else (zmq.PULL,)
         self._decode: Callable[[list[Any]], tuple[Batch, list[str]]] = (
-            KaraboReader(request) if karabo else lambda frames: lclstream_batch(frames[-1].buffer, request)
+            KaraboReader(request) if karabo else LclstreamReader(request)
         )
         self.notes: list[str] = []
         self._context = zmq.Context()
