@@ -167,6 +167,12 @@ def test_each_jungfrau_cell_is_a_shot_and_its_modules_are_panels(cells):
     )
 
 
+def test_raw_jungfrau_pixels_that_switched_gain_are_marked():
+    gain = 3 * (np.random.default_rng(0).random((2, 1, *SIDES)) < 0.05).astype("u1")
+    write_device("SPB_IRDA_JF4M/DET/JNGFR01", "daqOutput", adc=np.full(gain.shape, 3000, "u2"), gain=gain)
+    assert np.array_equal(marked(whole()[0].data, counted=False), gain[:, 0] > 0)
+
+
 def test_raw_burst_frames_are_refused():
     write_device("SPB_IRDA_JF4M/DET/JNGFR01", "daqOutput", adc=np.ones((2, 16, *SIDES), "u2"))
     with pytest.raises(InputError, match="raw frames"):

@@ -15,8 +15,10 @@ from felsight.io.euxfel_files import Located, opened_run
 from felsight.io.euxfel_sources import (
     DIAGNOSTIC_ROWS_NOTE,
     JUNGFRAU_FRAMES,
+    JUNGFRAU_GAIN,
     LABEL_KEYS,
     LACKING_DATA,
+    MEGAHERTZ_FRAMES,
     Part,
     diagnostic_rows,
     in_order,
@@ -92,11 +94,16 @@ def _module(run: Any, part: Part) -> Module | None:
     data = Located.of(run, part)
     if not data.entries.any():
         return None
-    flags = part.mask if part.mask.key in run[part.source] and part.mask != part else None
-    is_raw = flags is None and data.dtype.kind != "f"
-    if len(data.entry_shape) > 2 and data.entry_shape[0] > 1 and (is_raw or part.key != JUNGFRAU_FRAMES):
-        raise raw_frames(str(part))
-    mask = Located.of(run, flags) if flags else None
+    mask_key = part.mask_key(run[part.source], data.dtype)
+    if len(data.entry_shape) > 2 and data.entry_shape[0] > 1:
+        is_raw = data.dtype.kind != "f" and mask_key in (None, JUNGFRAU_GAIN)
+        if part.key == MEGAHERTZ_FRAMES or (part.key == JUNGFRAU_FRAMES and is_raw):
+            raise raw_frames(str(part))
+        if part.key != JUNGFRAU_FRAMES:
+            raise InputError(
+                f"{part} has entries of {data.entry_shape}, which are neither frames nor traces."
+            )
+    mask = Located.of(run, Part(part.source, mask_key)) if mask_key else None
     return Module(data, mask if mask and mask.entry_shape == data.entry_shape else None)
 
 
@@ -168,8 +175,8 @@ def _add_beam_flags(run: Any, stack: EuxfelStack, module: Module) -> None:
 
 
 def _add_masks(stack: EuxfelStack, parts: list[Part]) -> None:
-    if any(module and module.mask for module in stack.modules):
-        stack.notes += (Mask(parts[0].mask.key, ZERO_IS_GOOD).note(each_frame=True),)
+    keys = {module.mask.key for module in stack.modules if module and module.mask}
+    stack.notes += tuple(Mask(key, ZERO_IS_GOOD).note(each_frame=True) for key in sorted(keys))
     bad = diagnostic_rows(stack.layout.shape)
     if bad.any():
         stack.notes += (DIAGNOSTIC_ROWS_NOTE,)

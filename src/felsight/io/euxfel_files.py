@@ -63,6 +63,7 @@ def opened_run(files: Sequence[Path]) -> Iterator[Any]:
 class Located:
     """One key of one source. The arrays have a place for each train of the run."""
 
+    key: str
     hdf5_path: str
     entry_shape: tuple[int, ...]
     dtype: np.dtype
@@ -85,7 +86,9 @@ class Located:
             places = np.searchsorted(trains, file.train_ids[held])
             file_number[places], first_entry[places], entries[places] = number, firsts[held], counts[held]
         files = tuple(Path(file.filename) for file in key.files)
-        return cls(key.hdf5_data_path, key.entry_shape, key.dtype, files, file_number, first_entry, entries)
+        return cls(
+            part.key, key.hdf5_data_path, key.entry_shape, key.dtype, files, file_number, first_entry, entries
+        )
 
     def small_entries(self, trains: IntArray, nth: IntArray) -> Array:
         """The `nth` entry of each of these trains, for a key that is small enough to read whole."""

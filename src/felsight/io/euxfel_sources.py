@@ -5,7 +5,7 @@ channels as tubes.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from felsight.io.names import natural_order
 # The keys of detectors' frames: AGIPD, LPD and DSSC; JUNGFRAU; ePix100 and cameras, in files and online.
 MEGAHERTZ_FRAMES, JUNGFRAU_FRAMES = "image.data", "data.adc"
 _FRAME_KEYS = (MEGAHERTZ_FRAMES, JUNGFRAU_FRAMES, "data.image.pixels", "data.image.data", "data.image")
+JUNGFRAU_GAIN = "data.gain"
 # The keys that label each of a train's frames.
 LABEL_KEYS = {"pulse_id": ("image.pulseId",), "cell_id": ("image.cellId", "data.memoryCell")}
 # Other names that users may give those labels by.
@@ -44,10 +45,14 @@ class Part(NamedTuple):
         """The dataset that it makes with the other modules or channels."""
         return _CHANNEL.sub("channel_*", _MODULE_NUMBER.sub(r"\1*", str(self)))
 
-    @property
-    def mask(self) -> "Part":
-        """Where corrected data have their flags, frame by frame. Any bit marks a bad pixel."""
-        return Part(self.source, self.key.partition(".")[0] + ".mask")
+    def mask_key(self, keys: Container[str], dtype: np.dtype) -> str | None:
+        """Which of its source's keys flags pixels frame by frame, if any. Any bit marks a bad one."""
+        mask = self.key.partition(".")[0] + ".mask"
+        if mask in keys and mask != self.key:
+            return mask
+        # A raw JUNGFRAU pixel that has left the first gain stage is on another scale.
+        is_raw_jungfrau = self.key == JUNGFRAU_FRAMES and dtype.kind != "f"
+        return JUNGFRAU_GAIN if is_raw_jungfrau and JUNGFRAU_GAIN in keys else None
 
 
 def possible_shots(parts: Collection[Part]) -> dict[str, list[Part]]:

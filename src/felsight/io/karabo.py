@@ -52,8 +52,17 @@ def _without_old_names(parts: list[Part]) -> list[Part]:
     return [part for part in parts if part.source.partition(":")[0] not in old]
 
 
+def _mask_key(sources: Sources, part: Part) -> str | None:
+    keys = sources[part.source]
+    shots = np.asarray(keys[part.key])
+    key = part.mask_key(keys, shots.dtype)
+    return key if key and np.shape(keys[key]) == shots.shape else None
+
+
 @dataclass
 class KaraboReader:
+    """Remembers the modules and the dark cells from one train to the next."""
+
     request: Request
     # Those of the first train that had any.
     _parts: list[Part] = field(default_factory=list)
@@ -123,14 +132,11 @@ class KaraboReader:
         present = np.array(keys.get("modulesPresent", ()), bool)
         if shots.ndim == 4 and present.shape == shots.shape[1:2] and not present.all():
             shots = with_marks(shots, ~present[:, None, None])
-        if not self._has_mask(sources, part):
+        mask_key = _mask_key(sources, part)
+        if mask_key is None:
             return shots
-        flags = shots_first(keys[part.mask.key], part, keys, self.request)
+        flags = shots_first(keys[mask_key], part, keys, self.request)
         return with_marks(shots, flags.reshape(shots.shape) != 0)
-
-    def _has_mask(self, sources: Sources, part: Part) -> bool:
-        keys = sources[part.source]
-        return part.mask != part and np.shape(keys.get(part.mask.key, ())) == np.shape(keys[part.key])
 
     def _labels(self, keys: dict[str, Any], train_id: np.uint64, shots: int) -> dict[str, Any]:
         labels: dict[str, Any] = {"id": train_id, "train_id": train_id}
@@ -152,8 +158,9 @@ class KaraboReader:
     def _add_what_is_known(self, batch: Batch, sources: Sources) -> list[str]:
         """The pixels that are no sensor's, and the frames without beam. Gives the notes."""
         first, notes = self._parts[0], []
-        if self._has_mask(sources, first):
-            notes.append(Mask(first.mask.key, ZERO_IS_GOOD).note(each_frame=True))
+        mask_key = _mask_key(sources, first)
+        if mask_key:
+            notes.append(Mask(mask_key, ZERO_IS_GOOD).note(each_frame=True))
         bad = diagnostic_rows(batch.data.shape[1:])
         if bad.any():
             batch.context["good_pixels"] = ~bad
