@@ -1,31 +1,15 @@
 import csv
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
-from felsight.xpfs.relaxation.decay import exposure_average, fit_delays
+from felsight import load, xpfs
+from felsight.core.errors import InputError
 
 SCAN = "xpfs dynamics run.h5 -o out.h5 --delay entry/delay --split entry/split"
 COUNTS = "--method counts --dataset entry/photons"
-
-
-def test_the_exposure_integral_matches_its_closed_form():
-    x = np.array([0.01, 1, 30, 3000])
-    assert exposure_average(x, {"log_tau": 0, "stretch": 1}) == pytest.approx(
-        (np.exp(-2 * x) - 1 + 2 * x) / (2 * x**2), rel=1e-4
-    )
-
-
-def test_the_error_of_tau_is_its_scatter():
-    rng, delays = np.random.default_rng(0), np.array([-2, -1, 0, 1, 2, 4, 8, 16, 32.0])
-    split = np.array([[0, 0], [1, 1], *[[0.5, 0.26]] * 7])
-    beta = np.append([0.4, 0.6], 0.26 + 0.48 * np.sqrt(0.24) * 0.8 * np.exp(-2 * (delays[2:] / 10) ** 1.3))
-    taus, errors = np.transpose(
-        [fit_delays(delays, rng.normal(beta, 0.003), np.full(9, 0.003), split, {}).tau for _ in range(60)]
-    )
-    assert np.mean(taus) == pytest.approx(10, rel=0.02)
-    assert np.std(taus) == pytest.approx(np.mean(errors), rel=0.25)
 
 
 def test_a_delay_scan_gives_its_relaxation_time_from_raw_frames(felsight, stored):
@@ -64,14 +48,161 @@ def test_a_sample_that_does_not_move_gets_no_relaxation_time(felsight):
     assert "do not bound τ" in felsight.text(SCAN, COUNTS)
 
 
+def analysed(datasets, **options):
+    """In memory, with every per-shot dataset as a column of the table."""
+    table = {name: values for name, values in datasets.items() if name != "frames"}
+    options = {"delay": "delay"} | ({} if "monitors" in options else {"split": "split"}) | options
+    return xpfs.dynamics(datasets["frames"], method="counts", table=table, **options)
+
+
+def with_diodes(datasets, gain=0.6, offsets=(0.3, -0.1), noise=0.02):
+    pulses = datasets["energy"] * np.array([datasets["split"], gain * (1 - datasets["split"])])
+    first, second = np.random.default_rng(1).normal(pulses + np.array(offsets)[:, None], noise)
+    return datasets | {"first": first, "second": second}
+
+
+@pytest.mark.parametrize("recorded", [lambda x: x, lambda x: np.rint(-60 * x), lambda x: 1e4 * x + 3e4])
+def test_two_raw_diodes_give_what_the_true_split_gives(scan, recorded):
+    datasets = with_diodes(scan(split=0.4))
+    true = analysed(datasets)
+    found = analysed(datasets | {"second": recorded(datasets["second"])}, monitors="first,second")
+    assert found["point_frames"] == pytest.approx(true["point_frames"], abs=3)
+    for name in ("tau", "beta1", "beta2", "overlap"):
+        assert found[name] == pytest.approx(true[name], rel=0.025)
+    gain = 0.6 * abs(recorded(100.0) - recorded(0.0)) / 100
+    assert found.summary["monitors"]["gain_ratio"] == pytest.approx(gain, rel=0.02)
+    assert found.summary["monitors"]["offsets"] == pytest.approx([0.3, recorded(-0.1)], rel=0.1)
+
+
+def test_diodes_are_calibrated_without_any_shut_branch(scan):
+    datasets, given = with_diodes(scan(branches=False, split=0.35)), {"beta1": 0.5, "beta2": 0.5}
+    found = analysed(datasets, monitors=["first", "second"], **given)
+    true = analysed(datasets, **given)
+    added_error = np.sqrt(found.tau_errors**2 - true.tau_errors**2)
+    assert abs(found["tau"] - true["tau"]) < 2.5 * added_error < 1.5
+    assert found.summary["monitors"]["offsets"] == pytest.approx([0.3, -0.1], abs=0.06)
+    told = analysed(datasets, monitors="first,second", monitor_offsets=(0.3, -0.1), **given)
+    assert told["tau"] == pytest.approx(true["tau"], rel=0.02)
+    with pytest.raises(InputError, match="Give --beta1"):
+        analysed(datasets, monitors="first,second")
+
+
+def test_a_value_that_is_no_branchs_diode_is_refused(scan):
+    datasets = with_diodes(scan(shots=20))
+    for second in (np.random.default_rng(0).random(160), 2 * datasets["first"], np.ones(160)):
+        with pytest.raises(InputError, match="give no split ratio"):
+            analysed(datasets | {"second": second}, monitors="first,second", beta1=0.5, beta2=0.5)
+
+
+def test_rounding_groups_the_shots_but_the_fit_uses_their_own_delays(scan):
+    datasets = scan(delays=(0, 2, 5, 10, 30))
+    exact, rounded, merged = (analysed(datasets, group_step=step) for step in (None, 3, 4.5))
+    assert list(rounded.summary["delays"]) == [0, 2, 5, 10, 30]
+    for name in ("tau", "stretch"):
+        assert rounded[name] == pytest.approx(exact[name], rel=1e-3)
+    assert len(merged.summary["delays"]) == 4
+    assert abs(merged["tau"] - 5) < 3 * merged.tau_errors < 2
+
+
+def test_single_pulse_shots_need_no_delay_and_a_stage_is_read_from_its_zero(scan, save):
+    datasets = scan()
+    plain = analysed(datasets, time_unit="ps")
+    stage = np.where(datasets["split"] % 1 == 0, np.nan, 12.3 - datasets["delay"] / 4).astype(np.float32)
+    with h5py.File(save("run.h5", **datasets, stage=stage), "a") as file:
+        file["stage"].attrs["units"] = "mm"
+    options = {"method": "counts", "delay": "stage", "split": "split", "time_zero": 12.3, "time_unit": "ps"}
+    found = xpfs.dynamics("run.h5", time_scale=4, **options)
+    assert not found.summary["skipped"]
+    assert found["tau"] == pytest.approx(plain["tau"], rel=1e-4)
+    with pytest.raises(InputError, match="--time-scale"):
+        xpfs.dynamics("run.h5", **options)
+
+
+@pytest.mark.parametrize(("name", "stated"), [("delay", "s"), ("delay", "seconds"), ("delay_s", None)])
+def test_times_are_converted_from_their_own_unit(scan, save, name, stated):
+    datasets = scan(shots=20)
+    with h5py.File(save("run.h5", **datasets | {name: datasets["delay"] * 1e-6}), "a") as file:
+        file[name].attrs.update({"units": stated} if stated else {})
+    own, micro = (
+        xpfs.dynamics("run.h5", method="counts", delay=name, split="split", time_unit=unit)
+        for unit in ("", "µs")
+    )
+    assert micro["tau"] == pytest.approx(analysed(datasets)["tau"], rel=1e-3)
+    assert own["tau"] == pytest.approx(micro["tau"] * 1e-6, rel=1e-3)
+    assert own.quantities["tau"].units == (stated or "s")
+
+
+def test_the_tables_hold_every_parameter_and_mark_a_held_one(felsight, scan, save):
+    save("run.h5", **scan(shots=20))
+    text = felsight.text(
+        "xpfs dynamics run.h5 -o out.h5 --method counts --delay delay --split split",
+        "--stretch 1 --time-unit ps",
+    )
+    assert all(part in text for part in ("β₁ = 0.", "β₂ = 0.", "μ = ", "γ = 1 (held)", "90%", "p = "))
+    with Path("out.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [float(row["delay (ps)"]) for row in rows] == [0, 1, 2, 4, 8, 30]
+    assert {"scan_beta", "scan_beta_error", "chi2", "beta1", "overlap", "tau_low (ps)"} <= rows[0].keys()
+    assert [rows[0][name] for name in ("scan_frames", "stretch_error", "stretch_held")] == ["20", "", "True"]
+    assert len(load("out.h5").table()) == 1
+
+
+def test_a_stored_result_is_fitted_again_as_its_frames_would_be(felsight, scan, save):
+    datasets = scan(f=lambda t: 0.5 + 0.5 * np.exp(-t / 3), delays=(0, 0.5, 1, 2, 4, 8, 30))
+    analysed(datasets, time_unit="ps").save("first.h5")
+    direct = analysed(datasets, decay="plateau", stretch=1, leave_out=[8])
+    again = felsight(
+        "xpfs dynamics first.h5 -o again.h5 --decay plateau --stretch 1 --leave-out 8000 --time-unit fs"
+    )
+    assert again["tau_high"] == pytest.approx(1000 * direct.tau_high, rel=1e-3)
+    assert abs(again["tau"][0] - 3000) < 3 * again["tau_errors"][0] < 2000
+    assert again["plateau"] == pytest.approx([0.5], abs=0.1)
+    assert again["in_fit"] == [True] * 5 + [False, True]
+    assert "acts on frames" in felsight.refusal("xpfs dynamics first.h5 -o x.h5 --bin 2")
+    assert "no delay of 7" in felsight.refusal("xpfs dynamics first.h5 -o x.h5 --leave-out 7")
+    assert "count twice" in felsight.refusal("xpfs dynamics first.h5 again.h5 -o x.h5")
+    assert "Give either frames or" in felsight.refusal(
+        "xpfs dynamics first.h5 -o x.h5", save("run.h5", **datasets)
+    )
+
+
+def test_runs_that_cannot_be_fitted_alone_are_fitted_together(scan):
+    short = scan(delays=(0, 1))
+    long = scan(delays=(2, 4, 8, 30), branches=False, seed=1)
+    whole = analysed({name: np.concatenate([short[name], long[name]]) for name in short}, time_unit="ps")
+    later = analysed(long | {"delay": long["delay"] / 1000}, partial=True, time_unit="ns")
+    assert np.isnan(later["tau"]).all()
+    assert "beta1" in later.summary["incomplete"]
+    later.plot()
+    found = xpfs.dynamics([analysed(short, time_unit="ps"), later])
+    assert found["tau"] == pytest.approx(whole["tau"], rel=0.03)
+    assert list(found["run"]) == [0, 0, 1, 1, 1, 1]
+    with pytest.raises(InputError, match="--bin"):
+        xpfs.dynamics([analysed(short, bin=2), later])
+
+
+def test_a_contrast_by_delay_is_fitted_without_its_frames(scan):
+    datasets = scan(branches=False)
+    contrast = xpfs.contrast(
+        datasets["frames"], method="counts", table={"delay": datasets["delay"]}, group_by="delay"
+    )
+    options = {"split": 0.5, "beta1": 0.5, "beta2": 0.5}
+    found = xpfs.dynamics(contrast, delay="delay", **options)
+    assert found["tau"] == pytest.approx(analysed(datasets, **options)["tau"], rel=1e-3)
+
+
 def test_three_measured_exposures_fit_one_decay_in_each_ring(felsight, reference):
     folder = reference / "xpfs" / "maxipix"
     found = felsight(
         "xpfs dynamics -o out.h5 --method counts --exposure exposure_s", *folder.glob("exposure_*.h5"),
         "--q 0.003,0.004,0.005,0.006 --dq 0.0002 --centre 118.31,125.01 --distance-mm 2140 --pixel-um 55 "
-        "--energy-kev 8.1035",
+        "--energy-kev 8.1035 --time-unit us",
         "--flatfield", folder / "flatfield.npy", "--bad-pixels", folder / "bad_pixels.npy",
     )  # fmt: skip
     # The contrast falls about fourfold from 50 to 800 µs, so τ lies between them.
-    assert all(50e-6 < tau < 800e-6 for tau in found["tau"])
+    assert all(50 < tau < 800 for tau in found["tau"])
     assert max(found["chi2"]) < 4
+    shared = felsight("xpfs dynamics out.h5 -o shared.h5 --share beta0 --stretch 1")
+    assert "beta0" in found["hangs_on"]
+    assert shared["tau"][-1] < shared["tau"][0] / 1.5
+    assert shared["q_exponent"] > 2 * shared["q_exponent_errors"]

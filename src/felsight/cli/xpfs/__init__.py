@@ -1,12 +1,13 @@
 """X-ray photon fluctuation spectroscopy: speckle on an area detector."""
 
-from felsight.cli.xpfs import calibrate, contrast, dynamics, evaluate, photons, simulate, train
+from felsight.cli.xpfs import calibrate, contrast, correlate, dynamics, evaluate, photons, simulate, train
 
 COMMANDS = (
     calibrate.calibrate,
     photons.photons,
     contrast.contrast,
     dynamics.dynamics,
+    correlate.correlate,
     simulate.simulate,
     train.train,
     evaluate.evaluate,

@@ -1,0 +1,189 @@
+"""`dynamics` on stored results: a new fit without the frames."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from felsight.core.calls import current_call
+from felsight.core.errors import InputError
+from felsight.core.findings import Axis, Findings, Quantity
+from felsight.core.outputs import claimed
+from felsight.io.names import made_by, run_files
+from felsight.run.options import Work
+from felsight.run.result import Result, load
+from felsight.xpfs.api.fit_options import FitOptions
+from felsight.xpfs.relaxation.curves import Curves, Points, joined, pulse_shares
+from felsight.xpfs.relaxation.record import frames_by_group, from_contrast, stored_curves, why_not_alike
+from felsight.xpfs.relaxation.report import fitted
+from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.sorting import Scan
+from felsight.xpfs.relaxation.times import TimeScale, conversion
+
+_FITTED_AGAIN = ("xpfs dynamics", "xpfs correlate", "xpfs contrast")
+# The options that mean something without frames, and those that say what the groups of `contrast` are.
+_APPLY = {"frames", "time_unit", "partial", "output", "overwrite", "workers", *vars(FitOptions())}
+_APPLY_TO_CONTRAST = {"delay", "exposure", "split", "time_zero", "time_scale"}
+# What a result says of its frames, and a new fit passes on.
+_KEPT_SETTINGS, _KEPT_SUMMARY = ("bin", "estimator", "method"), ("regions", "cells")
+_KEPT_OF_SERIES = ("two_time", "kbar_by_time", "region_kbar")
+
+
+def stored_results(inputs: Any, frames_meant: bool) -> dict[str, Result]:
+    """The inputs by name, if they are results to fit again. Nothing if they are frames.
+
+    Where frames are meant, results that a pattern has caught among them are passed over.
+    """
+    items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    if not items or not all(isinstance(item, str | PathLike | Result) for item in items):
+        return {}
+    results = {f"result {number}": item for number, item in enumerate(items, 1) if isinstance(item, Result)}
+    names = [item for item in items if not isinstance(item, Result)]
+    try:
+        paths = (
+            run_files(names)
+            if frames_meant and names
+            else [path for name in names for path in run_files([name])]
+        )
+    except InputError:
+        # The reader of frames knows more kinds of input, and says what is wrong with the rest.
+        if results:
+            raise
+        return {}
+    stored = [path for path in paths if made_by(path) in _FITTED_AGAIN]
+    if (stored or results) and len(stored) < len(paths):
+        other = next(path for path in paths if path not in stored)
+        raise InputError(
+            f"{other} is not a result of dynamics, and {[*stored, *results][0]} is. Give either frames or "
+            "results: `dynamics --partial` makes a result of a run that cannot be fitted alone."
+        )
+    if len({path.resolve() for path in stored}) < len(stored):
+        raise InputError("A result is named twice, and its shots would count twice.")
+    for name, result in results.items():
+        if result.analysis not in _FITTED_AGAIN:
+            raise InputError(f"{name.capitalize()} is one of {result.analysis}, and holds no decay to fit.")
+    return results | {str(path): load(path) for path in stored}
+
+
+def check_options(function: Callable[..., Any], of_contrast: bool) -> None:
+    """Refuse the options of the call in progress that a stored result could not honour."""
+    applying = _APPLY | _APPLY_TO_CONTRAST if of_contrast else _APPLY
+    for name, parameter in inspect.signature(function).parameters.items():
+        value = current_call().arguments[name]
+        is_default = value is parameter.default or (np.isscalar(value) and value == parameter.default)
+        if name not in applying and not is_default:
+            raise InputError(
+                f"--{name.replace('_', '-')} acts on frames, and a stored result is fitted without them. "
+                "Leave it out, or give the frames."
+            )
+
+
+def _contrast_curves(found: Result, scan: Scan) -> Curves:
+    """Those of `contrast --group-by`, which knows nothing of each shot's split."""
+    grouped_by = found.settings["grouping"]["name"]
+    if grouped_by != scan.name:
+        raise InputError(f"its shots are not grouped by {scan.name}, as `contrast --group-by` would do")
+    if scan.kind == "delay" and not isinstance(scan.split, float):
+        raise InputError("it holds no split ratios, so --split must be one number")
+    stated = next((each.units for each in found.quantities.values() if each.title == scan.name), "")
+    scale = TimeScale.of(scan.name, stated, scan.time_unit, scan.time_zero, scan.time_scale)
+    times = np.abs(scale(found.quantities["beta"].axis(0).values))
+    split = np.full(len(times), scan.split or 0.5, float)
+    return from_contrast(
+        found, scan.kind, scale.unit, Points.at(times, frames_by_group(found), pulse_shares(split, split**2))
+    )
+
+
+def _curves(results: dict[str, Result], scan: Scan | None, time_unit: str) -> Curves:
+    each = {}
+    for name, found in results.items():
+        try:
+            is_contrast = found.analysis == "xpfs contrast"
+            each[name] = _contrast_curves(found, scan) if scan and is_contrast else stored_curves(found)
+        except InputError as error:
+            raise InputError(
+                f"{name} cannot be fitted: {str(error).rstrip('.')}. Run `dynamics` on its frames."
+            ) from None
+        if np.isnan(each[name].points.shares).any():
+            raise InputError(
+                f"The diodes of {name} gave no split ratio. Analyse its frames with the other runs'."
+            )
+    first, *others = each
+    for at, name in enumerate(others):
+        reason = why_not_alike((results[first], results[name]), (each[first], each[name]))
+        if reason:
+            raise InputError(f"{first} and {name} cannot be fitted together: {reason}.")
+        for earlier in (first, *others[:at]):
+            if np.isin(each[name].values, each[earlier].values).any():
+                raise InputError(f"{earlier} and {name} hold the same shots, which would count twice.")
+    units = {curves.time_unit for curves in each.values()}
+    if len(units) > 1 and "" in units and not time_unit:
+        raise InputError(
+            "Only some of the results have a unit of time. Give that of the others with --time-unit."
+        )
+    unit = time_unit or each[first].time_unit
+    return joined([curves.rescaled(conversion(curves.time_unit, unit), unit) for curves in each.values()])
+
+
+def _with_earlier_values(
+    request: Request, curves: Curves, results: list[Result]
+) -> tuple[Request, list[str]]:
+    """What no shots measure is held where the earlier fits held it."""
+    taken = {}
+    for name in request.unmeasured(curves.points.group) if curves.kind == "delay" else []:
+        earlier = {found.summary.get("given", {}).get(name) for found in results} - {None}
+        if len(earlier) == 1:
+            taken[name] = earlier.pop()
+    lines = [f"{name} is held at {value:g}, as it was before." for name, value in taken.items()]
+    return replace(request, given=request.given | taken), lines
+
+
+def _refitted(
+    results: dict[str, Result], scan: Scan | None, time_unit: str, request: Request, partial: bool
+) -> Result:
+    curves, first = _curves(results, scan, time_unit), next(iter(results.values()))
+    request.check(curves.kind)
+    request, notes = _with_earlier_values(request, curves, list(results.values()))
+    lacking = request.lacking(curves.kind, curves.points.group[request.chosen(curves)])
+    if lacking and not partial:
+        raise InputError(f"The scan cannot give a relaxation time: {lacking}.")
+    found = fitted(curves, request)
+    if curves.kind == "lag":
+        kept = {name: _in_unit(first.quantities[name], curves.time_unit) for name in _KEPT_OF_SERIES}
+    else:
+        axes = (Axis("group", curves.points.group), curves.regions)
+        kept = {"beta": Quantity(curves.values.T, "β = 1/M", axes=axes, errors=curves.total_errors.T)}
+    shots = sum(result.summary["shots"] for result in results.values())
+    summary = {"shots": shots} | {key: first.summary[key] for key in _KEPT_SUMMARY} | found.summary
+    settings = {key: first.settings.get(key) for key in _KEPT_SETTINGS}
+    settings["results"] = [{"name": name, "settings": result.settings} for name, result in results.items()]
+    account = f"Fitted again from {', '.join(results)}: {shots:,} shots."
+    return Result.of(
+        Findings(found.quantities | kept, summary, [account, *notes, *found.lines], settings), "tau"
+    )
+
+
+def _in_unit(quantity: Quantity, time_unit: str) -> Quantity:
+    """Every axis after the regions' is a time."""
+    times = [quantity.axis(at) for at in range(1, len(quantity.axes))]
+    converted = [
+        Axis(axis.name, axis.values * conversion(axis.units, time_unit), time_unit) for axis in times
+    ]
+    return replace(quantity, data=np.asarray(quantity.data), axes=(quantity.axes[0], *converted))
+
+
+def refit(
+    results: dict[str, Result], scan: Scan | None, time_unit: str, request: Request, partial: bool, work: Work
+) -> Result:
+    """`scan` says what the groups are of any result of `contrast`."""
+    if work.output is None:
+        return _refitted(results, scan, time_unit, request, partial)
+    files = [Path(found.written["output"]) for found in results.values() if found.written]
+    with claimed(work.output, "HDF5", work.overwrite, files, {"table": ".csv"}) as output:
+        result = _refitted(results, scan, time_unit, request, partial)
+        result.write_to(output, "isf")
+    return result

@@ -1,0 +1,212 @@
+"""The `correlate` analysis. Counting may be spread over workers; one correlator takes the frames in order."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from felsight.core.analysis import Sums, skipped_shots, skipped_sums
+from felsight.core.arrays import IntArray, digest
+from felsight.core.batch import Batch
+from felsight.core.compiling import compiled
+from felsight.core.errors import NoSignal
+from felsight.core.events import UNKNOWN, Events
+from felsight.core.findings import Axis, Findings, Quantity
+from felsight.xpfs.counting.analysis import Counting
+from felsight.xpfs.physics.outliers import outliers
+from felsight.xpfs.relaxation.g2 import Correlated
+from felsight.xpfs.relaxation.multi_tau import MultiTau
+from felsight.xpfs.relaxation.report import fitted
+from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.tiles import Tiles
+from felsight.xpfs.relaxation.timeline import Timeline
+from felsight.xpfs.relaxation.two_time import TwoTime, default_side
+from felsight.xpfs.visibility.analysis import ContrastPlan
+from felsight.xpfs.visibility.regions import cell_regions
+from felsight.xpfs.visibility.report import region_axis
+
+Estimator = Literal["corrected", "raw"]
+# A frame that lacks more than this share of the cells is skipped: its light would have another shape.
+_MOST_UNKNOWN = 0.01
+# A stretch of shots holds signal if more than this share of its frames has a photon.
+_LIT_FRAMES = 0.1
+
+
+class Counted(NamedTuple):
+    """The shots that stay of a batch, and their photons, with the tiles' numbers for cells."""
+
+    index: IntArray
+    events: Events
+    skipped: Counter[str]
+
+
+@compiled
+def _renumber(starts: IntArray, cell: IntArray, count: IntArray, number: IntArray, unknown: IntArray) -> None:
+    """In place: keep the photons in cells that have a number, under it. Counts each frame's unknown cells."""
+    end, first = 0, 0
+    for frame in range(len(unknown)):
+        for event in range(first, starts[frame + 1]):
+            at, photons = number[np.uint32(cell[event])], count[event]
+            cell[end], count[end] = at, photons
+            end += np.int64((at >= 0) & (photons > 0))
+            unknown[frame] += np.int64((at >= 0) & (photons == UNKNOWN))
+        first, starts[frame + 1] = starts[frame + 1], end
+
+
+@dataclass(frozen=True)
+class CorrelationPlan:
+    contrast: ContrastPlan
+    estimator: Estimator
+
+    def lead_shots(self, shape: tuple[int, ...]) -> int:
+        return self.contrast.photons.lead_shots(shape)
+
+    def prepare(self, first: Batch) -> "Correlation":
+        plan = self.contrast
+        counting = plan.photons.counting(first)
+        # Charge that strays between cells is no fault here, since it pairs no photon with itself.
+        regions = cell_regions(counting.good, counting.counter.cell_px, plan.labels, plan.flatfield, False)
+        if not regions.cells.any():
+            raise NoSignal("No cell of any region is clear of the masked pixels.")
+        _, events = counting.take(first)
+        if self.estimator == "corrected":
+            hot, dead = outliers(events.image().astype(float), regions.index)
+            if (hot | dead).any():
+                note = f"{(hot | dead).sum():,} hot or dead cells were left out."
+                counting, regions = (
+                    replace(counting, notes=(*counting.notes, note)),
+                    regions.without(hot | dead, False),
+                )
+        saw_signal = (events.totals() > 0).sum() > _LIT_FRAMES * len(first)
+        return Correlation(
+            counting, Tiles.of(regions), region_axis(regions, plan.q), self.estimator, bool(saw_signal)
+        )
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """The frozen state that workers count with."""
+
+    counting: Counting
+    tiles: Tiles
+    axis: Axis
+    estimator: Estimator
+    saw_signal: bool
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        regions = self.tiles.regions
+        hashes = {"regions_sha256": digest(regions.index), "flatfield_sha256": digest(regions.sensitivity)}
+        return self.counting.settings | {"estimator": self.estimator} | hashes
+
+    def count(self, batch: Batch) -> Counted:
+        if len(batch):
+            batch, events = self.counting.take(batch)
+        if not len(batch):
+            nothing = np.zeros(0, np.int32)
+            return Counted(batch.index, Events((0,), np.zeros(1, np.int64), nothing, nothing), batch.skipped)
+        starts, cell, count = events.starts.astype(np.int64), events.cell.copy(), events.count.copy()
+        unknown, cells = np.zeros(len(batch), np.int64), len(self.tiles.cell)
+        _renumber(starts, cell, count, self.tiles.number, unknown)
+        events = Events((cells,), starts, cell[: starts[-1]], count[: starts[-1]])
+        torn = unknown > _MOST_UNKNOWN * cells
+        batch = batch.without(torn, "with much of the detector missing or saturated")
+        return Counted(batch.index, events[~torn] if torn.any() else events, batch.skipped)
+
+
+class Correlator:
+    """Takes counted shots in the run's order. Its memory does not grow as they come."""
+
+    def __init__(self, correlation: Correlation, timeline: Timeline, two_time_side: int | None) -> None:
+        tiles = correlation.tiles
+        self.correlation, self.timeline = correlation, timeline
+        self.multi_tau = MultiTau.empty(tiles, timeline.slots)
+        self.two_time = TwoTime.empty(tiles, timeline.slots, two_time_side or default_side(tiles))
+        self.train, self.shots = 0, 0
+        self.skipped: Counter[str] = Counter()
+
+    def _arrays(self) -> Sums:
+        parts = {"multi-tau": self.multi_tau, "two-time": self.two_time}
+        return {
+            (part, name): value
+            for part, sums in parts.items()
+            for name, value in vars(sums).items()
+            if isinstance(value, np.ndarray)
+        }
+
+    def state(self) -> Sums:
+        """All that `restore` needs to go on from here."""
+        return (
+            self._arrays()
+            | skipped_sums(self.skipped)
+            | {"train": np.array(self.train), "shots": np.array(self.shots)}
+        )
+
+    def restore(self, state: Sums) -> None:
+        for key, array in self._arrays().items():
+            array[:] = state[key]
+        self.train, self.shots, self.skipped = int(state["train"]), int(state["shots"]), skipped_shots(state)
+
+    def add(self, counted: Counted) -> None:
+        self.shots += len(counted.index)
+        self.skipped += counted.skipped
+        trains = self.timeline.train[counted.index]
+        for train in np.unique(trains).tolist():
+            if train != self.train:
+                self.two_time.end_train()
+                self.train = train
+            here = trains == train
+            slots, events = self.timeline.slot[counted.index[here]], counted.events
+            events = events if here.all() else events[here]
+            self.two_time.add(slots, events, self.multi_tau.add(train, slots, events))
+
+    def finish(self, frame_time: float, time_unit: str, request: Request) -> Findings:
+        """`frame_time` is in `time_unit`."""
+        correlation, two_time = self.correlation, self.two_time
+        two_time.end_train()
+        regions, image = correlation.tiles.regions, correlation.tiles.image(two_time.image)
+        found = Correlated(self.multi_tau, image, correlation.estimator == "corrected")
+        curves = found.curves(correlation.axis, frame_time, time_unit) if image.any() else None
+        if curves is None or np.isnan(curves.values).all():
+            raise NoSignal(
+                f"The regions hold {int(image.sum()):,} photons in all, too few to pair up for g2. "
+                "Give more frames, larger regions or a larger --bin."
+            )
+        decay = fitted(curves, request)
+        middles = (np.arange(len(two_time.frames)) * two_time.width + (two_time.width - 1) / 2) * frame_time
+        axis, first, second = (
+            correlation.axis,
+            Axis("time", middles, time_unit),
+            Axis("second_time", middles, time_unit),
+        )
+        maps = (two_time.pair_ratios() / found.divisor.clip(1e-30)[:, None, None]).astype(np.float32)
+        cells = np.where(regions.cells > 0, regions.cells, np.nan)
+        light = two_time.photons / cells[:, None] / np.where(two_time.frames > 0, two_time.frames, np.nan)
+        mean = image[0] if len(image) == 1 else image
+        quantities = {
+            "two_time": Quantity(maps, "g2 between the frames at two times", axes=(axis, first, second)),
+            "kbar_by_time": Quantity(light, "Mean photons a cell", "photons", (axis, first)),
+            "region_kbar": Quantity(
+                regions.totals(image) / cells / self.shots, "Mean photons a cell", "photons", (axis,)
+            ),
+            "mean_photons": Quantity(
+                mean / self.shots, "Mean photons in the cells used", "photons", (None, None)
+            ),
+        }
+        summary = {
+            "regions": regions.labels,
+            "cells": regions.cells,
+            "region_kbar": quantities["region_kbar"].data,
+            "trains": self.timeline.trains,
+            "two_time_frames_a_bin": two_time.width,
+        }
+        lines = list(correlation.counting.notes)
+        if self.timeline.trains > 1:
+            lines.append(
+                f"The frames come in {self.timeline.trains:,} trains of up to {self.timeline.slots:,}. "
+                "Lags stay within a train, and the two-time map is the trains' average."
+            )
+        return Findings(
+            decay.quantities | quantities, summary | decay.summary | correlation.settings, lines + decay.lines
+        )

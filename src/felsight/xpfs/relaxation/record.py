@@ -1,0 +1,114 @@
+"""Curves as a result keeps them, so that they can be fitted again without the frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+from felsight.core.errors import InputError
+from felsight.core.findings import Axis, Findings, Quantities, Quantity
+from felsight.xpfs.relaxation.curves import FIRST_BRANCH, Curves, Points, TimeKind, pulse_shares
+from felsight.xpfs.relaxation.request import EXPERIMENTS
+
+_POINT_TITLES = {
+    "group": "Each point's rounded time; −1 and −2 are the first and the second pulse alone",
+    "nodes": "The times that each point is an average over",
+    "weights": "The weights of those times",
+    "shares": "⟨r²⟩, ⟨(1 − r)²⟩ and 2⟨r(1 − r)⟩, with r the first pulse's share",
+    "frames": "Each point's frames, or pairs of frames",
+    "run": "Each point's run",
+}
+# With fewer photon pairs expected than this, the error of a β does not hold.
+FEWEST_PAIRS = 25
+# Masks and hot pixels change a region's size by less than this factor from run to run.
+_SAME_SIZE = 1.25
+
+
+def curve_record(curves: Curves) -> Quantities:
+    point = Axis("point", np.arange(len(curves.points)))
+    axes = (curves.regions, point)
+    record = {
+        "point_values": Quantity(curves.values, "β or g2, as it is fitted", axes=axes, errors=curves.errors),
+        "point_shifts": Quantity(
+            curves.shifts, "Its shifts by the errors that points share", axes=(None, *axes)
+        ),
+    }
+    for name, values in vars(curves.points).items():
+        unit = curves.time_unit if name in ("group", "nodes") else ""
+        record[f"point_{name}"] = Quantity(values, _POINT_TITLES[name], unit, (point, None)[: values.ndim])
+    if curves.light_level is not None:
+        title = "The g2 of the region's smooth light alone"
+        record["light_level"] = Quantity(curves.light_level, title, axes=axes[:1])
+    return record
+
+
+def _errors(quantity: Quantity) -> FloatArray:
+    return np.asarray(quantity.errors)
+
+
+def from_contrast(found: Findings, kind: TimeKind, time_unit: str, points: Points) -> Curves:
+    """From a result that has only β by group, whose shared errors are known in sum."""
+    beta, systematic = found.quantities["beta"], np.nan_to_num(found["systematic_error"]).T
+    values = np.where(found["pairs"] >= FEWEST_PAIRS, beta.data, np.nan).T
+    own = np.sqrt((_errors(beta).T ** 2 - systematic**2).clip(0))
+    return Curves(kind, time_unit, beta.axis(1), points, values, own, systematic[None])
+
+
+def frames_by_group(found: Findings) -> FloatArray:
+    """Frames were not stored by group. The pairs expected give them, if the light was steady."""
+    relative = np.nansum(found["pairs"] / np.maximum(found["region_kbar"], 1e-30) ** 2, axis=1)
+    return np.rint(found.summary["shots"] * relative / relative.sum())
+
+
+def _first_format_shares(found: Findings, groups: FloatArray) -> FloatArray:
+    """The first results lack the split ratios. Their |f|² = (β − floor) / amplitude gives them back."""
+    beta, isf, timed = found.quantities["beta"], found.quantities["isf"], groups >= 0
+    beta1, beta2, overlap = (found[name][:, None] for name in ("beta1", "beta2", "overlap"))
+    amplitude = _errors(beta)[timed].T / _errors(isf)
+    floor = beta.data[timed].T - amplitude * isf.data
+    both = amplitude / (np.sqrt(beta1 * beta2) * overlap)
+    # Where the two pulses' β are equal, only the sum of the other two shares is known, and only it matters.
+    difference = np.where(beta1 == beta2, np.inf, beta1 - beta2)
+    first = (1 - both) / 2 + (floor - (1 - both) * (beta1 + beta2) / 2) / difference
+    by_region = np.ma.masked_invalid(np.stack([first, 1 - both - first, both], axis=-1))
+    if by_region.mask.all(axis=0).any():
+        raise InputError("it was written without its split ratios, and has no fit that would give them back")
+    alone = np.where(groups == FIRST_BRANCH, 1.0, 0.0)
+    shares = pulse_shares(alone, alone)
+    shares[timed] = by_region.mean(axis=0)
+    return shares
+
+
+def stored_curves(found: Findings) -> Curves:
+    """Those of a result of `dynamics` or `correlate`."""
+    time = found.quantities["isf"].axis(1)
+    kind: TimeKind = time.name  # type: ignore[assignment]
+    if "point_values" not in found:
+        groups = found.quantities["beta"].axis(0).values
+        shares = _first_format_shares(found, groups) if kind == "delay" else None
+        return from_contrast(found, kind, time.units, Points.at(groups, frames_by_group(found), shares))
+    values = found.quantities["point_values"]
+    points = Points(**{name: found[f"point_{name}"] for name in _POINT_TITLES})
+    level = found["light_level"] if kind == "lag" else None
+    shifts = found["point_shifts"]
+    return Curves(kind, time.units, values.axis(0), points, values.data, _errors(values), shifts, level)
+
+
+def why_not_alike(results: Sequence[Findings], curves: Sequence[Curves]) -> str | None:
+    """What keeps two results from being fitted as one."""
+    first, second = curves
+    if first.kind != second.kind:
+        return f"one is {EXPERIMENTS[first.kind]} and the other {EXPERIMENTS[second.kind]}"
+    if first.kind == "lag":
+        return "each series of frames has a baseline of its own"
+    if first.regions.name != second.regions.name or not np.array_equal(
+        first.regions.values, second.regions.values
+    ):
+        return "their regions differ"
+    for key, option in (("bin", "--bin"), ("estimator", "--estimator")):
+        if results[0].settings.get(key) != results[1].settings.get(key):
+            return f"they differ in {option}, which changes β"
+    sizes = np.array([found.summary["cells"] for found in results])
+    if (sizes.max(axis=0) > _SAME_SIZE * sizes.min(axis=0)).any():
+        return "their regions differ in size"
+    return None

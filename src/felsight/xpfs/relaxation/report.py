@@ -1,0 +1,137 @@
+"""Curves and their fit as the findings of `dynamics` and `correlate`."""
+
+from typing import Any
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
+from felsight.xpfs.relaxation.curves import Curves
+from felsight.xpfs.relaxation.fitting import Fit, fit_curves
+from felsight.xpfs.relaxation.laws import PARAMETERS
+from felsight.xpfs.relaxation.power_law import PowerLaw, fit_power_law
+from felsight.xpfs.relaxation.record import curve_record
+from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.uncertainty import chance_of
+from felsight.xpfs.relaxation.wording import describe, hanging
+
+_CURVE_POINTS = 200
+_TIME_TITLES = {
+    "tau": "Relaxation time of f; NaN where the data do not bound it on both sides",
+    "tau_fast": "Time of f's first step; NaN where the data do not bound it on both sides",
+}
+# With less amplitude than this, a point says nothing of |f|².
+_LEAST_AMPLITUDE = 1e-4
+
+
+def _parameters(curves: Curves, fit: Fit) -> Quantities:
+    axes, quantities = (curves.regions,), {}
+    for name, values in fit.values.items():
+        if name in PARAMETERS:
+            title = f"{PARAMETERS[name].meaning}; it has no error where it was held"
+            quantities[name] = Quantity(values, title, axes=axes, errors=fit.errors[name])
+            continue
+        time, short_name = np.where(fit.bounded(name), np.exp(values), np.nan), name.removeprefix("log_")
+        low, high = np.exp(fit.intervals[name]).T
+        errors = time * fit.errors[name]
+        quantities[short_name] = Quantity(
+            time, _TIME_TITLES[short_name], curves.time_unit, axes, errors, low, high
+        )
+    hangs = hanging(fit)
+    hangs_on = [" ".join(name for name in hangs if hangs[name][region]) for region in range(len(fit.chi2))]
+    held = np.isfinite(fit.chi2) & np.isnan(fit.errors["stretch"])
+    return quantities | {
+        "stretch_held": Quantity(held, "Whether γ was held, and not measured", axes=axes),
+        "hangs_on": Quantity(
+            np.array(hangs_on), "Parameters that τ hangs on and the data do not fix", axes=axes
+        ),
+        "chi2": Quantity(fit.chi2, "χ² of the fit", axes=axes),
+        "degrees_of_freedom": Quantity(fit.freedom, "Degrees of freedom of the fit", axes=axes),
+        "p_value": Quantity(chance_of(fit.chi2, fit.freedom), "The chance of so large a χ²", axes=axes),
+    }
+
+
+def _against_time(curves: Curves, fit: Fit) -> Quantities:
+    timed = curves.points.timed
+    points, values, errors = curves.points[timed], curves.values[:, timed], curves.total_errors[:, timed]
+    level = 1 if curves.light_level is None else curves.light_level[:, None]
+    floor, amplitude = (term * level for term in fit.law.floor_and_amplitude(points, fit.values))
+    fitted = fit.law.isf(points, fit.values)
+    expected = floor + amplitude * fitted
+    amplitude = np.where(amplitude > _LEAST_AMPLITUDE, amplitude, np.nan)
+    axes = (curves.regions, Axis(curves.kind, _rounded(points.times), curves.time_unit))
+    title = "|f|² averaged over the exposure" if curves.kind == "exposure" else "|f|²"
+    name, symbol = ("g2", "g2") if curves.kind == "lag" else ("scan_beta", "β")
+    counted = ("frame_pairs", "Pairs of frames") if curves.kind == "lag" else ("scan_frames", "Frames")
+    quantities = {
+        "isf": Quantity((values - floor) / amplitude, title, axes=axes, errors=errors / amplitude),
+        "isf_fit": Quantity(fitted, f"{title}, fitted", axes=axes),
+        name: Quantity(values, symbol, axes=axes, errors=errors),
+        f"{name}_fit": Quantity(expected, f"{symbol}, fitted", axes=axes),
+        "residual": Quantity(
+            (values - expected) / errors, "Measured less fitted, in standard errors", axes=axes
+        ),
+        counted[0]: Quantity(
+            points.frames.astype(np.int64), f"{counted[1]} at each {curves.kind}", axes=axes[1:]
+        ),
+        "in_fit": Quantity(fit.chosen[timed], f"Whether the {curves.kind} was fitted", axes=axes[1:]),
+    }
+    if points.run.any():
+        quantities["run"] = Quantity(
+            points.run, "Which of the runs it is from, counted from 0", axes=axes[1:]
+        )
+    times = curve_times(points.times)
+    smooth_axes = (curves.regions, Axis("curve_time", times, curves.time_unit))
+    return quantities | {
+        "curve": Quantity(fit.law.seen(times, fit.values), f"{title}, fitted", axes=smooth_axes)
+    }
+
+
+def _rounded(times: FloatArray) -> FloatArray:
+    """A mean of equal delays is the delay that was typed."""
+    return np.array([f"{time:.10g}" for time in times], float)
+
+
+def curve_times(times: FloatArray) -> FloatArray:
+    """Close enough for a smooth line on a linear axis and on a logarithmic one."""
+    above_zero = times[times > 0]
+    if not above_zero.size:
+        return np.zeros(1)
+    if times.min() > 0:
+        return np.geomspace(times.min() / 1.3, times.max() * 1.3, _CURVE_POINTS)
+    return np.append(0, np.geomspace(above_zero.min() / 50, times.max() * 1.05, _CURVE_POINTS - 1))
+
+
+def _power_law(curves: Curves, law: PowerLaw) -> Quantities:
+    taus = law.tau0 * (curves.regions.values / law.q0) ** -law.exponent
+    return {
+        "tau_power_law": Quantity(taus, "τ on the fitted power law", curves.time_unit, (curves.regions,)),
+        "q_exponent": Quantity(np.array(law.exponent), "n in τ ∝ q⁻ⁿ", errors=np.array(law.exponent_error)),
+    }
+
+
+def fitted(curves: Curves, request: Request, growing: bool = False) -> Findings:
+    """`summary["incomplete"]` says what the curves lack for any fit, if anything. The fit is then NaN."""
+    chosen = request.chosen(curves, all_present=not growing)
+    lacking = request.lacking(curves.kind, curves.points.group[chosen])
+    fit = fit_curves(curves, request, chosen)
+    power_law = fit_power_law(curves.regions.values, fit) if curves.regions.name == "q" else None
+    parameters, by_time = _parameters(curves, fit), _against_time(curves, fit)
+    if power_law:
+        parameters |= _power_law(curves, power_law)
+    summary: dict[str, Any] = {
+        "decay": request.decay,
+        "given": request.given,
+        "shared": request.shared,
+        "time_unit": curves.time_unit,
+        "incomplete": lacking and f"There is no relaxation time yet: {lacking}.",
+        "power_law": power_law and power_law._asdict(),
+        f"{curves.kind}s": by_time["isf"].axis(1).values,
+    }
+    if curves.regions.name == "q":
+        summary["q"] = curves.regions.values
+    summary |= flattened(parameters | {name: by_time[name] for name in by_time.keys() - {"curve"}})
+    lines = [summary["incomplete"]] if lacking else describe(curves, fit, request, power_law)
+    # The released tables began with these columns, in this order.
+    first = {name: by_time[name] for name in ("isf", "isf_fit")}
+    return Findings(first | parameters | by_time | curve_record(curves), summary, lines)

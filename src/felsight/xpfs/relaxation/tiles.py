@@ -1,0 +1,68 @@
+"""The cells that are correlated, in tiles. The scatter between a region's tiles gives its errors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.xpfs.visibility.regions import Regions
+
+# Tiles should be many, for a steady error, and far larger than a speckle, so that they are independent.
+_FEWEST_TILES, _MOST_TILES, _TILE_CELLS = 8, 32, 256
+
+
+def _halved(places: IntArray, count: int) -> list[IntArray]:
+    """Cells (cell, coordinate) in `count` compact parts of equal size, each cut across its longest side."""
+    if count == 1:
+        return [places]
+    longest = 1 + np.ptp(places[:, 1:], axis=0).argmax()
+    places = places[np.lexsort([places[:, longest], places[:, 0]])]
+    first_count = count // 2
+    cut = len(places) * first_count // count
+    return _halved(places[:cut], first_count) + _halved(places[cut:], count - first_count)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The cells in use are numbered region by region, and within one in the frame's order."""
+
+    regions: Regions
+    # For each cell of the flattened frame its number, or −1; and for each number its cell and its tile.
+    number: IntArray
+    cell: IntArray
+    tile: IntArray
+    # Each tile's region.
+    region: IntArray
+
+    @classmethod
+    def of(cls, regions: Regions) -> "Tiles":
+        index = regions.index.ravel()
+        cell = np.argsort(index, kind="stable")[(index < 0).sum() :]
+        tile_image, counts = np.zeros(regions.index.shape, np.int32), []
+        for cells in np.split(cell, np.cumsum(regions.cells)[:-1]):
+            count = min(int(np.clip(len(cells) // _TILE_CELLS, _FEWEST_TILES, _MOST_TILES)), len(cells))
+            places = np.transpose(np.unravel_index(cells, regions.index.shape))
+            for tile, part in enumerate(_halved(places, count) if count else [], sum(counts)):
+                tile_image[tuple(part.T)] = tile
+            counts.append(count)
+        number = np.full(index.size, -1, np.int32)
+        number[cell] = np.arange(len(cell))
+        return cls(regions, number, cell, tile_image.ravel()[cell], np.repeat(np.arange(len(counts)), counts))
+
+    @cached_property
+    def region_starts(self) -> IntArray:
+        """Each region's first number, and then the count of all."""
+        return np.append(0, np.cumsum(self.regions.cells))
+
+    def by_region(self, values: Array) -> FloatArray:
+        """Sums over the tiles, which are on the last axis."""
+        starts = np.searchsorted(self.region, np.arange(len(self.regions.labels) + 1))
+        running = np.insert(np.cumsum(values, axis=-1, dtype=float), 0, 0, axis=-1)
+        return np.diff(running[..., starts], axis=-1)
+
+    def image(self, values: Array) -> FloatArray:
+        """A value for each number, as (panel, row, column)."""
+        image = np.zeros(self.number.size)
+        image[self.cell] = values
+        return image.reshape(self.regions.index.shape)

@@ -1,0 +1,117 @@
+"""Sums for the two-time map: the products of every two bins of frames, added up over the trains."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
+from felsight.core.events import Events
+from felsight.xpfs.relaxation.tiles import Tiles
+
+LARGEST_SIDE = 2047
+_USUAL_SIDE, _SMALLEST_SIDE = 512, 64
+# Unless a side is asked for, the binned frames and the maps each hold at most this many numbers.
+_MOST_VALUES, _MOST_MAP_VALUES = 1 << 26, 1 << 24
+# With more lit bins than this share, a matrix product is quicker than a loop over them.
+_DENSE = 0.12
+# Cells that are gathered at a time: a cache line of each bin.
+_STRIP = 16
+
+
+@compiled
+def _add_events(
+    bins: IntArray, starts: IntArray, cell: IntArray, count: IntArray, binned: FloatArray
+) -> None:
+    for frame, row in enumerate(bins):
+        photons = binned[row]
+        for event in range(starts[frame], starts[frame + 1]):
+            photons[np.uint32(cell[event])] += count[event]
+
+
+@compiled
+def _add_lit_products(binned: FloatArray, first: int, stop: int, products: FloatArray) -> None:
+    """Of the cells from `first` to `stop`, on and under the diagonal."""
+    lit = np.empty((_STRIP, len(binned) + 1), np.uint32)
+    photons = np.empty((_STRIP, len(binned) + 1), np.float32)
+    for start in range(first, stop, _STRIP):
+        found = np.zeros(min(_STRIP, stop - start), np.uint32)
+        for row in range(len(binned)):
+            for cell in range(len(found)):
+                value = binned[row, start + cell]
+                lit[cell, found[cell]], photons[cell, found[cell]] = row, value
+                found[cell] += np.uint32(value > 0)
+        for cell in range(len(found)):
+            for later in range(found[cell]):
+                line, value = products[lit[cell, later]], photons[cell, later]
+                for earlier in range(later + 1):
+                    line[lit[cell, earlier]] += value * photons[cell, earlier]
+
+
+def default_side(tiles: Tiles) -> int:
+    by_memory = min(
+        _MOST_VALUES // len(tiles.cell), math.isqrt(_MOST_MAP_VALUES // len(tiles.regions.labels))
+    )
+    return int(np.clip(by_memory, _SMALLEST_SIDE, _USUAL_SIDE))
+
+
+@dataclass(frozen=True)
+class TwoTime:
+    """The arrays are the whole state."""
+
+    tiles: Tiles
+    # Frames a bin.
+    width: int
+    # Of the train in progress: the photons (bin, cell), and their totals (region, bin).
+    binned: FloatArray
+    totals: FloatArray
+    # Of the finished trains, (region, bin, bin): Σ k k' over cells, on and under the diagonal, and T T'.
+    products: FloatArray
+    total_products: FloatArray
+    # Of all frames: photons (region, bin), frames by bin, and photons by cell.
+    photons: FloatArray
+    frames: FloatArray
+    image: FloatArray
+
+    @classmethod
+    def empty(cls, tiles: Tiles, slots: int, most_bins: int) -> "TwoTime":
+        width, regions, cells = math.ceil(slots / most_bins), len(tiles.regions.labels), len(tiles.cell)
+        side = math.ceil(slots / width)
+        return cls(
+            tiles,
+            width,
+            binned=np.zeros((side, cells), np.float32),
+            totals=np.zeros((regions, side)),
+            products=np.zeros((regions, side, side)),
+            total_products=np.zeros((regions, side, side)),
+            photons=np.zeros((regions, side)),
+            frames=np.zeros(side),
+            image=np.zeros(cells),
+        )
+
+    def add(self, slots: IntArray, events: Events, totals: FloatArray) -> None:
+        """Frames of the train in progress, with the tiles' numbers for cells and their totals by region."""
+        bins = slots // self.width
+        _add_events(bins, events.starts, events.cell, events.count, self.binned)
+        np.add.at(self.totals.T, bins, totals)
+        np.add.at(self.frames, bins, 1)
+
+    def end_train(self) -> None:
+        starts = self.tiles.region_starts
+        for region, totals in enumerate(self.totals):
+            photons = self.binned[:, starts[region] : starts[region + 1]]
+            if totals.sum() > _DENSE * photons.size:
+                self.products[region] += np.tril(photons @ photons.T)
+            else:
+                _add_lit_products(self.binned, starts[region], starts[region + 1], self.products[region])
+            self.total_products[region] += np.outer(totals, totals)
+        self.photons[:] += self.totals
+        self.image[:] += self.binned.sum(axis=0)
+        self.binned[:], self.totals[:] = 0, 0
+
+    def pair_ratios(self) -> FloatArray:
+        """Σ k k' / T T', (region, bin, bin). No photon is paired with itself."""
+        own = self.photons[..., None] * np.eye(len(self.frames))
+        pairs, chance = self.products + np.tril(self.products, -1).mT - own, self.total_products - own
+        return pairs / np.where(chance > 0, chance, np.nan)

@@ -1,0 +1,88 @@
+"""A finished fit's errors, and how good it is."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.xpfs.relaxation.curves import Curves
+from felsight.xpfs.relaxation.solver import Linearised, Problems
+
+SIGMAS_90 = 1.6449
+# A χ² that is less likely than this says that the law is not quite right, and the errors then grow with it.
+POOR_FIT = 0.005
+# Where a parameter's error is larger than this, the fit is too far from linear to trust a smaller one.
+_NEARLY_LINEAR = 0.5
+
+
+class Uncertainty(NamedTuple):
+    """Arrays begin (fit, member)."""
+
+    covariance: FloatArray
+    # How each parameter moves with each error that regions share, on the last axis.
+    common_shifts: FloatArray
+    # For each parameter, the √Δχ² at the ends of its 90% interval.
+    sigmas_90: FloatArray
+    chi2: FloatArray
+    freedom: FloatArray
+
+
+def chance_of(chi2: FloatArray, freedom: FloatArray) -> FloatArray:
+    """That of a χ² this large or larger, if the law is right. NaN where the fit has no freedom."""
+    return stats.chi2.sf(chi2, np.where(freedom > 0, freedom, np.nan))
+
+
+def poor_fit_factor(chi2: FloatArray, freedom: FloatArray) -> FloatArray:
+    """What errors are multiplied by."""
+    return np.where(chance_of(chi2, freedom) < POOR_FIT, np.sqrt(chi2 / np.maximum(freedom, 1e-9)), 1)
+
+
+def _from_known_errors(
+    problems: Problems, linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray
+) -> Uncertainty:
+    """The fit took each region's shared errors as its own, so they are added again to what regions share."""
+    responses = np.moveaxis(linear.step(shifts), 0, -1)
+    covariance, own = linear.covariance, problems.own
+    covariance[..., own:, own:] += responses[..., own:, :] @ responses[..., own:, :].mT
+    common_shifts = np.concatenate([linear.common_shifts, responses], axis=-1)
+    return Uncertainty(covariance, common_shifts, np.full(problems.lower.shape, SIGMAS_90), chi2, freedom)
+
+
+def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray) -> Uncertainty:
+    """The lags of g2 were fitted as if independent, and are not. The scatter between tiles puts that right.
+
+    χ² is then a sum of unequal squares. Satterthwaite's scaling gives the χ² law of its mean and spread.
+    """
+    steps = linear.step(shifts)
+    covariance = np.einsum("s...i,s...j->...ij", steps, steps)
+    scatter, assumed = (np.diagonal(each, axis1=-2, axis2=-1) for each in (covariance, linear.covariance))
+    ratio = np.sqrt(scatter / assumed)
+    doubtful = (assumed > _NEARLY_LINEAR**2) & (ratio < 1)
+    covariance += np.where(doubtful, assumed - scatter, 0)[..., None] * np.eye(ratio.shape[-1])
+    tiles = shifts.any(axis=-1).sum(axis=0).clip(2)
+    sigmas = stats.t.ppf(0.95, tiles - 1)[..., None] * np.where(doubtful, 1, ratio)
+    left = shifts - (linear.slopes @ steps[..., None])[..., 0]
+    products = np.einsum("s...i,t...i->...st", left, left)
+    mean = np.trace(products, axis1=-2, axis2=-1).clip(1e-30)
+    effective = np.minimum(mean**2 / (products**2).sum(axis=(-2, -1)).clip(1e-60), freedom)
+    return Uncertainty(covariance, linear.common_shifts, sigmas, chi2 * effective / mean, effective)
+
+
+def uncertainty_of(curves: Curves, problems: Problems, best: FloatArray, used: BoolArray) -> Uncertainty:
+    linear = Linearised(problems.slopes(best), problems.own)
+    free, members = problems.free, best.shape[1]
+    fitted = free[..., : problems.own].sum(axis=-1) + free[..., problems.own :].sum(axis=-1) / members
+    chi2, freedom = problems.chi2(best), (used.sum(axis=1)[problems.region] - fitted).clip(0)
+    level = 1 if curves.light_level is None else curves.light_level[:, None]
+    shifts = problems.whitened(np.where(used, curves.shifts / level, 0)[:, problems.region])
+    if curves.kind == "lag":
+        known = _from_tiles(linear, shifts, chi2, freedom)
+    else:
+        known = _from_known_errors(problems, linear, shifts, chi2, freedom)
+    factor = poor_fit_factor(known.chi2.sum(axis=1), known.freedom.sum(axis=1))[:, None, None]
+    return known._replace(
+        covariance=known.covariance * factor[..., None] ** 2,
+        common_shifts=known.common_shifts * factor[..., None],
+        sigmas_90=known.sigmas_90 * factor,
+    )

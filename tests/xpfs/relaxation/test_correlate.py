@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+
+from felsight import load, xpfs
+from felsight.core.errors import InputError
+from felsight.xpfs.api import correlate as api
+from felsight.xpfs.relaxation.correlation import Correlator
+from felsight.xpfs.relaxation.timeline import Timeline
+
+
+def correlated(frames, **options):
+    return xpfs.correlate(frames, **{"method": "counts", "frame_time": 1.0} | options)
+
+
+def lags_of(found):
+    return found.quantities["g2"].axis(1).values
+
+
+def plain_g2(frames, lag):
+    """By the definition, on frames that are first added up as a multi-tau correlator does."""
+    width = max(1, 2 ** (int(lag).bit_length() - 3))
+    binned = (
+        frames[: len(frames) // width * width].reshape(-1, width, frames[0].size).sum(axis=1, dtype=float)
+    )
+    later, earlier = binned[int(lag) // width :], binned[: -(int(lag) // width)]
+    return (later * earlier).mean() / later.mean() / earlier.mean()
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("kbar", [0.05, 3])
+def test_the_raw_g2_and_the_two_time_map_are_the_plain_ones(series, kbar):
+    frames = series(1100, side=16, kbar=kbar * np.linspace(0.5, 1.5, 16))
+    labels = np.repeat([1, 0, 2], [6, 2, 8])[:, None].repeat(16, axis=1)
+    found = correlated(frames, regions=labels, estimator="raw", two_time_side=550)
+    assert list(lags_of(found)[:13]) == [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20]
+    for at, label in enumerate((1, 2)):
+        cells = frames[:, labels == label]
+        assert found["g2"][at] == pytest.approx([plain_g2(cells, lag) for lag in lags_of(found)], rel=1e-6)
+        binned = cells.reshape(550, 2, -1).sum(axis=1, dtype=float)
+        products = binned @ binned.T / binned.shape[1] / np.outer(*[binned.mean(axis=1)] * 2)
+        apart = ~np.eye(550, dtype=bool)
+        np.testing.assert_allclose(found["two_time"][at][apart], products[apart], rtol=1e-5)
+
+
+def test_uneven_light_and_pulse_energy_are_divided_out(series):
+    energy = np.random.default_rng(0).gamma(4, 0.25, 2000) * np.linspace(0.5, 1.5, 2000)
+    frames = series(2000, kbar=0.4 * energy[:, None, None] * np.linspace(0.4, 1.6, 32))
+    found, raw = correlated(frames, frame_time=1e-3, time_unit="ms"), correlated(frames, estimator="raw")
+    assert found["g2"][0] == pytest.approx(1 + 0.5 * np.exp(-2 * lags_of(found) / 6), abs=0.015)
+    assert abs(found["tau"] - 6) < 3 * found.tau_errors < 0.6
+    assert raw["g2"][0, 20] > 1.15
+    assert np.nanmean(found["two_time"][0, :100, 300:]) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("kbar", "tau"), [(0.15, 6), (5, 20)])
+def test_errors_hold_where_shot_noise_or_the_speckle_itself_sets_them(series, kbar, tau):
+    labels = np.arange(1, 65).reshape(8, 8).repeat(16, axis=0).repeat(16, axis=1)
+    found = correlated(series(300, side=128, tau=tau, kbar=kbar), regions=labels, two_time_side=8)
+    assert np.std(found["g2"], axis=0)[:20].mean() == pytest.approx(found.g2_errors[:, :20].mean(), rel=0.2)
+    assert 0.8 <= np.mean((found.tau_low <= tau) & (tau <= found.tau_high)) <= 0.985
+    assert np.mean(found["p_value"] < 0.01) < 0.08
+
+
+def test_skipped_and_missing_shots_keep_their_place_in_time(series):
+    frames = series(1500, kbar=1)
+    kept = np.random.default_rng(0).random(1500) < 0.5
+    kept[[0, -1]] = True
+    skipped = correlated(frames, table={"beam": kept.astype(float)}, keep="beam>0")
+    assert abs(skipped["tau"] - 6) < 3 * skipped.tau_errors < 0.8
+    absent = correlated(frames[kept], table={"t_ms": 1000.0 * np.flatnonzero(kept) + 7}, clock="t_ms")
+    assert absent["g2"] == pytest.approx(skipped["g2"])
+    with pytest.raises(InputError, match="--frame-time"):
+        correlated(frames[:50], table={"t": 2.0 * np.arange(50)}, clock="t")
+
+
+def test_lags_do_not_run_from_one_train_into_the_next(series):
+    frames = np.concatenate([series(12, tau=30, kbar=1, seed=seed) for seed in range(40)])
+    found = correlated(frames, train_frames=12)
+    assert lags_of(found).max() < 12
+    assert found["g2"][0] == pytest.approx(1 + 0.5 * np.exp(-2 * lags_of(found) / 30), abs=0.012)
+    assert found["two_time"][0, 0, 11] == pytest.approx(1 + 0.5 * np.exp(-22 / 30), abs=0.04)
+    named = correlated(frames, table={"train": np.repeat(np.arange(40) * 2 + 900, 12)}, train="train")
+    assert named["g2"] == pytest.approx(found["g2"])
+
+
+def test_pulse_ids_place_the_frames_of_a_train():
+    found = Timeline.of_trains(np.repeat([70, 73], [4, 3]), np.array([8, 12, 20, 24, 12, 16, 24]))
+    assert (list(found.train), list(found.slot)) == ([0, 0, 0, 0, 1, 1, 1], [0, 1, 3, 4, 1, 2, 4])
+    assert list(Timeline.of_trains(np.array([70, 71, 73, 74])).slot) == [0, 1, 3, 4]
+
+
+def test_workers_and_a_resumed_run_give_the_same_g2(series, monkeypatch):
+    np.save("run.npy", series(5000, side=12))
+    whole = correlated("run.npy")
+    assert correlated("run.npy", workers=2)["g2"] == pytest.approx(whole["g2"], rel=1e-9)
+    add, added = Correlator.add, []
+
+    def interrupted(self, counted):
+        added.append(counted.index[0])
+        if added == [0, 1024, 2048, 3072, 4096]:
+            raise KeyboardInterrupt
+        add(self, counted)
+
+    monkeypatch.setattr(api, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(Correlator, "add", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        correlated("run.npy", output="out.h5")
+    resumed = correlated("run.npy", output="out.h5", resume=True)
+    assert added[5:] == [4096]
+    for name in ("g2", "two_time", "tau"):
+        np.testing.assert_allclose(load("out.h5")[name], whole[name], rtol=1e-6)
+    assert resumed.summary["shots"] == 5000
+
+
+def test_analog_frames_give_the_tau_of_their_photons(felsight, series):
+    photons = series(400, side=24, kbar=0.3)
+    frames = np.random.default_rng(0).normal(0, 15, (400, 72, 72)).astype(np.float32)
+    frames[:, 1::3, 1::3] += 280 * photons
+    for row, column in ((0, 1), (1, 0), (1, 2), (2, 1)):
+        frames[:, row::3, column::3] += 15 * photons
+    np.save("run.npy", frames.clip(0))
+    found = felsight("xpfs correlate run.npy -o out.h5 --detector paper --frame-time 1 --stretch 1")
+    assert found["tau"] == pytest.approx(correlated(photons, stretch=1)["tau"], rel=0.04)
+    again = felsight("xpfs dynamics out.h5 -o again.h5 --stretch 1 --time-unit ms")
+    assert again["tau"] == pytest.approx([1000 * found["tau"][0]], rel=1e-3)
+
+
+def test_a_measured_series_gives_scikit_beams_g2(reference):
+    folder = reference / "xpfs" / "time_series"
+    theirs = np.loadtxt(folder / "g2_scikit_beam.csv", delimiter=",", skiprows=2)
+    found = correlated(folder / "frames.h5", regions=folder / "regions.npy", estimator="raw")
+    assert list(lags_of(found)[: len(theirs)]) == list(theirs[:, 0])
+    assert pytest.approx(theirs[:, 1:], abs=1e-5) == found["g2"][:, : len(theirs)].T
