@@ -57,7 +57,6 @@ def counters(detector, folder):
 
 def compare(detector, kbar, frames, folder):
     rng, ways = np.random.default_rng(1), counters(detector, folder)
-    rounding = whole_photons if keeps_totals(detector, detector.bin) else nearest_photons
     sums = {name: np.zeros(4) for name in ways}
     for _ in range(frames):
         truth = independent_photons(rng, np.full(1, kbar), np.full(1, 0.4), 240)
@@ -66,7 +65,10 @@ def compare(detector, kbar, frames, folder):
             start, photons = time.perf_counter(), np.zeros(truth.shape, np.int32)
             cells, expected = way(charge)
             seconds = time.perf_counter() - start
-            rounding(expected, cells, photons)
+            if keeps_totals(detector, detector.bin):
+                photons[tuple(cells.T)] = whole_photons(expected, cells, *truth.shape[1:])
+            else:
+                photons[tuple(cells.T)] = nearest_photons(expected)
             sums[name] += photons.mean(), (photons * (photons - 1)).mean(), (photons != truth).mean(), seconds
     betas = {name: pairs * frames / total**2 - 1 for name, (total, pairs, _, _) in sums.items()}
     return "; ".join(

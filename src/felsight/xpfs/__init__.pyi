@@ -1,13 +1,15 @@
+from .api.calibrate import calibrate
 from .api.contrast import contrast
 from .api.correlate import correlate
 from .api.dynamics import dynamics
+from .api.evaluate import evaluate
 from .api.photons import photons, photons_in_full
 from .api.plan import plan
 from .api.simulate import simulate
-from .calibration.constants import calibrate
+from .api.train import train
 from .counting.analysis import PhotonsPlan
 from .physics.detector import PAPER, Detector
-from .simulation.frames import Flaws, Light, Motion
+from .simulation.settings import Flaws, Light, Motion
 from .visibility.analysis import ContrastPlan
 
 __all__ = [
@@ -22,8 +24,10 @@ __all__ = [
     "contrast",
     "correlate",
     "dynamics",
+    "evaluate",
     "photons",
     "photons_in_full",
     "plan",
     "simulate",
+    "train",
 ]

@@ -14,6 +14,7 @@ from felsight.xpfs.physics.detector import PAPER
 from felsight.xpfs.physics.scope import Scope
 
 _NAMES = {nn.Conv2d: "conv2d", nn.ConvTranspose2d: "conv2d_transpose", nn.BatchNorm2d: "batch_normalization"}
+_CONVOLUTION = {"weight": "kernel", "bias": "bias"}
 _NORM = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
 
 
@@ -22,11 +23,11 @@ def load_keras(path: Path) -> UNet:
     network = UNet().eval()
     with np.load(path) as stored, torch.no_grad():
         for kind, name in _NAMES.items():
-            for number, layer in enumerate(layer for layer in network.modules() if type(layer) is kind):
+            layers = [layer for layer in network.modules() if type(layer) is kind]
+            parts = _NORM if kind is nn.BatchNorm2d else _CONVOLUTION
+            for number, layer in enumerate(layers):
                 prefix = f"{name}_{number}" if number else name
-                for ours, theirs in (
-                    _NORM if kind is nn.BatchNorm2d else {"weight": "kernel", "bias": "bias"}
-                ).items():
+                for ours, theirs in parts.items():
                     values = torch.from_numpy(stored[f"{prefix}.{theirs}"])
                     getattr(layer, ours).copy_(values.permute(3, 2, 0, 1) if theirs == "kernel" else values)
     return network
@@ -45,5 +46,5 @@ def convert_keras(path: Path, folder: Path) -> None:
         scores={},
     )
     with whole_or_nothing(folder) as scratch:
-        write_network(load_keras(path), torch.zeros(1, 1, 90, 90), scratch)
+        write_network(load_keras(path), (torch.zeros(1, 1, 90, 90),), scratch)
         (scratch / CARD).write_text(card.model_dump_json(indent=1))

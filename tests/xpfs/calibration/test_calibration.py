@@ -31,7 +31,9 @@ def sparse_run(frames=60, shape=(96, 128)):
 )
 def test_a_detectors_constants_come_back_from_its_frames(true, light, whole_adu):
     adu = xpfs.simulate(100, true, light).adu
-    found = xpfs.calibrate(adu.round().astype(np.uint16) if whole_adu else adu).detector
+    found = xpfs.calibrate(adu.round().astype(np.uint16) if whole_adu else adu, output="d.toml").detector
+    assert Detector.read("d.toml") == found
+    assert sorted(path.name for path in Path().iterdir()) == ["d.toml", "d.toml.png"]
     assert found.adu_per_photon == pytest.approx(true.adu_per_photon, rel=0.02)
     assert found.noise_adu == pytest.approx(true.noise_adu, rel=0.04)
     assert found.pedestal_adu == pytest.approx(true.pedestal_adu, abs=0.1 * true.noise_adu)

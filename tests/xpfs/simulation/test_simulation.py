@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from felsight import xpfs
+from felsight import InputError, load, xpfs
 from felsight.xpfs import Detector, Light, Motion
 from felsight.xpfs.simulation.clouds import charge_frames
 
@@ -70,3 +70,16 @@ def test_two_equal_pulses_lose_half_their_contrast_as_the_sample_moves():
 def test_an_exposure_blurs_speckle_as_the_textbook_says():
     run = xpfs.simulate(100, light=Light(kbar=(3, 3), modes=1), motion=Motion(tau=1, exposures=(2,)))
     assert beta_of(run.photons) == pytest.approx((np.exp(-4) - 1 + 4) / (2 * 2**2), abs=0.015)
+
+
+def test_the_command_the_options_and_the_settings_give_one_run(felsight):
+    felsight("xpfs simulate -o run.h5 --frames 3 --kbar 0.2,0.4 --contrast 0.5 --tau 2 --exposures 1,3")
+    by_options = xpfs.simulate(3, kbar=(0.2, 0.4), contrast=0.5, tau=2, exposures=[1, 3], output="mine.h5")
+    by_settings = xpfs.simulate(
+        3, light=Light(kbar=(0.2, 0.4), modes=4), motion=Motion(tau=2, exposures=(1, 3))
+    )
+    assert np.array_equal(by_options.adu, by_settings.adu)
+    assert np.array_equal(load("run.h5")["frames"], by_settings.adu)
+    assert by_options.values["exposure"].tolist() == [1, 3, 1]
+    with pytest.raises(InputError, match="not both"):
+        xpfs.simulate(3, light=Light(), kbar=2)

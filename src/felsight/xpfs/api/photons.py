@@ -6,17 +6,25 @@ from pathlib import Path
 from felsight.core.arrays import BoolArray, IntArray
 from felsight.core.calls import Group, command
 from felsight.core.devices import CPU
+from felsight.core.errors import InputError
 from felsight.io.layout import Wanted
 from felsight.io.run import Image, Run, Shots, read_image
 from felsight.run.options import Selection, Work, check_none_skipped
 from felsight.run.result import Result
 from felsight.xpfs.counting.analysis import PhotonsPlan
 from felsight.xpfs.counting.counter import Method
-from felsight.xpfs.physics.detector import Readout
-from felsight.xpfs.physics.presets import load_readout
+from felsight.xpfs.physics.detector import Detector, Readout
+from felsight.xpfs.physics.presets import load_detector, load_readout
 
 # A Detector, its file, "paper", or a readout preset. Without one, the frames are calibrated first.
 DetectorLike = Readout | str | Path | None
+
+
+def as_detector(detector: Detector | str | Path) -> Detector:
+    """Where the whole response must be known beforehand."""
+    if isinstance(detector, Detector) and not detector.cloud_sigmas_px:
+        raise InputError("The detector has no cloud_sigmas_px, so its photons cannot be simulated.")
+    return detector if isinstance(detector, Detector) else load_detector(detector)
 
 
 def read_masks(

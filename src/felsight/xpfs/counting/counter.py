@@ -10,10 +10,10 @@ from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.events import Events
-from felsight.learning.model import Model, load_model
+from felsight.learning.model import SHIPPED, Model, load_model
 from felsight.learning.runtime import infer
 from felsight.xpfs.counting.droplets import count_droplets, tuned_thresholds
-from felsight.xpfs.counting.rounding import flat_places, keeps_totals, nearest_photons, whole_photons
+from felsight.xpfs.counting.rounding import keeps_totals, nearest_photons, occupied, whole_photons
 from felsight.xpfs.counting.screening import screen_for
 from felsight.xpfs.physics import patches
 from felsight.xpfs.physics.charge import Drift, padded_charge
@@ -41,7 +41,11 @@ class Counter:
 
     @property
     def settings(self) -> dict[str, Any]:
-        model = {"model": self.model.name, "model_sha256": self.model.sha256} if self.model else {}
+        model = {}
+        if self.model:
+            model = {"model": self.model.name, "model_sha256": self.model.sha256}
+        if self.model and not self.model.folder.is_relative_to(SHIPPED.resolve()):
+            model["model_path"] = str(self.model.folder)
         return {"detector": self.detector.record, "bin": self.cell_px, **model, "device": self.device}
 
     @cached_property
@@ -80,8 +84,7 @@ class Counter:
             photons = whole_photons(expected, cells, rows, columns)
         else:
             photons = nearest_photons(expected)
-        held = np.flatnonzero(photons > 0)
-        return flat_places(cells, rows, columns)[held], photons[held]
+        return occupied(photons, cells, rows, columns)
 
     def events_from_charge(self, charge: FloatArray, panels: int = 1) -> Events:
         """The photons of padded images in photons, of which each `panels` in a row make a frame."""
@@ -105,17 +108,28 @@ class Counter:
         pieces = []
         for start in range(0, len(frames), step):
             some = slice(start, start + step)
-            charge, (images, rows, columns) = padded_charge(
+            charge, lost = padded_charge(
                 frames[some], self.detector, good, self.cell_px, drift.of_frames(some) if drift else None
             )
             found = self.events_from_charge(charge, len(good))
-            lost = images, rows // self.cell_px, columns // self.cell_px
-            pieces.append(found.with_unknown(np.ravel_multi_index(lost, (len(charge), *found.shape[1:]))))
+            if lost.size:
+                image, row, column = lost
+                cells = image, row // self.cell_px, column // self.cell_px
+                found = found.with_unknown(np.ravel_multi_index(cells, (len(charge), *found.shape[1:])))
+            pieces.append(found)
         return Events.joined(pieces)
 
     def count(self, frames: Array, good: BoolArray) -> IntArray:
         """As `events`, but dense maps."""
         return self.events(frames, good).maps()
+
+
+def _is_papers(detector: Detector, cell_px: int) -> bool:
+    has_its_clouds = (detector.cloud_sigmas_px, detector.cloud_weights) == (
+        PAPER.cloud_sigmas_px,
+        PAPER.cloud_weights,
+    )
+    return has_its_clouds and not Scope(cell_px=PAPER.bin, detector=PAPER).mismatch(detector, cell_px)
 
 
 def choose_model(method: Method, name: str | None, detector: Detector, cell_px: int) -> Model:
@@ -128,15 +142,7 @@ def choose_model(method: Method, name: str | None, detector: Detector, cell_px: 
             raise InputError(
                 f"The shipped networks are for cells of 1, 2 and 3 pixels, not {cell_px}. {remedy}"
             )
-        is_paper = (
-            detector.cloud_sigmas_px == PAPER.cloud_sigmas_px
-            and detector.cloud_weights == PAPER.cloud_weights
-        )
-        name = (
-            "paper"
-            if is_paper and not Scope(cell_px=3, detector=PAPER).mismatch(detector, cell_px)
-            else f"cell-{cell_px}"
-        )
+        name = "paper" if _is_papers(detector, cell_px) else f"cell-{cell_px}"
     model = load_model("xpfs", name)
     if (model.card.architecture == "unet") != (method == "unet"):
         raise InputError(f"The model {name} goes with --method {'network' if method == 'unet' else 'unet'}.")

@@ -49,6 +49,8 @@ class Counting:
     tracker: Tracker | None = None
     # Whether a frame of zeros can only be padding.
     never_blank: bool = False
+    # Whether the photons come from another program's counter, whose errors are not known.
+    counted_elsewhere: bool = False
 
     @property
     def block(self) -> int:
@@ -67,7 +69,8 @@ class Counting:
             "pixels_left_out": self.pixels.left_out,
             "mask_sha256": digest(self.good),
         }
-        return {"method": self.method, **self.counter.settings, **masked, "ensemble": len(self.ensemble)}
+        others = {"ensemble": len(self.ensemble), "counted_elsewhere": self.counted_elsewhere}
+        return {"method": self.method} | self.counter.settings | masked | others
 
     def _silent_cells(self, frames: Array, events: Events) -> IntArray:
         """The places of all cells on the panels that sent no data."""

@@ -20,6 +20,8 @@ class PatchNetwork(nn.Module):
     """
 
     own_pixels: Tensor
+    # The counter has each cell's own charge at hand, so the steps give only what is added to it.
+    steps_from = "corrections"
 
     def __init__(self, cell_px: int, told: int) -> None:
         super().__init__()
@@ -29,8 +31,11 @@ class PatchNetwork(nn.Module):
         self.layers = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(widths)))
         self.head = nn.Linear(widths[-1], 1)
 
+    def corrections(self, patches: Tensor) -> Tensor:
+        return self.head(self.layers(patches))
+
     def forward(self, patches: Tensor) -> Tensor:
-        return self.head(self.layers(patches)) + (patches * self.own_pixels).sum(dim=1, keepdim=True)
+        return self.corrections(patches) + (patches * self.own_pixels).sum(dim=1, keepdim=True)
 
 
 class _EveryCell(nn.Module):
@@ -50,13 +55,10 @@ class _EveryCell(nn.Module):
 
 
 def _block(before: int, after: int) -> nn.Sequential:
-    return nn.Sequential(
-        *(
-            layer
-            for inputs in (before, after)
-            for layer in (nn.Conv2d(inputs, after, 3, padding=1), nn.BatchNorm2d(after, 1e-3), nn.SiLU())
-        )
-    )
+    layers: list[nn.Module] = []
+    for inputs in (before, after):
+        layers += [nn.Conv2d(inputs, after, 3, padding=1), nn.BatchNorm2d(after, 1e-3), nn.SiLU()]
+    return nn.Sequential(*layers)
 
 
 class UNet(nn.Module):

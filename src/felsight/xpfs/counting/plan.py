@@ -139,7 +139,10 @@ class CountingPlan:
                 f"{len(words):,} values in the first {len(first):,} frames have gain-stage bits set. "
                 "Each such value is taken as missing."
             )
-        counting = replace(counting, pixels=pixels, notes=tuple(notes), gain_words=gain_words)
+        elsewhere = first.kind == "photons" and "made_by" not in first.context
+        counting = replace(
+            counting, pixels=pixels, notes=tuple(notes), gain_words=gain_words, counted_elsewhere=elsewhere
+        )
         if isinstance(counting.counter, Counter):
             counting = replace(counting, tracker=Tracker.of(frames, counting.counter.detector, pixels.good))
         return counting if blank.all() else _watching_frames(counting, first)

@@ -24,8 +24,12 @@ def keeps_totals(detector: Detector, cell_px: int) -> bool:
     return detector.mean_cloud_px > _WIDE_CLOUD_CELLS * cell_px or detector.noise_photons > _LOUD_PHOTONS
 
 
+@compiled
 def nearest_photons(expected: FloatArray) -> IntArray:
-    return (expected.clip(0) + np.float32(0.5)).astype(np.int32)
+    photons = np.empty(len(expected), np.int32)
+    for cell in range(len(expected)):
+        photons[cell] = np.int32(max(expected[cell], np.float32(0)) + np.float32(0.5))
+    return photons
 
 
 @compiled
@@ -55,7 +59,7 @@ def _keep_totals(expected: FloatArray, photons: IntArray, places: IntArray, widt
 
 
 @compiled
-def flat_places(cells: IntArray, rows: int, columns: int) -> IntArray:
+def _flat_places(cells: IntArray, rows: int, columns: int) -> IntArray:
     """Of cells given as (image, row, column), in images of this size."""
     places = np.empty(len(cells), np.int64)
     for n in range(len(cells)):
@@ -72,5 +76,15 @@ def whole_photons(expected: FloatArray, cells: IntArray, rows: int, columns: int
     photons = nearest_photons(expected)
     if len(cells):
         # A spare row and column keep the cells on opposite edges from being neighbours.
-        _keep_totals(expected, photons, flat_places(cells, rows + 1, columns + 1), columns + 1)
+        _keep_totals(expected, photons, _flat_places(cells, rows + 1, columns + 1), columns + 1)
     return photons
+
+
+@compiled
+def occupied(photons: IntArray, cells: IntArray, rows: int, columns: int) -> tuple[IntArray, IntArray]:
+    """The flat places of the `cells` that hold any photons, and their photons."""
+    places, counts, held = _flat_places(cells, rows, columns), photons.copy(), 0
+    for cell in range(len(cells)):
+        places[held], counts[held] = places[cell], photons[cell]
+        held += 1 if photons[cell] > 0 else 0
+    return places[:held], counts[:held]

@@ -11,15 +11,16 @@ import numpy as np
 from felsight.core.arrays import Array, FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.learning.model import Model
-from felsight.xpfs.counting.dense import DenseLayers
+from felsight.xpfs.counting.cell_network import CellNetwork
 from felsight.xpfs.counting.rounding import DOUBTFUL, keeps_totals
 from felsight.xpfs.physics.detector import Detector
-from felsight.xpfs.physics.patches import MARGIN_PX, conditions, empty_below, lit_cells, padded, span
+from felsight.xpfs.physics.patches import MARGIN_PX, empty_below, lit_cells, padded, span
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import varied_photons
 
 # Steps a photon, and the number of steps, of each key. The last step holds the rest, and is never settled.
 STEPS, SHAPE = (20, 20), (128, 32)
+# The table is filled from this many simulated frames, of this side in cells.
 _FRAMES, _SIDE = 320, 60
 # A place in the table is settled if the network gives another answer for under this share of its cells.
 _DISSENT, _PAIR_WEIGHT = 0.005, 20
@@ -37,26 +38,36 @@ def _keys(
     places = np.empty(len(cells), np.int32)
     size, one, zero = np.uint64(cell_px), np.uint64(1), np.float32(0)
     for n in range(len(cells)):
-        corners[n] = (cells[n, 0] * charge.shape[1] + cells[n, 1] * cell_px) * charge.shape[2] + cells[
-            n, 2
-        ] * cell_px
+        top = cells[n, 0] * charge.shape[1] + cells[n, 1] * cell_px
+        corners[n] = top * charge.shape[2] + cells[n, 2] * cell_px
         first, total, shared = np.uint64(corners[n] + MARGIN_PX * (charge.shape[2] + 1)), zero, zero
         for step in range(size):
-            left, top = first + step * width, first + step
-            right, bottom = left + size - one, top + (size - one) * width
+            left, upper = first + step * width, first + step
+            right, lower = left + size - one, upper + (size - one) * width
             for x in range(size):
                 total += pixels[left + x]
             shared += min(pixels[left], pixels[left - one]) + min(pixels[right], pixels[right + one])
-            shared += min(pixels[top], pixels[top - width]) + min(pixels[bottom], pixels[bottom + width])
+            shared += min(pixels[upper], pixels[upper - width]) + min(pixels[lower], pixels[lower + width])
         row = np.int32(min(max(total * np.float32(STEPS[0]), zero), np.float32(SHAPE[0] - 1)))
         column = np.int32(min(max(shared * np.float32(STEPS[1]), zero), np.float32(SHAPE[1] - 1)))
         own[n], places[n] = total, row * SHAPE[1] + column
     return corners, own, places
 
 
+@compiled
+def _looked_up(table: FloatArray, places: IntArray) -> tuple[FloatArray, IntArray]:
+    """Each cell's entry, and the cells whose entry is NaN."""
+    entries, asked, count = np.empty(len(places), np.float32), np.empty(len(places) + 1, np.int64), 0
+    for cell in range(len(places)):
+        entries[cell] = table[np.uint32(places[cell])]
+        asked[count] = cell
+        count += 1 if np.isnan(entries[cell]) else 0
+    return entries, asked[:count]
+
+
 @dataclass(frozen=True)
 class Screen:
-    network: DenseLayers
+    network: CellNetwork
     # The charge that a cell must pass to be looked at.
     threshold: float
     # Expected photons, or NaN where the network must be asked.
@@ -71,10 +82,9 @@ class Screen:
         """
         cells = lit_cells(charge, self.network.cell_px, self.threshold)
         corners, own, places = _keys(charge, cells, span(self.network.cell_px))
-        expected = self.table.take(places)
-        asked = np.flatnonzero(np.isnan(expected))
+        expected, asked = _looked_up(self.table, places)
         if corrections is None:
-            expected[asked] = own[asked] + self.network.corrections(charge, corners[asked])
+            expected[asked] = self.network.expected(charge, corners.take(asked), own.take(asked))
         else:
             expected[asked] = own[asked] + corrections[tuple(cells[asked].T)]
         return cells, expected
@@ -83,15 +93,14 @@ class Screen:
 @lru_cache(maxsize=32)
 def screen_for(model: Model, detector: Detector, cell_px: int) -> Screen:
     """The table is the network's own answers on simulated frames of this detector."""
-    with model.reading():
-        network = DenseLayers.of(model.weights(), cell_px, conditions(detector))
+    network = CellNetwork(model, detector, cell_px)
     rng, threshold = np.random.default_rng(0), empty_below(detector, cell_px)
     kbars = np.geomspace(0.02, 2, _FRAMES) * min(1, cell_px**2 / 9)
     samples = []
     for kbar in kbars:
         charge = padded(charge_frames(rng, varied_photons(rng, kbar, _SIDE), cell_px, detector), cell_px)
         corners, own, places = _keys(charge, lit_cells(charge, cell_px, threshold), span(cell_px))
-        samples.append((places, (own + network.corrections(charge, corners)).clip(0)))
+        samples.append((places, network.expected(charge, corners, own).clip(0)))
     places, expected = map(np.concatenate, zip(*samples, strict=True))
 
     def totals(values: FloatArray | None = None) -> Array:

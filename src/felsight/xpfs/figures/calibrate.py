@@ -4,27 +4,22 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from felsight.core.figures import panels
-from felsight.xpfs.calibration.constants import Calibration
+from felsight.core.findings import Findings
 
 
-def calibration_figure(found: Calibration) -> Figure:
+def draw(result: Findings, shot: int | None) -> Figure:
     figure, axes = panels(1, 3, 4.3)
-    detector, fit = found.detector, found.fit
-    for panel, spectrum, fitted in zip(axes, fit.spectra, fit.fitted, strict=False):
-        side, widths = len(spectrum.window), np.diff(spectrum.edges)
-        charge = spectrum.edges[:-1] + widths / 2 - side**2 * fit.response.pedestal
-        panel.semilogy(
-            charge,
-            np.where(spectrum.counts > 0, spectrum.counts, np.nan)[:-1] / widths,
-            ".",
-            label="measured",
+    for side, panel in enumerate(axes, 1):
+        spectrum = result.quantities[f"spectrum_{side}"]
+        charge, seen, fitted = spectrum.axis(0).values, result[f"spectrum_{side}"], result[f"fit_{side}"]
+        panel.semilogy(charge, np.where(seen > 0, seen, np.nan), ".", label="measured")
+        # Far under the emptiest bin, the fit would only stretch the axis.
+        panel.semilogy(charge, np.where(fitted > seen[seen > 0].min() / 3, fitted, np.nan), label="fit")
+        whole = result.summary["adu_per_photon"] * np.arange(1, 4)
+        panel.vlines(
+            whole, 0, 1, "grey", transform=panel.get_xaxis_transform(), linewidth=0.5, label="1, 2, 3 photons"
         )
-        panel.semilogy(charge, np.where(fitted > 0.3, fitted, np.nan)[:-1] / widths, label="fit")
-        for photons in (1, 2, 3):
-            panel.axvline(photons * detector.adu_per_photon, color="grey", linewidth=0.5)
-        panel.set(
-            title=f"Sums of {side} × {side} pixels", xlabel="ADU above the pedestal", ylabel="Sums an ADU"
-        )
+        panel.set(title=spectrum.title, xlabel="Charge above the pedestal (ADU)", ylabel="Sums an ADU")
     axes[0].legend()
-    figure.suptitle(detector.describe())
+    figure.suptitle(result.lines[0])
     return figure

@@ -3,26 +3,74 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.ticker import MaxNLocator
 
-from felsight.core.arrays import Array
+from felsight.core.arrays import Array, BoolArray
 from felsight.core.findings import Findings
 
+# Single pixels can be told apart in a piece of this side.
+_SHOWN_PX = 60
+_MASKED = "lightgrey"
 
-def draw_frame(axes: Any, frame: Array, photons: Array, cell_px: int, title: str) -> None:
+
+def _brightest_shown(image: Array) -> float:
+    """The top of a colour scale, which a few hot pixels or cosmic rays must not set."""
+    values = np.sort(image[np.isfinite(image)])
+    if not len(values):
+        return 1.0
+    lit = values[values > values[0]]
+    if not len(lit):
+        return float(values[0]) + 1
+    return float(lit[-1 - min(max(len(lit) // 200, 3), len(lit) // 2)])
+
+
+def _show(axes: Any, image: Array, label: str, colours: str, is_whole: bool = False, **placing: Any) -> None:
+    """With its colour scale. NaN is masked, and an arrow on the scale says that some values lie past it."""
+    top = _brightest_shown(image)
+    drawn = axes.imshow(image, cmap=colormaps[colours].with_extremes(bad=_MASKED), vmax=top, **placing)
+    extend = "max" if (image > top).any() else "neither"
+    ticks = MaxNLocator(5, integer=is_whole)
+    axes.figure.colorbar(drawn, ax=axes, pad=0.01, shrink=0.85, ticks=ticks, label=label, extend=extend)
+
+
+def _middle(shape: tuple[int, ...], cell_px: int) -> tuple[slice, slice]:
+    """The cells that are shown of a frame's."""
+    side = max(_SHOWN_PX // cell_px, 1)
+    top, left = (max(0, (length - side) // 2) for length in shape)
+    return slice(top, min(top + side, shape[0])), slice(left, min(left + side, shape[1]))
+
+
+def draw_frame(axes: Any, frame: Array, photons: Array, cell_px: int, title: str, units: str = "ADU") -> None:
     """The middle of a frame beside its photon map, on the same pixel axes."""
-    top, left = (max(0, (side - 60 // cell_px) // 2) for side in photons.shape)
-    cells = photons[top : top + 60 // cell_px, left : left + 60 // cell_px]
-    pixels = frame[
-        top * cell_px : (top + len(cells)) * cell_px, left * cell_px : (left + cells.shape[1]) * cell_px
-    ]
-    extent = np.array([left, left + cells.shape[1], top + len(cells), top]) * cell_px - 0.5
-    for panel, image, name in zip(axes, (pixels, cells), (title, "Photons a cell"), strict=False):
-        drawn = panel.imshow(image, extent=extent, cmap="magma", interpolation="nearest")
-        panel.figure.colorbar(
-            drawn, ax=panel, pad=0.01, shrink=0.85, ticks=MaxNLocator(5, integer=image is cells)
-        )
-        panel.set(title=name, xlabel="Column", ylabel="Row")
+    rows, columns = _middle(photons.shape, cell_px)
+    left, right, bottom, top = np.array([columns.start, columns.stop, rows.stop, rows.start]) * cell_px
+    pixels = frame[top:bottom, left:right]
+    # The last cell may have fewer pixels.
+    pixel_edges = np.array([left, left + pixels.shape[1], top + len(pixels), top]) - 0.5
+    cell_edges = np.array([left, right, bottom, top]) - 0.5
+    _show(
+        axes[0],
+        pixels,
+        f"Value ({units})",
+        "magma",
+        units == "photons",
+        extent=pixel_edges,
+        interpolation="nearest",
+    )
+    _show(
+        axes[1],
+        photons[rows, columns],
+        "Photons a cell",
+        "magma",
+        True,
+        extent=cell_edges,
+        interpolation="nearest",
+        vmin=0,
+    )
+    part = "" if pixels.shape == frame.shape else ", middle"
+    for panel, name in zip(axes, (title + part, "Its photons"), strict=False):
+        panel.set(title=name, xlabel="Column (pixels)", ylabel="Row (pixels)")
 
 
 def draw_example(axes: Any, result: Findings) -> None:
@@ -31,14 +79,23 @@ def draw_example(axes: Any, result: Findings) -> None:
         for panel in axes[:2]:
             panel.set_visible(False)
         return
-    title = result.quantities["example_frame"].title
-    draw_frame(axes, result["example_frame"], result["example_photons"], result.settings["bin"], title)
+    frame = result.quantities["example_frame"]
+    photons, cell_px = result["example_photons"], result.settings["bin"]
+    draw_frame(axes, result["example_frame"], photons, cell_px, frame.title, frame.units or "ADU")
 
 
-def draw_mean(axes: Any, mean: Array, title: str) -> None:
-    image = mean.reshape(-1, mean.shape[-1])
-    top = np.quantile(image[image > 0], 0.99) if image.any() else 1
-    axes.figure.colorbar(
-        axes.imshow(image, cmap="viridis", vmin=0, vmax=top, aspect="auto"), ax=axes, pad=0.01
+def draw_mean(axes: Any, mean: Array, title: str, masked: BoolArray | None = None) -> None:
+    """A whole map of photons a cell, with its panels one above another."""
+    image = mean if masked is None else np.where(masked, np.nan, mean)
+    _show(
+        axes,
+        image.reshape(-1, image.shape[-1]),
+        "Photons a cell",
+        "viridis",
+        mean.dtype.kind in "iu",
+        vmin=0,
+        aspect="auto",
     )
-    axes.set(title=title, xlabel="Cell column", ylabel="Cell row")
+    if masked is not None and masked.any():
+        title += "; grey is masked"
+    axes.set(title=title, xlabel="Column (cells)", ylabel="Row (cells)")

@@ -165,6 +165,8 @@ def _convert(images: Array, good: BoolArray, how: _Conversion, charge: FloatArra
 
 
 def _lost_pixels(images: Array, good: BoolArray, top: np.float32, has_lost: BoolArray) -> IntArray:
+    if not has_lost.any():
+        return np.zeros((3, 0), int)
     image, row = np.nonzero(has_lost)
     values = images[image, row].astype(np.float32)
     known = (values < top) & (values > MISSING)

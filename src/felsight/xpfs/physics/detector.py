@@ -18,6 +18,7 @@ from felsight.core.settings import Settings, SettingsFile
 CommonMode = Literal["banks", "rows", "columns"]
 # The width that stands for a sensor with no charge sharing.
 NO_CLOUD_PX = 0.001
+MAPS_SUFFIX = ".maps.npz"
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class Detector(SettingsFile, Readout):
         return detector.model_copy(update={"maps": maps})
 
     def write(self, path: Path) -> None:
-        beside = path.with_suffix(".maps.npz")
+        beside = path.with_suffix(MAPS_SUFFIX)
         if self.maps:
             with whole_or_nothing(beside) as scratch, scratch.open("wb") as file:
                 np.savez_compressed(file, **self.maps.arrays)  # type: ignore[arg-type]

@@ -1,6 +1,8 @@
 """What a photon-counting model is for, as its card records it."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from felsight.core.settings import Settings
 from felsight.xpfs.physics.detector import Detector
@@ -12,7 +14,7 @@ GAIN_SPREAD = (0.0, 0.12)
 
 
 class Scope(Settings):
-    cell_px: int
+    cell_px: Annotated[int, Field(ge=1, le=16)]
     detector: Detector | None = None
     mix: Literal["wide", "low", "full"] = "wide"
 

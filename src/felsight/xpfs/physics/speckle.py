@@ -24,7 +24,7 @@ def pupil(shape: tuple[int, int], size: float) -> FloatArray:
     rows, columns = (np.exp(-2 * (np.pi * size / FWHM_PER_SIGMA * fft.fftfreq(side)) ** 2) for side in sides)
     spreads = np.outer(rows, columns).astype(np.float32)
     inside = spreads > 3e-3
-    return inside * spreads / np.sqrt(2 * (spreads[inside] ** 2).sum())
+    return np.where(inside, spreads / np.sqrt(2 * (spreads[inside] ** 2).sum()), np.float32(0))
 
 
 def mode_intensities(rng: np.random.Generator, count: int, shape: tuple[int, int], size: float) -> FloatArray:

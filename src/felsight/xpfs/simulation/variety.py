@@ -37,16 +37,20 @@ def varied_photons(rng: np.random.Generator, kbar: float, side: int) -> IntArray
 
 
 def varied_detector(rng: np.random.Generator) -> Detector:
+    """Most have little noise and narrow clouds, as real ones do. Some lie just past the models' range."""
     clouds = rng.integers(2, 5) if rng.random() < 0.65 else 1
     centre = (
         rng.triangular(CLOUD_PX[0], 0.25, 1.1 * CLOUD_PX[1]) if rng.random() < 0.7 else rng.uniform(*CLOUD_PX)
     )
-    sigmas = centre + (clouds > 1) * rng.uniform(0, 0.35) * rng.uniform(-1, 1, clouds)
+    offsets = rng.uniform(0, 0.35) * rng.uniform(-1, 1, clouds)
+    sigmas = centre + offsets if clouds > 1 else np.array([centre])
+    noise, weights = 1.05 * NOISE_PHOTONS[1] * rng.random() ** 1.7, rng.random(clouds) + 0.1
+    gain_spread, has_spread = rng.uniform(*GAIN_SPREAD), rng.random() < 0.5
     return Detector.model_construct(
         adu_per_photon=1.0,
-        noise_adu=1.05 * NOISE_PHOTONS[1] * rng.random() ** 1.7,
+        noise_adu=noise,
         cloud_sigmas_px=tuple(np.clip(sigmas, CLOUD_PX[0], 1.0)),
-        cloud_weights=tuple(rng.random(clouds) + 0.1),
-        gain_spread=rng.uniform(*GAIN_SPREAD) * (rng.random() < 0.5),
+        cloud_weights=tuple(weights),
+        gain_spread=gain_spread if has_spread else 0.0,
         clipped=bool(rng.random() < 0.4),
     )

@@ -5,23 +5,18 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pad
 
 from felsight.core.arrays import FloatArray, IntArray
-from felsight.learning.draws import Draws
 from felsight.learning.model import Job, Model
 from felsight.learning.recipe import Recipe
 from felsight.xpfs.counting.networks import PatchNetwork, UNet
 from felsight.xpfs.physics import patches
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.scope import Scope
-from felsight.xpfs.simulation import device_frames
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import (
     MIXES,
-    SPECKLE_CELLS,
     draw_kbars,
     independent_photons,
     varied_detector,
@@ -30,7 +25,8 @@ from felsight.xpfs.simulation.variety import (
 from felsight.xpfs.visibility.likelihood import paper_contrast
 
 Predict = Callable[[FloatArray], FloatArray]
-_SIDE = 30
+# Training frames have the paper's side in cells.
+_SIDE, _VALIDATION_FRAMES = 30, 600
 RECIPES = {
     "ours": Recipe(steps=12_000, batch=16, learning_rate=7e-3, epochs=25, snapshots=10),
     # A hundred passes over 300,000 frames, with a snapshot after every tenth.
@@ -102,43 +98,16 @@ class PatchCounting(_Counting):
             photons = independent_photons(rng, kbars, rng.uniform(0.1, 1, size) ** 2, _SIDE)
             parts = [self._examples(rng, photons, kbars, self.scope.detector)]
         else:
-            parts = [
-                self._examples(
-                    rng,
-                    varied_photons(rng, kbar, _SIDE),
-                    kbar[None],
-                    self.scope.detector or varied_detector(rng),
+            parts = []
+            for kbar in kbars:
+                photons = varied_photons(rng, kbar, _SIDE)
+                parts.append(
+                    self._examples(rng, photons, kbar[None], self.scope.detector or varied_detector(rng))
                 )
-                for kbar in kbars
-            ]
         return tuple(np.concatenate(arrays, dtype=np.float32) for arrays in zip(*parts, strict=True))
 
-    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
-        draws = Draws(rng, device)
-        kbars = self._kbars(rng, size)
-        cell_px = self.scope.cell_px
-        own = self.scope.detector
-        detectors = [own] if own else [varied_detector(rng) for _ in kbars]
-        across = rng.choice((1,) if own and cell_px >= 3 else SPECKLE_CELLS, size)
-        photons = device_frames.photon_maps(draws, kbars, rng.uniform(0.1, 1, size) ** 2, across, _SIDE)
-        charge = device_frames.charge_frames(draws, photons, cell_px, detectors)
-        least = draws.tensor(np.array([patches.empty_below(detector, cell_px) for detector in detectors]))
-        lit = avg_pool2d(charge[:, None], cell_px, divisor_override=1)[:, 0] > least[:, None, None]
-        side, frame = cell_px + 2 * patches.MARGIN_PX, lit.nonzero()[:, 0]
-        rows = (
-            pad(charge, (patches.MARGIN_PX,) * 4)
-            .unfold(1, side, cell_px)
-            .unfold(2, side, cell_px)[lit]
-            .flatten(1)
-        )
-        if not own:
-            told = draws.tensor(np.array([patches.conditions(detector) for detector in detectors]))
-            rows = torch.cat([rows, told[frame]], dim=1)
-        difficulty = self._difficulty(kbars, np.array([detector.mean_cloud_px for detector in detectors]))
-        return rows, photons[lit], draws.tensor(1 / difficulty)[frame]
-
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
-        inputs, photons, weights = self.batch(rng, 600)
+        inputs, photons, weights = self.batch(rng, _VALIDATION_FRAMES)
         expected = predict(inputs)[:, 0]
         return {
             "loss": float((weights * (expected - photons) ** 2).mean()),
@@ -164,15 +133,6 @@ class FrameCounting(_Counting):
         )
         return charge, photons.astype(np.float32), np.ones(1, np.float32)
 
-    def batch_on(self, device: str, rng: np.random.Generator, size: int) -> tuple[Tensor, ...]:
-        assert self.scope.detector
-        draws, kbars = Draws(rng, device), draw_kbars(rng, size, self.scope.mix)
-        photons = device_frames.photon_maps(
-            draws, kbars, rng.uniform(0.1, 1, size) ** 2, np.ones(size, int), _SIDE
-        )
-        charge = device_frames.charge_frames(draws, photons, 3, [self.scope.detector])
-        return charge[:, None], photons, charge.new_ones(1)
-
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
         contrasts, frames = np.linspace(0.1, 1, 19), self.validation_frames
         correlations = []
@@ -189,5 +149,4 @@ class FrameCounting(_Counting):
         }
 
 
-def counting_task(scope: Scope, architecture: str) -> PatchCounting | FrameCounting:
-    return (FrameCounting if architecture == "unet" else PatchCounting)(scope, architecture)
+TASKS: dict[str, type[PatchCounting | FrameCounting]] = {"patch": PatchCounting, "unet": FrameCounting}

@@ -1,0 +1,142 @@
+"""xpfs.calibrate"""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from felsight.core.calls import Group, command
+from felsight.core.errors import InputError
+from felsight.core.findings import Axis, Findings, Quantities, Quantity
+from felsight.core.lead import spread_shots
+from felsight.core.outputs import claimed
+from felsight.io.layout import Wanted
+from felsight.io.names import file_format
+from felsight.io.run import Image, Run, Shots, open_run, read_image
+from felsight.run.options import Selection
+from felsight.run.result import Result
+from felsight.xpfs.api.photons import read_masks
+from felsight.xpfs.calibration import constants
+from felsight.xpfs.calibration.twin_fit import Match
+from felsight.xpfs.physics.detector import MAPS_SUFFIX, Detector, Readout
+from felsight.xpfs.physics.presets import load_readout
+
+# Frames from all through the run are read, up to this many pixels and frames; and at least this many darks.
+_MOST_PIXELS, _MOST_FRAMES, _FEWEST_DARKS_READ = 1 << 26, 2048, 32
+# The result keeps the spectra of square windows up to this side.
+_LARGEST_WINDOW_PX = 3
+
+
+@dataclass(frozen=True)
+class ReadoutOptions(Group):
+    # epix100, jungfrau or pnccd.
+    preset: str | None = None
+    # "none", or any of "banks", "rows" and "columns". Without it, whatever the frames show is removed.
+    common_mode: str | Sequence[str] | None = None
+    # A bank's rows and columns.
+    bank: Sequence[int] | None = None
+
+    def settings(self) -> Readout:
+        values: dict[str, Any] = {}
+        if self.preset:
+            values = load_readout(self.preset).model_dump(
+                include=set(Readout.model_fields), exclude_unset=True
+            )
+        if self.common_mode is not None:
+            modes = self.common_mode.split(",") if isinstance(self.common_mode, str) else self.common_mode
+            values["common_mode"] = [mode.strip() for mode in modes if mode != "none"]
+        if self.bank is not None:
+            values["bank_px"] = self.bank
+        return Readout.checked(values, "The readout")
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Calibrated(Result):
+    """`detector` serves wherever a detector file does. The quantities are the spectra and their fits."""
+
+    detector: Detector
+
+
+def _open_darks(dark: Shots, dark_dataset: str | None, dataset: str | None) -> Run:
+    holds_datasets = isinstance(dark, str | Path) and file_format(Path(dark)) in (None, "hdf5", "npz")
+    return open_run(
+        dark, Wanted(), dark_dataset or (dataset if holds_datasets else None)
+    ).without_beam_flags()
+
+
+def _spectra(fit: Match) -> Quantities:
+    quantities = {}
+    for spectrum, fitted in zip(fit.spectra[:_LARGEST_WINDOW_PX], fit.fitted, strict=False):
+        side, widths = len(spectrum.window), np.diff(spectrum.edges)
+        centres = spectrum.edges[:-1] + widths / 2 - side**2 * fit.response.pedestal
+        axes, title = (Axis(f"charge_{side}", centres, "ADU"),), f"Sums of {side} × {side} pixels"
+        # The last bin has no upper edge.
+        quantities[f"spectrum_{side}"] = Quantity(spectrum.counts[:-1] / widths, title, "1/ADU", axes)
+        quantities[f"fit_{side}"] = Quantity(fitted[:-1] / widths, f"{title}, fitted", "1/ADU", axes)
+    return quantities
+
+
+def _lines(detector: Detector, frames: int) -> list[str]:
+    lines = [f"From {frames:,} frames: {detector.describe()}."]
+    if detector.common_mode:
+        lines.append(f"Common mode is removed by {', '.join(detector.common_mode)}.")
+    if detector.maps:
+        lines.append(f"Each pixel has its own constants, and {(~detector.maps.good).sum():,} pixels are bad.")
+    return lines
+
+
+@command("xpfs calibrate")
+def calibrate(
+    frames: Shots,
+    dark: Shots | None = None,
+    *,
+    output: str | Path | None = None,
+    dataset: str | None = None,
+    dark_dataset: str | None = None,
+    keep: str | Sequence[str] | None = None,
+    readout_options: ReadoutOptions,
+    gain_map: Image | None = None,
+    good_pixels: Image | None = None,
+    bad_pixels: Image | None = None,
+    bin: int | None = None,
+    overwrite: bool = False,
+) -> Calibrated:
+    """Find pedestal, noise, ADU a photon and charge-cloud widths. `output` is a detector file to write."""
+    readout, run = readout_options.settings(), Selection(dataset, keep).open(frames, Wanted())
+    darks = None if dark is None else _open_darks(dark, dark_dataset, dataset)
+    cell_px = Detector.checked(
+        {"adu_per_photon": 1, "noise_adu": 0, "bin": 1 if bin is None else bin}, "The cell"
+    ).bin
+    inputs = [*run.files, *(darks.files if darks else [])]
+    with (
+        claimed(output, "TOML", overwrite, inputs, {"maps": MAPS_SUFFIX})
+        if output
+        else nullcontext() as claim
+    ):
+        count = max(2, min(_MOST_PIXELS // math.prod(run.shape), _MOST_FRAMES))
+        sample, good = spread_shots(run, count), read_masks(good_pixels, bad_pixels, run.shape)
+        if sample.kind == "photons":
+            raise InputError("These are lists of photons, already counted, so they need no calibration.")
+        if "good_pixels" in sample.context:
+            good = sample.context["good_pixels"] & (True if good is None else good)
+        found = constants.calibrate(
+            sample.data,
+            spread_shots(darks, max(count, _FEWEST_DARKS_READ)).data if darks else None,
+            readout,
+            good,
+            None if gain_map is None else read_image(gain_map, run.shape, "gain map"),
+        )
+        detector = found.detector.model_copy(update={"bin": cell_px})
+        summary = detector.record | {"frames": len(sample)}
+        findings = Findings(_spectra(found.fit), summary, _lines(detector, len(sample)))
+        result = Calibrated.of(findings, "spectrum_1", detector=detector)
+        if claim:
+            detector.write(claim.path)
+            if not detector.maps:
+                del claim.written["maps"]
+            result.write_side_files(claim)
+    return result
