@@ -92,3 +92,22 @@ def test_frames_of_padding_are_skipped_and_counted(dtype, filler):
     np.save("a.npy", np.concatenate([NUMBERED.astype(dtype), np.full((3, 8, 8), filler, dtype)]))
     batch = open_run("a.npy", Wanted()).read(0, 13)
     assert (len(batch), batch.skipped) == (10, {"marked as missing": 3})
+
+
+def test_photons_that_were_counted_differently_are_not_one_run():
+    frames = xpfs.simulate(4).adu
+    for method in ("network", "droplet"):
+        xpfs.photons(frames, "paper", method=method, output=f"{method}.h5")
+    with pytest.raises(ValueError, match="counted with another method"):
+        open_run("*.h5", Wanted())
+
+
+def test_a_pattern_of_european_xfel_files_joins_their_modules_as_panels():
+    from extra_data.tests.mockdata import write_file
+    from extra_data.tests.mockdata.detectors import AGIPDModule
+
+    for number in (0, 1):
+        module = AGIPDModule(f"MID_DET_AGIPD1M-1/DET/{number}CH0", raw=False, frames_per_train=2)
+        write_file(f"CORR-R0001-AGIPD0{number}-S00000.h5", [module], ntrains=3, chunksize=3)
+    run = open_run("CORR-*.h5", Wanted())
+    assert (run.shots, run.shape) == (6, (2, 512, 128))

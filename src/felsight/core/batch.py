@@ -9,13 +9,12 @@ import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, IntArray
 from felsight.core.errors import InputError
+from felsight.core.pixels import MISSING, marked
 
 # frames and photons: (shot, [panel,] row, column), in ADU or already counted.
 # images: (shot, energy, detector). waveforms: (shot, detector, sample).
 # hits: (shot, detector, hit) flight times, padded with NaN.
 Kind = Literal["frames", "photons", "images", "waveforms", "hits"]
-# What psana writes for an event that lacks a value.
-MISSING = -99999
 # What fills a shot that was never measured: Pilatus's marks, and the ends of the usual integer types, which a
 # conversion to another type keeps.
 _FILLERS = (MISSING, -1, -2, -(2**15), -(2**31), 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
@@ -68,8 +67,6 @@ def _is_filler(values: Array) -> BoolArray:
 
 def _in_one_type(arrays: list[Array]) -> list[Array]:
     """Each type has its own mark for a pixel with no measurement, which a plain cast would make a number."""
-    from felsight.core.pixels import marked  # TRANSITIONAL
-
     common = np.result_type(*{array.dtype for array in arrays})
     mark = common.type(np.nan if common.kind == "f" else np.iinfo(common).max)
     return [

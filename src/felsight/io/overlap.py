@@ -35,6 +35,8 @@ def _same_shots(one: list[Stack], other: list[Stack]) -> bool:
 def _is_excerpt(view: list[Stack], sources: list[list[Stack] | InputError]) -> bool:
     """Whether a view shows only some of the whole shots that its sources hold."""
     stacks = [stack for source in sources if isinstance(source, list) for stack in source]
+    # A lone image that a master links to is its mask, and no shot.
+    stacks = [stack for stack in stacks if not stack.layout.single]
     is_alike = all(stack.layout.shape == view[0].layout.shape for stack in stacks)
     return is_alike and _shots(view) < _shots(stacks)
 

@@ -1,13 +1,12 @@
 """Many files as one run of shots."""
 
-import json
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,18 +14,19 @@ from typing import Any
 import numpy as np
 
 from felsight.core.arrays import Array, digest
-from felsight.core.batch import MISSING, Batch, joined
+from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
-from felsight.io.euxfel import euxfel_stacks, is_euxfel_run
+from felsight.core.pixels import MISSING
+from felsight.io.context import shared_context
+from felsight.io.euxfel import euxfel_runs, euxfel_stacks, is_euxfel_run
 from felsight.io.hdf5 import hdf5_stacks
 from felsight.io.image_files import fabio_stacks, tiff_stacks
 from felsight.io.layout import Wanted
-from felsight.io.names import FORMATS, file_format, made_by, run_files
+from felsight.io.names import FORMATS, file_format, run_files
 from felsight.io.numpy_files import npy_stacks, npz_stacks
 from felsight.io.overlap import Opened, each_shot_once
 from felsight.io.selection import Condition, Tabled, select
 from felsight.io.stack import ArrayStack, Stack
-from felsight.io.stored import read_result
 
 # An array, a path, a pattern or a list of paths.
 Shots = Array | str | PathLike[str] | Sequence[str | PathLike[str]]
@@ -173,9 +173,10 @@ def split_dataset(dataset: str | None) -> tuple[str, str]:
     return match[1], (match[2] or "").replace(" ", "")
 
 
-def _open_file(path: Path, name: str, detail: str, wanted: Wanted) -> list[Stack]:
+def _open_file(path: Path, name: str, detail: str, wanted: Wanted, run: Sequence[Path]) -> list[Stack]:
+    """`run` holds the files of the European XFEL run that this one stands for, if it does."""
     kind = file_format(path)
-    reader = euxfel_stacks if is_euxfel_run(path) else _READERS.get(kind or "")
+    reader = partial(euxfel_stacks, files=run) if is_euxfel_run(path) else _READERS.get(kind or "")
     if reader is None:
         raise InputError(f"{path} has an unknown ending. The known ones are {', '.join(FORMATS)}.")
     if name and kind in ("npy", "tiff", "fabio"):
@@ -192,10 +193,14 @@ def open_stacks(paths: Sequence[str | Path], dataset: str | None, wanted: Wanted
     runs = [Path(path) for path in paths if Path(path).is_dir() and is_euxfel_run(Path(path))]
     if len({run.resolve() for run in runs}) < len(runs):
         raise InputError("A run is named twice, and its shots would count twice.")
+    files = runs if len(runs) == len(paths) else run_files(paths)
+    # The files of such a run hold its modules side by side, so together they are one stack.
+    together = euxfel_runs(files)
+    followers = {file for _, *others in together.values() for file in others}
     opened: Opened = {}
-    for path in runs if len(runs) == len(paths) else run_files(paths):
+    for path in (file for file in files if file not in followers):
         try:
-            opened[path] = _open_file(path, *split_dataset(dataset), wanted)
+            opened[path] = _open_file(path, *split_dataset(dataset), wanted, together.get(path, ()))
         except InputError as refusal:
             # Only an HDF5 file may turn out to be a part of another, and so not needed.
             if file_format(path) != "hdf5":
@@ -235,29 +240,6 @@ def _check_alike(first: Stack, stack: Stack) -> None:
             raise InputError(f"{first.path} and {stack.path} differ in their {key}. Analyse them one by one.")
 
 
-def _result_context(stack: Stack) -> dict[str, Array]:
-    """What an analysis must know of shots that are themselves the result of one."""
-    if not stack.dataset.startswith("/entry/") or not (analysis := made_by(stack.path)):
-        return {}
-    found, _ = read_result(stack.path)
-    kept = {
-        name: np.asarray(found[name]) for name in found if name.startswith("response_") or name == "masked"
-    }
-    return kept | {"made_by": np.array(analysis), "result_settings": np.array(json.dumps(found.settings))}
-
-
-def _shared_context(stacks: list[Stack]) -> dict[str, Array]:
-    """That of the first file. A pixel that any file masks is masked in all."""
-    contexts = [stack.context | _result_context(stack) for stack in stacks]
-    shared = dict(contexts[0])
-    if len({str(context.get("made_by")) for context in contexts}) > 1:
-        raise InputError("Some of the files are felsight's results and some are not. They cannot be one run.")
-    for key, combine in (("good_pixels", np.logical_and), ("masked", np.logical_or)):
-        if masks := [context[key] for context in contexts if key in context]:
-            shared[key] = reduce(combine, masks)
-    return shared
-
-
 def open_run(
     shots: Shots,
     wanted: Wanted,
@@ -276,7 +258,7 @@ def open_run(
         raise InputError("The input holds no shots.")
     for stack in stacks:
         _check_alike(stacks[0], stack)
-    context = _shared_context(stacks)
+    context = shared_context(stacks)
     for stack in stacks:
         stack.context = context
     conditions = tuple(map(Condition.parse, keep))

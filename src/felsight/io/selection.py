@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray
-from felsight.core.batch import MISSING, Batch
+from felsight.core.batch import Batch
 from felsight.core.errors import InputError
+from felsight.core.pixels import MISSING
 from felsight.io.joining import NO_ROW, join
 from felsight.io.stack import Stack
 from felsight.io.table import TRUTH_VALUES, read_table, table_of

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.arrays import Array, BoolArray
+from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.io.layout import Layout
 
@@ -67,9 +67,3 @@ class ArrayStack(Stack):
 
     def stored(self, start: int, stop: int) -> Array:
         return np.asarray(self.shots[...] if self.layout.single else self.shots[start:stop])
-
-
-def ranges(flags: BoolArray) -> list[tuple[int, int]]:
-    """(start, stop) of each run of true values."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -1,0 +1,57 @@
+"""What the files of a run say of all its shots, taken together."""
+
+import json
+from functools import reduce
+
+import numpy as np
+
+from felsight.core.arrays import Array
+from felsight.core.errors import InputError
+from felsight.io.names import made_by
+from felsight.io.stack import Stack
+from felsight.io.stored import read_result
+
+Context = dict[str, Array]
+# Photons that differ in one of these settings need different corrections.
+_HOW_COUNTED = ("method", "detector", "bin", "model_sha256")
+# What a counter measured of its detector. Over several files, it is the mean of all their shots.
+_AVERAGED = ("response_gain", "response_clouds")
+
+
+def _result_context(stack: Stack) -> Context:
+    """What an analysis must know of shots that are themselves the result of one."""
+    if not stack.dataset.startswith("/entry/") or not (analysis := made_by(stack.path)):
+        return {}
+    found, _ = read_result(stack.path)
+    kept = {
+        name: np.asarray(found[name]) for name in found if name.startswith("response_") or name == "masked"
+    }
+    return kept | {"made_by": np.array(analysis), "result_settings": np.array(json.dumps(found.settings))}
+
+
+def _check_counted_alike(stacks: list[Stack], contexts: list[Context]) -> None:
+    first, *others = (json.loads(str(context["result_settings"])) for context in contexts)
+    for stack, settings in zip(stacks[1:], others, strict=True):
+        if changed := [key for key in _HOW_COUNTED if settings.get(key) != first.get(key)]:
+            raise InputError(
+                f"The photons of {stacks[0].path} and {stack.path} were counted with another {changed[0]}. "
+                "Analyse them one by one, or count them with one detector file."
+            )
+
+
+def shared_context(stacks: list[Stack]) -> Context:
+    """That of the first file. A pixel that any file masks is masked in all."""
+    contexts = [stack.context | _result_context(stack) for stack in stacks]
+    shared = dict(contexts[0])
+    if len({str(context.get("made_by")) for context in contexts}) > 1:
+        raise InputError("Some of the files are felsight's results and some are not. They cannot be one run.")
+    for key, combine in (("good_pixels", np.logical_and), ("masked", np.logical_or)):
+        if masks := [context[key] for context in contexts if key in context]:
+            shared[key] = reduce(combine, masks)
+    if shared.get("made_by") == "xpfs photons":
+        _check_counted_alike(stacks, contexts)
+    for key in _AVERAGED:
+        if all(key in context for context in contexts):
+            shots = [stack.layout.shots for stack in stacks]
+            shared[key] = np.average([context[key] for context in contexts], axis=0, weights=shots)
+    return shared
