@@ -1,63 +1,71 @@
-"""Live restoration from a replay on loopback: `live.py rate`, or `live.py soak` for ten minutes at 120 Hz."""
+"""Live restoration from a replay on loopback.
+
+`live.py rate` finds the highest rate that it holds. `live.py soak [SECONDS]` runs at 120 Hz with the page.
+"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from felsight import streaking
 
 FELSIGHT = [sys.executable, "-m", "felsight"]
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def resident_megabytes(process):
-    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) / 256
+class Sample(NamedTuple):
+    seconds: float
+    megabytes: float
+    cpu_seconds: float
+    state: str
+
+
+def sample(process, page, started):
+    """The page is asked as a browser asks it, which takes half a second."""
+    state = json.load(DIRECT.open(f"{page}state?paced=1"))["state"]["name"]
+    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+    user, system = map(int, Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13])
+    megabytes = pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+    return Sample(time.monotonic() - started, megabytes, (user + system) / os.sysconf("SC_CLK_TCK"), state)
 
 
 def live(folder, rate, seconds, *options):
-    """The live command's summary, and its memory at each second."""
-    replay = [
-        *FELSIGHT,
-        "replay",
-        folder / "run.npy",
-        "--rate",
-        str(rate),
-        "--loop",
-        "--url",
-        "lclstream://127.0.0.1:0",
-    ]
-    with subprocess.Popen(replay, stdout=subprocess.PIPE, text=True) as sender:
+    """The live command's summary, and samples of it while it served a page."""
+    replay = ["replay", folder / "run.npy", "--rate", str(rate), "--loop", "--url", "lclstream://127.0.0.1:0"]
+    with subprocess.Popen([*FELSIGHT, *replay], stdout=subprocess.PIPE, text=True) as sender:
         url = sender.stdout.readline().split()[-1]
-        command = [
-            "streaking",
-            "live",
-            url,
-            "-o",
-            folder / "live.h5",
-            "--overwrite",
-            "--json",
-            "--max-shots",
-            str(int(rate * seconds)),
-        ]
+        command = ["streaking", "live", url, "-o", folder / "live.h5", "--overwrite", "--json", *options]
         receiver = subprocess.Popen(
-            [*FELSIGHT, *command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            [*FELSIGHT, *command, "--max-shots", str(int(rate * seconds))],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
         )
-        memory = []
-        while receiver.poll() is None:
-            memory.append(resident_megabytes(receiver))
-            time.sleep(1)
-        sender.terminate()
-    summary = json.load(receiver.stdout)
+        page = receiver.stderr.readline().split()[-1] if "--port" in options else ""
+        samples, started = [], time.monotonic()
+        try:
+            while page and receiver.poll() is None:
+                samples.append(sample(receiver, page, started))
+        except OSError:  # the run has ended, and its page with it
+            pass
+        finally:
+            summary = json.loads(receiver.communicate()[0])
+            sender.terminate()
     print(
-        f"{rate:,.0f} Hz: {summary['dropped']:,} dropped, delay {summary['median_delay_s']:.2f} s, "
-        f"99th percentile {summary['delay_99_s']:.2f} s",
+        f"{rate:,.0f} Hz: {summary['received']:,} received, {summary['dropped']:,} dropped, "
+        f"delay {summary['median_delay_s']:.2f} s, 99th percentile {summary['delay_99_s']:.2f} s",
         flush=True,
     )
-    return summary, memory
+    return summary, samples
 
 
 def offline_seconds(folder, repeats):
@@ -83,13 +91,21 @@ def rate(folder):
             return
 
 
-def soak(folder):
+def soak(folder, seconds=600):
     streaking.Instrument(energy_start_ev=280).write_toml(folder / "ring.toml")
-    _, memory = live(folder, 120, 600, "--port", "0", "--instrument", folder / "ring.toml")
-    print("MB in each minute:", *(f"{max(memory[at : at + 60]):.0f}" for at in range(0, 590, 60)))
+    _, samples = live(folder, 120, int(seconds), "--port", "0", "--instrument", folder / "ring.toml")
+    print("States seen:", dict(Counter(each.state for each in samples)))
+    running = [each for each in samples if each.state != "ended"]
+    minutes = [
+        [each for each in running if each.seconds // 60 == minute] for minute in range(int(seconds) // 60)
+    ]
+    print("Most MB in each minute:", *(f"{max(each.megabytes for each in some):.0f}" for some in minutes))
+    first, last = running[len(running) // 2], running[-1]
+    share = (last.cpu_seconds - first.cpu_seconds) / (last.seconds - first.seconds)
+    print(f"Share of a core in the second half: {share:.0%}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         np.save(Path(scratch) / "run.npy", streaking.simulate(4096, failed=[4]).noisy)
-        {"rate": rate, "soak": soak}[sys.argv[1]](Path(scratch))
+        {"rate": rate, "soak": soak}[sys.argv[1]](Path(scratch), *sys.argv[2:])

@@ -1,12 +1,17 @@
 import json
+import socket
 import threading
-import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
 import zmq
 
-from felsight import streaking
+from felsight import streaking, xpfs
+from felsight.cli.main import main
+from felsight.core.batch import Batch
+from felsight.io.messages import lclstream_message
+from felsight.live.session import Session
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +19,18 @@ def shots():
     noisy = streaking.simulate(300).noisy
     noisy[150:, :, 4] = 0
     return noisy
+
+
+@pytest.fixture(scope="session")
+def frames():
+    """A few more than the analysis prepares from."""
+    return xpfs.simulate(1200, light=xpfs.Light(kbar=(0.5, 0.5)), shape=(48, 60)).adu
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 @pytest.fixture
@@ -33,10 +50,7 @@ def pusher():
 
 @pytest.fixture
 def message():
-    from felsight.core.batch import Batch
-    from felsight.io.messages import lclstream_message
-
-    return lambda data: lclstream_message(Batch(data, np.arange(len(data)), "frames"))
+    return lambda data, **values: lclstream_message(Batch(data, np.arange(len(data)), "frames", values))
 
 
 @pytest.fixture
@@ -53,13 +67,66 @@ def background():
 
 
 @pytest.fixture
-def with_page(felsight):
-    def start(*command):
-        """The running command, its page's address, and what reads the page's state."""
-        process = felsight.start(*command, "--port 0")
-        address = process.stderr.readline().split()[-1]
-        assert address.startswith("http://127.0.0.1:")
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return process, address, lambda: json.load(opener.open(address + "state"))
+def brake(monkeypatch):
+    """While this event is clear, the live loop stands still, as if its analysis were slow."""
+    released, feed = threading.Event(), Session._feed
 
-    return start
+    def braked(session, taken):
+        released.wait(120)
+        feed(session, taken)
+
+    monkeypatch.setattr(Session, "_feed", braked)
+    released.set()
+    yield released
+    released.set()
+
+
+class Following:
+    """A live command on a thread of this process, which spares each test the imports."""
+
+    def __init__(self, words, until):
+        self.session, self._code, self._until = None, None, until
+        self.thread = threading.Thread(target=self._run, args=(words,), daemon=True)
+
+    def _run(self, words):
+        try:
+            main(words)
+        except SystemExit as ended:
+            self._code = ended.code
+
+    def status(self):
+        self.thread.join(120)
+        return self._code
+
+    def stop(self):
+        """What Ctrl-C does."""
+        if self.session:
+            self.session.intake.stop.set()
+        return self.status()
+
+    def wait_for_checkpoint(self, shots, folder="out.h5.parts"):
+        record = Path(folder, "live-checkpoint.json")
+        self._until(lambda: record.exists() and json.loads(record.read_text())["received"] == shots)
+
+
+@pytest.fixture
+def following(felsight, until, monkeypatch):
+    started, run = [], Session.run
+
+    def noted(session):
+        for command in started:
+            if command.thread is threading.current_thread():
+                command.session = session
+        return run(session)
+
+    def start(*parts):
+        command = Following(felsight.words(parts), until)
+        started.append(command)
+        command.thread.start()
+        until(lambda: command.session or not command.thread.is_alive())
+        return command
+
+    monkeypatch.setattr(Session, "run", noted)
+    yield start
+    for command in started:
+        command.stop()

@@ -1,10 +1,7 @@
 """Live results equal offline ones, whatever the stream does."""
 
 import io
-import json
 import pickle
-import queue
-import signal
 import subprocess
 import sys
 import time
@@ -19,49 +16,91 @@ import zmq
 from extra_data.tests.mockdata import write_file
 from extra_data.tests.mockdata.detectors import AGIPDModule
 
-from felsight import streaking, xpfs
-from felsight.io.layout import Wanted
-from felsight.io.run import open_run
-from felsight.live import RunningAnalysis
-from felsight.live.replay import replay
-
-
-def test_a_python_loop_gets_the_offline_result_however_it_batches(shots):
-    from felsight.streaking import RestorePlan, Restorer
-
-    running = RunningAnalysis(RestorePlan(Restorer.load("default")))
-    ready = [
-        piece["restored"].data for part in np.split(shots, [1, 5, 70, 71, 200]) for piece in running.add(part)
-    ]
-    offline = streaking.restore_in_full(shots)
-    assert np.concatenate(ready) == pytest.approx(offline["restored"][:256], rel=1e-6)
-    assert running.result().summary == offline.summary
+from felsight import live, load, streaking, xpfs
 
 
 @pytest.mark.parametrize("scheme", ["lclstream", "karabo"])
 @pytest.mark.parametrize("job", ["streaking", "xpfs"])
-def test_a_replayed_run_gives_the_offline_result(felsight, background, stored, shots, job, scheme):
-    np.save(
-        "run.npy",
-        shots
-        if job == "streaking"
-        else xpfs.simulate(1200, light=xpfs.Light(kbar=(0.5, 0.5)), shape=(60, 90)).adu,
+def test_a_replayed_run_gives_the_offline_result(felsight, background, free_port, shots, frames, job, scheme):
+    run, command, options = shots, "restore", ""
+    if job == "xpfs":
+        run, command, options = frames, "contrast", "--detector paper --estimator raw"
+    np.save("run.npy", run)
+    felsight(job, command, "run.npy -o offline.h5", options)
+    url = f"{scheme}://127.0.0.1:{free_port}"
+    background(lambda: live.replay("run.npy", rate=5000, url=url))
+    felsight.text(job, "live", url, f"-o live.h5 --max-shots {len(run)}", options)
+
+    found, offline = load("live.h5"), load("offline.h5")
+    assert found.summary["dropped"] == 0
+    for name in set(offline) - {"source_file"}:
+        for part, values in offline.quantities[name].arrays.items():
+            np.testing.assert_allclose(found.quantities[name].arrays[part], values, rtol=1e-6, err_msg=name)
+    assert set(offline.settings) - set(found.settings) <= {"table_sha256"}
+    assert found.analysis == offline.analysis
+    assert found.settings["command"].startswith(f"felsight {job} live {url}")
+    assert Path("live.png").exists()
+
+
+def test_workers_give_the_same_result_in_the_same_order(save, counts):
+    frames = np.tile(counts, (30, 1, 1))
+    frames[::7] += 1
+    save("run.h5", data=frames)
+    found, offline = (
+        live.xpfs("run.h5", method="counts", max_shots=1200, workers=2),
+        xpfs.contrast(frames, method="counts"),
     )
-    offline, options, name = (
-        ("restore", "", "restored") if job == "streaking" else ("contrast", "--detector paper", "beta")
-    )
-    count = felsight(job, offline, "run.npy -o offline.h5", options)["shots"]
-    address = queue.Queue()
-    background(
-        lambda: replay(
-            open_run(["run.npy"], Wanted()), f"{scheme}://127.0.0.1:0", 1500, listening=address.put
-        )
-    )
-    assert felsight(job, "live", address.get(), f"-o live.h5 --max-shots {count}", options)["dropped"] == 0
-    for signal_name in ("data", "data_errors"):
-        np.testing.assert_allclose(
-            stored("live.h5", name, signal_name), stored("offline.h5", name, signal_name), rtol=1e-6
-        )
+    assert found["kbar"] == pytest.approx(offline["kbar"])
+    assert found.beta == pytest.approx(offline.beta)
+
+
+def test_groups_and_conditions_are_those_of_the_offline_command(save, counts):
+    field, power = np.arange(40) % 2 * 1.5, np.arange(40.0)
+    save("run.h5", data=counts, field=field, power=power)
+    options = {"method": "counts", "group_by": "field", "group_step": 0.5, "keep": "power>=5"}
+    found, offline = live.xpfs("run.h5", max_shots=40, **options), xpfs.contrast("run.h5", **options)
+    assert found.summary["skipped"] == {"failing power >= 5": 5}
+    assert found.beta == pytest.approx(offline.beta)
+    assert found.table()["group"].tolist() == [0, 1.5]
+    assert found.settings["command"].startswith("felsight.live.xpfs(url='run.h5'")
+
+
+@pytest.mark.parametrize("url", ["run.h5", "file://run.h5", "later.h5"])
+def test_an_input_is_never_replaced(felsight, save, counts, url):
+    before = save("run.h5", data=counts).read_bytes()
+    output = url.removeprefix("file://")
+    assert "is an input" in felsight.refusal("xpfs live", url, "--method counts --overwrite -o", output)
+    assert Path("run.h5").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("xpfs live run.h5 -o out.csv", "HDF5"),
+        ("xpfs live run.h5 --resume", "-o"),
+        ("xpfs live run.h5 --regions none.npy", "none.npy does not exist"),
+        ("xpfs live run.h5 --group-step 2", "--group-by"),
+        ("xpfs live run.h5 --beta1 0.5", "--delay"),
+        ("streaking live run.h5 --largest-kick 20", "--instrument"),
+        ("streaking live run.h5 --analysis pulses --model paper", "no network"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_any_shot_comes(felsight, command, cause):
+    assert cause in felsight.refusal(command)
+
+
+def test_a_fault_in_mid_run_is_an_error_and_still_gives_the_shots_before_it(
+    pusher, message, following, counts
+):
+    sender, url = pusher()
+    frames = np.tile(counts, (28, 1, 1)).astype(float)
+    run = following("xpfs live", url, "--method counts -o out.h5")
+    sender.send(message(frames))
+    run.wait_for_checkpoint(len(frames))
+    sender.send(message(frames + 0.5))
+    assert run.status() == 2
+    assert load("out.h5").summary["shots"] == len(frames)
+    assert "whole" in load("out.h5").summary["stopped_by"]
 
 
 def test_the_real_karabo_server_is_read_with_its_axes_and_train_ids(felsight, stored):
@@ -219,24 +258,20 @@ def test_a_sender_that_connects_and_restarts_is_heard_with_bind(felsight, backgr
 
 
 def test_when_analysis_falls_behind_the_oldest_shots_are_dropped_and_counted(
-    felsight, background, pusher, message, shots, stored
+    following, brake, pusher, message, shots, stored, until
 ):
-    Path("ring.toml").write_text('rotation = "increasing"')
-    socket, url = pusher()
-    background(lambda: [socket.send(message(shots[:64])) for _ in range(40)])
-    found = felsight(
-        "streaking live",
-        url,
-        "-o out.h5 --analysis pulses --instrument ring.toml --queue-shots 128 --max-shots 2560",
-    )
-    kept = stored("out.h5", "shot")
-    assert (
-        found["dropped"]
-        == 2560 - len(kept)
-        == found["skipped"]["dropped because the analysis fell behind"]
-        > 0
-    )
-    assert kept[-128:].tolist() == list(range(2432, 2560))
+    sender, url = pusher()
+    brake.clear()
+    run = following("streaking live", url, "-o out.h5 --queue-shots 128 --max-shots 640")
+    for _ in range(10):
+        sender.send(message(shots[:64]))
+    until(lambda: run.session.intake.received == 640)
+    brake.set()
+    assert run.status() == 0
+    kept, found = stored("out.h5", "shot"), load("out.h5").summary
+    assert found["dropped"] == 640 - len(kept) == found["skipped"]["dropped because the analysis fell behind"]
+    assert found["dropped"] >= 384
+    assert kept[-128:].tolist() == list(range(512, 640))
 
 
 WRITER = """
@@ -261,22 +296,3 @@ def test_a_growing_file_is_followed_without_reading_rows_before_they_are_written
     felsight.started.append(subprocess.Popen([sys.executable, "-c", WRITER], stdin=subprocess.PIPE))
     felsight("streaking live growing.h5 -o out.h5 --max-shots 300")
     np.testing.assert_allclose(stored("out.h5", "restored"), streaking.restore(shots), rtol=1e-6)
-
-
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_a_whole_result_and_a_crash_loses_only_the_last_seconds(
-    felsight, with_page, pusher, message, shots, stored, until, ending
-):
-    socket, url = pusher()
-    process, _, state = with_page("streaking live", url, "-o out.h5 --json")
-    socket.send(message(shots[:150]))
-    until(lambda: state()["received"] == 150)
-    if ending == signal.SIGKILL:
-        until(lambda: len(list(Path().glob("out.h5.parts/[0-9]*.part"))) == 2)
-    process.send_signal(ending)
-    out, _ = process.communicate(timeout=60)
-    if ending == signal.SIGKILL:
-        assert not Path("out.h5").exists()
-        out = felsight.text("streaking live", url, "-o out.h5 --resume --max-shots 0 --json")
-    assert json.loads(out)["shots"] == 150
-    np.testing.assert_allclose(stored("out.h5", "restored"), streaking.restore(shots[:150]), rtol=1e-6)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+import felsight
 from felsight.cli import options
 
 
@@ -18,14 +19,5 @@ def replay(
     loop: Annotated[bool, Option("--loop", help="Start again at the end, until Ctrl-C.")] = False,
 ) -> None:
     """Serve a recorded or simulated run as a stream, to rehearse live analysis."""
-    from felsight.io.layout import Wanted
-    from felsight.io.run import open_run
-    from felsight.live import replay as server
-
-    # Shots of either instrument are arrays of two or three axes, which go out as they are.
-    run = open_run(inputs, Wanted(), dataset, value or ())
-
-    def announce(address: str) -> None:
-        print(f"Serving {run.shots:,} shots at {rate:g} Hz on {address}", flush=True)
-
-    print(f"Sent {server.replay(run, url, rate, loop, listening=announce):,} shots.")
+    sent = felsight.live.replay(inputs, rate=rate, url=url, dataset=dataset, value=value, loop=loop)
+    print(f"Sent {sent:,} shots.")

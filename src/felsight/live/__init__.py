@@ -1,5 +1,6 @@
 """Analysis while the shots arrive."""
 
-from felsight.live.running import RunningAnalysis
+import lazy_loader
 
-__all__ = ["RunningAnalysis"]
+# The public names are listed in __init__.pyi. Each loads on first use, so that a command starts quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

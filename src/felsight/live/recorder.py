@@ -1,84 +1,158 @@
-"""Keeping a live run's results on disk, a couple of seconds behind."""
+"""Keeping a live run on disk, a couple of seconds behind, so that it can go on after a crash.
 
+Finished work goes into parts, as offline. Beside them lie the shots that the analysis was prepared from,
+those still held back, and a checkpoint. The checkpoint is written last, and says which of the files count.
+"""
+
+import json
 import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import process
+from felsight.core.analysis import Sums, merge
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.batch import Batch, joined
+from felsight.core.errors import InputError
+from felsight.core.findings import Quantities, jsonable
 from felsight.io.parts import Parts
-from felsight.live.running import Piece, RunningAnalysis
+from felsight.live.feeder import Feeder, Piece
 
+# Work is written when this much time has passed, or this much waits.
 _SECONDS, _BYTES = 2.0, 1 << 26
+_CHECKPOINT, _FIRST, _HELD = "live-checkpoint.json", "live-first.npz", "live-held-{:012}.npz"
+_START_AGAIN = "Repeat the first command, or use --overwrite in place of --resume."
+
+
+@dataclass
+class Checkpoint:
+    # How many parts count. Part 0 is empty, and marks the folder as one that holds work.
+    parts: int = 1
+    received: int = 0
+    shape: list[int] = field(default_factory=list)
+    bad_messages: int = 0
+    # The first held shot, and the files with the held shots, each by its last one.
+    held_from: int = 0
+    held_files: list[int] = field(default_factory=list)
+    # Those of the prepared analysis.
+    settings: dict[str, Any] | None = None
+    # Stands for the content of an input file, as far as it was read.
+    fingerprint: str | None = ""
+    # How many shots had been received at each earlier resumption.
+    resumed_at: list[int] = field(default_factory=list)
+
+
+def _save_shots(path: Path, batch: Batch) -> None:
+    header = {"kind": batch.kind, "values": list(batch.values), "context": list(batch.context)}
+    arrays = batch.data, batch.index, *batch.values.values(), *batch.context.values()
+    with whole_or_nothing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, json.dumps(header | {"units": batch.units}), *arrays, allow_pickle=False)
+
+
+def _load_shots(path: Path) -> Batch:
+    with np.load(path) as stored:
+        arrays = iter(stored.values())
+        header, data, index = json.loads(str(next(arrays))), next(arrays), next(arrays)
+        values = {name: next(arrays) for name in header["values"]}
+        context = {name: next(arrays) for name in header["context"]}
+    return Batch(data, index, header["kind"], values, context, units=header["units"])
 
 
 class Recorder:
-    """Beside the parts it keeps the first shots, from which a resumed run prepares the same analysis."""
+    """`deciding` holds the options that a resumed run must share. `fingerprint` takes a number of shots."""
 
-    def __init__(self, parts: Parts, origin: dict[str, Any]) -> None:
-        self.parts, self._origin = parts, origin
-        self._first = parts.folder / "first.npz"
-        self._pieces: list[Piece] = []
-        self._number, self._bytes, self._written, self._begun = 0, 0, time.monotonic(), False
-        self._unsaved = False
+    def __init__(
+        self, parts: Parts, deciding: dict[str, Any], fingerprint: Callable[[int], str | None]
+    ) -> None:
+        self.parts, self._deciding, self._fingerprint = parts, deciding, fingerprint
+        self.checkpoint = Checkpoint()
+        self.has_begun = False
+        self._written = time.monotonic()
+        # The work that is in no part yet.
+        self._sums: Sums = {}
+        self._per_shot: list[Quantities] = []
+        self._bytes = 0
 
-    def settings(self, running: RunningAnalysis) -> dict[str, Any]:
-        return self._origin | (running.analysis.settings if running.analysis else {})
-
-    def resume(self, running: RunningAnalysis) -> tuple[int, tuple[int, ...] | None]:
-        """Restore an interrupted run. Returns how many shots it had received, and their shape."""
-        if not self._first.exists():
-            return 0, None
-        with np.load(self._first) as stored:
-            named = {
-                group: {key[len(group) :]: stored[key] for key in stored if key.startswith(group)}
-                for group in ("value ", "context ")
-            }
-            first = Batch(stored["data"], stored["index"], str(stored["kind"]), *named.values())  # type: ignore[arg-type]
-        if not self.parts.files:
-            self.add(running.feed(first))
-            return int(first.index[-1]) + 1, first.data.shape[1:]
-        running.first, running.analysis = first, running.plan.prepare(first)
-        self.parts.begin(self.settings(running), resume=True)
-        running.sums, self._number, self._begun = self.parts.sums(), len(self.parts.files), True
-        return sum(
-            int(count) for name, count in running.sums.items() if name == "shots" or name[0] == "skipped"
-        ), first.data.shape[1:]
+    def resume(self, feeder: Feeder, reads_on: bool) -> None:
+        """Bring a new feeder to where the interrupted run's was, if there was one."""
+        record = self.parts.folder / _CHECKPOINT
+        if self.parts.files:
+            self.parts.begin(self._deciding, resume=True)
+        if not record.exists():
+            return
+        self.checkpoint = saved = Checkpoint(**json.loads(record.read_text()))
+        if reads_on and (saved.fingerprint is None or self._fingerprint(saved.received) != saved.fingerprint):
+            raise InputError(
+                f"The input no longer begins with the {saved.received:,} shots in {self.parts.folder}. "
+                "Add --max-shots 0 to finish the result with those, or use --overwrite in place of --resume."
+            )
+        if saved.settings is not None:
+            feeder.first = _load_shots(self.parts.folder / _FIRST)
+            feeder.analysis = feeder.search.plan.prepare(feeder.first)
+            if jsonable(feeder.analysis.settings) != saved.settings:
+                raise InputError(f"{self.parts.folder} was begun with another model or mask. {_START_AGAIN}")
+        for later in self.parts.files[saved.parts :]:
+            later.unlink()
+        held = (_load_shots(self.parts.folder / _HELD.format(last)) for last in saved.held_files)
+        feeder.held = tuple(batch[batch.index >= saved.held_from] for batch in held)
+        feeder.sums, feeder.received = self.parts.sums(), saved.received
+        feeder.search.start = saved.held_from
+        saved.resumed_at.append(saved.received)
+        self.has_begun = True
 
     def add(self, pieces: list[Piece]) -> None:
-        self._pieces += pieces
-        self._unsaved = True
-        self._bytes += sum(quantity.data.nbytes for _, per_shot in pieces for quantity in per_shot.values())
-        self._bytes += sum(np.asarray(value).nbytes for sums, _ in pieces for value in sums.values())
+        for piece in pieces:
+            self._sums = merge(self._sums, piece.sums)
+            self._per_shot.append(piece.per_shot)
+            self._bytes += sum(quantity.data.nbytes for quantity in piece.per_shot.values())
 
-    def _save_first(self, running: RunningAnalysis, first: Batch) -> None:
-        if running.analysis or not self.parts.folder.exists():
-            self.parts.begin(self.settings(running))
-        named = {f"value {key}": v for key, v in first.values.items()} | {
-            f"context {key}": v for key, v in first.context.items()
-        }
-        with whole_or_nothing(self._first) as scratch, scratch.open("wb") as file:
-            np.savez(file, data=first.data, index=first.index, kind=first.kind, allow_pickle=False, **named)
+    @property
+    def is_due(self) -> bool:
+        return self._bytes > _BYTES or time.monotonic() - self._written > _SECONDS
 
-    def flush(self, running: RunningAnalysis, now: bool = False) -> None:
-        if not self._unsaved or not (
-            now or self._bytes > _BYTES or time.monotonic() - self._written > _SECONDS
-        ):
+    def save(self, feeder: Feeder, shape: tuple[int, ...] | None, bad_messages: int) -> None:
+        """Write all that is new. Every piece of the feeder's must have been added."""
+        saved = self.checkpoint
+        self._written = time.monotonic()
+        if feeder.received == saved.received:
             return
-        self._written, self._unsaved = time.monotonic(), False
-        if running.analysis is None or running.first is None:
-            if running.waiting:
-                shots = joined(running.waiting)
-                self._save_first(running, shots[-running.plan.lead_shots(shots.data.shape[1:]) :])
-            return
-        if not self._begun:
-            self._save_first(running, running.first)
-            self._begun = True
-        if self._pieces:
-            self.parts.write(self._number, self._pieces)
-            self._number, self._pieces, self._bytes = self._number + 1, [], 0
-        if running.waiting:
-            # An unfinished block stands in as the next part, until the real one replaces it.
-            self.parts.write(self._number, [process(running.analysis, joined(running.waiting))])
+        self.write_part()
+        if feeder.analysis and feeder.first and saved.settings is None:
+            _save_shots(self.parts.folder / _FIRST, feeder.first)
+            saved.settings = jsonable(feeder.analysis.settings)
+        spent_files = self._save_held(feeder)
+        saved.received, saved.shape, saved.bad_messages = feeder.received, list(shape or ()), bad_messages
+        saved.fingerprint = self._fingerprint(feeder.received)
+        with whole_or_nothing(self.parts.folder / _CHECKPOINT) as scratch:
+            scratch.write_text(json.dumps(asdict(saved)))
+        for last in spent_files:
+            (self.parts.folder / _HELD.format(last)).unlink()
+
+    def write_part(self) -> None:
+        if not self.has_begun:
+            self.parts.begin(self._deciding)
+            self.parts.write(0, [])
+            self.has_begun = True
+        if self._sums:
+            self.parts.write(
+                self.checkpoint.parts, [(self._sums, {}), *(({}, some) for some in self._per_shot)]
+            )
+            self.checkpoint.parts += 1
+            self._sums, self._per_shot, self._bytes = {}, [], 0
+
+    def _save_held(self, feeder: Feeder) -> list[int]:
+        """Write the held shots that no file has yet. Returns the files whose shots are no longer held."""
+        saved = self.checkpoint
+        saved.held_from = int(feeder.held[0].index[0]) if feeder.held else feeder.received
+        spent = [last for last in saved.held_files if last < saved.held_from]
+        saved.held_files = saved.held_files[len(spent) :]
+        new = [
+            batch[batch.index >= saved.received] for batch in feeder.held if batch.index[-1] >= saved.received
+        ]
+        if new:
+            saved.held_files.append(int(new[-1].index[-1]))
+            _save_shots(self.parts.folder / _HELD.format(saved.held_files[-1]), joined(new))
+        return spent

@@ -1,153 +1,110 @@
-"""The live loop: from a stream, through an analysis, to a result file."""
+"""The live loop: from the queue of arrivals, through an analysis, to whatever keeps its results."""
 
 import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Sums, batch_shots, finish, merge
+from felsight.core.analysis import batch_shots
+from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
-from felsight.core.findings import Findings
-from felsight.live.intake import Intake
+from felsight.live.feeder import NO_SHOTS, Feeder, Piece
+from felsight.live.intake import Intake, Taken
+from felsight.live.memory import Memory
 from felsight.live.recorder import Recorder
-from felsight.live.running import RunningAnalysis
 
-_DELAY_EDGES = np.geomspace(1e-4, 1e4, 801)
+# Delays are counted in bins of 2.3%, so that a run of any length takes the same memory.
+_DELAY_EDGES_S = np.geomspace(1e-4, 1e4, 801)
+# Is told of each piece, and of when each of its shots arrived.
+Watcher = Callable[[Piece, FloatArray], None]
+
+
+class _Message(NamedTuple):
+    last_shot: int
+    arrived: float
 
 
 @dataclass
 class Session:
-    """Other threads may read its fields, which are replaced and never changed in place."""
-
-    running: RunningAnalysis
+    feeder: Feeder
     intake: Intake
-    recorder: Recorder | None = None
-    # The sums since the page's last reset, and the newest shots.
-    shown: Sums = field(default_factory=dict)
-    latest: Batch | None = None
-    reset: threading.Event = field(default_factory=threading.Event)
+    store: Recorder | Memory
+    watcher: Watcher | None = None
+    # The messages with shots that have not been analysed yet, oldest first.
+    _open: deque[_Message] = field(default_factory=deque)
+    _delays: FloatArray = field(default_factory=lambda: np.zeros(len(_DELAY_EDGES_S)))
 
-    def __post_init__(self) -> None:
-        # (last shot, shots, arrival time) of each message that is not yet analysed
-        self._open: deque[tuple[int, int, float]] = deque()
-        self._delays = np.zeros(len(_DELAY_EDGES) + 1)
-        self._recent: deque[tuple[float, int, float]] = deque(maxlen=2048)
-        self._lately: list[Batch] = []
+    def run(self) -> Exception | None:
+        """Until the stream's limit, Ctrl-C or SIGTERM. What has been received is then analysed to the end.
 
-    def _feed(self, batch: Batch, last: bool = False) -> None:
-        running = self.running
-        pieces = running.feed(batch, last)
-        if self.reset.is_set():
-            self.reset.clear()
-            self.shown = {}
-        for sums, _ in pieces:
-            self.shown = merge(self.shown, sums)
-        if self.recorder:
-            self.recorder.add(pieces)
-        now, held = time.monotonic(), running.waiting[0].index[0] if running.waiting else np.inf
-        while self._open and self._open[0][0] < held:
-            _, shots, arrived = self._open.popleft()
-            self._delays[np.searchsorted(_DELAY_EDGES, now - arrived)] += shots
-            self._recent.append((now, shots, now - arrived))
-
-    def _step(self) -> None:
-        arrivals, skipped = self.intake.take(batch_shots(self.intake.shape or ()))
-        if arrivals:
-            self._open.extend(
-                (int(arrival.batch.index[-1]), len(arrival.batch), arrival.at) for arrival in arrivals
-            )
-            self.latest = joined([arrival.batch for arrival in arrivals])
-            block = self.running.analysis.block if self.running.analysis else 1
-            self._lately = [b for b in self._lately if b.index[-1] + 2 * block > self.latest.index[-1]] + [
-                self.latest
-            ]
-            self._feed(self.latest)
-        elif self.reset.is_set():
-            self._feed(_nothing())
-        if skipped:
-            self._feed(replace(_nothing(), skipped=skipped))
-        if self.recorder:
-            self.recorder.flush(self.running)
-
-    def last_block(self) -> Batch:
-        """The newest block's worth of shots."""
-        assert self.running.analysis
-        return joined(self._lately)[-self.running.analysis.block :]
-
-    def status(self) -> dict[str, Any]:
-        now, intake = time.monotonic(), self.intake
-        recent = [entry for entry in self._recent.copy() if now - entry[0] < 5]
-        span = now - recent[0][0] if recent else 0
-        return {
-            "received": intake.received,
-            "rate_hz": sum(shots for at, shots, _ in recent if at > recent[0][0])
-            / max(recent[-1][0] - recent[0][0], span - 1, 0.1)
-            if recent
-            else 0,
-            "delay_s": float(np.median([delay for _, _, delay in recent])) if recent else None,
-            "dropped": intake.dropped,
-            "bad_messages": intake.bad_messages,
-            "silent_s": now - intake.last_arrival,
-            "problem": intake.problem or self.running.hindrance * (self.running.analysis is None),
-        }
-
-    def run(self) -> Findings:
-        """Until the stream's limit, Ctrl-C or SIGTERM. What has been received is then analysed to the end."""
+        Returns the fault of the stream or of its shots that ended the run before that, if one did.
+        """
         with _stopped_by_signals(self.intake.stop):
             self.intake.start()
-            failure: InputError | None = None
             try:
                 while not self.intake.finished:
-                    self._step()
-                self._feed(_nothing(), last=True)
+                    self._feed(self.intake.take(self.feeder.crew.size * batch_shots(self.intake.shape or ())))
+                    self._save(now=False)
+                self._save(now=True)
+                self._pass_on(self.feeder.close())
             except InputError as error:
-                failure, self.running.waiting = error, []
+                return error
             finally:
-                self.intake.stop.set()
-            return self._finish(failure or self.intake.error)
+                self.intake.close()
+        return self.intake.error
 
-    def _finish(self, failure: Exception | None) -> Findings:
-        running, intake = self.running, self.intake
-        if running.analysis is None or not running.sums.get("shots"):
-            raise failure or InputError(intake.problem or "No shots arrived that could be analysed.")
-        if self.recorder:
-            self.recorder.flush(running, now=True)
-        result = finish(running.analysis, running.sums)
-        median, slow = np.append(_DELAY_EDGES, np.inf)[
-            np.searchsorted(np.cumsum(self._delays), self._delays.sum() * np.array([0.5, 0.99]))
-        ]
-        summary: dict[str, Any] = {
-            "received": intake.received,
-            "dropped": intake.dropped,
-            "bad_messages": intake.bad_messages,
-        }
-        summary |= {
-            "median_delay_s": median,
-            "delay_99_s": slow,
-            "stopped_by": str(failure) if failure else None,
-        }
-        line = (
-            f"{intake.dropped:,} shots dropped, {intake.bad_messages:,} unreadable messages; "
-            f"delay {median:.2g} s, and {slow:.2g} s at the 99th percentile."
-        )
-        return Findings(result.quantities, result.summary | summary, [*result.lines, line])
+    def delay_s(self, quantile: float) -> float | None:
+        """From a shot's arrival to its result, over the whole run."""
+        if self.intake.flow.last is None or not self._delays.any():
+            return None
+        counts = np.cumsum(self._delays)
+        return float(_DELAY_EDGES_S[np.searchsorted(counts, quantile * counts[-1])])
 
+    def _feed(self, taken: Taken) -> None:
+        batches = [arrival.batch for arrival in taken.arrivals]
+        self._open.extend(_Message(batch.index[-1], at) for batch, at in taken.arrivals if len(batch))
+        # A batch that was skipped whole may have another shape, and so cannot be joined.
+        with_shots = [batch for batch in batches if len(batch)]
+        skipped = sum((batch.skipped for batch in batches), taken.lost)
+        shots = joined(with_shots) if with_shots else NO_SHOTS
+        self._pass_on(self.feeder.feed(replace(shots, skipped=skipped)))
 
-def _nothing() -> Batch:
-    return Batch(np.empty(0), np.empty(0, int), "frames")
+    def _pass_on(self, pieces: list[Piece]) -> None:
+        self.store.add(pieces)
+        for piece in pieces:
+            arrived = self._arrival_times(piece.shots)
+            bins = np.searchsorted(_DELAY_EDGES_S[:-1], time.monotonic() - arrived)
+            self._delays += np.bincount(bins, minlength=len(self._delays))
+            if self.watcher:
+                self.watcher(piece, arrived)
+        held = self.feeder.held
+        while self._open and not (held and self._open[0].last_shot >= held[0].index[0]):
+            self._open.popleft()
+
+    def _arrival_times(self, shots: Batch) -> FloatArray:
+        """Shots from before a crash count as having come with the next message, or else just now."""
+        if not len(shots):
+            return np.empty(0)
+        messages = np.searchsorted([message.last_shot for message in self._open], shots.index)
+        return np.array([*(message.arrived for message in self._open), time.monotonic()])[messages]
+
+    def _save(self, now: bool) -> None:
+        if isinstance(self.store, Recorder) and (now or self.store.is_due):
+            self.store.save(self.feeder, self.intake.shape, self.intake.bad_messages)
 
 
 @contextmanager
 def _stopped_by_signals(stop: threading.Event) -> Iterator[None]:
     """The first signal ends the run in good order, and a second has its usual effect."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
     usual = {number: signal.getsignal(number) for number in numbers}
 
     def restore() -> None:

@@ -1,0 +1,217 @@
+"""One live run from start to end: its output, its stream, its page and its result."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from felsight.core.analysis import finish, nothing_left, skipped_shots
+from felsight.core.errors import InputError, Resumable
+from felsight.core.findings import Findings
+from felsight.core.outputs import Output, claimed
+from felsight.core.provenance import what_decides, what_was_run
+from felsight.io.messages import Request
+from felsight.io.parts import Parts
+from felsight.io.run import split_dataset
+from felsight.io.selection import Condition, select
+from felsight.io.streams import fingerprint, open_stream
+from felsight.live.api.options import MANNER, EndedEarly, Job, LiveOptions
+from felsight.live.crew import hired
+from felsight.live.feeder import Feeder
+from felsight.live.intake import DROPPED, Intake
+from felsight.live.memory import Memory
+from felsight.live.page.board import Board
+from felsight.live.page.server import Page
+from felsight.live.page.state import Ending
+from felsight.live.recorder import Checkpoint, Recorder
+from felsight.live.session import Session
+from felsight.run.result import Result, load
+from felsight.run.workers import Workers, on_one_thread
+
+# For the values of single shots in a run without a file: about 4,000 restored shots.
+_MEMORY_BYTES = 1 << 25
+
+
+def follow(url: str | Path, job: Job, options: LiveOptions) -> Result:
+    """Until `max_shots`, Ctrl-C or SIGTERM."""
+    run = _LiveRun(str(url), job, options)
+    if options.output is None:
+        return run.follow(None)
+    if run.file == Path(options.output).resolve():
+        raise InputError(f"{options.output} is an input of this command. Choose another name with -o.")
+    beside = {"table": ".csv"} if job.table_by else {}
+    with claimed(options.output, "HDF5", options.overwrite, beside=beside) as output:
+        return run.follow(output)
+
+
+class _LiveRun:
+    def __init__(self, url: str, job: Job, options: LiveOptions) -> None:
+        self._url, self._job, self._options = url, job, options
+        is_socket = "://" in url and not url.startswith("file://")
+        self.file = None if is_socket else Path(url.removeprefix("file://")).resolve()
+        keep = [options.keep] if isinstance(options.keep, str) else options.keep or ()
+        self._conditions = [Condition.parse(typed) for typed in keep]
+        needed = [*job.values, *(condition.name for condition in self._conditions)]
+        self._needed = tuple(dict.fromkeys(filter(None, needed)))
+        names = tuple(dict.fromkeys([*self._needed, *filter(None, job.optional)]))
+        self._request = Request(job.wanted, *split_dataset(options.dataset), names)
+        # Taken now, since a file that the call names may be changed before the run ends.
+        self._origin = what_was_run() | what_decides()
+        self._feeder = Feeder.of(job.plan)
+
+    def follow(self, output: Output | None) -> Result:
+        recorder = self._recorder(output) if output else None
+        with ExitStack() as stack:
+            self._feeder.crew = stack.enter_context(hired(Workers(self._options.workers), self._job.plan))
+            intake = self._intake(recorder.checkpoint if recorder else Checkpoint())
+            stack.enter_context(closing(intake.stream))
+            session = Session(self._feeder, intake, recorder or Memory(_MEMORY_BYTES))
+            board = Board(self._feeder, intake, self._job.view, self._url)
+            page = None
+            if self._options.port is not None:
+                page = Page(board, self._options.host, self._options.port)
+                session.watcher = board.take
+                stack.enter_context(page.serving())
+                print(f"The live page is at {page.address}", file=sys.stderr)
+            stack.enter_context(self._faults_handled(board, recorder))
+            print(f"Following {self._url}. Ctrl-C ends the run.", file=sys.stderr, flush=True)
+            failure = on_one_thread(session.run)
+            board.ending = Ending("Finishing the result.", is_final=False)
+            result = self._result(session, failure, output)
+            if page:
+                page.catch_up()
+            board.ending = Ending(_last_words(result, failure), is_final=True, is_fault=bool(failure))
+        if failure:
+            raise EndedEarly(
+                f"{failure} The run ended there, and the result holds the shots before it.", result
+            )
+        return result
+
+    def _recorder(self, output: Output) -> Recorder:
+        options, parts = self._options, Parts(output.work)
+        parts.check_free(options.overwrite or options.resume)
+        deciding = what_decides() | {"url": str(self.file or self._url)}
+        deciding["options"] = {
+            name: value for name, value in deciding["options"].items() if name not in MANNER
+        }
+        recorder = Recorder(parts, deciding, self._fingerprint)
+        if options.resume:
+            on_one_thread(lambda: recorder.resume(self._feeder, reads_on=options.max_shots != 0))
+        return recorder
+
+    def _fingerprint(self, shots: int) -> str | None:
+        """None also if they end in the middle of a file's row, from where it cannot be read on."""
+        rows, spare = divmod(shots, self._job.shots_a_row)
+        return None if spare and self.file else fingerprint(self._url, self._request, rows)
+
+    def _intake(self, reached: Checkpoint) -> Intake:
+        job, options = self._job, self._options
+        return Intake(
+            open_stream(self._url, self._request, options.bind, reached.received // job.shots_a_row),
+            lambda message: job.cut(select(message.without_missing(), self._needed, self._conditions)),
+            options.queue_shots,
+            options.max_shots,
+            reached.received,
+            tuple(reached.shape) or None,
+            reached.bad_messages,
+        )
+
+    @contextmanager
+    def _faults_handled(self, board: Board, recorder: Recorder | None) -> Iterator[None]:
+        """Tell the page of a run that ends without a result, and keep any work that is worth resuming."""
+        try:
+            yield
+        except BaseException as error:
+            words = f"No result: {error}" if str(error) else "Interrupted before the result was written."
+            is_kept = recorder is not None and recorder.has_begun
+            if recorder and is_kept:
+                is_refused = isinstance(error, InputError) and not self._feeder.sums.get("shots")
+                if is_refused and not recorder.checkpoint.resumed_at:
+                    recorder.parts.remove()
+                    is_kept = False
+                else:
+                    words += f" Finished work is kept in {recorder.parts.folder}."
+            board.ending = Ending(words, is_final=True, is_fault=True)
+            if is_kept and isinstance(error, OSError):
+                raise Resumable.after(error) from error
+            raise
+
+    def _result(self, session: Session, failure: Exception | None, output: Output | None) -> Result:
+        feeder, store = self._feeder, session.store
+        if feeder.analysis is None or not feeder.sums.get("shots"):
+            if failure:
+                raise failure
+            if not feeder.received:
+                raise InputError(session.intake.problem or "No shots arrived.")
+            raise nothing_left(skipped_shots(feeder.sums))
+        analysis = feeder.analysis
+        if isinstance(store, Memory):
+            return self._described(on_one_thread(lambda: store.findings(feeder)), session, failure)
+        assert output
+        store.write_part()
+        found = on_one_thread(lambda: finish(analysis, feeder.sums))
+        found = self._described(
+            replace(found, quantities=found.quantities | feeder.examples()), session, failure
+        )
+        store.parts.join(found, self._job.shown)
+        store.parts.remove()
+        store.has_begun = False
+        result = replace(load(output.path.absolute()), summary=found.summary)
+        result.write_side_files(output, self._job.table_by)
+        return result
+
+    def _described(self, found: Findings, session: Session, failure: Exception | None) -> Result:
+        """With how the run went, and how it was made."""
+        assert self._feeder.analysis
+        intake, store = session.intake, session.store
+        resumed_at = store.checkpoint.resumed_at if isinstance(store, Recorder) else []
+        dropped, notes = skipped_shots(self._feeder.sums)[DROPPED], list(intake.stream.notes)
+        median, slow = session.delay_s(0.5), session.delay_s(0.99)
+        summary: dict[str, Any] = {
+            "received": intake.received,
+            "dropped": dropped,
+            "bad_messages": intake.bad_messages,
+            "median_delay_s": median,
+            "delay_99_s": slow,
+            "resumed_at": resumed_at,
+            "stopped_by": str(failure) if failure else None,
+        }
+        if notes:
+            summary["input_notes"] = notes
+        account, *lines = found.lines
+        losses = f"{dropped:,} shots dropped, {intake.bad_messages:,} unreadable messages"
+        if median is not None:
+            losses += f"; delay {median:.2g} s, and {slow:.2g} s at the 99th percentile"
+        lines = [account, *notes, *lines, f"{losses}."]
+        if not self.file:
+            lines += [
+                f"The run was interrupted after {shots:,} shots. Any sent meanwhile are not counted."
+                for shots in resumed_at
+                if shots < intake.received
+            ]
+        settings = self._origin | self._input_record() | self._feeder.analysis.settings
+        return Result.of(
+            Findings(found.quantities, found.summary | summary, lines, settings), self._job.shown
+        )
+
+    def _input_record(self) -> dict[str, Any]:
+        files = []
+        if self.file and self.file.exists():
+            stat = self.file.stat()
+            files.append({"path": str(self.file), "bytes": stat.st_size, "changed_ns": stat.st_mtime_ns})
+        return {
+            "analysis": self._job.command,
+            "url": self._url,
+            "inputs": files,
+            "dataset": self._options.dataset,
+            "keep": list(map(str, self._conditions)),
+        }
+
+
+def _last_words(result: Result, failure: Exception | None) -> str:
+    where = "No result file was asked for."
+    if "output" in result.written:
+        where = f"The result is in {result.written['output'].absolute()}"
+    return f"{failure or ''} {result.summary['shots']:,} shots were analysed. {where}".strip()

@@ -1,0 +1,137 @@
+"""Feeding an analysis with shots that come in batches of any size."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.analysis import Analysis, Plan, Sums, batch_shots, merge, skipped_sums
+from felsight.core.batch import Batch, joined
+from felsight.core.findings import Quantities
+from felsight.core.lead import IN_A_ROW, Search
+from felsight.live.crew import Crew
+
+NO_SHOTS = Batch(np.empty(0), np.empty(0, int), "frames")
+WITHOUT_SIGNAL = "without signal at the start"
+
+
+class Piece(NamedTuple):
+    """Whole blocks as the analysis was given them, and what it made of them; or just a count of skips."""
+
+    shots: Batch
+    sums: Sums
+    per_shot: Quantities
+
+
+def accounted(batch: Batch) -> int:
+    """How many places in the run a batch fills, with its skipped shots."""
+    return len(batch) + batch.skipped.total()
+
+
+@dataclass(frozen=True)
+class _Held:
+    """The shots that are held back, as a source that the search for signal can read."""
+
+    batch: Batch
+
+    @property
+    def shots(self) -> int:
+        return int(self.batch.index[-1]) + 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.batch.data.shape[1:]
+
+    def read(self, start: int, stop: int) -> Batch:
+        return self.batch[slice(*np.searchsorted(self.batch.index, [start, stop]))]
+
+
+@dataclass
+class Feeder:
+    """Holds shots back until the plan has its first ones, and then until their block is whole.
+
+    So the result is that of the offline command on the same shots, however they were batched.
+    Other threads may read the fields, which are replaced and never changed in place.
+    """
+
+    search: Search
+    crew: Crew = field(default_factory=Crew)
+    analysis: Analysis | None = None
+    # The shots that the analysis was prepared from.
+    first: Batch | None = None
+    sums: Sums = field(default_factory=dict)
+    held: tuple[Batch, ...] = ()
+    # Every shot so far, skipped and held ones included.
+    received: int = 0
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Feeder":
+        return cls(Search(plan))
+
+    def copy(self) -> "Feeder":
+        return replace(self, search=replace(self.search))
+
+    @property
+    def untried(self) -> int:
+        """How many of the held shots the search for signal has not seen."""
+        return sum(len(batch) - int(np.searchsorted(batch.index, self.search.start)) for batch in self.held)
+
+    def feed(self, batch: Batch) -> list[Piece]:
+        """Take the run's next shots, and return whatever has become ready."""
+        self.received += accounted(batch)
+        pieces = [self._skip(batch.skipped)] if batch.skipped else []
+        if len(batch):
+            self.held = (*self.held, replace(batch, skipped=Counter()))
+        if self.analysis is None and self.held:
+            pieces += self._look_for_signal()
+        if self.analysis:
+            pieces += self._process(self.analysis, self.received - self.received % self.analysis.block)
+        return pieces
+
+    def close(self) -> list[Piece]:
+        """The run is over, so hold nothing back."""
+        if self.analysis is None and self.held:
+            self.search.look(_Held(joined(self.held)))
+            self.analysis, self.first = self.search.outcome()
+        return self._process(self.analysis, self.received) if self.analysis else []
+
+    def examples(self) -> Quantities:
+        """For the figure, of the same shots as offline."""
+        assert self.analysis and self.first
+        end_of_batch = self.first.index[0] + batch_shots(self.first.data.shape[1:], self.analysis.block)
+        return self.analysis.examples(self.first[self.first.index < end_of_batch])
+
+    def _look_for_signal(self) -> list[Piece]:
+        stretch = self.search.plan.lead_shots(self.held[0].data.shape[1:])
+        if self.untried < stretch:
+            return []
+        shots = joined(self.held)
+        if self.search.look(_Held(shots), growing=True):
+            self.analysis, self.first = self.search.outcome()
+            return []
+        # The wait for beam may be long. Only as many stretches are held as a recorded run tries in a row.
+        surplus = len(shots) - self.untried - (IN_A_ROW - 1) * stretch
+        if surplus <= 0:
+            return []
+        self.held = (shots[surplus:],)
+        return [self._skip(Counter({WITHOUT_SIGNAL: surplus}))]
+
+    def _process(self, analysis: Analysis, stop: int) -> list[Piece]:
+        """The held shots whose place in the run is before `stop`."""
+        if not self.held or self.held[0].index[0] >= stop:
+            return []
+        shots = joined(self.held)
+        count = int(np.searchsorted(shots.index, stop))
+        batches = self.crew.batches(shots[:count], analysis.block)
+        outcomes = self.crew.process(analysis, batches)
+        pieces = [Piece(batch, *outcome) for batch, outcome in zip(batches, outcomes, strict=True)]
+        self.held = (shots[count:],) if count < len(shots) else ()
+        for piece in pieces:
+            self.sums = merge(self.sums, piece.sums)
+        return pieces
+
+    def _skip(self, skipped: Counter[str]) -> Piece:
+        piece = Piece(NO_SHOTS, skipped_sums(skipped), {})
+        self.sums = merge(self.sums, piece.sums)
+        return piece

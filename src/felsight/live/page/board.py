@@ -1,0 +1,203 @@
+"""Everything that the page says at one moment: the state, the totals, what has happened, and the view."""
+
+import secrets
+import threading
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field, fields, is_dataclass
+from statistics import median
+from typing import Any, NamedTuple
+
+from felsight.core.analysis import Sums, describe_skipped, skipped_shots
+from felsight.core.arrays import FloatArray
+from felsight.core.findings import jsonable
+from felsight.live.feeder import Feeder, Piece
+from felsight.live.flow import Flow
+from felsight.live.intake import DROPPED, Intake
+from felsight.live.page.panels import UNKNOWN, Item, Outlook, Reading, View
+from felsight.live.page.state import Ending, Facts, Skip, State, lasting, state_of
+
+NO_SIGNAL = "No signal."
+# The delay is a median over this many pieces.
+_DELAY_PIECES = 8
+_MOST_NOTICES = 3
+
+
+class _Notice(NamedTuple):
+    at: float
+    text: str
+
+
+@dataclass
+class _Totals:
+    """Since the start or the last reset. The intake's counts run on, so theirs at that time are kept."""
+
+    reset_at: float | None = None
+    analysed: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    received_before: int = 0
+    dropped_before: int = 0
+    bad_messages_before: int = 0
+
+    def add(self, sums: Sums) -> None:
+        self.analysed += int(sums.get("shots", 0))
+        self.skipped += _skips(sums)
+
+
+def _skips(sums: Sums) -> Counter[str]:
+    """Dropped shots have a count of their own."""
+    skipped = skipped_shots(sums)
+    del skipped[DROPPED]
+    return skipped
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(time.time() - time.monotonic() + moment))
+
+
+def _plain(value: Any) -> Any:
+    """Records as dictionaries, at any depth."""
+    if is_dataclass(value):
+        return {part.name: _plain(getattr(value, part.name)) for part in fields(value)}
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    return list(map(_plain, value)) if isinstance(value, list) else value
+
+
+def _dated(item: Item, state: State, now: float) -> dict[str, Any]:
+    """With the time of its newest shot, and its age if that makes it old."""
+    if item.at is None:
+        return _plain(item) | {"clock": None, "age": None}
+    age = f"{lasting(now - item.at)} old" if item.at <= state.current_from else None
+    return _plain(item) | {"clock": _clock(item.at), "age": age}
+
+
+class Board:
+    """The loop tells it of each piece. Any thread may ask for a snapshot, or reset the totals."""
+
+    def __init__(self, feeder: Feeder, intake: Intake, view: View, url: str) -> None:
+        self._feeder, self._intake, self.view, self._url = feeder, intake, view, url
+        # Tells a browser that the run behind the address is another one.
+        self._run = secrets.token_hex(8)
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+        self._totals = _Totals(dropped_before=-skipped_shots(feeder.sums)[DROPPED])
+        self._totals.add(feeder.sums)
+        self._analysed = Flow()
+        self._last_skip: Skip | None = None
+        self._delays: deque[float] = deque(maxlen=_DELAY_PIECES)
+        self.ending: Ending | None = None
+        # A fault of the page's own work, which leaves the analysis unharmed.
+        self.fault = ""
+
+    def take(self, piece: Piece, arrived: FloatArray) -> None:
+        now, analysed = time.monotonic(), int(piece.sums.get("shots", 0))
+        with self._lock:
+            self._totals.add(piece.sums)
+            if analysed:
+                self._analysed.add(analysed, arrived[-1])
+                self._delays.append(now - arrived[len(arrived) // 2])
+            for reason, _ in _skips(piece.sums).most_common(1):
+                self._last_skip = Skip(arrived[-1] if len(arrived) else now, reason)
+            if self._feeder.analysis and len(piece.shots):
+                self.view.take(self._feeder.analysis, piece, arrived)
+
+    def reset(self) -> None:
+        """Shots that have come but are not yet analysed count towards the new totals."""
+        intake = self._intake
+        with self._lock:
+            if self.ending:
+                return
+            totals = self._totals
+            dropped = intake.dropped - totals.dropped_before
+            settled = totals.received_before + totals.analysed + totals.skipped.total() + dropped
+            self._totals = _Totals(
+                reset_at=time.monotonic(),
+                received_before=settled,
+                dropped_before=intake.dropped,
+                bad_messages_before=intake.bad_messages,
+            )
+            self.view.reset()
+
+    def snapshot(self, chosen: int = 0) -> dict[str, Any]:
+        """`chosen` is the table's row that this browser has picked."""
+        with self._lock:
+            facts = self._facts()
+            state = state_of(facts)
+            skipped, reset_at = self._totals.skipped, self._totals.reset_at
+            said = {
+                "run": self._run,
+                "title": f"felsight · {self.view.title}",
+                "state": {"name": state.name, "detail": state.detail, "progress": state.progress},
+                "is_final": bool(facts.ending and facts.ending.is_final),
+                "is_fault": bool(facts.ending and facts.ending.is_fault),
+                "clock": _clock(facts.now),
+                "since": f"Since the reset at {_clock(reset_at)}" if reset_at else "Since the start",
+                "counters": _plain(self._counters(facts, state)),
+                "skipped": f"Skipped: {describe_skipped(skipped)}." if skipped else "",
+                "problem": self._intake.problem or self.fault,
+                "notices": self._notices(),
+            }
+        analysed_hz = self._analysed.rate_hz(self._analysed.last) if state.name != "no data" else None
+        display = self.view.display(Outlook(facts.now, analysed_hz, facts.hindrance, chosen))
+        said["readings"] = [_dated(reading, state, facts.now) for reading in display.readings]
+        said["panels"] = [_dated(panel, state, facts.now) for panel in display.panels]
+        return jsonable(said)
+
+    def _facts(self) -> Facts:
+        feeder, intake, now = self._feeder.copy(), self._intake, time.monotonic()
+        search, analysis = feeder.search, feeder.analysis
+        hindrance = ""
+        if analysis is None and search.tried:
+            hindrance = str(search.refusal or NO_SIGNAL)
+        return Facts(
+            now=now,
+            url=self._url,
+            last_arrival=intake.flow.last,
+            patience_s=intake.flow.patience,
+            rate_hz=intake.flow.rate_hz(now),
+            is_prepared=analysis is not None,
+            collected=0 if analysis else feeder.untried,
+            wanted=search.plan.lead_shots(intake.shape) if intake.shape else 0,
+            hindrance=hindrance,
+            block=analysis.block if analysis else 1,
+            oldest_queued=intake.oldest_queued,
+            last_drop=intake.last_drop,
+            last_analysed=self._analysed.last,
+            last_skip=self._last_skip,
+            ending=self.ending,
+        )
+
+    def _counters(self, facts: Facts, state: State) -> list[Reading]:
+        totals, intake = self._totals, self._intake
+        rate, delay = UNKNOWN, UNKNOWN
+        if facts.rate_hz is not None and not facts.ending:
+            rate = f"{facts.rate_hz:,.0f} Hz" if facts.rate_hz >= 9.5 else f"{facts.rate_hz:.2g} Hz"
+        if self._delays and state.name in ("running", "falling behind"):
+            delay = f"{median(self._delays):.1f} s"
+        losses = {
+            "skipped": totals.skipped.total(),
+            "dropped": intake.dropped - totals.dropped_before,
+            "unreadable": intake.bad_messages - totals.bad_messages_before,
+        }
+        return [
+            Reading(id="rate", title="Rate", value=rate),
+            Reading(id="delay", title="Delay", value=delay),
+            Reading(id="received", title="Received", value=f"{intake.received - totals.received_before:,}"),
+            Reading(id="analysed", title="Analysed", value=f"{totals.analysed:,}"),
+            *(
+                Reading(id=name, title=name.title(), value=f"{count:,}", tone="bad" if count else "plain")
+                for name, count in losses.items()
+            ),
+        ]
+
+    def _notices(self) -> list[str]:
+        """The newest first."""
+        notices = [_Notice(self._started, "This run began.")]
+        if self._totals.reset_at:
+            notices.append(_Notice(self._totals.reset_at, "The totals were reset."))
+        for gap in self._intake.flow.gaps.copy():
+            notices.append(
+                _Notice(gap.end, f"Data came again after a gap of {lasting(gap.end - gap.start)}.")
+            )
+        return [f"{_clock(at)} {text}" for at, text in sorted(notices, reverse=True)[:_MOST_NOTICES]]

@@ -1,0 +1,155 @@
+"""What a view hands to the page: large numbers and panels, as records that its script draws."""
+
+import base64
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from felsight.core.analysis import Analysis
+from felsight.core.arrays import Array, FloatArray
+from felsight.live.feeder import Piece
+
+UNKNOWN = "–"
+Tone = Literal["plain", "good", "bad", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    # Names the page's element.
+    id: str
+    title: str
+    caption: str = ""
+    # When the newest shot in it arrived, by `time.monotonic`. None if it holds nothing that can grow old.
+    at: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Item):
+    value: str = UNKNOWN
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note(Item):
+    """Stands where a panel has nothing to show, and says why."""
+
+    type: str = "note"
+    text: str = "Nothing yet."
+
+
+class Scale(NamedTuple):
+    label: str
+    # Its ends, in the order left to right or bottom to top. None takes them from the data.
+    start: float | None = None
+    end: float | None = None
+    # Whether only whole numbers make sense as ticks.
+    is_whole: bool = False
+    is_log: bool = False
+
+
+@dataclass(frozen=True)
+class Series:
+    style: Literal["dots", "line", "band", "dashed", "limits"]
+    x: Array
+    y: Array
+    low: Array | None = None
+    high: Array | None = None
+
+    @classmethod
+    def with_errors(cls, style: Literal["dots", "band"], x: Array, y: Array, errors: Array) -> "Series":
+        return cls(style, x, y, y - errors, y + errors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot(Item):
+    type: str = "plot"
+    x: Scale
+    y: Scale
+    series: list[Series]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image(Item):
+    type: str = "image"
+    x: Scale
+    y: Scale
+    colour: Scale
+    shape: tuple[int, ...]
+    # From `encoded`.
+    pixels: str
+
+
+# The level of a pixel that has no value. Those from 0 to one less span the colour scale.
+_NO_VALUE = 255
+
+
+def encoded(values: Array, colour: Scale) -> str:
+    """A byte for each pixel, from the top row down."""
+    assert colour.start is not None and colour.end is not None
+    levels = ((values - colour.start) / (colour.end - colour.start)).clip(0, 1) * (_NO_VALUE - 1)
+    return base64.b64encode(np.nan_to_num(levels, nan=_NO_VALUE).round().astype(np.uint8).tobytes()).decode()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Item):
+    type: str = "table"
+    columns: list[str]
+    rows: list[list[str]]
+    # The row that other panels are about, where a click chooses one.
+    chosen: int | None = None
+
+
+@dataclass(frozen=True)
+class Display:
+    readings: list[Reading]
+    # The first is twice as tall as the others.
+    panels: list[Item] = field(default_factory=list)
+
+
+class Outlook(NamedTuple):
+    """What a view needs to know of the run and of the browser that asks."""
+
+    now: float
+    # Shots analysed in a second.
+    rate_hz: float | None
+    # Why the analysis has not begun, though enough shots have come.
+    hindrance: str
+    chosen: int
+
+
+class View(Protocol):
+    """`take` runs in the analysis's loop and must be quick. The other calls come from other threads."""
+
+    title: str
+
+    def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
+        """Note a piece, and when each of its shots arrived."""
+
+    def glance(self) -> None:
+        """Bring up to date whatever takes only a moment."""
+
+    def study(self) -> None:
+        """Bring up to date whatever may take seconds."""
+
+    def reset(self) -> None: ...
+    def display(self, outlook: Outlook) -> Display: ...
+
+
+def with_error(value: float, error: float) -> str:
+    """To the error's second digit, as in "0.512 ± 0.034"."""
+    if not np.isfinite(value):
+        return UNKNOWN
+    if not 0 < error < np.inf:
+        return f"{value:.3g}"
+    decimals = 1 - int(np.floor(np.log10(error)))
+    if decimals > 5 or abs(value) >= 1e5:
+        return f"{value:.3g} ± {error:.2g}"
+    return f"{value:.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"
+
+
+def time_scale(span_s: float) -> tuple[Scale, float]:
+    """An axis that ends now, and the seconds in its unit."""
+    if span_s > 300:
+        return Scale("Time from now (min)", -span_s / 60, 0), 60
+    return Scale("Time from now (s)", -span_s, 0), 1

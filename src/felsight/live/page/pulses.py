@@ -1,0 +1,171 @@
+"""Kick and duration as the page shows them: the medians of the last seconds, and single shots."""
+
+import math
+from collections import Counter, deque
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.analysis import Analysis, Sums, finish, merge
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.findings import Quantities, concatenated
+from felsight.live.feeder import Piece
+from felsight.live.page.panels import UNKNOWN, Item, Note, Plot, Reading, Scale, Series, Table, time_scale
+
+# The large numbers are of this much time up to the newest fit, and the plots of this much up to now.
+_RECENT_SECONDS, _SHOWN_SECONDS = 5, 60
+# More error bars than this run together.
+_MOST_DOTS = 60
+_PLOTTED = ("kick", "duration", "trusted", "blank")
+_TITLES = {"kicks": "Kick", "durations": "Duration of trusted shots", "flags": "Why shots are not trusted"}
+
+
+class _Fits(NamedTuple):
+    """One piece's single numbers, without its images."""
+
+    arrived: FloatArray
+    sums: Sums
+    numbers: Quantities
+
+
+class _Recent(NamedTuple):
+    at: float
+    shots: int
+    trusted: int
+    kick_ev: float
+    duration_fs: float
+    # How many of the shots that are not trusted have each flag, by its title.
+    flags: Counter[str]
+
+
+def _summed_up(analysis: Analysis, fits: list[_Fits]) -> _Recent:
+    summary = finish(analysis, reduce(merge, (some.sums for some in fits))).summary
+    numbers = concatenated([some.numbers for some in fits])
+    trusted = numbers.pop("trusted").data
+    flags = {
+        flag.title: int(flag.data[~trusted].sum()) for flag in numbers.values() if flag.data.dtype == bool
+    }
+    kick, duration = np.array([summary["median_kick_ev"], summary["median_duration_fs"]], float)
+    return _Recent(fits[-1].arrived[-1], len(trusted), int(trusted.sum()), kick, duration, +Counter(flags))
+
+
+@dataclass
+class PulseHistory:
+    _fits: deque[_Fits] = field(default_factory=deque)
+    _recent: deque[_Recent] = field(default_factory=deque)
+
+    def add(self, piece: Piece, arrived: FloatArray) -> None:
+        if not piece.per_shot:
+            return
+        numbers = {name: values for name, values in piece.per_shot.items() if values.data.ndim == 1}
+        kept = np.isin(piece.shots.index, piece.per_shot["shot"].data)
+        self._fits.append(_Fits(arrived[kept], piece.sums, numbers))
+        while self._fits[0].arrived[-1] < self._fits[-1].arrived[-1] - _SHOWN_SECONDS:
+            self._fits.popleft()
+
+    def sum_up(self, analysis: Analysis) -> None:
+        fits, recent = self._fits.copy(), self._recent
+        if not fits:
+            return
+        newest = fits[-1].arrived[-1]
+        if recent and recent[-1].at == newest and recent[-1].shots >= len(fits[-1].arrived):
+            return
+        recent.append(
+            _summed_up(analysis, [some for some in fits if some.arrived[-1] > newest - _RECENT_SECONDS])
+        )
+        while recent[0].at < newest - _SHOWN_SECONDS:
+            recent.popleft()
+
+    def readings(self, why_none: str) -> list[Reading]:
+        kick = Reading(id="kick", title="Median kick", caption=why_none)
+        duration = Reading(id="duration", title="Median duration", caption=why_none)
+        trusted = Reading(id="trusted", title="Trusted", caption=why_none)
+        if not self._recent:
+            return [kick, duration, trusted]
+        recent = self._recent[-1]
+        fitted = f"the newest {recent.shots:,} fitted shots"
+        return [
+            replace(kick, value=_with_units(recent.kick_ev, "eV"), caption=f"Of {fitted}", at=recent.at),
+            replace(
+                duration,
+                value=_with_units(recent.duration_fs, "fs"),
+                caption=f"FWHM, of the {recent.trusted:,} trusted",
+                at=recent.at,
+            ),
+            replace(
+                trusted, value=f"{recent.trusted / recent.shots:.0%}", caption=f"Of {fitted}", at=recent.at
+            ),
+        ]
+
+    def panels(self, now: float, why_none: str) -> list[Item]:
+        fits, recents = self._fits.copy(), list(self._recent.copy())
+        if not recents:
+            return [Note(id=name, title=title, text=why_none) for name, title in _TITLES.items()]
+        times = np.concatenate([some.arrived for some in fits]) - now
+        numbers = concatenated([{name: some.numbers[name] for name in _PLOTTED} for some in fits])
+        median_times = np.array([recent.at for recent in recents]) - now
+        kicks = Series("line", median_times, np.array([recent.kick_ev for recent in recents]))
+        durations = Series("line", median_times, np.array([recent.duration_fs for recent in recents]))
+        scale, _ = time_scale(float(np.clip(-times[0], 10, _SHOWN_SECONDS)))
+
+        def plot(name: str, caption: str, label: str, *series: Series) -> Plot:
+            at, y = recents[-1].at, Scale(label, 0)
+            return Plot(
+                id=name, title=_TITLES[name], caption=caption, at=at, x=scale, y=y, series=list(series)
+            )
+
+        return [
+            plot("kicks", "Some shots, ± error.  Line: median", "Kick (eV)", _kicks(times, numbers), kicks),
+            plot(
+                "durations",
+                "90% intervals.  ▽ upper limit.  Line: median",
+                "FWHM (fs)",
+                *_durations(times, numbers),
+                durations,
+            ),
+            _flags(recents[-1]),
+        ]
+
+
+def _spread(eligible: BoolArray) -> IntArray:
+    """A few of these rows, evenly spaced."""
+    rows = np.flatnonzero(eligible)
+    return rows[:: max(1, math.ceil(len(rows) / _MOST_DOTS))]
+
+
+def _kicks(times: FloatArray, numbers: Quantities) -> Series:
+    kick = numbers["kick"]
+    rows = _spread(np.isfinite(kick.data) & ~numbers["blank"].data)
+    errors = np.zeros(len(rows)) if kick.errors is None else kick.errors[rows]
+    return Series.with_errors("dots", times[rows], kick.data[rows], errors)
+
+
+def _durations(times: FloatArray, numbers: Quantities) -> tuple[Series, Series]:
+    """Those that were measured, and the upper limits."""
+    duration, rows = numbers["duration"], _spread(numbers["trusted"].data)
+    low, high = (duration.data if end is None else end for end in (duration.low, duration.high))
+    measured, limits = rows[low[rows] > 0], rows[low[rows] == 0]
+    return (
+        Series("dots", times[measured], duration.data[measured], low[measured], high[measured]),
+        Series("limits", times[limits], high[limits]),
+    )
+
+
+def _flags(recent: _Recent) -> Item:
+    title = _TITLES["flags"]
+    if not recent.flags:
+        return Note(id="flags", title=title, text="None of the newest is flagged.", at=recent.at)
+    return Table(
+        id="flags",
+        title=title,
+        caption="A shot may have several reasons",
+        at=recent.at,
+        columns=["Reason", "Shots"],
+        rows=[[reason, f"{count / recent.shots:.0%}"] for reason, count in recent.flags.most_common()],
+    )
+
+
+def _with_units(value: float, units: str) -> str:
+    return f"{value:.1f} {units}" if np.isfinite(value) else UNKNOWN

@@ -1,0 +1,175 @@
+"""What the page shows of angular streaking."""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from felsight.core.analysis import Analysis, Plan, process
+from felsight.core.arrays import Array, FloatArray
+from felsight.core.batch import Batch, joined
+from felsight.core.errors import InputError
+from felsight.core.findings import Axis, Quantity
+from felsight.core.lead import Search
+from felsight.live.feeder import Piece
+from felsight.live.page.panels import Display, Image, Item, Note, Outlook, Scale, encoded
+from felsight.live.page.pulses import PulseHistory
+from felsight.live.page.tubes import TubeHistory, judge
+from felsight.streaking.physics.instrument import Instrument
+
+
+class _Newest(NamedTuple):
+    analysis: Any
+    piece: Piece
+    arrived: FloatArray
+
+    def last_block(self) -> tuple[Batch, FloatArray]:
+        blocks = self.piece.shots.index // self.analysis.block
+        rows = slice(int(np.searchsorted(blocks, blocks[-1])), None)
+        return self.piece.shots[rows], self.arrived[rows]
+
+
+@dataclass
+class _SideFit:
+    """The pulse fit beside a run that only restores. It gets whole blocks, as many as there is time for."""
+
+    plan: Plan
+    analysis: Analysis | None = None
+    why_none: str = "Collecting shots for the fit"
+    _first: deque[Batch] = field(default_factory=deque)
+
+    def collect(self, shots: Batch) -> None:
+        """Keep the newest shots that would do to prepare from."""
+        if self.analysis:
+            return
+        wanted = self.plan.lead_shots(shots.data.shape[1:])
+        self._first.append(shots)
+        while sum(map(len, self._first)) - len(self._first[0]) >= wanted:
+            self._first.popleft()
+
+    def prepared(self) -> Analysis | None:
+        if self.analysis or not self._first:
+            return self.analysis
+        first = joined(list(self._first.copy()))
+        wanted = self.plan.lead_shots(first.data.shape[1:])
+        if len(first) < wanted:
+            self.why_none = f"Collecting shots for the fit: {len(first):,} of {wanted:,}"
+            return None
+        search, self.why_none = Search(self.plan), "Calibrating the fit"
+        try:
+            if search.offer(first[-wanted:]):
+                self.analysis, _ = search.outcome()
+            else:
+                self.why_none = str(search.refusal or "No signal")
+        except InputError as error:
+            self.why_none = str(error)
+        return self.analysis
+
+
+class StreakingView:
+    """`side_plan` fits pulses where the run's own analysis does not. It needs the laser's description."""
+
+    title = "angular streaking"
+
+    def __init__(
+        self, instrument: Instrument, fits_pulses: bool, side_plan: Plan | None, truth: str = ""
+    ) -> None:
+        self._instrument, self._fits_pulses, self._truth = instrument, fits_pulses, truth
+        self._side = _SideFit(side_plan) if side_plan else None
+        self._newest: _Newest | None = None
+        # What each of the two jobs last looked at.
+        self._glanced: _Newest | None = None
+        self._studied: _Newest | None = None
+        self._images: list[Item] = self._no_images("Nothing yet.")
+        self.reset()
+
+    def reset(self) -> None:
+        self._tubes, self._pulses = TubeHistory(self._instrument.angles_deg), PulseHistory()
+        self._glanced = None
+
+    def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
+        self._newest = _Newest(analysis, piece, arrived)
+        if self._fits_pulses:
+            self._pulses.add(piece, arrived)
+        elif self._side:
+            self._side.collect(piece.shots)
+
+    def glance(self) -> None:
+        newest, tubes = self._newest, self._tubes
+        if newest is None or newest is self._glanced:
+            return
+        self._glanced = newest
+        block, arrived = newest.last_block()
+        tubes.add(*judge(newest.analysis.intake, block), arrived[0], arrived[-1])
+        self._images = self._drawn(newest, block) or self._images
+
+    def study(self) -> None:
+        newest, pulses = self._newest, self._pulses
+        if newest is None or newest is self._studied:
+            return
+        self._studied = newest
+        if self._fits_pulses:
+            pulses.sum_up(newest.analysis)
+            return
+        fit = self._side.prepared() if self._side else None
+        if fit:
+            block, arrived = newest.last_block()
+            pulses.add(Piece(block, *process(fit, block)), arrived)
+            pulses.sum_up(fit)
+
+    def display(self, outlook: Outlook) -> Display:
+        why_none = "Nothing yet"
+        if self._side and self._newest and not self._side.analysis:
+            why_none = self._side.why_none
+        elif not self._side and not self._fits_pulses:
+            why_none = "Give --instrument to see this"
+        tubes = self._tubes.reading(outlook.hindrance)
+        if self._truth:
+            tubes = replace(tubes, caption=f"{tubes.caption} (true: {self._truth})")
+        readings, panels = self._pulses.readings(why_none), self._pulses.panels(outlook.now, why_none)
+        return Display(
+            [tubes, *readings],
+            [self._tubes.timeline(outlook.now), self._tubes.ring(), *self._images, *panels],
+        )
+
+    def _no_images(self, text: str) -> list[Item]:
+        second = "Spectrogram" if self._fits_pulses else "Restored"
+        return [
+            Note(id="measured", title="As measured", text=text),
+            Note(id="worked", title=second, text=text),
+        ]
+
+    def _drawn(self, newest: _Newest, block: Batch) -> list[Item]:
+        """One of the block's brighter shots, before and after. Nothing, if all of them were skipped."""
+        examples, per_shot = newest.analysis.examples(block), newest.piece.per_shot
+        if "example_shot" not in examples:
+            return []
+        shot, at = int(examples["example_shot"].data), newest.arrived[-1]
+        row = int(np.searchsorted(per_shot["shot"].data, shot))
+        measured = examples["example_image"]
+        name = "spectrogram" if self._fits_pulses else "restored"
+        return [
+            _image("measured", f"Shot {shot:,} as measured", measured, measured.data, at),
+            _image("worked", name.title(), per_shot[name], per_shot[name].data[row], at),
+        ]
+
+
+def _scale(axis: Axis) -> Scale:
+    half_step = (axis.values[1] - axis.values[0]) / 2
+    label = f"{axis.name.title()} ({axis.units})" if axis.units else "Tube number"
+    return Scale(label, axis.values[0] - half_step, axis.values[-1] + half_step, is_whole=not axis.units)
+
+
+def _image(name: str, title: str, quantity: Quantity, values: Array, at: float) -> Image:
+    colour = Scale("Signal (arb. units)", 0, float(np.nanmax(values, initial=0)) or 1.0)
+    return Image(
+        id=name,
+        title=title,
+        at=at,
+        x=_scale(quantity.axis(-1)),
+        y=_scale(quantity.axis(-2)),
+        colour=colour,
+        shape=values.shape,
+        pixels=encoded(values[::-1], colour),
+    )

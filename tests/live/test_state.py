@@ -1,0 +1,81 @@
+"""The model of a run's state, on made-up times."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from felsight.live.flow import Flow
+from felsight.live.page.panels import with_error
+from felsight.live.page.regions import BetaHistory, Point
+from felsight.live.page.state import Ending, Facts, Skip, state_of
+
+RUNNING = Facts(now=100, last_arrival=99.9, rate_hz=120, is_prepared=True, block=64, last_analysed=99.5)
+COLLECTING = replace(RUNNING, is_prepared=False, collected=256, wanted=1024, last_analysed=None)
+
+
+@pytest.mark.parametrize(
+    ("facts", "name", "words"),
+    [
+        (Facts(now=100, url="karabo://host:1"), "waiting", "karabo://host:1"),
+        (COLLECTING, "preparing", "256 of 1,024"),
+        (replace(COLLECTING, hindrance="No signal."), "preparing", "No signal"),
+        (replace(COLLECTING, last_arrival=90), "no data", "10 s. Collecting the first shots: 256"),
+        (replace(COLLECTING, last_arrival=90, collected=1024), "preparing", "Calibrating"),
+        (RUNNING, "running", ""),
+        (replace(RUNNING, last_arrival=90), "no data", "10 s"),
+        (replace(RUNNING, last_arrival=90, patience_s=12), "running", ""),
+        (replace(RUNNING, oldest_queued=93), "falling behind", "7 s"),
+        (replace(RUNNING, last_drop=99), "falling behind", "dropped"),
+        (replace(RUNNING, last_drop=80), "running", ""),
+        (replace(RUNNING, last_skip=Skip(99.9, "without beam")), "running", ""),
+        (replace(RUNNING, last_skip=Skip(99.9, "without beam"), last_analysed=90), "no data", "without beam"),
+        (replace(RUNNING, last_skip=Skip(99.9, "too dim"), last_analysed=94, rate_hz=10), "running", ""),
+        (replace(RUNNING, ending=Ending("In out.h5", True)), "ended", "In out.h5"),
+    ],
+)
+def test_the_facts_decide_the_state(facts, name, words):
+    state = state_of(facts)
+    assert state.name == name
+    assert words in state.detail
+    # The newest numbers count as current exactly while shots are being analysed.
+    newest_is_current = (facts.last_analysed or 0) > state.current_from
+    assert newest_is_current == (name in ("running", "falling behind"))
+
+
+@pytest.mark.parametrize(("shots", "seconds"), [(1, 0.1), (4, 1 / 30), (100, 10)])
+def test_the_rate_is_right_however_the_sender_batches(shots, seconds):
+    flow = Flow()
+    for number in range(200):
+        flow.add(shots, number * seconds)
+    assert flow.rate_hz(199.9 * seconds) == pytest.approx(shots / seconds)
+    assert not [gap for gap in flow.gaps if gap.end > 5 * seconds]
+
+
+def test_a_gap_is_measured_and_is_not_in_the_rate():
+    flow = Flow()
+    for at in np.arange(0, 2, 0.1):
+        flow.add(1, at)
+    assert flow.rate_hz(10) == 0
+    for at in np.arange(13.9, 15, 0.1):
+        flow.add(1, at)
+    assert [gap.end - gap.start for gap in flow.gaps] == [pytest.approx(12)]
+    assert flow.rate_hz(15) == pytest.approx(10)
+
+
+def test_a_long_history_of_beta_stays_small_and_keeps_its_start():
+    history = BetaHistory()
+    for frames in range(1, 5000):
+        history.add(Point(frames, np.ones(1), np.ones(1)))
+    kept = [point.frames for point in history.points]
+    assert (kept[0], kept[-1]) == (1, 4999)
+    assert len(kept) <= 200
+    assert np.diff(kept).max() < 250
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [(0.51234, 0.0341, "0.512 ± 0.034"), (1234.5, 120, "1234 ± 120"), (3e-12, 4e-13, "3e-12 ± 4e-13")],
+)
+def test_a_value_is_given_to_its_errors_second_digit(value, error, text):
+    assert with_error(value, error) == text
