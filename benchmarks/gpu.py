@@ -1,4 +1,4 @@
-"""Rates on "cuda", or on the device named: of the graph alone, from arrays to arrays, and of simulation."""
+"""Rates on "cuda", or on the device named: of a recorded graph alone, and from arrays to arrays."""
 
 import sys
 import time
@@ -6,13 +6,11 @@ import time
 import numpy as np
 import torch
 
-from felsight import xpfs
+from felsight import streaking, xpfs
 from felsight.learning.accelerated import Accelerated, with_weights
 from felsight.learning.model import load_model
-from felsight.streaking.restoration.scope import Scope
-from felsight.streaking.training.task import restoration_task
-from felsight.xpfs.counting.networks import accelerated
-from felsight.xpfs.physics.patches import padded
+from felsight.streaking.restoration.features import paper_planes
+from felsight.streaking.restoration.ring_network import RingNetwork
 
 
 def rate(job, shots, device):
@@ -25,21 +23,16 @@ def rate(job, shots, device):
     return f"{repeats * shots / (time.perf_counter() - start):,.0f}/s"
 
 
-def report(name, network, inputs, device):
-    lane = network.lanes(inputs.shape)[0]
-    print(f"{name}: graph alone {rate(lane.replay, len(inputs), device)}", end="; ")
-    print(f"arrays to arrays {rate(lambda: network(inputs), len(inputs), device)}")
-
-
 if __name__ == "__main__":
     device = sys.argv[1] if sys.argv[1:] else "cuda"
-    shots, rng = 8192 if device.startswith("cuda") else 16, np.random.default_rng(0)
-    for name in ("paper", "default"):
-        model = load_model("streaking", name)
-        task = restoration_task(Scope(**model.card.trained_for), model.card.architecture)
-        report(
-            name, Accelerated(with_weights(task.network(), model), device), task.batch(rng, shots)[0], device
+    shots = 8192 if device.startswith("cuda") else 16
+    for name, noise in (("default", streaking.Noise()), ("paper", None)):
+        run, restorer = streaking.simulate(shots, noise), streaking.Restorer.load(name, device)
+        print(
+            f"{name}, with its scaling: {rate(lambda r=restorer, s=run: r(s.noisy, s.failed), shots, device)}"
         )
-        print(f"{name}: shots made {rate(lambda t=task: t.batch_on(device, rng, shots), shots, device)}")
-    charge = padded(xpfs.simulate(shots).adu / np.float32(xpfs.PAPER.adu_per_photon), 3)[:, None]
-    report("90 × 90 frames", accelerated(load_model("xpfs", "paper"), xpfs.PAPER, 3, device), charge, device)
+    planes = paper_planes(run.noisy, run.failed)
+    network = Accelerated(with_weights(RingNetwork(), load_model("streaking", "paper")), device)
+    print(f"The network's graph alone: {rate(network.lanes(planes.shape)[0].replay, shots, device)}")
+    frames = np.asarray(xpfs.simulate(shots).adu)
+    print(f"Frames to photons: {rate(lambda: xpfs.photons(frames, 'paper', device=device), shots, device)}")

@@ -13,6 +13,7 @@ from torch import nn
 from felsight import InputError, streaking
 from felsight.learning.export import write_network
 from felsight.learning.interpreter import Interpreter
+from felsight.learning.layers import tanh
 from felsight.learning.model import SHIPPED, STEPS, WEIGHTS, load_model
 from felsight.learning.runtime import open_session
 from felsight.learning.steps import SteppedNetwork
@@ -79,6 +80,13 @@ def test_the_any_ring_networks_steps_and_graph_serve_other_numbers_of_tubes():
         np.testing.assert_allclose(interpreter(planes.numpy()), expected, 2e-3, 1e-4)
         (from_graph,) = session.run(None, {"input": planes.numpy(), **ring._asdict()})
         np.testing.assert_allclose(from_graph, expected, 2e-3, 1e-4)
+
+
+def test_the_compiled_tanh_is_numpys():
+    values = np.linspace(-30, 30, 6000, dtype=np.float32).reshape(2, -1)
+    found = np.empty_like(values)
+    tanh(values, found)
+    assert np.abs(found - np.tanh(values)).max() < 1e-5
 
 
 def test_a_value_that_is_read_again_is_not_overwritten():

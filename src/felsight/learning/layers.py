@@ -1,4 +1,4 @@
-"""The one compiled loop that runs our own networks on the CPU.
+"""The compiled loop that runs our own networks on the CPU.
 
 A layer reads its inputs where they lie, so nothing is copied into patches or reordered between layers.
 On networks this small, ONNX Runtime spends a quarter to a half of its time on that.
@@ -20,6 +20,18 @@ from felsight.core.compiling import compiled
 PLACES, UNITS = 6, 16
 # AVX-512 has room for four such groups of units, which then share each load of an input.
 _MOST_GROUPS = 4 if binding.get_host_cpu_features().get("avx512f") else 1
+# The coefficients of x⁸ down to x⁰ in the numerator and the denominator of tanh(x) / x, and where tanh is 1.
+_TANH_TERMS = tuple(
+    (np.float32(above), np.float32(below))
+    for above, below in (
+        (1, 45),
+        (990, 13_860),
+        (135_135, 945_945),
+        (4_729_725, 16_216_200),
+        (34_459_425,) * 2,
+    )
+)
+_TANH_REACH = np.float32(6.29)
 
 
 def packed(matrix: FloatArray, bias: FloatArray) -> FloatArray:
@@ -104,3 +116,16 @@ def run_layer(
                 _tile(arrays, place, group, add, rectify, 2)  # type: ignore[call-arg]
             else:
                 _tile(arrays, place, group, add, rectify, 1)  # type: ignore[call-arg]
+
+
+@compiled
+def tanh(values: FloatArray, out: FloatArray) -> None:
+    """Of (row, column), to 1e-5, by Lambert's continued fraction. Without AVX-512, NumPy's is far slower."""
+    for row in range(len(values)):
+        given, found = values[row], out[row]
+        for at in range(len(given)):
+            x = min(max(given[at], -_TANH_REACH), _TANH_REACH)
+            numerator = denominator = np.float32(0)
+            for above, below in _TANH_TERMS:
+                numerator, denominator = numerator * x * x + above, denominator * x * x + below
+            found[at] = x * numerator / denominator

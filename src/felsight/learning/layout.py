@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.learning.layers import PLACES, UNITS, packed, run_layer
+from felsight.learning.layers import PLACES, UNITS, packed, run_layer, tanh
 from felsight.learning.steps import ELEMENTWISE, INPUT, ON_WEIGHTS, VIEWS, Layer, Operation, SteppedNetwork
 
 # Given a number of shots, the call that does one step for them.
@@ -35,7 +35,8 @@ class Placed(NamedTuple):
     places: IntArray
 
 
-class LayerAction(NamedTuple):
+@dataclass(frozen=True)
+class LayerAction:
     """The arguments of `run_layer`, with `starts` and `targets` as (shot, place)."""
 
     values: FloatArray
@@ -51,8 +52,9 @@ class LayerAction(NamedTuple):
         # The last set of places may run on into the rows of shots that are not in use.
         used = shots * self.starts.shape[1]
         used += -used % PLACES
-        cut = self._replace(starts=self.starts.ravel()[:used], targets=self.targets.ravel()[:used])
-        return partial(run_layer, *cut)
+        starts, targets = self.starts.ravel()[:used], self.targets.ravel()[:used]
+        arrays = self.values, starts, self.offsets, self.weights, self.out, targets
+        return partial(run_layer, *arrays, self.add, self.rectify)
 
 
 @compiled
@@ -61,6 +63,11 @@ def _gather(source: FloatArray, places: IntArray, target: FloatArray, start: int
         given, row = source[shot], target[shot, start:]
         for at in range(len(places)):
             row[at] = given[places[at]]
+
+
+def _tanh_of_rows(rows: FloatArray, out: FloatArray) -> None:
+    """Rows that are one piece of memory let the compiled loop run on vectors."""
+    tanh(np.ascontiguousarray(rows), out)
 
 
 def _as_run(places: IntArray) -> slice | None:
@@ -147,7 +154,7 @@ class Layout:
         ordered = self._in_order(value)
         return ordered.block.values[:, _as_run(ordered.places)]
 
-    def _elementwise(self, function: np.ufunc, arguments: list[Any]) -> Placed:
+    def _elementwise(self, function: Callable[..., Any], arguments: list[Any]) -> Placed:
         placed = [argument for argument in arguments if isinstance(argument, Placed)]
         shape = np.broadcast_shapes(*(value.places.shape for value in placed))
         # Work in the order in which the first argument lies in memory, if it lies in one piece.
@@ -205,6 +212,8 @@ class Layout:
             return self._joined(arguments)
         if step.operation == "mean":
             return self._mean(*arguments)
+        if step.operation == "tanh":
+            return self._elementwise(_tanh_of_rows, arguments)
         return self._elementwise(ELEMENTWISE[step.operation], arguments)
 
     def _target(self, layer: Layer, shape: tuple[int, ...], units: int, axes: tuple[int, ...]) -> Placed:

@@ -17,7 +17,7 @@ from felsight.core.settings import Settings
 INPUT = "input"
 
 # Operations that only rearrange one array, and so cost nothing when a network runs.
-VIEWS: dict[str, Callable[..., Array]] = {
+VIEWS: dict[str, Any] = {
     "permute": lambda array, *axes: array.transpose(axes),
     "reshape": lambda array, *shape: array.reshape(shape),
     "flatten": lambda array, first: array.reshape(*array.shape[:first], -1),

@@ -1,6 +1,7 @@
 """streaking.train"""
 
 from pathlib import Path
+from typing import Literal
 
 from felsight.core.calls import command
 from felsight.core.errors import InputError
@@ -47,7 +48,7 @@ def _usual_recipe(name: str, has_start: bool, intervals_only: bool) -> Recipe:
 def train(
     output: str | Path,
     *,
-    noise: str = "physical",
+    noise: Literal["physical", "paper"] = "physical",
     instrument: InstrumentLike | None = None,
     architecture: str | None = None,
     regime: str = "0-5",

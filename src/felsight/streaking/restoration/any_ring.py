@@ -14,6 +14,9 @@ from felsight.streaking.restoration.features import view_planes
 from felsight.streaking.restoration.knots import peak_knots
 
 Network = Callable[[FloatArray], FloatArray]
+# The network's errors are those of pooled bins, which hide finer detail. This brings the intervals of the
+# shot's own bins to 90% in bright pixels, as measured on simulated pulses.
+_POOLED_WIDENING = 1.2
 
 
 def _restored_views(network: Network, images: FloatArray, failed: BoolArray) -> FloatArray:
@@ -34,10 +37,17 @@ def _restored_whole(network: Network, images: FloatArray, failed: BoolArray) -> 
 
 def _restored_pooled(network: Network, images: FloatArray, failed: BoolArray, length: int) -> FloatArray:
     bins = images.shape[1]
-    if length == bins:
-        return _restored_whole(network, images, failed)
     pooled = _restored_whole(network, views.pooling(bins, length) @ images, failed)
-    return np.stack([views.unpooled(pooled[:, plane], bins) for plane in range(2)], axis=1)
+    restored, half_width = (views.unpooled(pooled[:, plane], bins) for plane in range(2))
+    return np.stack([restored, np.float32(_POOLED_WIDENING) * half_width], axis=1)
+
+
+def _restored(network: Network, images: FloatArray, failed: BoolArray, length: int) -> FloatArray:
+    if length == images.shape[1]:
+        return _restored_whole(network, images, failed)
+    # With one bin fewer, the pooled bins' edges fall between the first ones, and catch what those blur.
+    first, second = (_restored_pooled(network, images, failed, some) for some in (length, length - 1))
+    return (first + second) / 2
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,6 @@ class AnyRing:
         for knot, length in choices:
             alike = (knots == knot) & (lengths == length)
             if alike.all():
-                return _restored_pooled(self.network_for(knot), images, failed, length)
-            output[alike] = _restored_pooled(self.network_for(knot), images[alike], failed[alike], length)
+                return _restored(self.network_for(knot), images, failed, length)
+            output[alike] = _restored(self.network_for(knot), images[alike], failed[alike], length)
         return output

@@ -15,6 +15,7 @@ from felsight.streaking.physics.failures import REGIMES, most_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.orientation import turn, turns_to_standard
 from felsight.streaking.restoration.any_ring import AnyRing, Network
+from felsight.streaking.restoration.bright_shots import keep_to_input
 from felsight.streaking.restoration.features import PLANES, count_planes, min_max_of_healthy, paper_planes
 from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
 from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, Scope
@@ -124,7 +125,10 @@ class Restorer:
             return output[:, 0], None
         # In about one pixel in 10,000 the learned width runs away, past anything that the shot holds.
         widest = output[:, 0].max(axis=(1, 2), keepdims=True)
-        return output[:, 0], np.minimum(output[:, 1], widest) / np.float32(SIGMAS_90)
+        restored, errors = output[:, 0], np.minimum(output[:, 1], widest) / np.float32(SIGMAS_90)
+        if self.adapts_to_ring:
+            keep_to_input(images, failed, restored, errors)
+        return restored, errors
 
     def _by_papers_protocol(self, model: Model, images: FloatArray, failed: BoolArray) -> FloatArray:
         scaled, spans = min_max_of_healthy(images, failed)

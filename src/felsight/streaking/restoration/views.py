@@ -15,12 +15,15 @@ from felsight.core.arrays import BoolArray, FloatArray, IntArray
 
 VIEW_BINS = 60
 _STRIDE_BINS = 40
-# Where views overlap, each counts most at its middle.
-_TAPER = (np.sin(np.pi * (np.arange(VIEW_BINS) + 0.5) / VIEW_BINS) ** 4).astype(np.float32)
-# Pooled bins for each period of the finest wave that stands above the noise. Two would be the fewest.
-_BINS_A_PERIOD = 2.4
+# Where views overlap, each counts most at its middle, and the one that is centred on the signal most of all.
+_TAPER = np.sin(np.pi * (np.arange(VIEW_BINS, dtype=np.float32) + 0.5) / VIEW_BINS) ** 2
+_CENTRAL_WEIGHT = 30
+# The fewest and the most pooled bins for each period of the finest wave that stands above the noise.
+_FEWEST_A_PERIOD, _MOST_A_PERIOD = 2.4, 4.5
+# Within those limits, the signal is pooled until it spans this many bins, not counting its faint ends.
+_SIGNAL_BINS, _FAINT_END = 40, 0.01
 # Successive choices of pooling differ by this factor.
-_POOLING_STEP = 2 ** (1 / 3)
+_POOLING_STEP = 2 ** (1 / 4)
 
 
 @lru_cache(maxsize=64)
@@ -51,21 +54,34 @@ def unpooled(pooled: FloatArray, bins: int) -> FloatArray:
     return np.maximum(first + unpool @ (pooled - pool @ first), 0)
 
 
+def _finest_periods(images: FloatArray) -> IntArray:
+    """The periods across each shot's window, of the finest wave along energy that stands above its noise."""
+    power = (np.abs(rfft(images, axis=1)).astype(float) ** 2).sum(axis=2)
+    noise = power[:, -power.shape[1] // 4 :].mean(axis=1, keepdims=True)
+    # Keeping a wave lets its noise through, and dropping it loses its signal: its power less the noise.
+    return np.cumsum(power - 2 * noise, axis=1).argmax(axis=1)
+
+
+def _signal_spans(images: FloatArray) -> IntArray:
+    """The bins from one end of each shot's signal to the other. Its dimmest quarter is background."""
+    spectra = images.sum(axis=2, dtype=float)
+    below = (spectra - np.quantile(spectra, 0.25, axis=1, keepdims=True)).cumsum(axis=1)
+    inside = (below > _FAINT_END * below[:, -1:]) & (below < (1 - _FAINT_END) * below[:, -1:])
+    return inside.sum(axis=1) + 1
+
+
 def pooled_lengths(images: FloatArray, failed: BoolArray) -> IntArray:
-    """How many bins each shot needs: enough for the finest wave along energy that stands above its noise."""
+    """How many bins to pool each shot to: few enough that one view holds its signal, if no detail is lost."""
     bins = images.shape[1]
     if bins <= VIEW_BINS:
         return np.full(len(images), bins)
-    waves = rfft(np.where(failed[:, None], 0, images), axis=1)
-    power = (np.abs(waves).astype(float) ** 2).sum(axis=2)
-    noise = power[:, -power.shape[1] // 4 :].mean(axis=1, keepdims=True)
-    # Keeping a wave lets its noise through, and dropping it loses its signal: its power less the noise.
-    periods = np.cumsum(power - 2 * noise, axis=1).argmax(axis=1)
-    steps = np.log((_BINS_A_PERIOD * periods / VIEW_BINS).clip(1)) / np.log(_POOLING_STEP)
-    lengths = np.rint(VIEW_BINS * _POOLING_STEP ** np.rint(steps)).astype(int)
-    # Pooling by a little would blur the bins and save next to nothing.
-    is_nearly_all = (lengths * np.sqrt(_POOLING_STEP) > bins) & (lengths > VIEW_BINS)
-    return np.where(is_nearly_all, bins, lengths)
+    healthy = np.where(failed[:, None], 0, images)
+    periods, fitting = _finest_periods(healthy), bins * _SIGNAL_BINS / _signal_spans(healthy)
+    wanted = fitting.clip(_FEWEST_A_PERIOD * periods, _MOST_A_PERIOD * periods).clip(VIEW_BINS)
+    steps = np.rint(np.log(wanted / VIEW_BINS) / np.log(_POOLING_STEP))
+    lengths = np.rint(VIEW_BINS * _POOLING_STEP**steps).astype(int)
+    # Pooling by a little would blur the bins and gain next to nothing.
+    return np.where(wanted * _POOLING_STEP > bins, bins, lengths)
 
 
 def own_bins(bins: int) -> slice:
@@ -83,21 +99,23 @@ def padded(images: FloatArray) -> FloatArray:
 
 
 class Cuts(NamedTuple):
-    """For each view of shots with more than 60 bins: its shot, and its first bin."""
+    """For each view of shots with more than 60 bins: its shot, its first bin, and its weight."""
 
     shots: IntArray
     starts: IntArray
+    weights: FloatArray
 
     @classmethod
     def of(cls, images: FloatArray, failed: BoolArray) -> "Cuts":
         """One view is centred on each shot's signal, and others go on from it to both ends."""
         last = images.shape[1] - VIEW_BINS
         spectra = images.sum(axis=2, where=~failed[:, None])
-        central = (sliding_window_view(spectra, VIEW_BINS, axis=1) @ _TAPER**0.25).argmax(axis=1)
+        central = (sliding_window_view(spectra, VIEW_BINS, axis=1) @ np.sqrt(_TAPER)).argmax(axis=1)
         reach = -(-last // _STRIDE_BINS)
         starts = (central[:, None] + _STRIDE_BINS * np.arange(-reach, reach + 1)).clip(0, last)
         shots, columns = np.nonzero(np.diff(starts, prepend=-1))
-        return cls(shots, starts[shots, columns])
+        is_central = starts[shots, columns] == central[shots]
+        return cls(shots, starts[shots, columns], np.where(is_central, _CENTRAL_WEIGHT, 1).astype(np.float32))
 
     def views(self, images: FloatArray) -> FloatArray:
         return images[self.shots[:, None], self.starts[:, None] + np.arange(VIEW_BINS)]
@@ -106,7 +124,7 @@ class Cuts(NamedTuple):
         """From (view, plane, energy, detector) to the same for whole shots."""
         totals = np.zeros((shots, views.shape[1], bins, views.shape[3]), np.float32)
         weights = np.zeros((shots, 1, bins, 1), np.float32)
-        for view, shot, start in zip(views, self.shots, self.starts, strict=True):
-            totals[shot, :, start : start + VIEW_BINS] += _TAPER[:, None] * view
-            weights[shot, :, start : start + VIEW_BINS] += _TAPER[:, None]
+        for view, shot, start, weight in zip(views, *self, strict=True):
+            totals[shot, :, start : start + VIEW_BINS] += weight * _TAPER[:, None] * view
+            weights[shot, :, start : start + VIEW_BINS] += weight * _TAPER[:, None]
         return totals / weights
