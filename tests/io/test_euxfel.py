@@ -95,6 +95,12 @@ def test_extra_datas_virtual_cxi_file_gives_what_the_run_gives(frames, monkeypat
     assert batch.values["cell_id"].tolist() == [0, 1, 2, 3] * 6
 
 
+def test_a_pattern_of_a_runs_files_joins_its_modules_as_the_folder_does(frames):
+    for number in (0, 1):
+        write_module(number, frames[:, number])
+    assert np.array_equal(whole(path="r0001/CORR-*AGIPD*.h5")[0].data, frames)
+
+
 def test_sixteen_modules_headers_are_not_taken_for_frames(frames):
     for number in range(16):
         write_module(number, frames[:4, 0] + number)

@@ -109,7 +109,7 @@ def test_an_eiger_masters_mask_serves_all_its_data_files(counts, save):
         add_detector(
             file, "detector", **{"detectorSpecific/pixel_mask": h5py.ExternalLink("x_meta.h5", "mask")}
         )
-    bad, _ = bad_pixels("x_master.h5")
+    bad, _ = bad_pixels(".")
     assert bad.shape == (40, 12, 20) and (bad == some((12, 20), 1)).all()
 
 
