@@ -176,3 +176,8 @@ def test_a_bragg_spot_that_comes_now_and_then_is_no_cosmic_ray(rng):
     found = counted(raw(rng, struck), "network")
     assert np.flatnonzero(found["cosmic_photons"]).tolist() == list(range(5, 1200, 100))
     assert found.summary["photons"] == pytest.approx(photons.sum(), rel=0.002)
+
+
+def test_a_fit2d_mask_is_not_taken_for_good_pixels(counts):
+    with pytest.raises(InputError, match="--bad-pixels"):
+        xpfs.photons(counts, method="counts", good_pixels="mask.msk")

@@ -70,6 +70,6 @@ def report_page(result: Findings) -> Page:
     page.figure(
         figures.rate_figure(result),
         "Frames a second from charge in memory to photons, on one core of the machine that wrote this report. "
-        "Each point is the best of four timings.",
+        "Each point is the best of four timings of processor time.",
     )
     return page

@@ -31,6 +31,10 @@ def read_masks(
     good_pixels: Image | None, bad_pixels: Image | None, shape: tuple[int, ...]
 ) -> BoolArray | None:
     """The pixels that both masks leave, or None without either."""
+    if isinstance(good_pixels, str | Path) and Path(good_pixels).suffix.lower() == ".msk":
+        raise InputError(
+            f"{good_pixels} is a Fit2D mask, in which 1 is a masked pixel. Give it as --bad-pixels."
+        )
     good = None if good_pixels is None else read_image(good_pixels, shape, "mask") > 0
     if bad_pixels is None:
         return good

@@ -31,12 +31,19 @@ class PhotonsPlan(CountingPlan):
 
     def prepare(self, first: Batch) -> "Photons":
         counting = self.counting(first)
+        block = max(counting.block, block_frames(counting.good.size, _BLOCK_FRAMES, _BLOCK_PIXELS))
         if self.keep_odd_frames:
             counting = replace(counting, floods=None, never_blank=False)
         shots, events = counting.sample(first)
         removes_cosmic_rays = counting.method != "counts" and not self.keep_cosmic_rays
         seen = Sightings.of(events.known(), shots) if removes_cosmic_rays else None
-        return Photons(counting, first.data.ndim == 4, seen, counting.holds_signal(events))
+        return Photons(
+            counting,
+            first.data.ndim == 4,
+            seen,
+            counting.holds_signal(events),
+            block if seen else counting.block,
+        )
 
 
 @dataclass(frozen=True)
@@ -46,11 +53,7 @@ class Photons:
     # Where the first frames held light, if cosmic rays are removed.
     seen: Sightings | None
     saw_signal: bool
-
-    @property
-    def block(self) -> int:
-        own = block_frames(self.counting.good.size, _BLOCK_FRAMES, _BLOCK_PIXELS) if self.seen else 1
-        return max(own, self.counting.block)
+    block: int
 
     @property
     def settings(self) -> dict[str, Any]:

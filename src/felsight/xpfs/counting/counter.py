@@ -16,13 +16,11 @@ from felsight.xpfs.counting.droplets import count_droplets, tuned_thresholds
 from felsight.xpfs.counting.rounding import keeps_totals, nearest_photons, occupied, whole_photons
 from felsight.xpfs.counting.screening import screen_for
 from felsight.xpfs.physics import patches
-from felsight.xpfs.physics.charge import Drift, padded_charge
+from felsight.xpfs.physics.charge import Drift, padded_charge, passes
 from felsight.xpfs.physics.detector import PAPER, Detector
 from felsight.xpfs.physics.scope import Scope
 
 Method = Literal["network", "unet", "droplet", "counts"]
-# Frames are counted this many pixels at a time, which stay in the processor's second cache.
-_PASS_PIXELS = 1 << 18
 # On a GPU, the cells whose hidden layers are held at once.
 _STRIP_CELLS = 1 << 18
 # The U-Net's poolings need sides that are multiples of the first. It runs on a few frames at a time.
@@ -104,10 +102,8 @@ class Counter:
 
     def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
         """The photons of raw frames (frame, panel, row, column)."""
-        step = max(1, _PASS_PIXELS // good.size) if self.device == CPU else len(frames)
         pieces = []
-        for start in range(0, len(frames), step):
-            some = slice(start, start + step)
+        for some in passes(frames) if self.device == CPU else [slice(None)]:
             charge, lost = padded_charge(
                 frames[some], self.detector, good, self.cell_px, drift.of_frames(some) if drift else None
             )

@@ -13,6 +13,10 @@ from felsight.xpfs.physics.patches import MARGIN_PX, padded
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import independent_photons
 
+# The settings that are tried: pixel thresholds in noise widths, but no lower than this charge, and roundings.
+_THRESHOLD_WIDTHS, _LEAST_THRESHOLD = (1, 1.5, 2, 2.5, 3, 4), 0.005
+_ROUNDINGS = (0.4, 0.5, 0.6, 0.7, 0.8)
+
 
 @compiled
 def _place(pixel: int, dy: float, dx: float, width: int, cell_px: int, photons: IntArray, count: int) -> None:
@@ -102,5 +106,5 @@ def tuned_thresholds(detector: Detector, cell_px: int) -> tuple[float, float]:
         count_droplets(charge, cell_px, *setting, photons)
         return float(((photons - truth) ** 2).mean(axis=(1, 2)) @ (1 / kbars))
 
-    thresholds = np.maximum(np.array([1, 1.5, 2, 2.5, 3, 4]) * detector.noise_photons, 0.005)
-    return min(product(thresholds.tolist(), (0.4, 0.5, 0.6, 0.7, 0.8)), key=wrong)
+    thresholds = np.maximum(np.multiply(_THRESHOLD_WIDTHS, detector.noise_photons), _LEAST_THRESHOLD)
+    return min(product(thresholds.tolist(), _ROUNDINGS), key=wrong)

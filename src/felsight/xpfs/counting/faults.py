@@ -12,11 +12,10 @@ from felsight.xpfs.counting.chip_borders import resized_columns, split_columns
 from felsight.xpfs.counting.counter import Counter
 from felsight.xpfs.counting.tally import Tally
 from felsight.xpfs.physics.brightest import most_photons
-from felsight.xpfs.physics.charge import padded_charge
+from felsight.xpfs.physics.charge import padded_charge, passes
 from felsight.xpfs.physics.outliers import FEWEST_FRAMES, lone_outliers
 from felsight.xpfs.physics.patches import MARGIN_PX
 
-_PASS_PIXELS = 1 << 18
 # Charge counts as light from this much of a photon, and this many standard deviations of the noise.
 _LEAST_CHARGE, _CLEAR_OF_NOISE = 0.2, 3.0
 # A pixel adds no more in one frame than speckle of this many times the frame's mean could, so that one
@@ -51,9 +50,8 @@ class _Survey(NamedTuple):
 
 def _in_photons(frames: Array, counter: Counter | Tally, good: BoolArray) -> Iterator[FloatArray]:
     """A few frames at a time, with 0 for every pixel that has no measurement."""
-    step = max(1, _PASS_PIXELS // good.size)
-    for start in range(0, len(frames), step):
-        some = frames[start : start + step]
+    for part in passes(frames):
+        some = frames[part]
         if isinstance(counter, Tally):
             usable = good & ~marked(some, counted=True)
             if counter.saturation is not None:

@@ -164,5 +164,7 @@ def _watching_frames(counting: Counting, first: Batch) -> Counting:
         never_blank = counter.detector.noise_adu > 0
     else:
         spreads, never_blank = False, _never_empty(events.totals())
+    # Lists are never padded, so an empty one is a real shot.
+    never_blank &= first.kind != "photons"
     floods = FloodGuard.of(events, ~counting.cell_flags(~counting.good), spreads, block)
     return replace(counting, floods=floods, never_blank=never_blank)

@@ -10,10 +10,7 @@ from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.core.events import UNKNOWN, Events
 from felsight.core.pixels import marked
-from felsight.xpfs.physics.charge import Drift
-
-# Frames are read this many pixels at a time, which stay in the processor's second cache.
-_PASS_PIXELS = 1 << 18
+from felsight.xpfs.physics.charge import Drift, passes
 
 
 @compiled
@@ -88,6 +85,4 @@ class Tally:
 
     def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
         """The photons of frames (frame, panel, row, column). Counts have no gain, and so no `drift`."""
-        step = max(1, _PASS_PIXELS // good.size)
-        starts = range(0, len(frames), step)
-        return Events.joined([self._events(frames[start : start + step], good) for start in starts])
+        return Events.joined([self._events(frames[some], good) for some in passes(frames)])

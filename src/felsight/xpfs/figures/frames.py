@@ -11,18 +11,22 @@ from felsight.core.findings import Findings
 
 # Single pixels can be told apart in a piece of this side.
 _SHOWN_PX = 60
+# A colour scale reaches up to this many times as far as it must without the brightest few values.
+_HEADROOM, _OUTLIER_SHARE, _FEWEST_OUTLIERS = 2, 0.005, 3
 _MASKED = "lightgrey"
 
 
 def _brightest_shown(image: Array) -> float:
     """The top of a colour scale, which a few hot pixels or cosmic rays must not set."""
-    values = np.sort(image[np.isfinite(image)])
+    values = np.sort(image[np.isfinite(image)]).astype(float)
     if not len(values):
         return 1.0
     lit = values[values > values[0]]
     if not len(lit):
         return float(values[0]) + 1
-    return float(lit[-1 - min(max(len(lit) // 200, 3), len(lit) // 2)])
+    set_aside = min(max(int(_OUTLIER_SHARE * len(lit)), _FEWEST_OUTLIERS), len(lit) // 2)
+    usual_span = lit[-1 - set_aside] - values[0]
+    return float(lit[lit - values[0] <= _HEADROOM * usual_span][-1])
 
 
 def _show(axes: Any, image: Array, label: str, colours: str, is_whole: bool = False, **placing: Any) -> None:

@@ -5,6 +5,7 @@ from scipy import stats
 
 from felsight.core.compiling import compiled
 
+# So few photons in a cell can always be light.
 NEVER_CUT = 4
 _MEANS = np.geomspace(1e-5, 1e6, 221)
 # At β = 1, weighting cells by their pairs k(k − 1) leaves k − 2 a negative binomial of three modes.

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
-from felsight.core.batch import MISSING
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
-from felsight.core.pixels import top_mark
+from felsight.core.pixels import MISSING, top_mark
 from felsight.xpfs.physics.detector import Detector, Readout
 from felsight.xpfs.physics.patches import MARGIN_PX
 
+# Frames are worked on this many pixels at a time, which stay in the processor's second cache.
+_PASS_PIXELS = 1 << 18
 # No detector holds this many photons in a pixel, and far more would overflow the sums.
 _MOST_PHOTONS = 1e6
 # Noise does not reach this many standard deviations below zero, and the networks have seen nothing lower.
@@ -44,6 +45,12 @@ class Drift(NamedTuple):
 def as_panels(frames: Array) -> Array:
     """(frame, panel, row, column), whether or not the detector has several panels."""
     return frames.reshape(len(frames), math.prod(frames.shape[1:-2]), *frames.shape[-2:])
+
+
+def passes(frames: Array) -> list[slice]:
+    """The frames, a few at a time."""
+    step = max(1, _PASS_PIXELS // math.prod(frames.shape[1:]))
+    return [slice(start, start + step) for start in range(0, len(frames), step)]
 
 
 def blank_frames(frames: Array) -> BoolArray:

@@ -26,12 +26,12 @@ def _mark_bands(lit: IntArray, good: IntArray, length: int, gaps: BoolArray) -> 
         above, lit_above = -1, 0
         for row in range(rows + 1):
             lit_here = lit[left + length, row] - lit[left, row] if row < rows else 0
-            # A few good pixels in a masked line, dark by chance, are no gap and no edge.
             if row < rows and not lit_here:
                 continue
             has_edges = (above < 0 or lit_above >= _LIT_ON_EACH) and (row == rows or lit_here >= _LIT_ON_EACH)
             if row - above > 1 and has_edges and lit_above + lit_here >= _LIT_ON_EDGES:
                 for dark in range(above + 1, row):
+                    # A few good pixels in a masked line may be dark by chance.
                     if 2 * (good[left + length, dark] - good[left, dark]) >= length:
                         for column in range(left, left + length):
                             gaps[dark, column] = True

@@ -10,6 +10,10 @@ from felsight.xpfs.physics.detector import Detector
 
 MARGIN_PX = 2
 CONDITIONS = 5
+# A cell is empty under this share of what a photon in its corner leaves: for each pixel of its side, at most.
+_CORNER_SHARE_A_PIXEL, _MOST_CORNER_SHARE = 0.25, 0.7
+# Noise takes up to this many standard deviations from a typical photon.
+_NOISE_TAKES = 2.5
 
 
 def conditions(detector: Detector) -> FloatArray:
@@ -35,7 +39,8 @@ def empty_below(detector: Detector, cell_px: int) -> float:
     typical = (2 * ndtr(reach) - 1 - np.sqrt(2 / np.pi) / reach * (1 - np.exp(-(reach**2) / 2))) ** 2
     noise = detector.noise_photons
     clipping_adds = cell_px**2 * detector.empty_photons
-    return float(clipping_adds + min(min(0.25 * cell_px, 0.7) * corner, typical - 2.5 * cell_px * noise))
+    under_corner = min(_CORNER_SHARE_A_PIXEL * cell_px, _MOST_CORNER_SHARE) * corner
+    return float(clipping_adds + min(under_corner, typical - _NOISE_TAKES * cell_px * noise))
 
 
 def padded(charge: FloatArray, cell_px: int) -> FloatArray:

@@ -10,6 +10,8 @@ from felsight.core.arrays import Array, FloatArray, IntArray
 
 FWHM_PER_SIGMA = 2.3548
 SMALLEST_CELLS, LARGEST_CELLS = 0.3, 12.0
+# Plane waves with less of the largest amplitude than this are left out. They hold 10⁻⁵ of the light.
+_FAINTEST_WAVE = 3e-3
 
 
 def oversampling(size_cells: float) -> int:
@@ -23,7 +25,7 @@ def pupil(shape: tuple[int, int], size: float) -> FloatArray:
     sides = [fft.next_fast_len(side + int(3 * size)) for side in shape]
     rows, columns = (np.exp(-2 * (np.pi * size / FWHM_PER_SIGMA * fft.fftfreq(side)) ** 2) for side in sides)
     spreads = np.outer(rows, columns).astype(np.float32)
-    inside = spreads > 3e-3
+    inside = spreads > _FAINTEST_WAVE
     return np.where(inside, spreads / np.sqrt(2 * (spreads[inside] ** 2).sum()), np.float32(0))
 
 

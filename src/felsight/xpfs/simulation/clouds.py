@@ -9,11 +9,13 @@ from felsight.xpfs.physics.detector import Detector
 
 # Photons land on a grid this much finer than a pixel, so that their clouds come from a table.
 _PLACES = 256
+# A cloud is followed out to this many widths, which hold all but a thousandth of it.
+_REACH_WIDTHS = 3.3
 
 
 def cloud_table(sigmas_px: FloatArray, places: int = _PLACES) -> FloatArray:
     """A Gaussian cloud's charge along one axis, (width, place within the pixel, nearby pixel)."""
-    reach = int(np.ceil(3.3 * sigmas_px.max()))
+    reach = int(np.ceil(_REACH_WIDTHS * sigmas_px.max()))
     edges = np.arange(-reach, reach + 2) - (np.arange(places)[:, None] + 0.5) / places
     return np.diff(ndtr(edges / sigmas_px[:, None, None])).astype(np.float32)
 

@@ -145,10 +145,10 @@ def _rates(counters: list[Counter], counter: Axis, seed: int) -> Quantities:
         charge, _ = _frames(rng, counters[0], np.full(max(1, _RATE_CELLS // side**2), kbar), _RATE_BETA, side)
         seconds = np.zeros((_TIMINGS, len(counters)))
         for repeat, number in np.ndindex(seconds.shape):
-            start = time.perf_counter()
+            start = time.process_time()
             counters[number].events_from_charge(charge)
-            seconds[repeat, number] = time.perf_counter() - start
-        return len(charge) / seconds.min(axis=0)
+            seconds[repeat, number] = time.process_time() - start
+        return len(charge) / seconds.min(axis=0).clip(time.get_clock_info("process_time").resolution)
 
     by_kbar = np.transpose([measured(kbar, RATE_SIDE) for kbar in RATE_KBARS])
     by_side = np.transpose([measured(RATE_KBAR, side) for side in RATE_SIDES])
