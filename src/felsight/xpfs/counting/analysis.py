@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from felsight.core.analysis import Processed, Sums
-from felsight.core.arrays import Array, FloatArray
+from felsight.core.arrays import Array, FloatArray, IntArray
 from felsight.core.batch import Batch
 from felsight.core.events import UNKNOWN, Events, SparseMaps
 from felsight.core.findings import Findings, Quantities, Quantity
@@ -82,7 +82,8 @@ class Photons:
             title = "Standard deviation over the ensemble"
             per_shot["spread"] = Quantity(self._shaped(spread), title, "photons", _MAP_AXES)
         unknown = np.diff(events.where(events.count == UNKNOWN).starts)
-        events, cosmic = events.known(), np.zeros(len(events), np.int64)
+        events = events.known()
+        cosmic: IntArray = np.zeros(len(events), np.int64)
         if self.seen:
             is_cosmic = cosmic_events(events, batch.index, self.seen, self.block)
             if is_cosmic.any():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.events import Events
 from felsight.xpfs.physics.brightest import most_photons
 
@@ -62,7 +62,7 @@ class _Pairs:
 
         return cls(counted([0, *steps] if spreads else [0]), counted([_FAR_CELLS * step for step in steps]))
 
-    def _rates(self, image: FloatArray, offsets: dict[int, int]) -> FloatArray:
+    def _rates(self, image: Array, offsets: dict[int, int]) -> FloatArray:
         pairs = [image[: len(image) - offset] @ image[offset:] for offset in offsets]
         if 0 in offsets:
             pairs[0] -= image.sum()
@@ -76,7 +76,9 @@ class _Pairs:
                 own = own.where(own.count <= most_photons(_BRIGHTEST_PART * total / cells))
             image = own.maps(np.float32).ravel()
             near += self._rates(image, self.near)
-            far += self._rates(image, self.far) @ list(self.far.values()) / max(sum(self.far.values()), 1)
+            far += float(self._rates(image, self.far) @ list(self.far.values())) / max(
+                sum(self.far.values()), 1
+            )
         if not far:
             return _Contrast(0.0, np.inf)
         # Each neighbour lies on two sides, and each pair within a cell is counted twice.

@@ -75,7 +75,7 @@ class Tally:
     def _events(self, frames: Array, good: BoolArray) -> Events:
         lit = frames != 0
         lit &= good
-        places = np.flatnonzero(lit)
+        places: IntArray = np.flatnonzero(lit)
         counts = self._counts(frames, places)
         rows, columns = frames.shape[2:]
         if self.cell_px > 1:

@@ -55,7 +55,7 @@ def passes(frames: Array) -> list[slice]:
 
 def blank_frames(frames: Array) -> BoolArray:
     """Those that hold only zeros."""
-    blank = ~frames[:, 0, 0].any(axis=1)
+    blank = np.array(~frames[:, 0, 0].any(axis=1))
     blank[blank] = [not frames[number].any() for number in np.flatnonzero(blank)]
     return blank
 

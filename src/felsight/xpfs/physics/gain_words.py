@@ -44,7 +44,7 @@ class GainWords:
         if declared or len(np.unique(pixels)) < _MANY_PIXELS:
             return cls(declared, level)
         just_below = np.count_nonzero((frames >= _JUST_BELOW) & (frames < _FIRST_SWITCHED) & good)
-        return cls(just_below < _LEAST_SHARE_JUST_BELOW * len(pixels), level)
+        return cls(int(just_below) < _LEAST_SHARE_JUST_BELOW * len(pixels), level)
 
     def _stand_alone(self, frame: Array, high: IntArray) -> bool:
         """Whether nothing leads up to these words: neither the values beside them, nor any in the frame."""
@@ -54,7 +54,7 @@ class GainWords:
         if not len(beside) or np.median(beside) > self.level + _LEAST_SPILL * span:
             return False
         upper_half = np.count_nonzero((frame > self.level + span / 2) & (frame < _FIRST_SWITCHED))
-        return 2 * upper_half < len(high)
+        return 2 * int(upper_half) < len(high)
 
     def find(self, frames: Array) -> IntArray:
         """Their flat indices."""
