@@ -181,3 +181,20 @@ def test_a_bragg_spot_that_comes_now_and_then_is_no_cosmic_ray(rng):
 def test_a_fit2d_mask_is_not_taken_for_good_pixels(counts):
     with pytest.raises(InputError, match="--bad-pixels"):
         xpfs.photons(counts, method="counts", good_pixels="mask.msk")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i4", "u8", "f4", "f8"])
+@pytest.mark.parametrize("first_is_sparse", [True, False])
+def test_counts_of_any_type_and_any_odd_size_are_taken_as_they_are(rng, dtype, first_is_sparse):
+    counts, good = rng.poisson(0.7, (5, 7, 9)), rng.random((7, 9)) > 0.2
+    if first_is_sparse:
+        counts[0, :, 1:] = counts[0, 2:] = 0
+    frames = np.where(counts == 0, -0.0, counts).astype(dtype)
+    assert np.array_equal(xpfs.photons(frames, method="counts", good_pixels=good), counts * good)
+
+
+def test_a_declared_gain_stage_is_known_beside_bright_pixels(rng):
+    frames = raw(rng, speckle(rng, frames=20))
+    frames[7, 40:45, 40:45], frames[7, 42, 42] = 11_000, 0x4000 | 13_000
+    found = xpfs.photons_in_full(frames, CAMERA.model_copy(update={"gain_stage_bits": True}))
+    assert found["unknown_cells"].tolist() == [0] * 7 + [1] + [0] * 12

@@ -4,13 +4,51 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from felsight.core.arrays import Array, BoolArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.core.events import UNKNOWN, Events
 from felsight.core.pixels import marked
-from felsight.xpfs.physics.charge import Drift, passes
+from felsight.xpfs.physics.charge import Drift, passes, read_only
+
+# Whole numbers with under this share of lit pixels are searched a word at a time, in passes of this length.
+_SPARSE_SHARE, _SPARSE_PASS_PIXELS = 0.08, 1 << 21
+_WORD_BYTES = 8
+
+
+@compiled
+def _nonzero_places(words: IntArray, value_bits: int, good: BoolArray) -> IntArray:
+    """The flat indices of the good pixels with any bit set. An empty word takes one comparison.
+
+    `words` holds the frames' bytes, in little-endian words of 64 bits, and `good` one frame's pixels.
+    """
+    per_word, one_value = 64 // value_bits, np.uint64(2**64 - 1) >> np.uint64(64 - value_bits)
+    shift = np.int64(np.log2(value_bits) + 0.5)
+    places, found, frame_start = np.empty(len(words) * per_word + 1, np.int64), np.uint64(0), 0
+    for number in range(len(words)):
+        word = words[number]
+        while word:
+            within = np.int64(trailing_zeros(word)) >> shift  # type: ignore[call-arg]
+            word &= ~(one_value << np.uint64(within * value_bits))
+            place = number * per_word + within
+            while place - frame_start >= len(good):
+                frame_start += len(good)
+            places[found] = place
+            found += np.uint64(good[np.uint64(place - frame_start)])
+    return places[:found]
+
+
+def _lit_places(frames: Array, good: BoolArray) -> IntArray:
+    return np.flatnonzero((frames != 0) & good)
+
+
+def _few_lit_places(frames: Array, good: BoolArray) -> IntArray:
+    data = np.ascontiguousarray(frames).reshape(-1).view(np.uint8)
+    if len(data) % _WORD_BYTES or data.ctypes.data % _WORD_BYTES:
+        data = np.pad(data, (0, -len(data) % _WORD_BYTES))
+    return _nonzero_places(read_only(data.view(np.uint64)), 8 * frames.itemsize, read_only(good.ravel()))
 
 
 @compiled
@@ -51,7 +89,7 @@ class Tally:
         return {"bin": self.cell_px, "saturation": self.saturation}
 
     def _counts(self, frames: Array, places: IntArray) -> IntArray:
-        values = frames.reshape(-1)[places]
+        values = frames.take(places)
         if frames.itemsize > 1:
             lost = marked(values, counted=True)
         elif values.min(initial=0) < 0 or values.max(initial=0) == np.iinfo(values.dtype).max:
@@ -72,10 +110,7 @@ class Tally:
         counts[lost] = UNKNOWN
         return counts
 
-    def _events(self, frames: Array, good: BoolArray) -> Events:
-        lit = frames != 0
-        lit &= good
-        places: IntArray = np.flatnonzero(lit)
+    def _events(self, frames: Array, places: IntArray) -> Events:
         counts = self._counts(frames, places)
         rows, columns = frames.shape[2:]
         if self.cell_px > 1:
@@ -85,4 +120,8 @@ class Tally:
 
     def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
         """The photons of frames (frame, panel, row, column). Counts have no gain, and so no `drift`."""
-        return Events.joined([self._events(frames[some], good) for some in passes(frames)])
+        if frames.dtype.kind != "f" and np.count_nonzero(frames[0]) < _SPARSE_SHARE * good.size:
+            search, parts = _few_lit_places, passes(frames, _SPARSE_PASS_PIXELS)
+        else:
+            search, parts = _lit_places, passes(frames)
+        return Events.joined([self._events(frames[part], search(frames[part], good)) for part in parts])

@@ -47,9 +47,9 @@ def as_panels(frames: Array) -> Array:
     return frames.reshape(len(frames), math.prod(frames.shape[1:-2]), *frames.shape[-2:])
 
 
-def passes(frames: Array) -> list[slice]:
+def passes(frames: Array, pixels: int = _PASS_PIXELS) -> list[slice]:
     """The frames, a few at a time."""
-    step = max(1, _PASS_PIXELS // math.prod(frames.shape[1:]))
+    step = max(1, pixels // math.prod(frames.shape[1:]))
     return [slice(start, start + step) for start in range(0, len(frames), step)]
 
 
@@ -206,11 +206,11 @@ def padded_charge(
     sides = (side + -side % cell_px + 2 * MARGIN_PX for side in (rows, columns))
     images = frames.reshape(-1, rows, columns)
     charge = np.empty((len(images), *sides), np.float32)
-    has_lost = _convert(_read_only(images), _read_only(good), how, charge)
+    has_lost = _convert(read_only(images), read_only(good), how, charge)
     return charge, _lost_pixels(images, good, how.top, has_lost)
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     """A contiguous view that cannot be written. Mapped files are so, and one compiled loop serves all."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
