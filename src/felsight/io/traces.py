@@ -49,10 +49,6 @@ class Cut:
         )
 
 
-def split_traces(batch: Batch, pulses: int, spacing: int) -> Batch:
-    return Cut(pulses, spacing)(batch)
-
-
 @dataclass(frozen=True)
 class PulseTrains:
     traces: Source

@@ -1,4 +1,3 @@
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -145,45 +144,3 @@ def test_a_train_of_pulses_is_cut_into_shots_unless_the_trace_is_too_short(felsi
     assert "too few for 4 pulses" in felsight.refusal(
         "streaking restore run.npy -o other.h5 --instrument 4.toml"
     )
-
-
-def test_calibration_survives_outliers_gaps_disorder_and_drift(felsight):
-    rng, rows = np.random.default_rng(0), []
-    for energy in rng.permutation(np.arange(270, 360, 10)):
-        pulse_energy = rng.uniform(1, 3)
-        for tube in range(16):
-            peak = (
-                T0[tube]
-                + np.sqrt(C[tube] / (energy - 240))
-                + rng.normal(0, 0.1)
-                + 40 * (energy == 280 + 10 * (tube % 8))
-            )
-            height = pulse_energy * (1 + tube / 15)
-            rows.append(
-                [
-                    tube,
-                    energy,
-                    "" if (energy, tube) == (270, 3) else peak,
-                    height * energy / 310,
-                    height,
-                    pulse_energy,
-                ]
-            )
-    with Path("scan.csv").open("w", newline="") as file:
-        csv.writer(file).writerows(
-            [["tof", "photon_energy_eV", "peak_sample", "amplitude", "auger_amplitude", "xgm"], *rows]
-        )
-    assert felsight("streaking calibrate scan.csv -o ring.toml")["left_out"] == 17
-    tubes, energies = Instrument.read("ring.toml").tubes, np.array([285.0, 310, 335])
-    for found, true in zip(tubes, RING.tubes, strict=True):
-        assert found.energy_ev(true.sample(energies)) == pytest.approx(energies, abs=0.15)
-    assert tubes[15].transmission[4] / tubes[0].transmission[4] == pytest.approx(2, rel=0.01)
-    assert tubes[0].transmission[-1] / tubes[0].transmission[0] == pytest.approx(350 / 270, rel=0.01)
-
-
-def test_a_measured_scan_fits_as_well_as_its_stored_constants(felsight, reference):
-    summary = felsight(
-        "streaking calibrate -o ring.toml", reference / "streaking" / "euxfel_sqs_etof_calibration.csv"
-    )
-    assert summary["peaks"] == 160
-    assert summary["rms_ev"] <= 0.52

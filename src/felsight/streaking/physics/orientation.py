@@ -8,7 +8,7 @@ from felsight.core.compiling import compiled
 
 def dipole_basis(angles_rad: FloatArray) -> FloatArray:
     """Every dipole emission pattern is a sum of these columns: 1, cos 2α and sin 2α."""
-    return np.stack([np.ones_like(angles_rad), np.cos(2 * angles_rad), np.sin(2 * angles_rad)], axis=1)
+    return np.array([np.ones(len(angles_rad)), np.cos(2 * angles_rad), np.sin(2 * angles_rad)]).T
 
 
 def fit_dipole(yields: FloatArray, healthy: BoolArray, angles_rad: FloatArray) -> FloatArray:

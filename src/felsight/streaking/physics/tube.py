@@ -24,9 +24,7 @@ class Tube(Settings):
     borrowed: bool = False
     # What the digitiser adds to its baseline, repeating from the trace's first sample.
     baseline_pattern: tuple[float, ...] = (0.0,)
-    # One electron gives a Gaussian of this standard deviation, convolved with `response`: its tail and
-    # ringing.
-    response_sigma_samples: Annotated[float, Field(ge=0)] = 0.0
+    # One electron gives a Gaussian, convolved with these taps: its tail and its ringing.
     response: Annotated[tuple[float, ...], Field(min_length=1, max_length=1024)] = (1.0,)
 
     @model_validator(mode="after")

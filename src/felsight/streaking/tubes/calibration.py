@@ -1,155 +1,156 @@
 """Each tube's time-to-energy law and transmission, from a photoline scanned in photon energy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
 
-from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
-from felsight.streaking.physics.forward import emission
+from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.tube import Tube
+from felsight.streaking.tubes.laws import FEWEST_ENERGIES, fit_law, has_enough
+from felsight.streaking.tubes.scan import Scan
+from felsight.streaking.tubes.transmission import Transmissions, fit_transmissions
 
-_FEWEST_ENERGIES = 5
-# A peak this many samples from the law is a misidentified line, however well the others fit.
-_SURE_OUTLIER_SAMPLES = 4.0
-
-
-@dataclass(frozen=True)
-class Scan:
-    """One row a peak. Values that were not recorded are NaN."""
-
-    tube: IntArray
-    energy_ev: FloatArray
-    peak_sample: FloatArray
-    # The photoline's area, an isotropic line's height, and the pulse energy.
-    area: FloatArray
-    auger: FloatArray
-    monitor: FloatArray
+_CURVE_POINTS = 50
 
 
 @dataclass(frozen=True)
-class RingCalibration:
+class TubeCalibration:
     instrument: Instrument
+    # With its tubes numbered from 0.
     scan: Scan
     residual_ev: FloatArray
     used: BoolArray
+    transmissions: Transmissions | None
 
     @property
     def rms_ev(self) -> float:
         return float(np.sqrt(np.mean(self.residual_ev[self.used] ** 2)))
 
+    @property
+    def borrowed(self) -> list[int]:
+        return [number for number, tube in enumerate(self.instrument.tubes, 1) if tube.borrowed]
 
-def _law_at(t0: float, samples: FloatArray, energies: FloatArray) -> Tube:
-    c, e0 = np.polyfit((samples - t0) ** -2.0, energies, 1)
-    return Tube.model_construct(c=float(c), e0=float(e0), t0=float(t0))
-
-
-def _fit_law(samples: FloatArray, energies: FloatArray) -> Tube:
-    """Least squares in energy. The law is linear once t0 is chosen."""
-
-    def residuals(log_flight: FloatArray) -> FloatArray:
-        return _law_at(samples.min() - np.exp(log_flight[0]), samples, energies).energy_ev(samples) - energies
-
-    starts = np.log(np.ptp(samples)) + np.linspace(-3, 5, 17)[:, None]
-    best = least_squares(residuals, min(starts, key=lambda start: (residuals(start) ** 2).sum()))
-    return _law_at(samples.min() - np.exp(best.x[0]), samples, energies)
-
-
-def _robust_law(samples: FloatArray, energies: FloatArray, name: str) -> tuple[Tube, BoolArray]:
-    """Least median of squares over exact laws through three peaks, then least squares on those that agree."""
-    rng, count = np.random.default_rng(0), len(samples)
-    threes = np.argsort(rng.random((200, count)), axis=1)[:, :3]
-    t, e = samples[threes], energies[threes]
-    t0 = t.min(axis=1)[:, None] - np.ptp(samples) * np.geomspace(0.02, 200, 600)
-    with np.errstate(all="ignore"):
-        x = (t[:, None] - t0[..., None]) ** -2.0
-        c = (e[:, None, 1] - e[:, None, 0]) / (x[..., 1] - x[..., 0])
-        e0 = e[:, None, 0] - c * x[..., 0]
-        at = (
-            np.arange(len(t)),
-            np.nan_to_num(np.abs(e0 + c * x[..., 2] - e[:, None, 2]), nan=np.inf).argmin(axis=1),
+    def findings(self) -> Findings:
+        tubes, window = self.instrument.tubes, self.instrument.energies_ev
+        left_out = int((~self.used & ~np.isin(self.scan.tube + 1, self.borrowed)).sum())
+        lines = [
+            f"{len(tubes) - len(self.borrowed)} tubes fit {self.used.sum()} peaks "
+            f"to {self.rms_ev:.2f} eV rms; {left_out} outlying or missing peaks were left out.",
+            f"The energy window is {window[0]:g} to {window[-1]:g} eV, on the scan's scale. "
+            "Check it in the file.",
+        ]
+        if self.borrowed:
+            lines.append(
+                f"Too dark to calibrate: detector {', '.join(map(str, self.borrowed))}. "
+                "Each borrows the ring's middle law, and is left out of any run in which it is not dark."
+            )
+        if self.transmissions and self.transmissions.other_peak_deg is not None:
+            lines.append(
+                "The scan's emission does not follow polarisation_deg and beta2, so the transmissions "
+                f"rest on its own pattern, which peaks at {self.transmissions.other_peak_deg:.0f}°."
+            )
+        summary = {
+            "rms_ev": self.rms_ev,
+            "peaks": int(self.used.sum()),
+            "left_out": left_out,
+            "borrowed": self.borrowed,
+            "tubes": [tube.model_dump(include={"c", "e0", "t0"}) for tube in tubes],
+        }
+        return Findings(
+            self._quantities(), summary, lines, {"instrument": self.instrument.model_dump(mode="json")}
         )
-        misses = np.abs(t0[at][:, None] + np.sqrt(c[at][:, None] / (energies - e0[at][:, None])) - samples)
-    misses = np.where((c[at] > 0)[:, None] & np.isfinite(misses), misses, np.inf)
-    typical = np.sort(misses, axis=1)[:, (count + 3) // 2]
-    used = misses[typical.argmin()] < max(_SURE_OUTLIER_SAMPLES, 6 * typical.min())
-    if typical.min() > 0.03 * np.ptp(samples) or len(np.unique(energies[used])) < _FEWEST_ENERGIES:
-        raise InputError(
-            f"The peaks of {name} follow no time-of-flight law. Check that they are all one photoline."
+
+    def _quantities(self) -> Quantities:
+        scan, tubes, detectors = self.scan, self.instrument.tubes, self.instrument.detector_axis
+        peaks = (Axis("peak", np.arange(len(scan.tube))),)
+        energies = np.linspace(
+            scan.energy_ev[self.used].min(), scan.energy_ev[self.used].max(), _CURVE_POINTS
         )
-    law = _fit_law(samples[used], energies[used])
-    used |= np.abs(law.sample(energies) - samples) < _SURE_OUTLIER_SAMPLES
-    return _fit_law(samples[used], energies[used]), used
+        curves = detectors, Axis("energy", energies, "eV")
+
+        def of_tubes(key: str, title: str, units: str = "") -> Quantity:
+            return Quantity(np.array([getattr(tube, key) for tube in tubes]), title, units, (detectors,))
+
+        transmission = [np.interp(energies, tube.transmission_ev, tube.transmission) for tube in tubes]
+        return {
+            "c": of_tubes("c", "Of the law E = e0 + c / (t − t0)²", "eV samples^2"),
+            "e0": of_tubes("e0", "The energy at which electrons no longer arrive", "eV"),
+            "t0": of_tubes("t0", "The time of the X-ray pulse", "samples"),
+            "borrowed": of_tubes("borrowed", "Whether the law is another tube's"),
+            "flight_time": Quantity(
+                np.array([tube.sample(energies) for tube in tubes]), "The law", "samples", curves
+            ),
+            "transmission": Quantity(np.array(transmission), "Relative to the median tube", axes=curves),
+            "peak_detector": Quantity(scan.tube + 1, "Each peak's detector", axes=peaks),
+            "peak_energy": Quantity(scan.energy_ev, "The scan's energy", "eV", peaks),
+            "peak_sample": Quantity(scan.peak_sample, "The peak's position", "samples", peaks),
+            "peak_residual": Quantity(self.residual_ev, "The law's energy less the scan's", "eV", peaks),
+            "peak_used": Quantity(self.used, "Whether the law was fitted to it", axes=peaks),
+        }
 
 
-def _transmissions(
-    scan: Scan, used: BoolArray, instrument: Instrument, tubes: IntArray
-) -> list[dict[str, tuple[float, ...]]]:
-    """Each tube's signal over the pulse energy and over the share that the gas sends its way, smoothed."""
-    pulse_energy = scan.monitor if np.isfinite(scan.monitor).any() else 1
-    signal = scan.area / pulse_energy
-    used = used & (signal > 0)
-    pattern = emission(instrument.angles_rad, np.radians(instrument.polarisation_deg), instrument.beta2)
-    grid = np.linspace(scan.energy_ev.min(), scan.energy_ev.max(), 9)
-    curves = np.full((len(tubes), len(grid)), np.nan)
-    for at, tube in enumerate(tubes):
-        rows = used & (scan.tube == tube)
-        if len(np.unique(scan.energy_ev[rows])) < 3:
-            continue
-        basis = np.vander((scan.energy_ev[rows] - grid[4]) / np.ptp(grid), 3)
-        logs = np.log(signal[rows])
-        weights = least_squares(
-            lambda w, b=basis, y=logs: b @ w - y, [0, 0, np.median(logs)], loss="cauchy", f_scale=0.1
-        ).x
-        curves[at] = np.exp(np.polyval(weights, (grid - grid[4]) / np.ptp(grid)))
-        if (isotropic := rows & (scan.auger > 0)).any():
-            # An Auger line reaches every tube alike, so it sets the level even at the photoline's nodes.
-            curves[at] *= np.median((scan.auger / pulse_energy)[isotropic]) / curves[at].mean()
-        else:
-            curves[at] /= pattern[at] if pattern[at] > 0.1 * pattern.max() else np.nan
-    if np.isnan(curves).all():
-        return [{} for _ in tubes]
-    curves = np.where(np.isnan(curves), np.nanmedian(curves, axis=0), curves) / np.nanmedian(curves)
-    return [
-        {"transmission_ev": tuple(grid.round(3)), "transmission": tuple(curve.round(5))} for curve in curves
-    ]
+def _middle_law(laws: list[Tube], energy_ev: float) -> Tube:
+    """One tube's whole law.
+
+    The medians of its constants would be no law at all, as their errors go together.
+    """
+    order = np.argsort([tube.sample(np.array(energy_ev)) for tube in laws])
+    return laws[order[len(laws) // 2]]
 
 
-def calibrate(scan: Scan, instrument: Instrument) -> RingCalibration:
+def calibrate(scan: Scan, instrument: Instrument) -> TubeCalibration:
     """The instrument with its tubes filled in. The scan's tube numbers, in order, are its detectors."""
-    tubes = np.unique(scan.tube)
-    if len(tubes) != len(instrument.angles_deg):
+    numbers, places = np.unique(scan.tube, return_inverse=True)
+    if len(numbers) != len(instrument.angles_deg):
         raise InputError(
-            f"The scan has {len(tubes)} tubes ({', '.join(map(str, tubes))}), but the instrument has "
+            f"The scan has {len(numbers)} tubes ({', '.join(map(str, numbers))}), but the instrument has "
             f"{len(instrument.angles_deg)}. Give every tube, or describe your ring with --instrument."
         )
-    laws, used, residual = [], np.zeros(len(scan.tube), bool), np.full(len(scan.tube), np.nan)
-    for tube in tubes:
-        rows = np.flatnonzero((scan.tube == tube) & np.isfinite(scan.energy_ev) & (scan.peak_sample > 0))
-        if (
-            min(len(np.unique(values[rows])) for values in (scan.energy_ev, scan.peak_sample))
-            < _FEWEST_ENERGIES
-        ):
-            raise InputError(
-                f"Tube {tube} has peaks at fewer than {_FEWEST_ENERGIES} energies, "
-                "too few to fit and check a law."
+    scan, laws = replace(scan, tube=places), {}
+    used, residual = np.zeros(len(places), bool), np.full(len(places), np.nan)
+    for tube, number in enumerate(numbers):
+        rows = (
+            (scan.tube == tube)
+            & np.isfinite(scan.energy_ev)
+            & (scan.peak_sample > 0)
+            & np.isfinite(scan.peak_sample)
+        )
+        samples, energies = scan.peak_sample[rows], scan.energy_ev[rows]
+        if law := fit_law(samples, energies):
+            laws[tube], used[rows], residual[rows] = (
+                law.tube,
+                law.used,
+                law.tube.energy_ev(samples) - energies,
             )
-        rows = rows[np.lexsort((scan.peak_sample[rows], scan.energy_ev[rows]))]
-        law, used[rows] = _robust_law(scan.peak_sample[rows], scan.energy_ev[rows], f"tube {tube}")
-        residual[rows] = law.energy_ev(scan.peak_sample[rows]) - scan.energy_ev[rows]
-        laws.append(law)
-    known = np.isfinite(scan.energy_ev)
-    curves = _transmissions(
-        Scan(*(column[known] for column in vars(scan).values())), used[known], instrument, tubes
-    )
-    fitted = tuple(
-        Tube(c=law.c, e0=law.e0, t0=law.t0, **curve) for law, curve in zip(laws, curves, strict=True)
-    )
-    window = (
-        {}
-        if "energy_start_ev" in instrument.model_fields_set
-        else {"energy_start_ev": float(np.ceil(np.nanmin(scan.energy_ev)))}
-    )
-    return RingCalibration(instrument.model_copy(update={"tubes": fitted, **window}), scan, residual, used)
+        elif has_enough(samples, energies):
+            raise InputError(
+                f"The peaks of tube {number} follow no time-of-flight law. "
+                "Check that they are all one photoline."
+            )
+    if len(laws) < len(numbers) / 2:
+        raise InputError(
+            f"{len(numbers) - len(laws)} of the {len(numbers)} tubes have peaks at fewer than "
+            f"{FEWEST_ENERGIES} energies, too few to fit and check a law."
+        )
+    middle = _middle_law(list(laws.values()), float(np.median(scan.energy_ev[used])))
+    # A tube at a node has no photoline, but its Auger line still gives its level.
+    measured = replace(scan, area=np.where(used, scan.area, np.nan))
+    in_range = (scan.energy_ev >= scan.energy_ev[used].min()) & (scan.energy_ev <= scan.energy_ev[used].max())
+    transmissions = fit_transmissions(measured[in_range], instrument)
+    tubes = []
+    for tube in range(len(numbers)):
+        keys = laws.get(tube, middle).model_dump(include={"c", "e0", "t0"})
+        if tube not in laws:
+            keys["borrowed"] = True
+        if transmissions:
+            keys["transmission_ev"] = transmissions.energies_ev.round(3).tolist()
+            keys["transmission"] = transmissions.curves[tube].round(5).tolist()
+        tubes.append(Tube(**keys))
+    found: dict[str, Any] = {"tubes": tuple(tubes)}
+    if "energy_start_ev" not in instrument.model_fields_set:
+        found["energy_start_ev"] = float(np.ceil(np.nanmin(scan.energy_ev)))
+    return TubeCalibration(instrument.model_copy(update=found), scan, residual, used, transmissions)

@@ -72,6 +72,13 @@ def measure_pattern(mean_traces: FloatArray) -> FloatArray:
     return best
 
 
+def shortest_repeat(pattern: FloatArray) -> FloatArray:
+    """One period of a pattern (tube, sample)."""
+    half = pattern.shape[1] // 2
+    is_doubled = half > 0 and np.array_equal(pattern[:, :half], pattern[:, half:])
+    return shortest_repeat(pattern[:, :half]) if is_doubled else pattern
+
+
 def _mean_in_phase(traces: FloatArray, first_samples: IntArray) -> FloatArray:
     """The mean trace, with each shot trimmed to begin where the pattern does."""
     length = max(traces.shape[2] - PATTERN_SAMPLES, 0)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.compiling import compiled
 from felsight.streaking.physics.orientation import dipole_basis
 
 # Midway, in the logarithm, between a healthy tube and one with three times or a third of its gain.
@@ -23,6 +24,8 @@ _NEGATIVE_MISS = 5.0
 _HINT_WEIGHT = 0.002
 # Three tubes fix a pattern well if their determinant is this large, out of 2.6 at best.
 _LEAST_DETERMINANT, _MOST_THREES = 0.3, 200
+# Keeps the fit defined where fewer than three tubes follow.
+_RIDGE = 1e-12 * np.eye(3)
 
 
 class Dipole(NamedTuple):
@@ -33,18 +36,51 @@ class Dipole(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _through_three(angles_rad: tuple[float, ...], usable: tuple[int, ...]) -> tuple[IntArray, FloatArray]:
-    """Sets of three tubes that fix a dipole pattern, and the matrices from their yields to every tube's."""
+    """Sets of three tubes that fix a dipole pattern, and the matrices from their yields to its weights."""
     basis = dipole_basis(np.array(angles_rad))
     threes = np.array(list(combinations(usable, 3)), int).reshape(-1, 3)
     threes = threes[np.abs(np.linalg.det(basis[threes])) > _LEAST_DETERMINANT]
     threes = np.random.default_rng(0).permutation(threes)[:_MOST_THREES]
-    return threes, basis @ np.linalg.inv(basis[threes])
+    return threes, np.linalg.inv(basis[threes])
 
 
-def _misses(yields: FloatArray, fits: FloatArray) -> FloatArray:
-    floor = _MISS_FLOOR * np.abs(fits).max(axis=-1, keepdims=True) + 1e-9
-    misses = np.abs(np.log((np.maximum(yields, 0) + floor) / (np.maximum(fits, 0) + floor)))
-    return misses + _NEGATIVE_MISS * np.maximum(-fits - floor, 0)
+@compiled
+def _floor(fit: FloatArray) -> float:
+    peak = 0.0
+    for value in fit:
+        peak = max(peak, abs(value))
+    return _MISS_FLOOR * peak + 1e-9
+
+
+@compiled
+def _miss(measured: float, fitted: float, floor: float) -> float:
+    miss = abs(np.log((max(measured, 0.0) + floor) / (max(fitted, 0.0) + floor)))
+    return miss + _NEGATIVE_MISS * max(-fitted - floor, 0.0)
+
+
+@compiled
+def _least_missed(yields: FloatArray, fits: FloatArray, votes: FloatArray, hint: FloatArray) -> int:
+    best, least = 0, np.inf
+    for row, fit in enumerate(fits):
+        cost, floor = 0.0, _floor(fit)
+        for tube in range(len(fit)):
+            cost += votes[tube] * min(_miss(yields[tube], fit[tube], floor), _FURTHEST_FOLLOWER) ** 2
+            cost += _HINT_WEIGHT * abs(fit[tube] - hint[tube])
+            if cost >= least:
+                break
+        if cost < least:
+            best, least = row, cost
+    return best
+
+
+@compiled
+def _follower_weights(yields: FloatArray, fit: FloatArray, votes: FloatArray) -> FloatArray:
+    """Inverse variances for least squares, and 0 for a tube that does not follow the fit."""
+    weights, floor = np.zeros(len(fit)), _floor(fit)
+    for tube in range(len(fit)):
+        if votes[tube] > 0 and _miss(yields[tube], fit[tube], floor) < _FURTHEST_FOLLOWER:
+            weights[tube] = 1 / (abs(fit[tube]) / floor + _ERROR_FLOOR / _MISS_FLOOR) ** 2
+    return weights
 
 
 def robust_dipole(
@@ -56,15 +92,13 @@ def robust_dipole(
     """
     scale = max(np.abs(yields[usable]).max(initial=0), 1e-300)
     basis, yields = dipole_basis(angles_rad), yields / scale
-    threes, to_all = _through_three(tuple(angles_rad.tolist()), tuple(np.flatnonzero(usable).tolist()))
-    fits = (to_all @ yields[threes][..., None])[~dark[threes].all(axis=1), :, 0]
-    fits = np.vstack([fits, hint])
-    misses = _misses(yields, fits)
-    costs = np.minimum(misses, _FURTHEST_FOLLOWER) ** 2 @ (usable * np.where(dark, _DARK_WEIGHT, 1))
-    fit = fits[(costs + _HINT_WEIGHT * np.abs(fits - hint).sum(axis=1)).argmin()]
+    threes, to_weights = _through_three(tuple(angles_rad.tolist()), tuple(np.flatnonzero(usable).tolist()))
+    tried = np.einsum("sij,sj->si", to_weights, yields[threes])[~dark[threes].all(axis=1)]
+    fits, votes = np.vstack([hint, tried @ basis.T]), usable * np.where(dark, _DARK_WEIGHT, 1)
+    fit = fits[_least_missed(yields, fits, votes, hint)]
     for _ in range(2):
-        follows = usable & (_misses(yields, fit) < _FURTHEST_FOLLOWER)
-        errors = np.abs(fit[follows]) + _ERROR_FLOOR * np.abs(fit).max() + 1e-9
-        weights = np.linalg.lstsq(basis[follows] / errors[:, None], yields[follows] / errors)[0]
+        followers = _follower_weights(yields, fit, votes)
+        weighted = basis.T * followers
+        weights = np.linalg.solve(weighted @ basis + _RIDGE, weighted @ yields)
         fit = basis @ weights
-    return Dipole(weights * scale, follows)
+    return Dipole(weights * scale, followers > 0)

@@ -40,6 +40,9 @@ _LOW_GAIN, _HIGH_GAIN = _Ratios(0.33, 0.92), _Ratios(2.7, 1.15)
 _FORMLESS_SHARE, _LINE_SCATTER = 0.4, 0.3
 # Noise gives a line whose square is this many times the yield's variance in one shot of 150.
 _SURE_LINE = 5.0
+# A pulse that fills the laser's period leaves no line to look for. One is expected only where the ring's
+# lines lie on the streak's sinusoid, with this mean cosine of their distance from it.
+_AGREEMENT = 0.8
 
 
 class Evidence(NamedTuple):
@@ -78,7 +81,10 @@ def _formless(block: Block, lines: FloatArray, expected: FloatArray, variance: F
         expected * (_FORMLESS_SHARE * expected - lines) / (variance / 2 + (_LINE_SCATTER * expected) ** 2)
     )
     has_a_line = np.abs(block.readings.line) ** 2 > _SURE_LINE * block.readings.noise
-    return np.where(has_a_line, -_MOST_A_SHOT, _bounded(evidence))
+    sizes = np.abs(block.readings.line) * block.trusted
+    agreement = (sizes * lines).sum(axis=1, keepdims=True)
+    ring_agrees = agreement > _AGREEMENT * (sizes**2).sum(axis=1, keepdims=True)
+    return np.where(has_a_line, -_MOST_A_SHOT, np.where(ring_agrees, _bounded(evidence), 0))
 
 
 def weigh(block: Block) -> Evidence:

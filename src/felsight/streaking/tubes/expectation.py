@@ -1,6 +1,7 @@
 """What each tube of a block of shots should read, going by the rest of the ring."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -50,11 +51,16 @@ class Block:
     angles_rad: FloatArray
     hint: FloatArray
 
-    @property
+    @cached_property
+    def _basis(self) -> FloatArray:
+        return dipole_basis(self.angles_rad)
+
+    @cached_property
     def weights(self) -> FloatArray:
         """Of each trusted reading. No shot counts for more than a typical one, however bright it is."""
         totals = np.where(self.trusted, np.abs(self.readings.yields), 0).sum(axis=1, keepdims=True)
-        typical = np.median(totals[totals > 0]) if totals.any() else 1.0
+        lit = np.sort(totals[totals > 0])
+        typical = lit[len(lit) // 2] if len(lit) else 1.0
         return self.trusted / np.maximum(totals, typical)
 
     def _dipole(self, values: FloatArray, weights: FloatArray) -> Dipole:
@@ -77,7 +83,7 @@ class Block:
     def _pattern(self, dipole: Dipole) -> tuple[FloatArray, FloatArray]:
         """Peaking at 1, and its derivative by the angle."""
         constant, cosine, sine = dipole.weights
-        basis, peak = dipole_basis(self.angles_rad), max(constant + np.hypot(cosine, sine), _TINY)
+        basis, peak = self._basis, max(constant + np.hypot(cosine, sine), _TINY)
         return np.maximum(basis @ dipole.weights, 0) / peak, basis @ [0, 2 * sine, -2 * cosine] / peak
 
     def _swing(self, dipole: Dipole, weights: FloatArray) -> FloatArray:

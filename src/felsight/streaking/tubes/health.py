@@ -126,10 +126,10 @@ def _faults(block: Block, evidence: Evidence, suspects: BoolArray) -> IntArray:
 
 def _state(evidence: Evidence, causes: IntArray) -> int:
     witnesses = evidence.witnesses & (causes == HEALTHY).any(axis=0)
-    off_pattern = np.isin(causes, (LOW, HIGH)).sum(axis=1).max()
+    off_pattern = ((causes == LOW) | (causes == HIGH)).sum(axis=1).max()
     if witnesses.sum() < _FEWEST_WITNESSES or off_pattern > _MOST_OFF_PATTERN * witnesses.sum():
         return UNCLEAR
-    return JUDGED if np.median(evidence.power[witnesses]) > _VERDICT else UNCLEAR
+    return JUDGED if (evidence.power[witnesses] > _VERDICT).mean() >= 0.5 else UNCLEAR
 
 
 def judge(images: FloatArray, known: IntArray, instrument: Instrument, suspects: BoolArray) -> Verdict:

@@ -84,7 +84,7 @@ def fit_streak(line: Array, usable: BoolArray, angles_rad: FloatArray) -> Streak
     weights = np.where(usable, np.abs(line), 0)
     weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
     weighted, positions = weights[:, None] * basis, np.angle(line)
-    solver = np.linalg.solve(weighted @ basis.T + _STREAK_PRIOR, weighted)
+    solver = np.linalg.inv(weighted @ basis.T + _STREAK_PRIOR) @ weighted
     centre, x, y = (solver @ positions[..., None]).transpose(1, 0, 2)
     along = x * cosines + y * sines
     leverage = (solver * basis).sum(axis=1).clip(max=0.99)

@@ -1,0 +1,116 @@
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from felsight import streaking
+from felsight.core.errors import InputError
+from felsight.streaking import Instrument
+
+ENERGIES_EV = np.arange(280.0, 345, 8)
+GIVEN = Instrument(energy_start_ev=280, rotation="increasing")
+PATTERN = np.sin(GIVEN.angles_rad) ** 2
+GAINS = 1 + 0.2 * np.sin(np.arange(16) * 2.1)
+
+
+def lines(electronics, energies_ev, electrons, sigma_ev=0.5, pattern=PATTERN):
+    """Traces with one line a shot. `electrons` is its mean number in a tube at the emission's peak."""
+    rng = np.random.default_rng(1)
+    counts = rng.poisson(np.outer(electrons * np.ones(len(energies_ev)), pattern * GAINS))
+    shot, tube = np.repeat(np.nonzero(counts), counts[counts > 0], axis=1)
+    return electronics.from_electrons(len(counts), shot, tube, rng.normal(energies_ev[shot], sigma_ev))
+
+
+@pytest.fixture(scope="module")
+def scan(electronics):
+    """With a pulse energy that jitters and drifts, and electronics with every flaw."""
+    real = electronics(tail=0.3, ringing=0.06, echo=0.08, pattern=8, prompt=40)
+    energies = ENERGIES_EV.repeat(32)
+    monitor = np.random.default_rng(0).gamma(4, 0.25, len(energies)) * np.linspace(0.7, 1.3, len(energies))
+    return real, lines(real, energies, 20 * monitor), {"energy": energies, "xgm": monitor}
+
+
+@pytest.fixture(scope="module")
+def calibrated(scan):
+    _, traces, values = scan
+    return streaking.calibrate(traces, GIVEN, energy="energy", monitor="xgm", table=values)
+
+
+def binned(traces, instrument):
+    return streaking.restore_in_full(traces, instrument=instrument, model="mean")
+
+
+def test_laws_and_transmissions_come_from_the_photoline_and_not_the_prompt_peak(scan, calibrated):
+    real, energies, lit = scan[0], np.array([285.0, 310, 335]), PATTERN > 0.1
+    times = real.t0[:, None] + np.sqrt(real.c[:, None] / (energies - real.e0))
+    found = np.array(
+        [tube.energy_ev(own) for tube, own in zip(calibrated.instrument.tubes, times, strict=True)]
+    )
+    assert np.abs(found - energies)[lit].max() < 0.15
+    assert calibrated.summary["borrowed"] == [1, 9]
+    levels = calibrated["transmission"][lit] / GAINS[lit, None]
+    assert levels / np.median(levels) == pytest.approx(1, abs=0.15)
+
+
+def test_the_electronics_are_measured(scan, calibrated):
+    real = scan[0]
+    assert calibrated["baseline_pattern"] == pytest.approx(real.baseline_pattern, abs=0.5)
+    assert calibrated.summary["response_sigma_samples"] == pytest.approx(real.sigma, rel=0.15)
+    # Pulse heights that scatter by a third make the electron that Poisson's law needs a ninth larger.
+    assert calibrated.instrument.electron_charge == pytest.approx(real.charge * 10 / 9, rel=0.08)
+    delays = calibrated.quantities["response"].axis(1).values
+    true = np.interp(delays, np.arange(len(real.response)) / 8 - 10, real.response)
+    assert np.abs(calibrated["response"] - true)[:, delays > 4].max() < 0.1 * true[delays > 4].max()
+
+
+@pytest.mark.parametrize("energy_ev", [295, 325])
+def test_binned_lines_are_free_of_tail_ringing_and_pattern(electronics, scan, calibrated, energy_ev):
+    def spectrum(electronics, instrument):
+        traces = lines(electronics, np.full(16, energy_ev), 200, sigma_ev=1.2)
+        found = binned(traces, instrument)["restored"][..., PATTERN > 0.1].sum(axis=(0, 2))
+        return found / found.sum()
+
+    flawless = spectrum(electronics(), electronics().instrument)
+    uncorrected, corrected = (spectrum(scan[0], laws) for laws in (scan[0].instrument, calibrated.instrument))
+    assert np.abs(uncorrected - flawless).sum() > 0.25
+    assert np.abs(corrected - flawless).sum() < 0.05
+
+
+def test_a_tube_with_a_borrowed_law_is_left_out_once_it_is_lit(scan, calibrated):
+    dark, lit = (lines(scan[0], np.full(8, 310.0), 100, pattern=PATTERN + floor) for floor in (0, 0.5))
+    assert binned(dark, calibrated.instrument).summary["failed"] == {}
+    assert binned(lit, calibrated.instrument).summary["failed"] == {
+        tube: {"not calibrated": 8} for tube in (1, 9)
+    }
+
+
+def test_the_command_cuts_a_late_train_and_leaves_unset_keys_out_of_its_file(felsight, save, scan):
+    real, traces, values = scan
+    trains = np.random.default_rng(0).normal(300, 2, (144, 16, 2400)) + np.tile(real.baseline_pattern, 150)
+    trains[..., 1024:2304] = traces.reshape(144, 2, 16, 640).swapaxes(1, 2).reshape(144, 16, 1280)
+    # As read back from a monochromator: no two are equal.
+    read_back = values["energy"][::2] + np.random.default_rng(0).normal(0, 0.01, 144)
+    save("scan.h5", traces=trains.round().astype("i2"), mono=read_back)
+    Path("ring.toml").write_text("energy_start_ev = 280\npulses_per_trace = 2\npulse_spacing_samples = 640")
+    summary = felsight("streaking calibrate scan.h5 --energy mono --instrument ring.toml -o laws.toml")
+    written = tomllib.loads(Path("laws.toml").read_text())
+    measured = {"format_version", "tubes", "electron_charge", "first_pulse_sample"}
+    assert set(written) == {"energy_start_ev", "pulses_per_trace", "pulse_spacing_samples"} | measured
+    arrival = written["first_pulse_sample"] + Instrument.read("laws.toml").tubes[4].sample(np.array(310.0))
+    assert arrival == pytest.approx(1024 + real.t0[4] + np.sqrt(real.c[4] / 60), abs=0.3)
+    assert Path(summary["figure"]).exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "energy", "cause"),
+    [
+        (lambda traces: traces, None, "--energy"),
+        (lambda traces: traces, "xgm", "moves with the energy"),
+        (lambda traces: traces.clip(100), "energy", "clips in"),
+    ],
+)
+def test_a_scan_that_cannot_calibrate_is_refused_with_the_cause(scan, change, energy, cause):
+    _, traces, values = scan
+    with pytest.raises(InputError, match=cause):
+        streaking.calibrate(change(traces), GIVEN, energy=energy, table=values if energy else None)
