@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 
-def two_pulse_counts(rng, field_kept, split, kbar, side):
+def _two_pulse_counts(rng, field_kept, split, kbar, side):
     """Each pulse has two modes, so β₁ = β₂ = 0.5. All arguments but `side` have a value for each shot."""
     first, other = rng.standard_normal((2, len(split), 4, side, side), np.float32)
     kept = field_kept[:, None, None, None]
@@ -12,6 +12,11 @@ def two_pulse_counts(rng, field_kept, split, kbar, side):
     split = split[:, None, None]
     light = split * (first**2).mean(axis=1) + (1 - split) * (second**2).mean(axis=1)
     return rng.poisson(kbar[:, None, None] * light).astype(np.uint16)
+
+
+@pytest.fixture
+def two_pulse_counts():
+    return _two_pulse_counts
 
 
 @pytest.fixture
@@ -26,7 +31,7 @@ def scan():
         share = rng.beta(12 * split, 12 * (1 - split), len(delay))
         share[: shots * len(alone)] = np.repeat(alone, shots)
         energy = rng.gamma(6, 1 / 6, len(delay))
-        frames = two_pulse_counts(rng, f(delay), share, 1.5 * energy, 48)
+        frames = _two_pulse_counts(rng, f(delay), share, 1.5 * energy, 48)
         return {"frames": frames, "delay": delay, "split": share, "energy": energy}
 
     return make

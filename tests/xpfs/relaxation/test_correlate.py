@@ -27,10 +27,10 @@ def plain_g2(frames, lag):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("kbar", [0.05, 3])
+@pytest.mark.parametrize("kbar", [0.03, 3])
 def test_the_raw_g2_and_the_two_time_map_are_the_plain_ones(series, kbar):
-    frames = series(1100, side=16, kbar=kbar * np.linspace(0.5, 1.5, 16))
-    labels = np.repeat([1, 0, 2], [6, 2, 8])[:, None].repeat(16, axis=1)
+    frames = series(1100, side=32, kbar=kbar * np.linspace(0.5, 1.5, 32))
+    labels = np.repeat([1, 0, 2], [12, 4, 16])[:, None].repeat(32, axis=1)
     found = correlated(frames, regions=labels, estimator="raw", two_time_side=550)
     assert list(lags_of(found)[:13]) == [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20]
     for at, label in enumerate((1, 2)):
@@ -73,6 +73,18 @@ def test_skipped_and_missing_shots_keep_their_place_in_time(series):
         correlated(frames[:50], table={"t": 2.0 * np.arange(50)}, clock="t")
 
 
+def test_timestamps_put_shuffled_rows_in_order_and_show_the_missing_ones(series, save):
+    frames = series(600, side=16, kbar=1)
+    kept = np.arange(600) % 7 != 3
+    seconds, nanoseconds = np.divmod(np.arange(600) * 8_333_333, 10**9)
+    stamps = ((seconds + 10**9) << 32 | nanoseconds).astype(np.uint64)
+    rows = np.flatnonzero(kept)
+    rows = np.concatenate([rows[200:300], rows[:200], rows[300:]])
+    found = correlated(save("run.h5", frames=frames[rows], timestamp=stamps[rows]), estimator="raw")
+    expected = correlated(frames, table={"kept": kept.astype(float)}, keep="kept>0", estimator="raw")
+    assert found["g2"] == pytest.approx(expected["g2"])
+
+
 def test_lags_do_not_run_from_one_train_into_the_next(series):
     frames = np.concatenate([series(12, tau=30, kbar=1, seed=seed) for seed in range(40)])
     found = correlated(frames, train_frames=12)
@@ -90,7 +102,7 @@ def test_pulse_ids_place_the_frames_of_a_train():
 
 
 def test_workers_and_a_resumed_run_give_the_same_g2(series, monkeypatch):
-    np.save("run.npy", series(5000, side=12))
+    np.save("run.npy", series(5000, side=12, kbar=0.08))
     whole = correlated("run.npy")
     assert correlated("run.npy", workers=2)["g2"] == pytest.approx(whole["g2"], rel=1e-9)
     add, added = Correlator.add, []

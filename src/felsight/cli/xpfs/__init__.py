@@ -1,6 +1,16 @@
 """X-ray photon fluctuation spectroscopy: speckle on an area detector."""
 
-from felsight.cli.xpfs import calibrate, contrast, correlate, dynamics, evaluate, photons, simulate, train
+from felsight.cli.xpfs import (
+    calibrate,
+    contrast,
+    correlate,
+    dynamics,
+    evaluate,
+    photons,
+    plan,
+    simulate,
+    train,
+)
 
 COMMANDS = (
     calibrate.calibrate,
@@ -8,6 +18,7 @@ COMMANDS = (
     contrast.contrast,
     dynamics.dynamics,
     correlate.correlate,
+    plan.plan,
     simulate.simulate,
     train.train,
     evaluate.evaluate,

@@ -1,17 +1,15 @@
 """xpfs.correlate"""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 
 from felsight.core.analysis import batch_shots, batches, describe_skipped, nothing_left
-from felsight.core.batch import Batch
-from felsight.core.calls import Group, command
+from felsight.core.batch import Batch, Source
+from felsight.core.calls import command, current_call
 from felsight.core.errors import InputError, Resumable
 from felsight.core.findings import Findings
 from felsight.core.lead import prepare
@@ -27,10 +25,9 @@ from felsight.run.workers import Workers, on_one_thread
 from felsight.xpfs.api.contrast import RegionOptions
 from felsight.xpfs.api.fit_options import FitOptions
 from felsight.xpfs.api.photons import CountingOptions, DetectorLike
+from felsight.xpfs.api.series import SeriesOptions
 from felsight.xpfs.relaxation.correlation import Correlation, CorrelationPlan, Correlator, Counted, Estimator
-from felsight.xpfs.relaxation.timeline import Timeline
-from felsight.xpfs.relaxation.times import conversion, unit_of
-from felsight.xpfs.relaxation.two_time import LARGEST_SIDE
+from felsight.xpfs.relaxation.times import conversion
 
 # A worker counts this many batches at a time. Their photons wait in memory for their turn.
 _BATCHES_A_TASK = 4
@@ -40,46 +37,6 @@ SAVE_SECONDS = 120.0
 _ONLY_FOR_CONTRAST = ("ensemble", "background", "empty_cell")
 
 
-@dataclass(frozen=True)
-class SeriesOptions(Group):
-    # From one frame to the next, in seconds.
-    frame_time: float
-    # The unit of the result's times.
-    time_unit: str = "s"
-    # What parts the frames into trains, unless the file has train IDs: a per-shot value, or a train's length.
-    train: str | None = None
-    train_frames: int | None = None
-    # A per-shot value with each frame's time, for a series that lacks some frames altogether.
-    clock: str | None = None
-    # The most bins along a side of the two-time map.
-    two_time_side: int | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 < self.frame_time < math.inf:
-            raise InputError(f"--frame-time must be a positive number of seconds, not {self.frame_time}.")
-        if sum(option is not None for option in (self.train, self.train_frames, self.clock)) > 1:
-            raise InputError("Give only one of --train, --train-frames and --clock.")
-        if self.train_frames is not None and self.train_frames < 1:
-            raise InputError(f"A train cannot have {self.train_frames} frames.")
-        if self.two_time_side is not None and not 2 <= self.two_time_side <= LARGEST_SIDE:
-            raise InputError(f"--two-time-side must lie between 2 and {LARGEST_SIDE:,}.")
-        conversion("s", self.time_unit)
-
-    def timeline(self, run: Run) -> Timeline:
-        known = run.values(0, 1)
-        if self.train_frames or not (self.train or self.clock or "train_id" in known):
-            return Timeline.even(run.shots, self.train_frames)
-        values = run.values(0, run.shots)
-        if self.clock:
-            seconds = conversion(unit_of(self.clock, run.units.get(self.clock, "")), "s")
-            readings = values[self.clock]
-            return Timeline.of_clock((readings - readings.min()) * seconds, self.frame_time)
-        trains = values[self.train or "train_id"]
-        if not np.isfinite(trains).all():
-            raise InputError(f"Some shots have no value of {self.train}, so they have no place in time.")
-        return Timeline.of_trains(trains, values.get("pulse_id"))
-
-
 def _count(
     correlation: Correlation, start: int, read: Callable[[], Iterable[Batch]]
 ) -> tuple[int, list[Counted]]:
@@ -87,25 +44,28 @@ def _count(
 
 
 def _counted_in_order(
-    correlation: Correlation, run: Run, first: int, workers: Workers, do: Callable[..., Iterator[Any]]
+    correlation: Correlation, source: Source, sent: bool, first: int, do: Callable[..., Iterator[Any]]
 ) -> Iterator[tuple[int, list[Counted]]]:
-    """The shots from `first` on in stretches, each with the place where it ends."""
+    """The shots from `first` on in stretches, each with the place where it ends.
+
+    Shots are `sent` to the workers where those cannot read them.
+    """
     block = correlation.counting.block
-    size = _BATCHES_A_TASK * batch_shots(run.shape, block)
+    size = _BATCHES_A_TASK * batch_shots(source.shape, block)
 
     def task(start: int) -> Callable[[], Any]:
         read: Callable[[], Iterable[Batch]] = partial(
-            batches, run, block, start, min(start + size, run.shots)
+            batches, source, block, start, min(start + size, source.shots)
         )
-        if run.in_memory and not workers.is_this_process:
+        if sent:
             read = partial(iter, list(read()))
         return partial(_count, correlation, start, read)
 
     waiting, due = {}, first
-    for start, counted in do(map(task, range(first, run.shots, size))):
+    for start, counted in do(map(task, range(first, source.shots, size))):
         waiting[start] = counted
         while due in waiting:
-            yield min(due + size, run.shots), waiting.pop(due)
+            yield min(due + size, source.shots), waiting.pop(due)
             due += size
 
 
@@ -113,9 +73,11 @@ def _correlated(
     plan: CorrelationPlan, run: Run, series: SeriesOptions, work: Work, parts: Parts | None
 ) -> Correlator:
     """With `parts`, the correlator's state is kept there from time to time, as its only part."""
-    timeline, workers = series.timeline(run), Workers(work.workers, work.scheduler)
+    source, timeline = series.arranged(run)
+    workers = Workers(work.workers, work.scheduler)
+    sent = run.in_memory and not workers.is_this_process
     with workers.started(plan) as do, progress("Shots", run.shots) as advance:
-        correlation: Any = on_one_thread(partial(prepare, plan, run))[0]  # type: ignore[arg-type]
+        correlation: Any = on_one_thread(partial(prepare, plan, source))[0]  # type: ignore[arg-type]
         correlator, first = Correlator(correlation, timeline, series.two_time_side), 0
         if parts:
             parts.begin(what_decides() | run.record | correlation.settings, work.resume)
@@ -124,7 +86,7 @@ def _correlated(
                 correlator.restore(state)
                 first = int(state["next shot"])
         saved = time.monotonic()
-        for end, pieces in _counted_in_order(correlation, run, first, workers, do):
+        for end, pieces in _counted_in_order(correlation, source, sent, first, do):
             for counted in pieces:
                 on_one_thread(partial(correlator.add, counted))
             advance(end)
@@ -168,11 +130,10 @@ def correlate(
         raise InputError(f"Unknown estimator {estimator}. Choose from {', '.join(get_args(Estimator))}.")
     fit.request().check("lag")
     for name in _ONLY_FOR_CONTRAST:
-        if (vars(counting) | vars(where)).get(name) is not (
-            vars(CountingOptions()) | vars(RegionOptions())
-        ).get(name):
+        value = current_call().arguments.get(name)
+        if value is not None and value is not False:
             raise InputError(f"--{name.replace('_', '-')} does not apply to g2.")
-    run = selection.open(frames, Wanted(), [series.train, series.clock])
+    run = selection.open(frames, Wanted(), series.values)
     plan = CorrelationPlan(where.plan(counting.plan(detector, run.shape), run.shape), estimator)
     if work.output is None:
         if work.resume:

@@ -16,7 +16,7 @@ from felsight.core.findings import Axis, Findings, Quantity
 from felsight.xpfs.counting.analysis import Counting
 from felsight.xpfs.physics.outliers import outliers
 from felsight.xpfs.relaxation.g2 import Correlated
-from felsight.xpfs.relaxation.multi_tau import MultiTau
+from felsight.xpfs.relaxation.multi_tau import MultiTau, quickest_pair_levels
 from felsight.xpfs.relaxation.report import fitted
 from felsight.xpfs.relaxation.request import Request
 from felsight.xpfs.relaxation.tiles import Tiles
@@ -29,8 +29,6 @@ from felsight.xpfs.visibility.report import region_axis
 Estimator = Literal["corrected", "raw"]
 # A frame that lacks more than this share of the cells is skipped: its light would have another shape.
 _MOST_UNKNOWN = 0.01
-# A stretch of shots holds signal if more than this share of its frames has a photon.
-_LIT_FRAMES = 0.1
 
 
 class Counted(NamedTuple):
@@ -78,10 +76,11 @@ class CorrelationPlan:
                     replace(counting, notes=(*counting.notes, note)),
                     regions.without(hot | dead, False),
                 )
-        saw_signal = (events.totals() > 0).sum() > _LIT_FRAMES * len(first)
-        return Correlation(
-            counting, Tiles.of(regions), region_axis(regions, plan.q), self.estimator, bool(saw_signal)
-        )
+        tiles, frames = Tiles.of(regions), max(len(events), 2)
+        lit = np.bincount(events.cell, minlength=tiles.number.size)[tiles.cell]
+        pair_levels = quickest_pair_levels((lit * (lit - 1)).mean() / (frames * (frames - 1)))
+        axis = region_axis(regions, plan.q)
+        return Correlation(counting, tiles, axis, self.estimator, counting.holds_signal(events), pair_levels)
 
 
 @dataclass(frozen=True)
@@ -93,6 +92,7 @@ class Correlation:
     axis: Axis
     estimator: Estimator
     saw_signal: bool
+    pair_levels: int
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -121,31 +121,19 @@ class Correlator:
     def __init__(self, correlation: Correlation, timeline: Timeline, two_time_side: int | None) -> None:
         tiles = correlation.tiles
         self.correlation, self.timeline = correlation, timeline
-        self.multi_tau = MultiTau.empty(tiles, timeline.slots)
+        self.multi_tau = MultiTau(tiles, timeline.slots, correlation.pair_levels)
         self.two_time = TwoTime.empty(tiles, timeline.slots, two_time_side or default_side(tiles))
         self.train, self.shots = 0, 0
         self.skipped: Counter[str] = Counter()
 
-    def _arrays(self) -> Sums:
-        parts = {"multi-tau": self.multi_tau, "two-time": self.two_time}
-        return {
-            (part, name): value
-            for part, sums in parts.items()
-            for name, value in vars(sums).items()
-            if isinstance(value, np.ndarray)
-        }
-
     def state(self) -> Sums:
         """All that `restore` needs to go on from here."""
-        return (
-            self._arrays()
-            | skipped_sums(self.skipped)
-            | {"train": np.array(self.train), "shots": np.array(self.shots)}
-        )
+        counts: Sums = {"train": np.array(self.train), "shots": np.array(self.shots)}
+        return self.multi_tau.state() | self.two_time.state() | skipped_sums(self.skipped) | counts
 
     def restore(self, state: Sums) -> None:
-        for key, array in self._arrays().items():
-            array[:] = state[key]
+        self.multi_tau.restore(state)
+        self.two_time.restore(state)
         self.train, self.shots, self.skipped = int(state["train"]), int(state["shots"]), skipped_shots(state)
 
     def add(self, counted: Counted) -> None:
@@ -155,6 +143,7 @@ class Correlator:
         for train in np.unique(trains).tolist():
             if train != self.train:
                 self.two_time.end_train()
+                self.two_time.begin_train()
                 self.train = train
             here = trains == train
             slots, events = self.timeline.slot[counted.index[here]], counted.events
@@ -165,6 +154,7 @@ class Correlator:
         """`frame_time` is in `time_unit`."""
         correlation, two_time = self.correlation, self.two_time
         two_time.end_train()
+        self.multi_tau.end()
         regions, image = correlation.tiles.regions, correlation.tiles.image(two_time.image)
         found = Correlated(self.multi_tau, image, correlation.estimator == "corrected")
         curves = found.curves(correlation.axis, frame_time, time_unit) if image.any() else None

@@ -38,7 +38,7 @@ class Fit:
     correlations: dict[str, FloatArray]
     # The 90% intervals of the TIMES, (region, 2). An open end is infinite.
     intervals: dict[str, FloatArray]
-    # How log τ moves with each error that regions share, (region, source).
+    # How log τ moves with each error of the parameters that regions share, (region, error).
     common_shifts: FloatArray
     chi2: FloatArray
     freedom: FloatArray

@@ -1,53 +1,47 @@
 """Sums for g2 at lags that double from level to level, in time proportional to the photons.
 
-Level l bins frames by 2ˡ. The first level gives lags of 1 to 7 frames, and each later one 4 to 7 of its bins.
-Each cell keeps its photons in the last eight bins of each level, and is touched only when a photon arrives.
-Products are linear in the later bin, so a bin may arrive in pieces, and batches may end anywhere.
+At short lags few photons share a cell, so their pairs are counted one by one. From the level at which bins
+are well filled, whole bins are multiplied. The sums are the same wherever that change is made.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
+from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.events import Events
+from felsight.xpfs.relaxation.lag_products import (
+    FIRST_LATER_LAG,
+    NEXT,
+    OLDEST,
+    WINDOW,
+    Bins,
+    Chains,
+    Frames,
+    add_bins,
+    add_pairs,
+)
 from felsight.xpfs.relaxation.tiles import Tiles
 
-WINDOW = 8
-_FIRST_LATER_LAG = WINDOW // 2
 # What is summed for each column of totals x, with n the frames in a bin and a prime on the earlier bin.
 BOTH, LATER, EARLIER = range(3)
+# Measured: one pair of photons costs as much as this many cells of a bin.
+_PAIR_COST = 20
 
 
 @compiled
-def _add_products(
-    bins: IntArray, starts: IntArray, cell: IntArray, count: IntArray, tile: IntArray,
-    first_lag: int, window: FloatArray, newest: IntArray, products: FloatArray, totals: FloatArray,
-) -> None:  # fmt: skip
-    """One level. `window` holds each cell's photons in its `newest` bin, and then in those before."""
-    for row, now in enumerate(bins):
-        for event in range(starts[row], starts[row + 1]):
-            at, photons = np.uint32(cell[event]), np.float32(count[event])
-            own_tile, age = np.uint32(tile[at]), now - newest[at]
-            totals[row, own_tile] += photons
-            newest[at] = now
-            if age >= WINDOW:
-                for lag in range(WINDOW):
-                    window[at, lag] = 0
-            else:
-                for lag in range(WINDOW - 1, -1, -1):
-                    window[at, lag] = window[at, np.uint32(max(lag - age, 0))] if lag >= age else 0
-                for lag in range(first_lag, WINDOW):
-                    products[own_tile, np.uint32(lag)] += photons * window[at, np.uint32(lag)]
-            window[at, 0] += photons
+def _add_tile_totals(frames: Frames, tile: IntArray, totals: FloatArray) -> None:
+    for frame in range(len(totals)):
+        row = totals[frame]
+        for at in range(frames.starts[frame], frames.starts[frame + 1]):
+            row[np.uint32(tile[np.uint32(frames.cell[at])])] += frames.count[at]
 
 
 @compiled
 def _add_totals(
     bins: IntArray, totals: FloatArray, window: FloatArray, held: IntArray, sums: FloatArray
 ) -> None:
-    """The same for columns of totals, whose last counts frames. `held` says which bins `window` has."""
+    """One level's products of columns of totals, whose last counts frames. A bin may come in pieces."""
     for row, now in enumerate(bins):
         frames = totals[row, -1]
         for lag in range(1, WINDOW):
@@ -63,90 +57,96 @@ def _add_totals(
         held[place] = now
 
 
-@compiled
-def _merge(
-    groups: IntArray, starts: IntArray, cell: IntArray, count: IntArray, scratch: IntArray, merged: IntArray
-) -> None:
-    """Add up the rows from `groups[n]` to `groups[n + 1]`, in place. `merged` gets the new starts."""
-    end = 0
-    for group in range(len(groups) - 1):
-        merged[group] = end
-        for event in range(starts[groups[group]], starts[groups[group + 1]]):
-            at = np.uint32(cell[event])
-            is_new = scratch[at] == 0
-            scratch[at] += count[event]
-            cell[end] = at
-            end += np.int64(is_new)
-        for event in range(merged[group], end):
-            at = np.uint32(cell[event])
-            count[event], scratch[at] = scratch[at], 0
-    merged[-1] = end
+def quickest_pair_levels(pairs_a_cell: float) -> int:
+    """How many levels to count pairs in, if a cell has this many pairs of events in two frames."""
+    levels = np.arange(16)
+    of_pairs = np.where(levels, _PAIR_COST * pairs_a_cell * FIRST_LATER_LAG * 2.0**levels, 0)
+    # Each level of bins takes half the time of the one before.
+    return int(np.argmin(of_pairs + 2 / 2.0**levels))
 
 
-@dataclass(frozen=True)
 class MultiTau:
-    """The arrays are the whole state, and have a row for each level."""
-
-    tiles: Tiles
-    # The length of a train, in frames.
-    slots: int
-    window: FloatArray
-    newest: IntArray
-    total_window: FloatArray
-    total_bins: IntArray
-    # (level, tile, lag): Σ k k' over cells.
-    products: FloatArray
-    # (level, BOTH | LATER | EARLIER, lag, column). The columns are the tiles, the regions, and the frames.
-    total_products: FloatArray
-
-    @classmethod
-    def empty(cls, tiles: Tiles, slots: int) -> "MultiTau":
-        levels = max(1, (slots // (_FIRST_LATER_LAG + 1)).bit_length())
+    def __init__(self, tiles: Tiles, slots: int, pair_levels: int) -> None:
+        """`slots` is the length of a train, in frames."""
+        self.tiles, self.slots = tiles, slots
+        levels = max(1, (slots // (FIRST_LATER_LAG + 1)).bit_length())
+        self._pair_levels, self._train_stride = min(pair_levels, levels), 2 * WINDOW << levels
         cells, columns = len(tiles.cell), len(tiles.region) + len(tiles.regions.labels) + 1
-        return cls(
-            tiles,
-            slots,
-            window=np.zeros((levels, cells, WINDOW), np.float32),
-            newest=np.zeros((levels, cells), np.int64),
-            total_window=np.zeros((levels, WINDOW, columns)),
-            total_bins=np.zeros((levels, WINDOW), np.int64),
-            products=np.zeros((levels, len(tiles.region), WINDOW)),
-            total_products=np.zeros((levels, 3, WINDOW, columns)),
-        )
+        self._chains = Chains(np.zeros((1, 3), np.int64), np.zeros(cells, np.int64), np.ones(2, np.int64))
+        held = np.zeros((levels - self._pair_levels, WINDOW), np.int64)
+        self._bins = Bins(np.zeros((*held.shape, cells), np.float32), held, np.zeros(2, np.int64))
+        self._total_window = np.zeros((levels, WINDOW, columns))
+        self._total_bins = np.zeros((levels, WINDOW), np.int64)
+        # (level, tile, lag): Σ k k' over cells.
+        self.products = np.zeros((levels, len(tiles.region), WINDOW))
+        # (level, BOTH | LATER | EARLIER, lag, column). The columns are the tiles, the regions and the frames.
+        self.total_products = np.zeros((levels, 3, WINDOW, columns))
 
     @property
     def lags(self) -> tuple[IntArray, IntArray]:
         """The level of each lag, and the lag in bins of that level."""
-        later = range(_FIRST_LATER_LAG, WINDOW)
         pairs = [(0, lag) for lag in range(1, WINDOW)]
-        pairs += [(level, lag) for level in range(1, len(self.products)) for lag in later]
+        pairs += [
+            (level, lag) for level in range(1, len(self.products)) for lag in range(FIRST_LATER_LAG, WINDOW)
+        ]
         level, lag = np.transpose(pairs)
         return level, lag
 
+    def state(self) -> Sums:
+        arrays = (
+            *self._chains,
+            *self._bins,
+            self._total_window,
+            self._total_bins,
+            self.products,
+            self.total_products,
+        )
+        return {("multi-tau", at): array for at, array in enumerate(arrays)}
+
+    def restore(self, state: Sums) -> None:
+        self._chains = self._chains._replace(events=np.zeros_like(state["multi-tau", 0]))
+        for key, array in self.state().items():
+            array[:] = state[key]
+
+    def _make_room(self, more: int) -> None:
+        """For the events that are still within reach, and this many more."""
+        events, span = self._chains.events, self._chains.span
+        needed = int(span[NEXT] - span[OLDEST]) + more
+        if needed > len(events):
+            larger, numbers = np.zeros((1 << needed.bit_length(), 3), np.int64), np.arange(*span)
+            larger[numbers % len(larger)] = events[numbers % len(events)]
+            self._chains = self._chains._replace(events=larger)
+
+    def _add_products(self, frames: Frames) -> None:
+        if self._pair_levels:
+            self._make_room(len(frames.cell))
+            add_pairs(frames, self._chains, self.tiles.tile, self.products[: self._pair_levels])
+        if len(self._bins.held):
+            add_bins(frames, self._bins, self._pair_levels, self.tiles.tile_starts, self.products)
+
+    def _add_total_products(self, frames: Frames, totals: FloatArray) -> None:
+        bins, levels = frames.times, frames.levels
+        for level, sums in enumerate(self.total_products):
+            whole = np.count_nonzero(levels > level)
+            _add_totals(bins[:whole], totals, self._total_window[level], self._total_bins[level], sums)
+            bins = bins >> 1
+            if len(bins) > 1:
+                firsts = np.flatnonzero(np.concatenate([[True], bins[1:] != bins[:-1]]))
+                bins, levels, totals = bins[firsts], levels[firsts], np.add.reduceat(totals, firsts)
+
     def add(self, train: int, slots: IntArray, events: Events) -> FloatArray:
         """The next frames of one train, with the tiles' numbers for cells. Gives their totals by region."""
-        tiles, count_of_tiles = self.tiles, len(self.tiles.region)
-        starts, cell, count = events.starts, events.cell.copy(), events.count.copy()
-        scratch, bins, frames = np.zeros(len(tiles.cell), np.int32), slots, np.ones(len(slots))
-        for level in range(len(self.products)):
-            # A train's last bin is left out if it is cut short. Trains lie further apart than any lag.
-            whole = bins[: np.searchsorted(bins, self.slots >> level)] + train * (
-                (self.slots >> level) + WINDOW
-            )
-            totals = np.zeros((len(whole), self.total_window.shape[-1]))
-            first_lag = _FIRST_LATER_LAG if level else 1
-            state = self.window[level], self.newest[level], self.products[level]
-            _add_products(whole, starts, cell, count, tiles.tile, first_lag, *state, totals)
-            totals[:, count_of_tiles:-1] = tiles.by_region(totals[:, :count_of_tiles])
-            totals[:, -1] = frames[: len(whole)]
-            _add_totals(
-                whole, totals, self.total_window[level], self.total_bins[level], self.total_products[level]
-            )
-            if not level:
-                by_region = totals[:, count_of_tiles:-1]
-            bins, firsts = np.unique(bins // 2, return_index=True)
-            if len(bins) < len(frames):
-                merged = np.zeros(len(bins) + 1, np.int64)
-                _merge(np.append(firsts, len(frames)), starts, cell, count, scratch, merged)
-                starts, frames = merged, np.add.reduceat(frames, firsts)
+        each_level = np.arange(len(self.products))
+        levels = (slots[:, None] >> each_level < self.slots >> each_level).sum(axis=1)
+        frames = Frames(train * self._train_stride + slots, levels, events.starts, events.cell, events.count)
+        self._add_products(frames)
+        by_tile = np.zeros((len(slots), len(self.tiles.region)))
+        _add_tile_totals(frames, self.tiles.tile, by_tile)
+        by_region = self.tiles.by_region(by_tile)
+        self._add_total_products(frames, np.column_stack([by_tile, by_region, np.ones(len(slots))]))
         return by_region
+
+    def end(self) -> None:
+        """An empty frame, long after the last, closes the bins that are still open."""
+        later, no_events = self._bins.latest[:1] + self._train_stride, np.zeros(0, np.int32)
+        self._add_products(Frames(later, np.zeros(1, np.int64), np.zeros(2, np.int64), no_events, no_events))

@@ -64,7 +64,7 @@ class Dynamics:
         return replace(done, sums=done.sums | self.sorter.sums(done.batch, done.per_shot["kbar"].data))
 
     def examples(self, first: Batch) -> Quantities:
-        return {}
+        return self.contrast.examples(first)
 
     def _curves(self, found: Measurement, shots: Sorted) -> Curves:
         regions = region_axis(self.contrast.regions, self.contrast.plan.q)

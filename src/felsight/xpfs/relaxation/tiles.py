@@ -25,7 +25,7 @@ def _halved(places: IntArray, count: int) -> list[IntArray]:
 
 @dataclass(frozen=True)
 class Tiles:
-    """The cells in use are numbered region by region, and within one in the frame's order."""
+    """The cells in use are numbered tile by tile, and a region's tiles follow each other."""
 
     regions: Regions
     # For each cell of the flattened frame its number, or −1; and for each number its cell and its tile.
@@ -46,6 +46,7 @@ class Tiles:
             for tile, part in enumerate(_halved(places, count) if count else [], sum(counts)):
                 tile_image[tuple(part.T)] = tile
             counts.append(count)
+        cell = cell[np.argsort(tile_image.ravel()[cell], kind="stable")]
         number = np.full(index.size, -1, np.int32)
         number[cell] = np.arange(len(cell))
         return cls(regions, number, cell, tile_image.ravel()[cell], np.repeat(np.arange(len(counts)), counts))
@@ -55,11 +56,17 @@ class Tiles:
         """Each region's first number, and then the count of all."""
         return np.append(0, np.cumsum(self.regions.cells))
 
+    @cached_property
+    def tile_starts(self) -> IntArray:
+        """The same for tiles."""
+        return np.append(0, np.cumsum(np.bincount(self.tile)))
+
     def by_region(self, values: Array) -> FloatArray:
         """Sums over the tiles, which are on the last axis."""
-        starts = np.searchsorted(self.region, np.arange(len(self.regions.labels) + 1))
-        running = np.insert(np.cumsum(values, axis=-1, dtype=float), 0, 0, axis=-1)
-        return np.diff(running[..., starts], axis=-1)
+        filled = np.flatnonzero(self.regions.cells)
+        sums = np.zeros((*values.shape[:-1], len(self.regions.labels)))
+        sums[..., filled] = np.add.reduceat(values, np.searchsorted(self.region, filled), axis=-1)
+        return sums
 
     def image(self, values: Array) -> FloatArray:
         """A value for each number, as (panel, row, column)."""

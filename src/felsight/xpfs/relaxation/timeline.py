@@ -44,19 +44,17 @@ class Timeline:
 
     @classmethod
     def of_trains(cls, train_ids: Array, pulse_ids: Array | None = None) -> "Timeline":
-        """Without pulse IDs, a train's frames follow each other without gaps."""
+        """From IDs in order. Without pulse IDs, a train's frames follow each other without gaps."""
         begins = np.append(True, train_ids[1:] != train_ids[:-1])
         if begins.all():
             # With one frame a train, the trains are the series.
             return cls.of_clock(train_ids - train_ids.min(), 1)
         train = np.cumsum(begins) - 1
-        if len(np.unique(train_ids[begins])) <= train[-1]:
-            raise InputError("The frames of one train do not lie together. Give the files in order of time.")
         if pulse_ids is None:
             return cls(train, np.arange(len(train)) - np.flatnonzero(begins)[train])
         pulses = np.asarray(pulse_ids).astype(np.int64)
         if (np.diff(pulses)[~begins[1:]] <= 0).any():
-            raise InputError("The pulse IDs do not rise within each train, so they give no order in time.")
+            raise InputError("Two shots have the same train ID and pulse ID. Was a file given twice?")
         pulses -= pulses.min()
         step = np.gcd.reduce(np.diff(pulses)[~begins[1:]])
         return cls(train, pulses // step)
@@ -66,10 +64,7 @@ class Timeline:
         """A step that is no whole number of frame times is a pause, after which a new train begins."""
         steps = np.diff(np.asarray(times, float)) / frame_time
         if not (steps > 0).all():
-            at = int(np.argmin(steps > 0)) + 1
-            raise InputError(
-                f"Shot {at} has no time, or is no later than the one before. Give the files in order."
-            )
+            raise InputError("Two shots have the same time, so they have no order. Check --clock.")
         whole = np.rint(steps)
         pause = (np.abs(steps - whole) > _CLOCK_JITTER) | (whole == 0)
         if pause.mean() > 0.5 or (whole != 1).all():

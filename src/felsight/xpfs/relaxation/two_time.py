@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.events import Events
@@ -90,6 +91,15 @@ class TwoTime:
             image=np.zeros(cells),
         )
 
+    def state(self) -> Sums:
+        return {
+            ("two-time", name): value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+
+    def restore(self, state: Sums) -> None:
+        for key, array in self.state().items():
+            array[:] = state[key]
+
     def add(self, slots: IntArray, events: Events, totals: FloatArray) -> None:
         """Frames of the train in progress, with the tiles' numbers for cells and their totals by region."""
         bins = slots // self.width
@@ -108,6 +118,8 @@ class TwoTime:
             self.total_products[region] += np.outer(totals, totals)
         self.photons[:] += self.totals
         self.image[:] += self.binned.sum(axis=0)
+
+    def begin_train(self) -> None:
         self.binned[:], self.totals[:] = 0, 0
 
     def pair_ratios(self) -> FloatArray:

@@ -20,7 +20,7 @@ class Uncertainty(NamedTuple):
     """Arrays begin (fit, member)."""
 
     covariance: FloatArray
-    # How each parameter moves with each error that regions share, on the last axis.
+    # How each parameter moves with each error of those that regions share, on the last axis.
     common_shifts: FloatArray
     # For each parameter, the √Δχ² at the ends of its 90% interval.
     sigmas_90: FloatArray
@@ -45,8 +45,9 @@ def _from_known_errors(
     responses = np.moveaxis(linear.step(shifts), 0, -1)
     covariance, own = linear.covariance, problems.own
     covariance[..., own:, own:] += responses[..., own:, :] @ responses[..., own:, :].mT
-    common_shifts = np.concatenate([linear.common_shifts, responses], axis=-1)
-    return Uncertainty(covariance, common_shifts, np.full(problems.lower.shape, SIGMAS_90), chi2, freedom)
+    return Uncertainty(
+        covariance, linear.common_shifts, np.full(problems.lower.shape, SIGMAS_90), chi2, freedom
+    )
 
 
 def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray) -> Uncertainty:
