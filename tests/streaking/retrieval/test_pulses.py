@@ -1,130 +1,170 @@
-from pathlib import Path
-
 import h5py
 import numpy as np
 import pytest
 
+import felsight as library
 from felsight import InputError, streaking
-from felsight.streaking import Instrument
-from felsight.streaking.retrieval.waves import overlap, project, wave_taps
+from felsight.streaking import Instrument, Noise
 
-RING = Instrument(ellipticity=1, rotation="increasing")
-PERIOD_FS = 35.36
-
-
-def shots(times_fs, kick_ev, count=6, electrons=20_000, sense=1):
-    """Electron by electron, with none of the package's forward model.
-
-    `times_fs(rng, n)` draws emission times.
-    """
-    rng, images = np.random.default_rng(0), []
-    shares = np.sin(np.radians(22.5 * np.arange(16))) ** 2
-    for _ in range(count):
-        tube = rng.choice(16, electrons, p=shares / shares.sum())
-        angle = np.radians(22.5 * tube) - sense * 2 * np.pi * times_fs(rng, electrons) / PERIOD_FS
-        energy = rng.normal(30, 1, electrons) + kick_ev * np.cos(angle)
-        images.append(np.histogram2d(energy, tube, (np.arange(61) - 0.5, np.arange(17)))[0])
-    return np.array(images)
+PERIOD_FS = 35.358
+CIRCULAR = {"ellipticity": 1, "field": "projection"}
 
 
-def one_spike(rng, count):
-    return rng.normal(10, 2, count)
+def gaussian(sigma_fs):
+    return lambda rng, count: rng.normal(0, sigma_fs, count)
 
 
 def strong_then_weak(rng, count):
-    return rng.normal(np.where(rng.random(count) < 0.7, 10, 16), 0.8)
+    return rng.normal(np.where(rng.random(count) < 0.7, 0, 5), 0.5)
 
 
-def test_overlap_is_the_transpose_of_projection():
-    rng = np.random.default_rng(0)
-    spectra = np.pad(rng.random((5, 30), np.float32), [(0, 0), (1, 1)])
-    image = rng.random((4, 52), np.float32)
-    taps = wave_taps(rng.uniform(-1, 1, (5, 4)), 8.0, 10)
-    streaks = np.empty_like(image)
-    back = np.empty((5, 30), np.float32)
-    project(spectra, np.arange(5), *taps, streaks)
-    for phase in range(5):
-        overlap(image, phase, *taps, back[phase])
-    assert (streaks * image).sum() == pytest.approx((spectra[:, 1:-1] * back).sum(), rel=1e-5)
+def late_by(times, arrivals):
+    return (times - arrivals + PERIOD_FS / 2) % PERIOD_FS - PERIOD_FS / 2
 
 
-@pytest.mark.parametrize("method", ["likelihood", "pacman"])
-def test_a_gaussian_pulse_gives_its_kick_time_and_duration(method):
-    result = streaking.pulses(shots(one_spike, 17.3, 2), RING, method=method)
-    time = result.quantities["profile"].axes[0].values
-    assert result["kick"] == pytest.approx(17.3, abs=0.4)
-    assert result["profile"] @ time / result["profile"].sum(axis=1) == pytest.approx(10, abs=0.3)
-    if method == "likelihood":
-        assert result["duration"] == pytest.approx(2 * 2.355, rel=0.1)
-        assert result["trusted"].all()
-        assert result["spikes"].tolist() == [1, 1]
+@pytest.fixture(scope="module")
+def run(experiment):
+    """Pulses of 1 fs FWHM, and their result."""
+    setup = experiment()
+    images, kicks, arrivals = setup.shots(24, gaussian(1 / 2.355))
+    ring = Instrument(**setup.keys(**CIRCULAR))
+    return images, kicks, arrivals, ring, streaking.pulses(images, ring)
 
 
-@pytest.mark.parametrize(("rotation", "sense"), [("increasing", 1), ("decreasing", -1)])
-def test_two_spikes_come_out_in_their_order(rotation, sense):
-    result = streaking.pulses(
-        shots(strong_then_weak, 20, sense=sense), RING.model_copy(update={"rotation": rotation})
+def test_a_femtosecond_pulse_is_read_free_of_resolution_and_acceptance(run):
+    result = run[-1]
+    assert np.median(result.duration) == pytest.approx(1, abs=0.08)
+    assert ((result.duration_low < 1) & (result.duration_high > 1)).mean() >= 0.8
+    assert np.median(result.rms_duration_high - result.rms_duration_low) < 0.2
+    assert result.trusted.all()
+    assert (result.spikes == 1).all()
+    assert np.isnan(result.delay).all()
+
+
+def test_kick_arrival_energy_and_bandwidth_lie_within_their_errors(run):
+    _, kicks, arrivals, _, result = run
+    pulls = {
+        "kick": (result.kick - kicks) / result.kick_errors,
+        "arrival": late_by(result.arrival, arrivals) / result.arrival_errors,
+        "energy": (result.central_energy - 100) / result.central_energy_errors,
+        "bandwidth": (result.bandwidth - 1.2 * 2.355) / result.bandwidth_errors,
+    }
+    assert {name: 0.1 < np.sqrt(np.mean(pull**2)) < 1.5 for name, pull in pulls.items()} == dict.fromkeys(
+        pulls, True
     )
-    time, profile = result.quantities["profile"].axes[0].values, result["profile"].mean(axis=0)
-    assert (result["spikes"] == 2).all()
-    assert profile[(time > 7) & (time < 13)].sum() / profile.sum() == pytest.approx(0.7, abs=0.03)
-    assert profile[(time > 13) & (time < 19)].sum() / profile.sum() == pytest.approx(0.3, abs=0.03)
+    assert np.median(result.kick_errors) < 0.1
 
 
-def test_background_does_not_lengthen_a_pulse():
-    images = shots(one_spike, 17.3, 12, 1000) + np.random.default_rng(0).poisson(0.3, (12, 60, 16))
-    result = streaking.pulses(images, RING)
-    assert np.median(result["rms_duration"]) == pytest.approx(2, rel=0.15)
-    assert result["trusted"].mean() > 0.9
+def test_a_shot_alone_reads_as_in_its_run_and_ignores_a_wild_neighbour(run, tmp_path):
+    images, _, _, _, result = run
+    ring = Instrument(**result.summary["instrument"])
+    alone = streaking.pulses(images[5:6], ring)
+    assert alone.duration[0] == pytest.approx(result.duration[5], rel=0.03)
+    spoilt = images.copy()
+    spoilt[3, 20, 4], spoilt[7] = 1e6, 65535
+    np.save(tmp_path / "spoilt.npy", spoilt)
+    beside = streaking.pulses(tmp_path / "spoilt.npy", run[3])
+    others = np.isin(beside.shot, [3, 7], invert=True)
+    assert beside.kick[others] == pytest.approx(result.kick[beside.shot[others]], abs=0.03)
 
 
-def test_the_sense_of_rotation_is_never_guessed():
-    with pytest.raises(InputError, match="sense of rotation"):
-        streaking.pulses(shots(one_spike, 10, 1), Instrument())
+def test_pacman_finds_the_kick_and_the_time_but_reads_a_short_pulse_long(run):
+    images, kicks, arrivals, ring, _ = run
+    result = streaking.pulses(images[:2], ring, method="pacman")
+    assert result.kick == pytest.approx(kicks[:2], abs=0.6)
+    assert late_by(result.arrival, arrivals[:2]) == pytest.approx(0, abs=0.4)
+    assert (result.rms_duration > 1 / 2.355).all()
 
 
-def test_failed_tubes_do_not_enter_the_fit():
-    images = shots(one_spike, 17.3)
-    images[:, :, [3, 4, 12]] = np.random.default_rng(0).poisson(500, (6, 60, 3))
-    assert streaking.pulses(images, RING, [4, 5, 13])["kick"] == pytest.approx(17.3, abs=0.3)
+def test_a_pulse_under_the_resolution_gets_an_upper_limit(experiment):
+    setup = experiment(electrons=1000)
+    result = streaking.pulses(setup.shots(12, gaussian(0.05))[0], Instrument(**setup.keys(**CIRCULAR)))
+    assert (result.duration_low == 0).mean() > 0.8
+    assert 0.3 < np.median(result.duration_high) < 1.3
+
+
+@pytest.mark.parametrize("sense", [1, -1])
+def test_two_spikes_come_out_in_their_order_with_their_delay(experiment, sense):
+    setup = experiment(sense=sense)
+    images, _, arrivals = setup.shots(6, strong_then_weak)
+    result = streaking.pulses(images, Instrument(**setup.keys(**CIRCULAR)))
+    late = late_by(result.quantities["profile"].axis(0).values, arrivals[:, None])
+    assert (result.spikes == 2).all()
+    assert result.delay == pytest.approx(5, abs=0.2)
+    assert result.profile.sum(where=late < 2.5) / result.profile.sum() == pytest.approx(0.7, abs=0.02)
 
 
 @pytest.mark.parametrize(
-    ("images", "flag"),
+    "changes",
     [
-        (shots(one_spike, 0.5), "unresolved"),
-        (shots(lambda rng, n: rng.uniform(0, PERIOD_FS, n), 15), "fills_period"),
-        (shots(one_spike, 17)[:, :, [0, 9, 2, 11, 4, 13, 6, 15, 8, 1, 10, 3, 12, 5, 14, 7]], "poor_fit"),
-        (np.zeros((2, 60, 16)), "blank"),
-        (np.random.default_rng(0).poisson(np.geomspace(0.01, 3, 6)[:, None, None], (6, 60, 16)), "blank"),
-        (np.random.default_rng(0).normal(size=(6, 60, 16)), "blank"),
+        {"angles_deg": (0, 25, 60, 80, 110, 150, 185, 215, 250, 275, 300, 335)},
+        {"bins": 25, "step_ev": 2.4},
+        {"bins": 150, "step_ev": 0.4},
+        {"kinetic_ev": 55},
     ],
 )
-def test_a_shot_that_cannot_give_a_pulse_is_flagged(images, flag):
-    result = streaking.pulses(images, RING)
-    assert result[flag].all()
-    assert not result["trusted"].any()
-    assert all(np.isfinite(quantity.data).all() for quantity in result.quantities.values())
+def test_any_ring_and_binning_with_failed_tubes_and_background(experiment, changes):
+    setup = experiment(**changes)
+    images, kicks, _ = setup.shots(8, gaussian(2))
+    images += np.random.default_rng(0).poisson(200 / images[0].size, images.shape)
+    images[:, :, [3, 8]] = 500
+    result = streaking.pulses(images, Instrument(**setup.keys(**CIRCULAR)), [4, 9])
+    assert np.median(result.rms_duration) == pytest.approx(2, rel=0.04)
+    assert result.kick == pytest.approx(kicks, abs=0.35)
+    assert result.trusted.all()
 
 
-def test_kicks_of_another_simulators_shots_are_found(felsight, reference, stored):
-    folder = reference / "streaking"
-    felsight(
-        "streaking pulses -o out.h5 --dataset counts",
-        folder / "electron_counts.h5",
-        "--instrument",
-        folder / "circular.toml",
+def test_intervals_cover_on_sase_pulses():
+    ring = Instrument(rotation="increasing", **CIRCULAR)
+    true = streaking.simulate(
+        150, Noise(pulse_height_spread=0.4), pulse="sase", kick=(12, 20), instrument=ring
     )
+    found = streaking.pulses(7.0 * true.noisy, ring)
+    assert found.summary["signal_of_one_electron"] == pytest.approx(7 * (1 + 0.4**2), rel=0.1)
+    for name in ("duration", "rms_duration"):
+        held = (found.quantities[name].low <= true[name]) & (true[name] <= found.quantities[name].high)
+        assert 0.83 <= held[found.trusted].mean() <= 0.98
+
+
+def test_a_shot_that_cannot_give_a_pulse_is_flagged(run, experiment):
+    images, _, _, ring, _ = run
+    rng = np.random.default_rng(0)
+    cases = [
+        (experiment(kicks_ev=(0, 0)).shots(3, gaussian(1))[0], "unresolved"),
+        (experiment().shots(2, lambda rng, count: rng.uniform(0, PERIOD_FS, count))[0], "fills_period"),
+        (experiment(kicks_ev=(27, 27)).shots(1, gaussian(1))[0], "kick_at_limit"),
+        (images[:2][:, :, [0, 9, 2, 11, 4, 13, 6, 15, 8, 1, 10, 3, 12, 5, 14, 7]], "poor_fit"),
+        (np.zeros((1, 60, 16)), "blank"),
+        (rng.poisson(1, (1, 60, 16)), "blank"),
+        (rng.normal(size=(1, 60, 16)), "blank"),
+    ]
+    odd = np.concatenate([shots for shots, _ in cases])
+    result = streaking.pulses(np.concatenate([images, odd]), ring, largest_kick=25, find_failed=False)
+    flags = [flag for shots, flag in cases for _ in shots]
+    assert [flag for row, flag in enumerate(flags, len(images)) if not result[flag][row]] == []
+    assert result.trusted.tolist() == [True] * len(images) + [False] * len(odd)
+    assert np.isfinite(result.duration).all()
+
+
+def test_the_sense_of_rotation_is_never_guessed(run):
+    with pytest.raises(InputError, match="sense of rotation"):
+        streaking.pulses(run[0], Instrument())
+
+
+def test_restored_shots_are_refused(run, tmp_path):
+    streaking.restore(run[0], instrument=run[3], model="mean", output=tmp_path / "restored.h5")
+    with pytest.raises(InputError, match="output of `streaking restore`"):
+        streaking.pulses(tmp_path / "restored.h5", run[3])
+
+
+def test_one_shots_figure_shows_that_shot(run, tmp_path):
+    run[-1].save(tmp_path / "pulses.h5")
+    figure = library.load(tmp_path / "pulses.h5").plot(shot=9)
+    assert np.array_equal(figure.axes[0].images[0].get_array(), run[0][9])
+
+
+def test_kicks_of_another_simulators_shots_are_found(reference):
+    folder = reference / "streaking"
+    result = streaking.pulses(folder / "electron_counts.h5", folder / "circular.toml", dataset="counts")
     with h5py.File(folder / "electron_counts.h5") as file:
-        errors = np.abs(stored("out.h5", "kick") - file["kick_ev"][()])
-    assert np.median(errors) <= 0.3
-    assert (errors <= 1).mean() >= 0.9
-
-
-def test_design_shows_that_a_sparser_ring_loses_more(felsight):
-    Path("=8.toml").write_text(f"angles_deg = {list(range(0, 360, 45))}")
-    Path("24.toml").write_text(f"angles_deg = {list(range(0, 360, 15))}")
-    found = felsight("streaking design =8.toml 24.toml -o rings.csv --shots 25 --most-failed 2")
-    sparse, dense = np.reshape(found["image_error"], (2, 3))
-    assert sparse[2] - sparse[0] > 2 * abs(dense[2] - dense[0])
-    assert "\n'=8,0," in Path("rings.csv").read_text()
+        assert np.median(np.abs(result.kick - file["kick_ev"][()])) <= 0.18

@@ -6,7 +6,9 @@ from felsight import streaking
 from felsight.streaking import Instrument, Noise, detector_image
 from felsight.streaking.physics.failures import SCENARIOS
 from felsight.streaking.physics.forward import streak_pattern
+from felsight.streaking.simulation.images import expected_image
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
+from felsight.streaking.simulation.xray_pulses import gaussian_pulse
 from felsight.streaking.tubes.baselines import mean_of_neighbours
 
 
@@ -85,3 +87,36 @@ def test_background_spikes_and_gains_change_the_shots_and_not_the_truth():
     assert (simulate(spike_probability=0.02).noisy[:, :, 0] > 0).mean() == pytest.approx(0.02, abs=0.004)
     uneven = simulate(gain_spread=0.2)
     assert 0.1 < (uneven.noisy.sum(axis=(0, 1))[1:8] / uneven.clean.sum(axis=(0, 1))[1:8]).std() < 0.3
+
+
+def test_a_streak_has_exact_energies_and_yields():
+    ring = Instrument(ellipticity=1, beta2=0, energy_start_ev=70.5)
+    image = expected_image(gaussian_pulse(ring, 0, 100, 1), 20, ring)
+    means, yields = ring.energies_ev @ image / image.sum(axis=0), image.sum(axis=0)
+    # The push is a tenth of the momentum. It lies along tube 1, across tube 5, and against tube 9.
+    assert means[[0, 4, 8]] == pytest.approx([121, 99, 81], abs=0.1)
+    assert yields[0] / yields[8] == pytest.approx((1.1 / 0.9) ** 2, rel=0.01)
+
+
+def test_resolution_widens_every_tube_and_acceptance_only_those_that_the_streak_sweeps():
+    def variances(**keys):
+        ring = Instrument(ellipticity=1, beta2=0, energy_start_ev=2000, **keys)
+        image = expected_image(gaussian_pulse(ring, 0, ring.centre_ev, 0.7), 20, ring)
+        return np.array([np.cov(ring.energies_ev, aweights=image[:, tube], ddof=0) for tube in (0, 4)])
+
+    assert variances(resolution_ev=3) - variances() == pytest.approx(8 / 2.355**2, rel=0.02)
+    assert variances(acceptance_deg=5) - variances() == pytest.approx(
+        [0, (20 * np.radians(5)) ** 2 / 3], abs=0.03
+    )
+
+
+def test_a_run_stores_its_true_durations_and_delays():
+    run = streaking.simulate(4, pulse="double", fwhm=1, delay=6)
+    assert run.delay == pytest.approx(6)
+    assert run.duration == pytest.approx(7, abs=0.02)
+    assert run.rms_duration == pytest.approx(np.hypot(3, 1 / 2.355), rel=1e-3)
+
+
+def test_the_command_and_the_function_make_the_same_shots_on_any_device(felsight, stored):
+    felsight("streaking simulate -o run.h5 --shots 3 --device cuda")
+    assert np.array_equal(stored("run.h5", "noisy"), streaking.simulate(3).noisy)

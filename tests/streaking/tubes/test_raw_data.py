@@ -113,7 +113,7 @@ def test_hit_lists_give_the_kicks_of_their_shots(felsight, save, stored):
 def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, save, stored, bend):
     rng = np.random.default_rng(0)
     monitor = rng.uniform(0.2, 1, 200)
-    run = streaking.simulate(200, Noise(electrons=3000), instrument=RING, kicks_ev=(5, 10))
+    run = streaking.simulate(200, Noise(electrons=3000), instrument=RING, kick=(5, 10))
     share = (monitor * (1 - bend * monitor))[:, None, None]
     energies = np.array([tube.energy_ev(np.arange(1000.0)) for tube in RING.tubes])
     save(

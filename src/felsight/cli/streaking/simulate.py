@@ -1,16 +1,14 @@
 """felsight streaking simulate"""
 
-from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 import felsight
 from felsight.cli import options
-from felsight.cli.report import figure_beside, show
+from felsight.cli.report import show_result
 from felsight.core.calls import Group
-from felsight.core.errors import InputError
-from felsight.core.progress import progress
 
 
 @dataclass(frozen=True)
@@ -23,9 +21,33 @@ class NoiseOptions(Group):
     gain_spread: Annotated[float, Option(help="Relative spread of the tubes' gains.")] = 0.05
 
 
+@dataclass(frozen=True)
+class BeamOptions(Group):
+    pulse: Annotated[
+        Literal["spiky", "sase", "gaussian", "double"], Option(help="The kind of X-ray pulse.")
+    ] = "spiky"
+    fwhm: Annotated[str | None, Option(help="In fs, or a range: of each Gaussian, or of the envelope.")] = (
+        None
+    )
+    delay: Annotated[str | None, Option(help="In fs, or a range: between a double pulse's halves.")] = None
+    bandwidth: Annotated[float | None, Option(help="FWHM in eV.")] = None
+    jitter: Annotated[float, Option(help="Standard deviation of the photon energy, in eV.")] = 0.0
+
+    def keywords(self) -> dict[str, Any]:
+        return super().keywords() | {
+            "fwhm": _range(self.fwhm, "--fwhm"),
+            "delay": _range(self.delay, "--delay"),
+        }
+
+
+def _range(typed: str | None, option: str) -> tuple[float, float] | None:
+    return options.span(typed, option) if typed else None
+
+
 def simulate(
     output: options.Output,
     physical: NoiseOptions,
+    beam: BeamOptions,
     shots: Annotated[int, Option(min=1, help="How many.")] = 1000,
     noise: Annotated[
         Literal["physical", "paper"], Option(help="Counted electrons, or the paper's.")
@@ -37,48 +59,24 @@ def simulate(
     failed: Annotated[str | None, Option(help="Detectors that read zero in every shot, as in 8,13.")] = None,
     random_failures: Annotated[str | None, Option(help="How many fail in each shot, as in 1,3.")] = None,
     seed: options.Seed = 0,
-    device: options.Device = "cpu",
+    device: Annotated[
+        str, Option(help="Shots are made on the CPU, so a seed gives the same ones on any device.")
+    ] = "cpu",
     as_json: options.Json = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate a run, and store the truth beside its shots."""
-    from felsight.core.atomic import check_outputs
-    from felsight.core.figures import save_figure
-    from felsight.io.nexus import write_shots
-    from felsight.streaking.figures.simulate import draw
-    from felsight.streaking.physics.failures import Scenario
-    from felsight.streaking.physics.instrument import PAPER, Instrument
-    from felsight.streaking.simulation.physical import Noise
-    from felsight.streaking.simulation.shots import simulate_batches
-
-    if noise == "paper" and physical != NoiseOptions():
-        raise InputError("The paper's protocol fixes the noise. Leave out --electrons and the like.")
-    counts = options.whole_numbers(random_failures, "--random-failures", (1, 2)) or (0,)
-    if (failed and random_failures) or not 0 <= counts[0] <= counts[-1]:
-        raise InputError("Give either --failed, or --random-failures with the lower number first.")
-    check_outputs([output], [instrument], overwrite)
-    figure = figure_beside(output, overwrite)
-    ring = Instrument.read(instrument) if instrument else PAPER
-    failures = Scenario(counts[0], counts[-1], 0.5, fixed=options.whole_numbers(failed, "--failed"))
-    model = Noise.checked(asdict(physical), "The noise") if noise == "physical" else None
-    arguments = model, ring, options.span(kick, "--kick") if kick else None, failures, seed
-    settings = {
-        "noise": model.model_dump() if model else noise,
-        "instrument": ring.model_dump(mode="json"),
-        "seed": seed,
-        "device": device,
-    }
-    with progress("Shots", shots) as advance:
-        write_shots(
-            output,
-            (batch.quantities(ring) for batch in simulate_batches(shots, *arguments)),
-            settings,
-            advance,
-        )
-    save_figure(draw(felsight.load(output), None), figure)
-    show(
-        [f"{shots:,} shots simulated with {noise} noise."],
-        {"shots": shots} | settings,
-        as_json,
-        {"output": output, "figure": figure},
+    run = felsight.streaking.simulate(
+        shots,
+        noise,
+        instrument=instrument,
+        kick=_range(kick, "--kick"),
+        failed=options.whole_numbers(failed, "--failed") or None,
+        random_failures=_range(random_failures, "--random-failures"),
+        seed=seed,
+        device=device,
+        output=output,
+        overwrite=overwrite,
+        **options.keywords(physical, beam),
     )
+    show_result(run, as_json)

@@ -1,14 +1,17 @@
 """streaking.pulses"""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from felsight.core.calls import Group, command
+from felsight.core.outputs import claimed
 from felsight.io.layout import Wanted
 from felsight.io.run import Shots
 from felsight.run.options import Selection, Work, check_none_skipped
 from felsight.run.result import Result
 from felsight.streaking.api.options import Failed, InstrumentLike, as_instrument, detector_numbers, shots_of
-from felsight.streaking.physics.instrument import PAPER
+from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.retrieval.analysis import PulseMethod, PulsesPlan
 
 
@@ -39,11 +42,20 @@ def pulses(
     options: PulseOptions,
     selection: Selection,
     work: Work,
+    save_instrument: str | Path | None = None,
 ) -> Result:
-    """Each shot's pulse: `result["kick"]`, `result["profile"]` and the rest, named as in the result file."""
+    """Each shot's pulse: `result["kick"]`, `result["profile"]` and the rest, named as in the result file.
+
+    `save_instrument` names a file for the instrument that the run calibrated.
+    """
     plan = options.plan(instrument, failed)
     run = selection.open(images, Wanted(plan.instrument.shape), [options.monitor])
-    result = work.analyse(plan, run, "profile", shots_of(run, plan.instrument))
+    saving = claimed(save_instrument, "TOML", work.overwrite, run.files) if save_instrument else nullcontext()
+    with saving as saved:
+        result = work.analyse(plan, run, "profile", shots_of(run, plan.instrument))
+        if saved:
+            Instrument(**result.summary["instrument"]).write_toml(saved.path)
+            result.written["instrument"] = saved.path
     if run.in_memory:
         check_none_skipped(result, run)
     return result

@@ -1,6 +1,7 @@
 """The ring of time-of-flight tubes, its energy window and its streaking laser."""
 
-from typing import Annotated, Literal, Self
+from itertools import repeat
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -15,6 +16,19 @@ Share = Annotated[float, Field(ge=0)]
 _PER_TUBE = ("resolution_ev", "tube_gains", "tube_gain_slopes_per_ev", "tube_offsets_ev")
 # A window with no scale of its own is taken to lie this many of its widths above zero kinetic energy.
 _PLACEHOLDER_WIDTHS = 5
+# Of the photoline, for lines whose strength is left out.
+_USUAL_SATELLITE_SHARE, _USUAL_AUGER_SHARE = 0.1, 0.2
+
+
+class Satellite(NamedTuple):
+    offset_ev: float
+    share: float
+
+
+class AugerLine(NamedTuple):
+    energy_ev: float
+    share: float
+    fwhm_ev: float
 
 
 class Instrument(RawData):
@@ -44,7 +58,8 @@ class Instrument(RawData):
     auger_lines_ev: tuple[float, ...] = ()
     auger_shares: tuple[Share, ...] | None = None
     auger_widths_ev: tuple[Positive, ...] | None = None
-    auger_lifetime_fs: Positive | None = None
+    # That of neon's 1s hole.
+    auger_lifetime_fs: Positive = 2.4
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -109,6 +124,28 @@ class Instrument(RawData):
     def resolutions_ev(self) -> FloatArray:
         """Each tube's FWHM: one bin unless it is given."""
         return np.full(len(self.angles_deg), self.resolution_ev or self.energy_step_ev, float)
+
+    @property
+    def offsets_ev(self) -> FloatArray:
+        return np.array(self.tube_offsets_ev or np.zeros(len(self.angles_deg)), float)
+
+    @property
+    def transmission(self) -> FloatArray:
+        """(energy, tube), from the tubes' gains and their slopes."""
+        slopes = self.tube_gain_slopes_per_ev or np.zeros(len(self.angles_deg))
+        return np.exp(np.outer(self.energies_ev - self.centre_ev, slopes)) * np.array(self.tube_gains or 1.0)
+
+    @property
+    def satellites(self) -> list[Satellite]:
+        shares = self.satellite_shares or repeat(_USUAL_SATELLITE_SHARE)
+        return list(map(Satellite, self.satellites_ev, shares))
+
+    @property
+    def auger_lines(self) -> list[AugerLine]:
+        shares = self.auger_shares or repeat(_USUAL_AUGER_SHARE)
+        return list(
+            map(AugerLine, self.auger_lines_ev, shares, self.auger_widths_ev or repeat(self.energy_step_ev))
+        )
 
     @property
     def angular_frequency_per_fs(self) -> float:

@@ -3,11 +3,12 @@
 Momenta are in units where E = p², so a kick κ = 2 p₀ |a| is the first-order shift in energy.
 """
 
-import numpy as np
+import math
+from typing import Any
 
 from felsight.core.compiling import compiled
 
-FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 HBAR_EV_FS = 0.6582119569
 # An electron whose sideways push is nearly its whole momentum barely reaches the tube. This floor on r² / p₀²
 # keeps its yield finite.
@@ -21,8 +22,8 @@ def streak_vector(phase_rad: float, ellipticity: float, tilt_rad: float, paper_f
     A real field traces e^{iθ} (cos(φ − θ) + iε sin(φ − θ)). The paper's points along φ, and is as long as
     the ellipse's squared radius.
     """
-    major, minor = np.cos(phase_rad - tilt_rad), np.sin(phase_rad - tilt_rad)
-    turn = complex(np.cos(tilt_rad), np.sin(tilt_rad))
+    major, minor = math.cos(phase_rad - tilt_rad), math.sin(phase_rad - tilt_rad)
+    turn = complex(math.cos(tilt_rad), math.sin(tilt_rad))
     if paper_field:
         return turn * complex(major, minor) * ellipticity**2 / ((ellipticity * major) ** 2 + minor**2)
     return turn * complex(major, ellipticity * minor)
@@ -30,17 +31,19 @@ def streak_vector(phase_rad: float, ellipticity: float, tilt_rad: float, paper_f
 
 @compiled
 def streaked_electron(
-    kinetic_ev: float, along: float, across: float, cos_tube: float, sin_tube: float, beta2: float
-) -> tuple[float, float]:
-    """The energy and the yield at a tube, of electrons born with `kinetic_ev`.
+    kinetic: float, along: Any, across: Any, cos_tube: Any, sin_tube: Any, beta2: float
+) -> tuple[Any, Any]:
+    """The shift in energy and the yield at a tube, or at several at once, of electrons born with `kinetic`.
 
     `along` and `across` are a's parts in the tube's frame, and the tube's angle α counts from the
     polarisation. With r = √(p₀² − a⊥²) and p = a∥ + r, the energy is p² and the yield is
     A(α + arg(r − i a⊥)) p² / (p₀ r).
     """
-    forward_squared = max(kinetic_ev - across * across, _LEAST_FORWARD_SHARE * kinetic_ev)
-    forward = np.sqrt(forward_squared)
+    forward_squared = max(kinetic - across * across, _LEAST_FORWARD_SHARE * kinetic)
+    forward = math.sqrt(forward_squared)
     final = max(along + forward, 0.0)
     projection = forward * cos_tube + across * sin_tube
-    emission = (1 - beta2 / 2 + 1.5 * beta2 * projection * projection / kinetic_ev) / 3
-    return final * final, max(emission, 0.0) * final * final / np.sqrt(kinetic_ev * forward_squared)
+    emission = (1 - beta2 / 2) / 3 + beta2 / (2 * kinetic) * projection * projection
+    # p² − p₀², written so that nothing large cancels.
+    shift = along * (along + 2 * forward) - across * across
+    return shift, max(emission, 0.0) * final * final / math.sqrt(kinetic * forward_squared)

@@ -9,11 +9,13 @@ from felsight.core.compiling import compiled
 @compiled
 def full_width(profile: FloatArray) -> float:
     """The FWHM in steps, between the outermost crossings of half the height."""
-    half = profile.max() / 2
+    half = 0.0
+    for value in profile:
+        half = max(half, value / 2)
     first, last = 0, len(profile) - 1
-    while profile[first] < half:
+    while first < last and profile[first] < half:
         first += 1
-    while profile[last] < half:
+    while first < last and profile[last] < half:
         last -= 1
     width = float(last - first)
     if first > 0:
@@ -26,3 +28,17 @@ def full_width(profile: FloatArray) -> float:
 def mean_and_rms(values: FloatArray, weights: FloatArray) -> tuple[float, float]:
     mean = float(values @ weights / weights.sum())
     return mean, float(np.sqrt((values - mean) ** 2 @ weights / weights.sum()))
+
+
+@compiled
+def share_of_period(profile: FloatArray) -> float:
+    """The shortest stretch that holds 90% of a profile that wraps round, as a share of its length."""
+    steps, wanted = len(profile), 0.9 * profile.sum()
+    shortest, stop, held = steps, 0, 0.0
+    for first in range(steps):
+        while held < wanted and stop < first + steps:
+            held += profile[stop % steps]
+            stop += 1
+        shortest = min(shortest, stop - first)
+        held -= profile[first]
+    return shortest / steps

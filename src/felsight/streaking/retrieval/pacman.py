@@ -15,9 +15,10 @@ _BITES = 300
 
 
 @compiled
-def _eat(
+def _subtract_waves(
     measured: FloatArray, weights: FloatArray, pattern: FloatArray, kick: float
 ) -> tuple[float, FloatArray, FloatArray]:
+    """What is left, the tally (time, energy), and the image (detector, energy) that the tally gives."""
     tubes, bins = measured.shape
     margin = int(kick * np.abs(pattern).max()) + 2
     starts, late = wave_taps(pattern, kick, margin)
@@ -30,13 +31,15 @@ def _eat(
         for phase in range(len(pattern)):
             overlap(weighted, phase, starts, late, back)
             back[bins:] = 0
+            # Counting vectorises, where a search for the largest does not.
             beaten = 0
             for value in back:
                 beaten += int(value > most)
             if beaten:
                 when, where = phase, int(back.argmax())
                 most = back[where]
-        tally[when, where + 1] += bite * (most > 0)
+        if most > 0:
+            tally[when, where + 1] += bite
         for tube in range(tubes):
             at, taken = starts[when, tube] + where, bite * weights[tube] ** 2
             weighted[tube, at] = max(weighted[tube, at] - taken * (1 - late[when, tube]), 0)
@@ -49,11 +52,16 @@ def _eat(
 def pacman(
     measured: FloatArray, weights: FloatArray, pattern: FloatArray, largest: float
 ) -> tuple[float, FloatArray, FloatArray]:
-    """As `retrieve`. Kicks are tried a bin apart, and then a quarter of a bin apart near the best."""
+    """The kick in bins, the spectrogram (energy, time) with a sum of 1, and the fit (detector, energy).
+
+    Kicks are tried a bin apart, and then a quarter of a bin apart near the best.
+    """
 
     def best(kicks: FloatArray) -> float:
-        return float(min(kicks.clip(0, largest), key=lambda kick: _eat(measured, weights, pattern, kick)[0]))
+        return float(
+            min(kicks.clip(0, largest), key=lambda kick: _subtract_waves(measured, weights, pattern, kick)[0])
+        )
 
     kick = best(best(np.arange(0, largest + 0.5)) + np.arange(-3, 4) / 4)
-    _, tally, model = _eat(measured, weights, pattern, kick)
+    _, tally, model = _subtract_waves(measured, weights, pattern, kick)
     return kick, tally[:, 1 : measured.shape[1] + 1].T / tally.sum(), model

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +11,6 @@ from felsight.core.compiling import compiled
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, streak_vector, streaked_electron
 from felsight.streaking.simulation.xray_pulses import SLICES_A_PERIOD, Pulse, energy_grid
-
-# For lines whose strength and shape the instrument file leaves out. The lifetime is that of neon's 1s hole.
-USUAL_SATELLITE_SHARE = 0.1
-USUAL_AUGER_SHARE = 0.2
-USUAL_AUGER_LIFETIME_FS = 2.4
 
 # Electrons are gathered on a finer grid, which reaches past the window for those that the tubes blur into it.
 _CELLS_A_BIN = 2
@@ -69,10 +63,10 @@ def _gather(
             for ray in range(rays_rad.shape[1]):
                 seen, axis = push * turns[tube, ray], from_polarisation[tube, ray]
                 for node in range(len(born)):
-                    energy, share = streaked_electron(
+                    shift, share = streaked_electron(
                         born[node], seen.real, seen.imag, axis.real, axis.imag, beta2
                     )
-                    positions[node] = (energy - laser.first_cell_ev) * cells_an_ev
+                    positions[node] = (born[node] + shift - laser.first_cell_ev) * cells_an_ev
                     amounts[node] = share * weights[node]
                 for node in range(len(born)):
                     if 0 <= positions[node] < cells.shape[1] - 1:
@@ -107,7 +101,7 @@ def _measure(cells: FloatArray, sigmas: FloatArray, offsets: FloatArray) -> Floa
 
 def _decays(pulse: Pulse, instrument: Instrument) -> tuple[FloatArray, FloatArray]:
     """When Auger electrons leave: times, and the pulse's profile trailed by the core hole's lifetime."""
-    lifetime = instrument.auger_lifetime_fs or USUAL_AUGER_LIFETIME_FS
+    lifetime = instrument.auger_lifetime_fs
     step = instrument.period_fs / SLICES_A_PERIOD
     places = (pulse.times_fs - pulse.times_fs[0]) / step
     profile = np.bincount(np.rint(places).astype(int), pulse.density.sum(axis=1))
@@ -121,15 +115,12 @@ def _decays(pulse: Pulse, instrument: Instrument) -> tuple[FloatArray, FloatArra
 def _lines(pulse: Pulse, instrument: Instrument) -> Iterator[tuple[Pulse, float]]:
     """Each line's electrons, weighted by its share of the photoline's, and their β₂."""
     yield pulse, instrument.beta2
-    shares = instrument.satellite_shares or repeat(USUAL_SATELLITE_SHARE)
-    for offset, share in zip(instrument.satellites_ev, shares, strict=False):
+    for offset, share in instrument.satellites:
         yield Pulse(pulse.times_fs, pulse.energies_ev + offset, share * pulse.density), instrument.beta2
     if not instrument.auger_lines_ev:
         return
     times, profile = _decays(pulse, instrument)
-    shares = instrument.auger_shares or repeat(USUAL_AUGER_SHARE)
-    widths = instrument.auger_widths_ev or repeat(instrument.energy_step_ev)
-    for energy, share, width in zip(instrument.auger_lines_ev, shares, widths, strict=False):
+    for energy, share, width in instrument.auger_lines:
         sigma = width / FWHM_PER_SIGMA
         offsets = energy_grid(sigma, instrument)
         line = np.exp(-0.5 * (offsets / sigma) ** 2)
@@ -157,14 +148,8 @@ def expected_image(pulse: Pulse, kick_ev: float, instrument: Instrument) -> Floa
     cells = np.zeros((tubes, _CELLS_A_BIN * (bins + 2 * _MARGIN_BINS)))
     for line, beta2 in _lines(pulse, instrument):
         _gather(cells, rays, line.times_fs, line.energies_ev - binding, line.density, float(beta2), laser)
-    offsets = np.array(instrument.tube_offsets_ev or np.zeros(tubes), float)
-    image = _measure(cells, instrument.resolutions_ev / FWHM_PER_SIGMA / step, offsets / step)
-    if instrument.tube_gains:
-        image *= np.array(instrument.tube_gains)
-    if instrument.tube_gain_slopes_per_ev:
-        image *= np.exp(
-            np.outer(instrument.energies_ev - instrument.centre_ev, instrument.tube_gain_slopes_per_ev)
-        )
+    image = _measure(cells, instrument.resolutions_ev / FWHM_PER_SIGMA / step, instrument.offsets_ev / step)
+    image *= instrument.transmission
     return image / max(image.sum(), np.float32(1e-30))
 
 

@@ -64,8 +64,12 @@ def simulate_batches(
     failures: Scenario = _NO_FAILURES,
     seed: int = 0,
     beam: Beam = _USUAL_BEAM,
+    pulse_seed: int | None = None,
 ) -> Iterator[Simulated]:
-    """With no `noise`, the paper's protocol. Failed detectors read zero."""
+    """With no `noise`, the paper's protocol. Failed detectors read zero.
+
+    With a `pulse_seed`, rings of any number of tubes get the same pulses and kicks.
+    """
     tubes, window = len(instrument.angles_deg), instrument.window_ev
     low, high = kicks_ev or window * np.array(_USUAL_KICKS)
     if noise is None and (instrument != PAPER or kicks_ev or beam != _USUAL_BEAM):
@@ -78,6 +82,7 @@ def simulate_batches(
     if not 0 <= low <= high <= window:
         raise InputError(f"Kicks must lie from 0 to the window's {window:g} eV, the lower one first.")
     rng = np.random.default_rng(seed)
+    pulse_rng = rng if pulse_seed is None else np.random.default_rng([pulse_seed, 1])
     gains = tube_gains(rng, tubes, noise.gain_spread if noise else 0)
     for start in range(0, shots, _BATCH):
         count = min(_BATCH, shots - start)
@@ -86,8 +91,8 @@ def simulate_batches(
             clean, kicks = paper_protocol.clean_images(rng, count)
             yield Simulated(paper_protocol.add_noise(rng, clean, failed), clean, failed, kicks)
             continue
-        kicks = rng.uniform(low, high, count)
-        pulses = [beam.draw(rng, instrument, kick) for kick in kicks]
+        kicks = pulse_rng.uniform(low, high, count)
+        pulses = [beam.draw(pulse_rng, instrument, kick) for kick in kicks]
         images = [expected_image(pulse, kick, instrument) for pulse, kick in zip(pulses, kicks, strict=True)]
         recorded = np.array([record(rng, image, noise, gains) for image in images])
         truths = [truth_of(pulse, instrument) for pulse in pulses]

@@ -7,29 +7,28 @@ network, so no ring needs a training of its own.
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from felsight.core.arrays import FloatArray
-from felsight.core.figures import literal, panels
 from felsight.streaking.physics.failures import Scenario
-from felsight.streaking.physics.forward import emission, time_pattern
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.retrieval.spectrogram import retrieve
-from felsight.streaking.simulation.physical import Noise, streaked
+from felsight.streaking.retrieval.fitter import PulseFitter
+from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
+
+# The chance that a further failed tube is a neighbour or an opposite of the first.
+_RELATED_FAILURES = 0.5
 
 
 @dataclass(frozen=True)
 class Losses:
-    """By number of failed tubes from 0: the mean and its standard error, (2, failures)."""
+    """Each is (failed tubes from 0, shot)."""
 
-    ring: Instrument
+    # Squared error of the whole image, relative to its power.
+    image_error: FloatArray
     kick_error_ev: FloatArray
     # The share of the time profile that lands in the wrong place.
     profile_error: FloatArray
-    # Squared error of the whole image, relative to its power.
-    image_error: FloatArray
-    # By tube, its part of that error when it is among the failed.
+    # By tube, its mean part of the image's error when it is among the failed.
     by_tube: FloatArray
 
 
@@ -41,56 +40,29 @@ def losses(
     kicks_ev: tuple[float, float],
     seed: int,
 ) -> Losses:
-    bins, tubes = ring.shape
+    tubes = ring.shape[1]
     run = joined_shots(
-        simulate_batches(shots, Noise(electrons=electrons_a_tube * tubes), ring, kicks_ev, seed=seed)
+        simulate_batches(
+            shots, Noise(electrons=electrons_a_tube * tubes), ring, kicks_ev, seed=seed, pulse_seed=seed
+        )
     )
-    assert run.spectrograms is not None
-    pattern = time_pattern(ring)
-    weights = emission(ring.angles_rad, np.radians(ring.polarisation_deg), ring.beta2)
-    rng, errors = np.random.default_rng(seed), np.zeros((3, most_failed + 1, shots))
-    by_tube, times = np.zeros((2, tubes))
-    for count in range(most_failed + 1):
-        for shot, failed in enumerate(Scenario(count, count, related=0.5).draw(rng, shots, tubes)):
-            shares = (weights[~failed] / weights[~failed].sum()).astype(np.float32) + np.float32(1e-5)
-            measured = np.ascontiguousarray(run.noisy[shot].T[~failed]) + np.float32(1e-9)
-            kick, spectrogram, _ = retrieve(
-                measured, shares, np.ascontiguousarray(pattern[:, ~failed]), 0.6 * bins
-            )
-            image = streaked(np.ascontiguousarray(spectrogram.T), kick * pattern, weights)
-            squares = (
-                (image * measured.sum() / max(image[:, ~failed].sum(), 1e-9) - run.clean[shot]) ** 2
-            ).sum(axis=0)
-            squares /= (run.clean[shot] ** 2).sum()
-            misplaced = np.abs((spectrogram - run.spectrograms[shot]).sum(axis=0)).sum() / 2
-            errors[:, count, shot] = (
-                abs(kick * ring.energy_step_ev - run.kicks_ev[shot]),
-                misplaced,
-                squares.sum(),
-            )
-            by_tube, times = by_tube + squares * failed, times + failed
-    kick_error, profile, whole = np.stack([errors.mean(axis=2), errors.std(axis=2) / np.sqrt(shots)], axis=1)
-    return Losses(ring, kick_error, profile, whole, np.where(times > 0, by_tube / times.clip(1), np.nan))
-
-
-def design_figure(rings: dict[str, Losses]) -> Figure:
-    figure, axes = panels(2, 2, 5)
-    for name, lost in rings.items():
-        for panel, (mean, error) in zip(
-            axes, (lost.image_error, lost.kick_error_ev, lost.profile_error), strict=False
-        ):
-            panel.errorbar(range(len(mean)), mean, error, marker="o", capsize=2, label=literal(name))
-            panel.set(xlabel="Failed tubes", xticks=range(len(mean)))
-        order = np.argsort(np.mod(lost.ring.angles_deg, 360))
-        axes[3].plot(np.mod(lost.ring.angles_deg, 360)[order], lost.by_tube[order], marker="o")
-    labels = (
-        "Relative squared error of the image",
-        "Kick error (eV)",
-        "Misplaced share of the time profile",
-        "Error left in that tube",
+    assert run.truth
+    fitter, rng = PulseFitter(ring, max(ring.usual_largest_kick_ev, kicks_ev[1])), np.random.default_rng(seed)
+    failed = np.array(
+        [
+            Scenario(count, count, _RELATED_FAILURES).draw(rng, shots, tubes)
+            for count in range(most_failed + 1)
+        ]
     )
-    for panel, label in zip(axes, labels, strict=True):
-        panel.set(ylabel=label, ylim=(0, None))
-    axes[3].set_xlabel("Angle of a failed tube (°)")
-    axes[0].legend()
-    return figure
+    squares = np.empty(failed.shape)
+    kick_errors, misplaced = np.empty((2, *failed.shape[:2]))
+    for count, shot in np.ndindex(kick_errors.shape):
+        out, clean = failed[count, shot], run.clean[shot]
+        reading = fitter.read(np.where(out, 0, run.noisy[shot]), out)
+        squares[count, shot] = ((reading.fit - clean) ** 2).sum(axis=0) / (clean**2).sum()
+        kick_errors[count, shot] = abs(reading.kick.value - run.kicks_ev[shot])
+        found, true = reading.spectrogram.sum(axis=0), run.truth.spectrogram[shot].sum(axis=0)
+        misplaced[count, shot] = np.abs(found / max(found.sum(), 1e-9) - true).sum() / 2
+    times = failed.sum(axis=(0, 1))
+    by_tube = np.where(times > 0, squares.sum(axis=(0, 1), where=failed) / times.clip(1), np.nan)
+    return Losses(squares.sum(axis=2), kick_errors, misplaced, by_tube)

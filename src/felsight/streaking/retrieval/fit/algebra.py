@@ -1,0 +1,60 @@
+"""Small symmetric systems. At this size, plain loops are faster than a call to LAPACK."""
+
+import math
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+from felsight.core.compiling import compiled
+
+# The matrices are summed in single precision, so a pivot below this share of its diagonal is only rounding.
+_LEAST_PIVOT = 1e-6
+
+
+@compiled
+def factorised(matrix: FloatArray, added: FloatArray) -> FloatArray:
+    """The lower Cholesky factor L of `matrix` with `added` on its diagonal."""
+    size = len(matrix)
+    lower = np.zeros((size, size))
+    for row in range(size):
+        for column in range(row + 1):
+            rest = matrix[row, column]
+            for k in range(column):
+                rest -= lower[row, k] * lower[column, k]
+            if column < row:
+                lower[row, column] = rest / lower[column, column]
+            else:
+                lower[row, row] = math.sqrt(max(rest, _LEAST_PIVOT * matrix[row, row]) + added[row])
+    return lower
+
+
+@compiled
+def whitened(lower: FloatArray, vector: FloatArray) -> FloatArray:
+    """L⁻¹ v."""
+    result = np.empty(len(vector))
+    for row in range(len(vector)):
+        rest = vector[row]
+        for k in range(row):
+            rest -= lower[row, k] * result[k]
+        result[row] = rest / lower[row, row]
+    return result
+
+
+@compiled
+def solved(lower: FloatArray, vector: FloatArray) -> FloatArray:
+    """(L Lᵀ)⁻¹ v."""
+    result = whitened(lower, vector)
+    for row in range(len(vector) - 1, -1, -1):
+        result[row] /= lower[row, row]
+        for k in range(row):
+            result[k] -= lower[row, k] * result[row]
+    return result
+
+
+@compiled
+def standard_error(lower: FloatArray, slopes: FloatArray) -> float:
+    """Of a number with these slopes, where L Lᵀ is the parameters' Fisher matrix."""
+    variance = 0.0
+    for part in whitened(lower, slopes):
+        variance += part * part
+    return math.sqrt(variance)

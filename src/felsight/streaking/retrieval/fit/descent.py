@@ -1,0 +1,162 @@
+"""Levenberg–Marquardt on the Poisson likelihood, within bounds."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
+from felsight.streaking.retrieval.fit.algebra import factorised, solved
+from felsight.streaking.retrieval.fit.lanes import WIDTH, filled, load, store, total
+from felsight.streaking.retrieval.fit.mixture import (
+    BACKGROUND,
+    EACH,
+    KICK,
+    SHARED,
+    Gaussian,
+    electrons_in,
+    gaussians_in,
+)
+from felsight.streaking.retrieval.fit.model import add_pieces, predict
+from felsight.streaking.retrieval.fit.optics import Optics
+
+_FIRST_DAMPING, _AFTER_SUCCESS, _AFTER_FAILURE = 3e-3, 0.2, 8.0
+# The descent ends when a step promises less log-likelihood than this.
+_CLOSE_ENOUGH = 0.1
+_LEAST_KICK, _LEAST_ELECTRONS = 0.01, 0.05
+# A Gaussian of this variance in time is nearly even over the period.
+_LONGEST = 4.0
+# On the diagonal, this holds a parameter where it is told to be.
+HELD = 1e20
+
+
+class Shot(NamedTuple):
+    """`values` (energy, tube) are in electrons, with a variance of (mean + pedestal) / weight."""
+
+    values: FloatArray
+    # Zero where nothing was measured.
+    weights: FloatArray
+    pedestal: float
+    largest_kick: float
+
+
+class Fit(NamedTuple):
+    parameters: FloatArray
+    pieces: IntArray
+    image: FloatArray
+    log_likelihood: float
+    fisher: FloatArray
+
+
+class Limits(NamedTuple):
+    low: FloatArray
+    high: FloatArray
+    # One over the square of each parameter's plausible range. It steadies those that the shot does not show.
+    stiffness: FloatArray
+
+
+@compiled
+def limits(shot: Shot, parameters: FloatArray) -> Limits:
+    bins, electrons = float(len(shot.values)), electrons_in(parameters)
+    low, high, stiffness = np.empty(len(parameters)), np.empty(len(parameters)), np.empty(len(parameters))
+    low[KICK], high[KICK], stiffness[KICK] = _LEAST_KICK, shot.largest_kick, (6 / bins) ** 2
+    for at in range(BACKGROUND, SHARED):
+        low[at], high[at], stiffness[at] = -shot.pedestal / 2, np.inf, 1 / (1 + electrons) ** 2
+    least = Gaussian(_LEAST_ELECTRONS, -np.inf, 0.0, -bins / 4, 0.0, -bins)
+    most = Gaussian(np.inf, np.inf, _LONGEST, 1.25 * bins, (bins / 4) ** 2, bins)
+    usual = Gaussian(1 + electrons / 2, 0.7, 0.5, bins / 8, (bins / 10) ** 2, bins / 20)
+    for at in range(SHARED, len(parameters)):
+        which = (at - SHARED) % EACH
+        low[at], high[at], stiffness[at] = least[which], most[which], 1 / usual[which] ** 2
+    return Limits(low, high, stiffness)
+
+
+@compiled
+def _log_likelihood(shot: Shot, image: FloatArray) -> float:
+    """Σ w ((y + c) log(μ + c) − μ), with c the pedestal."""
+    values, weights, means = shot.values.ravel(), shot.weights.ravel(), image.ravel()
+    pedestal, result = np.float32(shot.pedestal), 0.0
+    for at in range(len(means)):
+        # Taken against the measured value, the logarithm is small, and keeps its precision.
+        ratio = (means[at] + pedestal) / (abs(values[at]) + pedestal)
+        result += weights[at] * ((values[at] + pedestal) * math.log(ratio) + values[at] - means[at])
+    return result
+
+
+@compiled
+def _normal_equations(shot: Shot, image: FloatArray, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The Fisher matrix's lower half, and the log-likelihood's gradient."""
+    count, size = len(rows), image.size
+    fisher, gradient = np.zeros((count, count)), np.empty(count)
+    precision, weighted = np.empty(size, np.float32), np.empty(size, np.float32)
+    for at in range(0, size, WIDTH):
+        store(precision, at, load(shot.weights, at) / (load(image, at) + shot.pedestal))
+    for row in range(count):
+        pull = filled(0.0)
+        for at in range(0, size, WIDTH):
+            slope = load(rows, row * size + at) * load(precision, at)
+            store(weighted, at, slope)
+            pull = pull + slope * (load(shot.values, at) - load(image, at))
+        gradient[row] = total(pull)
+        # Four sums at a time keep the processor busy. The last four may overlap those before.
+        for start in range(0, row + 1, 4):
+            column = min(start, count - 4)
+            first = second = third = fourth = filled(0.0)
+            for at in range(0, size, WIDTH):
+                slope = load(weighted, at)
+                first = first + slope * load(rows, column * size + at)
+                second = second + slope * load(rows, (column + 1) * size + at)
+                third = third + slope * load(rows, (column + 2) * size + at)
+                fourth = fourth + slope * load(rows, (column + 3) * size + at)
+            fisher[row, column], fisher[row, column + 1] = total(first), total(second)
+            fisher[row, column + 2], fisher[row, column + 3] = total(third), total(fourth)
+    return fisher, gradient
+
+
+@compiled
+def _step(
+    parameters: FloatArray, fisher: FloatArray, gradient: FloatArray, bounds: Limits, damping: float
+) -> tuple[FloatArray, float]:
+    """New parameters, and about the gain that they promise. One that would cross a bound is held on it."""
+    added, pull, moved = np.empty(len(parameters)), gradient.copy(), np.empty(len(parameters))
+    for at in range(len(parameters)):
+        added[at] = damping * fisher[at, at] + bounds.stiffness[at]
+        if parameters[at] <= bounds.low[at] and gradient[at] < 0:
+            added[at] = HELD
+    promised, crossed = 0.0, True
+    while crossed:
+        step = solved(factorised(fisher, added), pull)
+        promised, crossed = 0.0, False
+        for at in range(len(parameters)):
+            free = parameters[at] + step[at]
+            moved[at] = min(max(free, bounds.low[at]), bounds.high[at])
+            promised += (moved[at] - parameters[at]) * gradient[at] / 2
+            if moved[at] != free and added[at] < HELD:
+                added[at], pull[at], crossed = HELD, HELD * (moved[at] - parameters[at]), True
+    return moved, promised
+
+
+@compiled
+def descend(shot: Shot, optics: Optics, parameters: FloatArray, most_steps: int) -> Fit:
+    bounds = limits(shot, parameters)
+    pieces = np.ones((gaussians_in(parameters), len(optics.lines)), np.int64)
+    add_pieces(optics, parameters, pieces)
+    image, rows = predict(optics, parameters, pieces)
+    likelihood, damping = _log_likelihood(shot, image), _FIRST_DAMPING
+    fisher, gradient = _normal_equations(shot, image, rows)
+    for _ in range(most_steps):
+        moved, promised = _step(parameters, fisher, gradient, bounds, damping)
+        if 0 <= promised < _CLOSE_ENOUGH:
+            break
+        finer = pieces.copy()
+        add_pieces(optics, moved, finer)
+        new_image, rows = predict(optics, moved, finer)
+        gain = _log_likelihood(shot, new_image) - likelihood
+        if not gain > 0:
+            damping = max(damping * _AFTER_FAILURE, _FIRST_DAMPING)
+            continue
+        parameters, pieces, image, likelihood = moved, finer, new_image, likelihood + gain
+        fisher, gradient = _normal_equations(shot, image, rows)
+        damping *= _AFTER_SUCCESS if gain > promised / 2 else 2.0
+    return Fit(parameters, pieces, image, likelihood, fisher)

@@ -1,0 +1,85 @@
+"""A shot's fit: Gaussians are added for as long as the data demand them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+from felsight.streaking.retrieval.fit import starts
+from felsight.streaking.retrieval.fit.descent import Fit, Shot, descend
+from felsight.streaking.retrieval.fit.mixture import KICK, MOST_GAUSSIANS, gaussians_in, merged
+from felsight.streaking.retrieval.fit.optics import Optics
+from felsight.streaking.retrieval.fit.residuals import OUTLIER_COST, goodness, without_outliers
+
+# The log-likelihood that a Gaussian must add. Noise gives its six parameters as much in one shot of a few
+# hundred.
+GAUSSIAN_COST = 10.0
+_MOST_STEPS = 25
+# A new Gaussian gets this many steps to show this much gain, before it gets the rest.
+_TRIAL_STEPS, _PROMISING = 3, 4.0
+# Above this goodness, the fit may have begun in the wrong place.
+_DOUBTFUL = 1.4
+_MANY_COLOURS = 3
+
+
+class Fitted(NamedTuple):
+    # Less its outliers.
+    shot: Shot
+    fit: Fit
+    goodness: float
+    outliers: int = 0
+
+    @property
+    def merit(self) -> float:
+        cost = GAUSSIAN_COST * gaussians_in(self.fit.parameters) + OUTLIER_COST * self.outliers
+        return self.fit.log_likelihood - cost
+
+
+def _grown(shot: Shot, optics: Optics, fit: Fit, most_gaussians: int) -> Fit:
+    for _ in range(most_gaussians - gaussians_in(fit.parameters)):
+        trials = starts.with_widest_split(fit.parameters), starts.with_one_more(shot, optics, fit)
+        tried = [descend(shot, optics, trial, _TRIAL_STEPS) for trial in trials]
+        best = max(tried, key=lambda trial: trial.log_likelihood)
+        if not best.log_likelihood > fit.log_likelihood + _PROMISING:
+            break
+        best = descend(shot, optics, best.parameters, _MOST_STEPS)
+        if best.log_likelihood < fit.log_likelihood + GAUSSIAN_COST:
+            break
+        fit = best
+    return fit
+
+
+def refit(shot: Shot, optics: Optics, parameters: FloatArray) -> Fitted:
+    """From these parameters, with no Gaussian added."""
+    fit = descend(shot, optics, parameters, _MOST_STEPS)
+    return Fitted(shot, fit, goodness(shot, fit.image, optics.fineness))
+
+
+def _fit_from(shot: Shot, optics: Optics, start: FloatArray, most_gaussians: int) -> Fitted:
+    fit = descend(shot, optics, start, _MOST_STEPS)
+    cleaned, suspects = without_outliers(shot, fit.image)
+    if suspects:
+        fit = descend(cleaned, optics, fit.parameters, _MOST_STEPS)
+    fit = _grown(cleaned, optics, fit, most_gaussians)
+    # The whole fit is a better judge of outliers than its first Gaussian was.
+    judged, outliers = without_outliers(shot, fit.image)
+    if not np.array_equal(judged.weights, cleaned.weights):
+        fit = _grown(judged, optics, descend(judged, optics, fit.parameters, _MOST_STEPS), most_gaussians)
+    return Fitted(judged, fit, goodness(judged, fit.image, optics.fineness), outliers)
+
+
+def _is_doubtful(fitted: Fitted) -> bool:
+    """A pulse that fills the period gives every tube one spectrum, as do many colours with no kick."""
+    parameters = fitted.fit.parameters
+    unstreaked = parameters[KICK] ** 2 < merged(parameters).energy_variance
+    return fitted.goodness > _DOUBTFUL or (unstreaked and gaussians_in(parameters) >= _MANY_COLOURS)
+
+
+def fit_shot(shot: Shot, optics: Optics, most_gaussians: int = MOST_GAUSSIANS) -> Fitted:
+    start = starts.from_strongest_streak(shot, optics)
+    first = _fit_from(shot, optics, start, most_gaussians)
+    if not _is_doubtful(first):
+        return first
+    start = starts.from_whole_ring(first.shot, optics, merged(start).time)
+    second = _fit_from(shot, optics, start, most_gaussians)
+    return max(first, second, key=lambda fitted: fitted.merit)

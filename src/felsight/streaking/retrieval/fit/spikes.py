@@ -1,0 +1,91 @@
+"""The peaks of a time profile that the data demand, and the delay between the two strongest."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.compiling import compiled
+from felsight.streaking.retrieval.fit.profiles import Profile
+
+# A spike rises above the dips beside it by this share of the tallest one, and by so many standard errors.
+PROMINENCE, _SIGNIFICANCE = 0.15, 1.645
+
+
+class Spikes(NamedTuple):
+    number: int
+    # NaN with fewer than two spikes.
+    delay: float
+    delay_error: float
+
+
+@compiled
+def _stands_out(profile: Profile, peak: int, dip: int, least: float) -> bool:
+    rise, variance = profile.values[peak] - profile.values[dip], 0.0
+    if rise <= least:
+        return False
+    # The error of the dip's depth as a share of the peak: that of the peak's height alone does not matter.
+    share = profile.values[dip] / profile.values[peak]
+    for mode in range(len(profile.modes)):
+        variance += (share * profile.modes[mode, peak] - profile.modes[mode, dip]) ** 2
+    return rise > _SIGNIFICANCE * math.sqrt(variance)
+
+
+@compiled
+def _borders(profile: Profile) -> IntArray:
+    """Where the profile is cut into spikes: its two ends, and each dip with a clear peak on both sides."""
+    values, least = profile.values, 0.0
+    for value in values:
+        least = max(least, PROMINENCE * value)
+    borders, count = np.zeros(len(values) + 1, np.int64), 1
+    peak = dip = 0
+    # Whether the profile has clearly fallen from `peak` to `dip`. Its first rise needs no proof.
+    fallen = False
+    for at in range(len(values)):
+        if fallen and _stands_out(profile, at, dip, least):
+            borders[count], count, peak, fallen = dip, count + 1, at, False
+        elif fallen:
+            dip = at if values[at] < values[dip] else dip
+        elif values[at] > values[peak]:
+            peak = at
+        elif _stands_out(profile, peak, at, least):
+            dip, fallen = at, True
+    borders[count] = len(values)
+    return borders[: count + 1]
+
+
+@compiled
+def _centre(values: FloatArray, first: int, stop: int) -> tuple[float, float]:
+    """A stretch's area, and its centroid in steps."""
+    area = moment = 0.0
+    for at in range(first, stop):
+        area, moment = area + values[at], moment + at * values[at]
+    return area, moment / area
+
+
+@compiled
+def spikes_of(profile: Profile) -> Spikes:
+    """A spike's strength is its area, and its time is its centroid."""
+    borders = _borders(profile)
+    count = len(borders) - 1
+    if count < 2:
+        return Spikes(count, np.nan, np.nan)
+    areas, centres = np.empty(count), np.empty(count)
+    for spike in range(count):
+        areas[spike], centres[spike] = _centre(profile.values, borders[spike], borders[spike + 1])
+    strongest, second = (0, 1) if areas[0] > areas[1] else (1, 0)
+    for spike in range(2, count):
+        if areas[spike] > areas[strongest]:
+            strongest, second = spike, strongest
+        elif areas[spike] > areas[second]:
+            second = spike
+    variance = 0.0
+    for mode in range(len(profile.modes)):
+        change = 0.0
+        for spike, sign in ((strongest, 1), (second, -1)):
+            for at in range(borders[spike], borders[spike + 1]):
+                change += sign * profile.modes[mode, at] * (at - centres[spike]) / areas[spike]
+        variance += change * change
+    step = profile.grid.step
+    return Spikes(count, abs(centres[strongest] - centres[second]) * step, math.sqrt(variance) * step)

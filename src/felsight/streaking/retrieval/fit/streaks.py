@@ -1,0 +1,144 @@
+"""The lines that one short Gaussian leaves in eight tubes, and how they change with it.
+
+Over a short time the exact kinematics are nearly quadratic, so each line is a Gaussian. Time spread widens it
+by how fast the streak sweeps past that tube, while bandwidth and resolution widen all tubes nearly alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.compiling import compiled
+from felsight.streaking.physics.kinematics import streak_vector, streaked_electron
+from felsight.streaking.retrieval.fit.lanes import Lanes, filled
+from felsight.streaking.retrieval.fit.mixture import Gaussian
+from felsight.streaking.retrieval.fit.optics import Laser
+
+# The steps over which the kinematics are differenced: in time, kick, and the tube's angle.
+_TIME_STEP, _KICK_STEP, _ANGLE_STEP = 0.1, 0.1, 0.01
+_TURN = complex(np.exp(-1j * _ANGLE_STEP))
+# Keeps ratios finite at a node of the emission, whose peak is 1.
+_DARKEST = 1e-4
+
+
+class Line(NamedTuple):
+    """An area, a mean and a variance. As a slope, `area` is that of the area's logarithm."""
+
+    area: Lanes
+    mean: Lanes
+    variance: Lanes
+
+
+class Slopes(NamedTuple):
+    """Of a line, with respect to each of the Gaussian's parameters and the kick."""
+
+    time: Line
+    time_variance: Line
+    energy: Line
+    energy_variance: Line
+    covariance: Line
+    kick: Line
+
+
+class Pushes(NamedTuple):
+    """The laser's push for a unit kick: just before a moment, at it, and just after."""
+
+    before: complex
+    now: complex
+    after: complex
+
+
+@compiled
+def _push(laser: Laser, time: float) -> complex:
+    direction = streak_vector(laser.sense * time, laser.ellipticity, laser.tilt_rad, laser.paper_field)
+    return direction * (0.5 / np.sqrt(laser.centre_kinetic))
+
+
+@compiled
+def pushes_at(laser: Laser, time: float) -> Pushes:
+    return Pushes(_push(laser, time - _TIME_STEP), _push(laser, time), _push(laser, time + _TIME_STEP))
+
+
+@compiled
+def _seen(
+    laser: Laser, cos: Lanes, sin: Lanes, beta2: float, kinetic: float, push: complex
+) -> tuple[Lanes, Lanes]:
+    along, across = push.real * cos + push.imag * sin, push.imag * cos - push.real * sin
+    axis = laser.polarisation
+    return streaked_electron(
+        kinetic, along, across, axis.real * cos + axis.imag * sin, axis.real * sin - axis.imag * cos, beta2
+    )
+
+
+@compiled
+def streak(
+    laser: Laser, cos: Lanes, sin: Lanes, beta2: float, part: Gaussian, kick: float, pushes: Pushes
+) -> tuple[Line, Slopes]:
+    """The lines before the tubes' own offsets and resolutions. The slopes leave out terms under 1%."""
+    kinetic = max(laser.first_kinetic + part.energy, 1.0)
+    shift, yielded = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.now)
+    shift_before, yield_before = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.before)
+    shift_after, yield_after = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.after)
+    shift_harder, yield_harder = _seen(laser, cos, sin, beta2, kinetic, (kick + _KICK_STEP) * pushes.now)
+    shift_faster, _ = _seen(laser, cos, sin, beta2, kinetic + 1, kick * pushes.now)
+    shift_beside, _ = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.now * _TURN)
+
+    speed = (shift_after - shift_before) * (0.5 / _TIME_STEP)
+    bend = (shift_after + shift_before - 2 * shift) * (1 / _TIME_STEP**2)
+    stretch = 1 + shift_faster - shift
+    turning = (shift_beside - shift) * (1 / _ANGLE_STEP)
+    spread, bandwidth, opening = part.time_variance, part.energy_variance, laser.acceptance_variance
+    yield_bend = (yield_after + yield_before - 2 * yielded) * (0.5 / _TIME_STEP**2)
+    # A tube's opening evens out the emission pattern a little.
+    area = max(yielded + yield_bend * spread + 2 * opening * ((1 + beta2 / 4) / 3 - yielded), _DARKEST)
+    per_area = 1 / area
+    brightening = (yield_after - yield_before) * (0.5 / _TIME_STEP) * per_area
+
+    # The speed that the electrons meet on average: they are spread in time, and lean to the brighter side.
+    lean = brightening * (speed * spread + part.covariance)
+    speed = speed * (1 - spread / 2) + bend * brightening * spread
+    swept = speed * speed * spread + turning * turning * opening + 0.5 * bend * bend * spread * spread
+    chirped = 2 * speed * stretch * part.covariance
+    line = Line(
+        area * part.electrons,
+        part.energy + shift + 0.5 * bend * spread + lean,
+        swept + chirped + stretch * stretch * bandwidth,
+    )
+    none = filled(0.0)
+    widening = speed * (bend * (2 * (spread + opening) - spread * spread) + bandwidth / kinetic)
+    return line, Slopes(
+        Line(brightening, speed, widening + 2 * bend * stretch * part.covariance),
+        Line(
+            yield_bend * per_area,
+            0.5 * bend + brightening * speed,
+            speed * speed * (1 - spread) + bend * bend * spread,
+        ),
+        Line(none, stretch, none),
+        Line(none, none, stretch * stretch),
+        Line(none, brightening, 2 * speed * stretch),
+        Line(
+            (yield_harder - yielded) * (1 / _KICK_STEP) * per_area,
+            (shift_harder - shift) * (1 / _KICK_STEP) + bend * (0.5 * spread / kick),
+            (2 * swept + chirped + 2 * stretch * (stretch - 1) * bandwidth) * (1 / kick),
+        ),
+    )
+
+
+@compiled
+def _plus(line: Line, weight: float, other: Line) -> Line:
+    return Line(
+        line.area + weight * other.area,
+        line.mean + weight * other.mean,
+        line.variance + weight * other.variance,
+    )
+
+
+@compiled
+def slope_along(slopes: Slopes, change: Gaussian) -> Line:
+    """The line's slope where the Gaussian's parameters change together, at these rates."""
+    none = filled(0.0)
+    line = _plus(Line(none, none, none), change.time, slopes.time)
+    line = _plus(line, change.time_variance, slopes.time_variance)
+    line = _plus(line, change.energy, slopes.energy)
+    line = _plus(line, change.energy_variance, slopes.energy_variance)
+    return _plus(line, change.covariance, slopes.covariance)

@@ -1,0 +1,69 @@
+"""The pulse fit, set up for one ring. `pulses`, its calibration and `design` all fit shots through this."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.streaking.physics.forward import PHASE_STEPS
+from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.retrieval.fit.descent import Shot
+from felsight.streaking.retrieval.fit.growth import fit_shot
+from felsight.streaking.retrieval.fit.optics import Optics, optics_of, padded
+from felsight.streaking.retrieval.intervals import Interpreter, RingErrors
+from felsight.streaking.retrieval.reading import Reading
+
+# Past this many electrons, the model's own errors matter more than counting does. Brighter shots are fitted
+# as if they held this many.
+_MOST_ELECTRONS = 50_000
+# In electrons. It keeps one stray electron in an empty pixel from ruling the likelihood.
+_LEAST_PEDESTAL = 0.02
+
+
+@dataclass(frozen=True)
+class NoiseLaw:
+    """A pixel's variance is (electron × mean + floor) × its tube's factor, in the shots' own units."""
+
+    electron: float = 1.0
+    floor: float = 0.0
+    tube_factors: FloatArray | float = 1.0
+
+
+@dataclass(frozen=True)
+class PulseFitter:
+    instrument: Instrument
+    largest_kick_ev: float
+    noise: NoiseLaw = NoiseLaw()
+    # How much background each tube sees, against the others.
+    background_gains: FloatArray | float = 1.0
+    ring_errors: RingErrors = field(default_factory=RingErrors)
+
+    @cached_property
+    def optics(self) -> Optics:
+        return optics_of(self.instrument, self.background_gains * np.ones(self.instrument.shape[1]))
+
+    def unit(self, image: FloatArray) -> float:
+        """What counts as one electron in this shot."""
+        return max(self.noise.electron, float(image.sum()) / _MOST_ELECTRONS)
+
+    def shot(self, image: FloatArray, failed: BoolArray) -> Shot:
+        """`image` (energy, tube) is zero in the `failed` tubes."""
+        unit = self.unit(image)
+        pedestal = max(self.noise.floor / unit**2, _LEAST_PEDESTAL)
+        weights = np.where(failed, 0, 1 / self.noise.tube_factors)
+        return Shot(
+            values=padded(image / unit),
+            weights=padded(np.broadcast_to(weights, image.shape)),
+            pedestal=float(pedestal),
+            largest_kick=float(self.largest_kick_ev / self.instrument.energy_step_ev),
+        )
+
+    def blank(self) -> Reading:
+        bins, tubes = self.instrument.shape
+        nothing = (np.zeros(shape, np.float32) for shape in ((bins, PHASE_STEPS), (bins, tubes), PHASE_STEPS))
+        return replace(Reading(*nothing), flags=frozenset({"blank", "unresolved"}))
+
+    def read(self, image: FloatArray, failed: BoolArray) -> Reading:
+        fitted = fit_shot(self.shot(image, failed), self.optics)
+        return Interpreter(fitted, self.optics, self.ring_errors).reading(self.instrument, self.unit(image))

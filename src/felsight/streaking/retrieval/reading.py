@@ -1,0 +1,73 @@
+"""What is reported for one shot, and the flags that say why it should not be trusted."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+
+FLAGS = {
+    "blank": "No signal above the noise",
+    "unresolved": "The kick is too small to resolve time",
+    "fills_period": "The pulse fills the laser period",
+    "kick_at_limit": "The kick is at the largest that was tried",
+    "poor_fit": "The fit leaves more than noise",
+    "uncalibrated": "The laser's ellipse is not known",
+}
+# A streak that is no wider than the line itself cannot be told from the line's own shape.
+_LEAST_KICK_BINS, _LEAST_KICK_WIDTHS = 2.0, 1.5
+# Of the period, for 90% of the pulse. Past this, where the pulse starts and ends is not known.
+_LONGEST_SHARE = 0.6
+_AT_LIMIT = 0.98
+_POOR_GOODNESS = 2.5
+
+
+class Measured(NamedTuple):
+    value: float = 0.0
+    error: float = np.nan
+
+
+class Bounded(NamedTuple):
+    """With a 90% interval."""
+
+    value: float = 0.0
+    low: float = np.nan
+    high: float = np.nan
+
+
+@dataclass(frozen=True)
+class Reading:
+    """In eV and fs. Arrays are in the shot's own units."""
+
+    # (energy, time), and (energy, tube).
+    spectrogram: FloatArray
+    fit: FloatArray
+    # Half the width of the time profile's 90% band.
+    profile_margin: FloatArray
+    kick: Measured = field(default_factory=Measured)
+    arrival: Measured = field(default_factory=Measured)
+    central_energy: Measured = field(default_factory=Measured)
+    bandwidth: Measured = field(default_factory=Measured)
+    delay: Measured = field(default_factory=lambda: Measured(np.nan))
+    duration: Bounded = field(default_factory=Bounded)
+    rms_duration: Bounded = field(default_factory=Bounded)
+    spikes: int = 0
+    goodness: float = 0.0
+    flags: frozenset[str] = frozenset()
+
+
+def resolves_time(kick_bins: float, line_rms_bins: float) -> bool:
+    return kick_bins >= max(_LEAST_KICK_BINS, _LEAST_KICK_WIDTHS * line_rms_bins)
+
+
+def flags_of(
+    resolved: bool, share_of_largest_kick: float, share_of_period: float, goodness: float
+) -> frozenset[str]:
+    conditions = {
+        "unresolved": not resolved,
+        "fills_period": share_of_period > _LONGEST_SHARE,
+        "kick_at_limit": share_of_largest_kick > _AT_LIMIT,
+        "poor_fit": not goodness <= _POOR_GOODNESS,
+    }
+    return frozenset(name for name, holds in conditions.items() if holds)

@@ -1,0 +1,121 @@
+"""Finding satellites and Auger lines that the instrument file does not list.
+
+Left alone, the fit would take them for parts of the pulse. A line gives itself away by lying in the same
+place, with the same share, in shot after shot.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.retrieval.fit.growth import Fitted
+from felsight.streaking.retrieval.fit.mixture import BACKGROUND, SHARED, gaussian_at, gaussians_in, merged
+from felsight.streaking.retrieval.fit.model import image_of
+from felsight.streaking.retrieval.fit.optics import Optics, lines_of
+from felsight.streaking.retrieval.tuning.trial import Trial
+from felsight.streaking.retrieval.tuning.unknowns import unknowns_of
+
+_FEWEST_SHOTS, _SHOTS_SEARCHED, _MOST_LINES = 8, 16, 4
+# The step between trial lines, in bins of the usual window.
+_STEP = 2.0
+# Within this many of its standard deviations, all belongs to the photoline.
+_PHOTOLINE_WIDTHS = 3.5
+# A line is tried if the median shot shows it by this many standard errors, and with at least this share.
+_LEAST_SIGNIFICANCE, _LEAST_SHARE = 2.0, 0.01
+# A copy of the pulse that is stronger than this is a second colour, and no satellite.
+_STRONGEST_SATELLITE = 0.5
+# A line is kept if it adds this much merit to the run, and this much to each shot.
+_RUN_GAIN, _SHOT_GAIN = 25.0, 1.0
+
+
+class _Candidate(NamedTuple):
+    significance: float
+    # "satellites_ev" or "auger_lines_ev".
+    key: str
+    place_ev: float
+    share: float
+
+
+class _Photoline(NamedTuple):
+    """A shot's main line without background, and what the shot holds beyond the lines that are known."""
+
+    parameters: FloatArray
+    residual: FloatArray
+    precision: FloatArray
+
+
+def _photoline(fitted: Fitted, optics: Optics) -> _Photoline:
+    shot, parameters = fitted.shot, fitted.fit.parameters
+    parts = [gaussian_at(parameters, number) for number in range(gaussians_in(parameters))]
+    strongest = max(parts, key=lambda part: part.electrons / np.sqrt(part.energy_variance + 1))
+    reach = _PHOTOLINE_WIDTHS * np.sqrt(strongest.energy_variance + optics.line_variance + 1)
+    near = [part for part in parts if abs(part.energy - strongest.energy) < reach]
+    main = np.concatenate([parameters[:SHARED], *near])
+    image = image_of(optics, main)
+    main[BACKGROUND:SHARED] = 0
+    return _Photoline(main, shot.values - image, shot.weights / (image + shot.pedestal + 0.5))
+
+
+def _with_line(instrument: Instrument, key: str, place_ev: float, share: float) -> Instrument:
+    if key == "satellites_ev":
+        lines = zip(*instrument.satellites, (place_ev, share), strict=True)
+        return instrument.model_copy(update=dict(zip((key, "satellite_shares"), lines, strict=True)))
+    lines = zip(*instrument.auger_lines, (place_ev, share, instrument.energy_step_ev), strict=True)
+    return instrument.model_copy(
+        update=dict(zip((key, "auger_shares", "auger_widths_ev"), lines, strict=True))
+    )
+
+
+def _candidate(trial: Trial, shots: list[_Photoline], key: str, place_ev: float) -> _Candidate:
+    bare = trial.fitter.instrument.model_copy(update={"satellites_ev": (), "auger_lines_ev": ()})
+    optics = trial.fitter.optics._replace(lines=lines_of(_with_line(bare, key, place_ev, 1.0))[1:])
+    matches, powers = np.empty((2, len(shots)))
+    for at, shot in enumerate(shots):
+        line = image_of(optics, shot.parameters)
+        weighted = line * shot.precision
+        matches[at], powers[at] = np.vdot(weighted, shot.residual), np.vdot(weighted, line) + 1e-9
+    return _Candidate(
+        float(np.median(matches / np.sqrt(powers))), key, place_ev, float(np.median(matches / powers))
+    )
+
+
+def _candidates(trial: Trial, keys: Collection[str]) -> list[_Candidate]:
+    """The best place for each kind of line, if it is worth a trial."""
+    instrument, optics = trial.fitter.instrument, trial.fitter.optics
+    shots = [_photoline(fitted, optics) for fitted in trial.fits[:_SHOTS_SEARCHED]]
+    wholes, ev = [merged(shot.parameters) for shot in shots], instrument.energy_step_ev
+    centre = instrument.energy_start_ev + ev * np.median([whole.energy for whole in wholes])
+    width = ev * np.sqrt(np.median([whole.energy_variance for whole in wholes]) + optics.line_variance)
+    energies = np.arange(instrument.energy_start_ev, instrument.energies_ev[-1], _STEP * optics.fineness * ev)
+    apart = energies[np.abs(energies - centre) > _PHOTOLINE_WIDTHS * width]
+    places = {"satellites_ev": apart[apart < centre] - centre, "auger_lines_ev": apart}
+    best = [
+        max(_candidate(trial, shots, key, place) for place in places[key]) for key in keys if len(places[key])
+    ]
+    return [line for line in best if line.significance > _LEAST_SIGNIFICANCE and line.share > _LEAST_SHARE]
+
+
+def _tried(trial: Trial, line: _Candidate) -> Trial:
+    widened = _with_line(trial.fitter.instrument, line.key, line.place_ev, line.share)
+    kind = line.key.removesuffix("s_ev").removesuffix("_line")
+    added = {name: unknown for name, unknown in unknowns_of(widened).items() if unknown.key.startswith(kind)}
+    values = trial.values | {name: unknown.expected for name, unknown in added.items()}
+    return replace(trial, unknowns=trial.unknowns | added, values=values).improved(3, with_noise=False)
+
+
+def with_other_lines(trial: Trial, keys: Collection[str]) -> Trial:
+    """With the lines of these kinds that the shots show."""
+    if len(trial.images) < _FEWEST_SHOTS:
+        return trial
+    for _ in range(_MOST_LINES):
+        tried = [_tried(trial, line) for line in _candidates(trial, keys)]
+        tried = [one for one in tried if max(one.values.get("satellite_shares", [0])) < _STRONGEST_SATELLITE]
+        best = max(tried, key=lambda one: one.merit, default=trial)
+        if best.merit - trial.merit < max(_RUN_GAIN, _SHOT_GAIN * len(trial.images)):
+            break
+        trial = best
+    return trial

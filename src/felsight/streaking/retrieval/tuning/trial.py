@@ -1,0 +1,80 @@
+"""An instrument on trial against a sample of the run's shots, and how it is brought closer to them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.retrieval.fit.growth import Fitted, fit_shot, refit
+from felsight.streaking.retrieval.fit.mixture import MOST_GAUSSIANS
+from felsight.streaking.retrieval.fitter import NoiseLaw, PulseFitter
+from felsight.streaking.retrieval.tuning.joint_fit import Evidence
+from felsight.streaking.retrieval.tuning.noise import measured_noise
+from felsight.streaking.retrieval.tuning.unknowns import Unknown, Values, keys_of
+
+# A round that promises less log-likelihood than this for each shot is the last.
+_SETTLED = 0.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    images: FloatArray
+    failed: BoolArray
+    largest_kick_ev: float
+    # What is not varied comes from here.
+    base: Instrument
+    unknowns: dict[str, Unknown]
+    values: Values
+    noise: NoiseLaw
+
+    def fitter_at(self, values: Values) -> PulseFitter:
+        instrument = self.base.model_copy(update=keys_of(values, self.base))
+        return PulseFitter(instrument, self.largest_kick_ev, self.noise, np.exp(values["backgrounds"]))
+
+    @cached_property
+    def fitter(self) -> PulseFitter:
+        return self.fitter_at(self.values)
+
+    def fitted(self, most_gaussians: int = MOST_GAUSSIANS) -> list[Fitted]:
+        shots = map(self.fitter.shot, self.images, self.failed)
+        return [fit_shot(shot, self.fitter.optics, most_gaussians) for shot in shots]
+
+    @cached_property
+    def fits(self) -> list[Fitted]:
+        return self.fitted()
+
+    def refitted(self, fits: list[Fitted]) -> list[Fitted]:
+        """From the fits of a nearby trial that has the same noise law, which is much faster."""
+        return [refit(fitted.shot, self.fitter.optics, fitted.fit.parameters) for fitted in fits]
+
+    @property
+    def merit(self) -> float:
+        """The log-likelihood, less the cost of the Gaussians. It compares trials with the same noise law."""
+        return sum(fitted.merit for fitted in self.fits)
+
+    def evidence(self, fits: list[Fitted]) -> Evidence:
+        return Evidence.of(fits, self.unknowns, self.values, lambda values: self.fitter_at(values).optics)
+
+    def noise_in(self, fits: list[Fitted]) -> NoiseLaw:
+        tubes = self.images.shape[2]
+        units = np.array([self.fitter.unit(image) for image in self.images])[:, None, None]
+        images = units * np.array([fitted.fit.image[:, :tubes] for fitted in fits])
+        used = np.array([fitted.shot.weights[:, :tubes] > 0 for fitted in fits])
+        return measured_noise(self.images, images, used, self.noise)
+
+    def improved(
+        self, most_rounds: int, most_gaussians: int = MOST_GAUSSIANS, with_noise: bool = True
+    ) -> "Trial":
+        """Each round fits the shots afresh, since Gaussians that made up for a wrong instrument must go."""
+        trial = self
+        for _ in range(most_rounds):
+            fits = trial.fits if most_gaussians == MOST_GAUSSIANS else trial.fitted(most_gaussians)
+            estimate = trial.evidence(fits).estimate()
+            trial = replace(
+                trial, values=estimate.values, noise=trial.noise_in(fits) if with_noise else trial.noise
+            )
+            if estimate.promised < _SETTLED * len(fits):
+                break
+        return trial

@@ -1,0 +1,121 @@
+"""What the run can show of its instrument, as numbers that a fit can vary."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from felsight.core.arrays import FloatArray
+from felsight.streaking.physics.instrument import Instrument
+
+# Numbers by the name of their unknown.
+Values = dict[str, FloatArray]
+_FLATTEST_ELLIPSE = 0.2
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """One or more numbers of one kind."""
+
+    # The instrument's key that sets it, if any does.
+    key: str
+    # What is expected before any shot is seen, and how far from that it may well lie.
+    expected: FloatArray
+    spread: float
+    # A given value that is off by less than this is not worth contradicting.
+    tolerance: float
+    # Whether each number belongs to one tube alone.
+    per_tube: bool = False
+    low: float = -np.inf
+    high: float = np.inf
+
+
+def _laser_and_gas(instrument: Instrument) -> dict[str, Unknown]:
+    flattening = (1 - instrument.ellipticity) * np.exp(2j * np.radians(instrument.tilt_deg))
+    if "ellipticity" not in instrument.model_fields_set:
+        flattening = 0j
+    curvature = instrument.window_ev / instrument.centre_kinetic_ev
+    return {
+        # (1 − ε) e^{2iθ}, which is smooth where the tilt loses its meaning.
+        "ellipse": Unknown("ellipticity", np.array([flattening.real, flattening.imag]), 0.3, 0.005),
+        # The window's width over the kinetic energy. What exact kinematics add is in proportion to it.
+        "curvature": Unknown("binding_energy_ev", np.array([curvature]), 1.0, 0.02, low=0.002, high=3.0),
+        "polarisation": Unknown("polarisation_deg", np.array([instrument.polarisation_deg]), 20.0, 0.7),
+        "beta2": Unknown("beta2", np.array([instrument.beta2]), 0.7, 0.03, low=-1.0, high=2.0),
+    }
+
+
+def _tubes(instrument: Instrument) -> dict[str, Unknown]:
+    """Gains and resolutions as logarithms; slopes over half the window."""
+    none, usual_bin = np.zeros(instrument.shape[1]), max(instrument.energy_step_ev, instrument.window_ev / 60)
+    gains = np.log(instrument.tube_gains or 1 + none)
+    slopes = np.array(instrument.tube_gain_slopes_per_ev or none) * instrument.window_ev / 2
+    resolutions = np.log(instrument.resolutions_ev if instrument.resolution_ev else usual_bin + none)
+    finest, coarsest = np.log(instrument.energy_step_ev / 5), np.log(instrument.window_ev / 6)
+    return {
+        "gains": Unknown("tube_gains", gains, 0.3, 0.02, per_tube=True),
+        "slopes": Unknown("tube_gain_slopes_per_ev", slopes, 0.15, 0.03, per_tube=True),
+        "offsets": Unknown(
+            "tube_offsets_ev", instrument.offsets_ev, usual_bin / 2, usual_bin / 30, per_tube=True
+        ),
+        "resolution": Unknown(
+            "resolution_ev", resolutions.mean(keepdims=True), 0.4, 0.1, low=finest, high=coarsest
+        ),
+        "tube_resolutions": Unknown(
+            "resolution_ev", resolutions - resolutions.mean(), 0.15, 0.05, per_tube=True
+        ),
+        "backgrounds": Unknown("", none, 0.3, 0.0, per_tube=True),
+    }
+
+
+def _other_lines(instrument: Instrument) -> dict[str, Unknown]:
+    """Widths and the lifetime as logarithms."""
+    step, unknowns = instrument.energy_step_ev, {}
+    if instrument.satellites:
+        offsets, shares = np.array(instrument.satellites, float).T
+        unknowns["satellites"] = Unknown("satellites_ev", offsets, 2 * step, step / 20)
+        unknowns["satellite_shares"] = Unknown("satellite_shares", shares, 0.3, 0.003, low=1e-4)
+    if instrument.auger_lines:
+        energies, shares, widths = np.array(instrument.auger_lines, float).T
+        unknowns["auger_lines"] = Unknown("auger_lines_ev", energies, 2 * step, step / 20)
+        unknowns["auger_shares"] = Unknown("auger_shares", shares, 0.5, 0.003, low=1e-4)
+        unknowns["auger_widths"] = Unknown("auger_widths_ev", np.log(widths), 0.7, 0.2)
+        unknowns["auger_lifetime"] = Unknown(
+            "auger_lifetime_fs", np.log([instrument.auger_lifetime_fs]), 0.7, 0.03
+        )
+    return unknowns
+
+
+def unknowns_of(instrument: Instrument) -> dict[str, Unknown]:
+    """Each is expected where the instrument has it."""
+    return _laser_and_gas(instrument) | _tubes(instrument) | _other_lines(instrument)
+
+
+def expecting(unknowns: dict[str, Unknown], values: Values) -> dict[str, Unknown]:
+    return unknowns | {name: replace(unknowns[name], expected=value) for name, value in values.items()}
+
+
+def keys_of(values: Values, instrument: Instrument) -> dict[str, Any]:
+    """The keys of an instrument file that these values stand for."""
+    flattening = complex(*values["ellipse"])
+    keys = {
+        "ellipticity": max(1 - abs(flattening), _FLATTEST_ELLIPSE),
+        "tilt_deg": np.degrees(np.angle(flattening)) / 2 % 180,
+        "binding_energy_ev": instrument.centre_ev - instrument.window_ev / values["curvature"][0],
+        "polarisation_deg": values["polarisation"][0],
+        "beta2": values["beta2"][0],
+        "tube_gains": np.exp(values["gains"]),
+        "tube_gain_slopes_per_ev": values["slopes"] / (instrument.window_ev / 2),
+        "tube_offsets_ev": values["offsets"],
+        "resolution_ev": np.exp(values["resolution"] + values["tube_resolutions"]),
+    }
+    if "satellites" in values:
+        keys |= {"satellites_ev": values["satellites"], "satellite_shares": values["satellite_shares"]}
+    if "auger_lines" in values:
+        keys |= {
+            "auger_lines_ev": values["auger_lines"],
+            "auger_shares": values["auger_shares"],
+            "auger_widths_ev": np.exp(values["auger_widths"]),
+            "auger_lifetime_fs": np.exp(values["auger_lifetime"][0]),
+        }
+    return {key: tuple(value.tolist()) if np.ndim(value) else float(value) for key, value in keys.items()}
