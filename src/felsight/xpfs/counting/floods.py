@@ -19,8 +19,8 @@ FLOODED = "flooded (far brighter than the rest, and without their speckle)"
 # lower quartile of its block. A block needs a few frames to have a say.
 _BRIGHT, _FEWEST_IN_BLOCK = 3.0, 3
 # It is flooded if its contrast is surely under the first share of the others', and may be under the second.
-# Two pulses that share nothing still have half the contrast of one.
-_SURELY_UNDER, _MAYBE_UNDER = 0.5, 0.2
+# Two pulses that share nothing still have half the contrast of one, and so pass the second test.
+_SURELY_UNDER, _MAYBE_UNDER = 0.7, 0.2
 # Where the others are too sparse to rule out the first contrast, a frame this bright that may have under
 # the second is flooded too.
 _GLARING, _SOME_CONTRAST, _NO_CONTRAST = 20.0, 0.05, 0.01
@@ -106,10 +106,10 @@ class FloodGuard:
         return cls(pairs, usual_photons, pairs.contrast(first[ordinary], without_spots=True), block)
 
     def _lacks_speckle(self, own: _Contrast, photons: int) -> bool:
-        least = max(self.usual.plus(-2), 0)
+        least = max(self.usual.plus(-1.5), 0)
         # With contrast a frame would have more pairs, and their number would scatter more.
         surely_under = own.plus(3 * np.sqrt(1 + least)) < _SURELY_UNDER * least
-        if least and surely_under and own.plus(-3) < _MAYBE_UNDER * least:
+        if least and surely_under and own.plus(-2) < _MAYBE_UNDER * least:
             return True
         is_glaring = photons > _GLARING * self.usual_photons
         return is_glaring and own.plus(-3) < _NO_CONTRAST and self.usual.plus(2) > _SOME_CONTRAST
