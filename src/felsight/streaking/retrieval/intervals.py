@@ -30,7 +30,8 @@ from felsight.streaking.retrieval.fit.profiles import REACH, Grid, profile_on, s
 from felsight.streaking.retrieval.fit.spikes import Spikes, spikes_of
 from felsight.streaking.retrieval.reading import Bounded, Measured, Reading, flags_of, resolves_time
 
-_Z90 = 1.645
+# The upper limit on one unresolved Gaussian has all of its 10% on one side.
+_Z90, _Z90_ONE_SIDED = 1.645, 1.282
 # The Fisher matrix knows nothing of the faint parts that the fit left out. On simulated SASE pulses, errors
 # cover once they are widened by this.
 _WIDENING = 1.25
@@ -58,6 +59,15 @@ class RingErrors(NamedTuple):
     kick: float = 0.0
     # In bins squared: resolution that is taken for bandwidth.
     line_variance: float = 0.0
+
+
+def is_resolved(fitted: Fitted, optics: Optics) -> bool:
+    """Whether the shot is streaked enough to show time."""
+    parameters = fitted.fit.parameters
+    momentary = moments.momentary_bandwidth(parameters) + optics.line_variance
+    whole = merged(parameters).energy_variance + optics.line_variance
+    kick = parameters[KICK]
+    return bool(kick > _CLEAR_OF_LINE * math.sqrt(momentary) and resolves_time(kick, math.sqrt(whole)))
 
 
 class Interpreter:
@@ -99,9 +109,9 @@ class Interpreter:
         variance = max(self._whole.time_variance, self._optics.hbar**2 / (4 * self._line_variance))
         margin = _Z90 * math.hypot(self._error(self._errors.time_variance, 2 * variance), self._unseen())
         low = max(self._whole.time_variance - _BELOW * margin, 0)
-        return Bounded(
-            math.sqrt(variance), math.sqrt(low), min(math.sqrt(variance + _ABOVE * margin), 2 * math.pi)
-        )
+        is_plain_limit = low == 0 and len(self._variances) == 1
+        high = variance + margin * (_Z90_ONE_SIDED / _Z90 if is_plain_limit else _ABOVE)
+        return Bounded(math.sqrt(variance), math.sqrt(low), min(math.sqrt(high), 2 * math.pi))
 
     def _grid(self, variances: FloatArray) -> Grid:
         times, reach = self._parameters[SHARED + TIME :: EACH], REACH * np.sqrt(variances)
@@ -138,12 +148,6 @@ class Interpreter:
         variances = self._variances + self._shortest
         return spikes_of(profile_on(self._grid(variances), self._parameters, variances, self._lower))
 
-    @property
-    def is_resolved(self) -> bool:
-        line_rms = math.sqrt(self._momentary_variance + self._optics.line_variance)
-        clear = self._kick > max(_CLEAR_KICK * self._errors.kick, _CLEAR_OF_LINE * line_rms)
-        return clear and resolves_time(self._kick, math.sqrt(self._line_variance))
-
     def reading(self, instrument: Instrument, unit: float) -> Reading:
         """`unit` is one electron, in the shot's own units."""
         (bins, tubes), whole, errors = instrument.shape, self._whole, self._errors
@@ -156,10 +160,11 @@ class Interpreter:
         )
         coarse = profile_on(_PERIOD, self._parameters, self._variances + _PERIOD.step**2 / 12, self._lower)
         share = share_of_period(coarse.values)
-        flags = flags_of(self.is_resolved, self._kick / shot.largest_kick, share, self._fitted.goodness)
+        resolved = is_resolved(self._fitted, self._optics) and self._kick > _CLEAR_KICK * errors.kick
+        flags = flags_of(resolved, self._kick / shot.largest_kick, share, self._fitted.goodness)
         rms, spikes = self._rms(), self._spikes()
         fwhm = self._fwhm(rms)
-        if not self.is_resolved:
+        if not resolved:
             rms, fwhm = (Bounded(min(found.value, 2 * math.pi), 0, 2 * math.pi) for found in (rms, fwhm))
         bandwidth = math.sqrt(whole.energy_variance)
         bandwidth_margin = math.hypot(self._error(errors.energy_variance), self._ring_errors.line_variance)

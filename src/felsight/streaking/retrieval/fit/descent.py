@@ -19,7 +19,7 @@ from felsight.streaking.retrieval.fit.mixture import (
     gaussians_in,
 )
 from felsight.streaking.retrieval.fit.model import add_pieces, predict
-from felsight.streaking.retrieval.fit.optics import Optics
+from felsight.streaking.retrieval.fit.optics import MOST_BACKGROUND_GAIN, Optics
 
 _FIRST_DAMPING, _AFTER_SUCCESS, _AFTER_FAILURE = 3e-3, 0.2, 8.0
 # The descent ends when a step promises less log-likelihood than this.
@@ -61,8 +61,10 @@ def limits(shot: Shot, parameters: FloatArray) -> Limits:
     bins, electrons = float(len(shot.values)), electrons_in(parameters)
     low, high, stiffness = np.empty(len(parameters)), np.empty(len(parameters)), np.empty(len(parameters))
     low[KICK], high[KICK], stiffness[KICK] = _LEAST_KICK, shot.largest_kick, (6 / bins) ** 2
+    # The background may dip below zero, but never so far that a variance does.
+    lowest_background = -0.8 * shot.pedestal / MOST_BACKGROUND_GAIN
     for at in range(BACKGROUND, SHARED):
-        low[at], high[at], stiffness[at] = -shot.pedestal / 2, np.inf, 1 / (1 + electrons) ** 2
+        low[at], high[at], stiffness[at] = lowest_background, np.inf, 1 / (1 + electrons) ** 2
     least = Gaussian(_LEAST_ELECTRONS, -np.inf, 0.0, -bins / 4, 0.0, -bins)
     most = Gaussian(np.inf, np.inf, _LONGEST, 1.25 * bins, (bins / 4) ** 2, bins)
     usual = Gaussian(1 + electrons / 2, 0.7, 0.5, bins / 8, (bins / 10) ** 2, bins / 20)

@@ -22,6 +22,8 @@ LINE = np.dtype(
 _TRAIL_CUTS = np.array([0, 0.15, 0.35, 0.62, 0.97, 1.42, 2.0, 2.8, 4.0, 30.0])
 # The usual window, to which the widths of searches and checks are scaled.
 _USUAL_BINS = 60
+# No tube sees more than this many times the usual background.
+MOST_BACKGROUND_GAIN = 3.0
 
 
 class Laser(NamedTuple):

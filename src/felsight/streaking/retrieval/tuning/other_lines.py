@@ -28,8 +28,6 @@ _PHOTOLINE_WIDTHS = 3.5
 _LEAST_SIGNIFICANCE, _LEAST_SHARE = 2.0, 0.01
 # A copy of the pulse that is stronger than this is a second colour, and no satellite.
 _STRONGEST_SATELLITE = 0.5
-# A line is kept if it adds this much merit to the run, and this much to each shot.
-_RUN_GAIN, _SHOT_GAIN = 25.0, 1.0
 
 
 class _Candidate(NamedTuple):
@@ -114,8 +112,8 @@ def with_other_lines(trial: Trial, keys: Collection[str]) -> Trial:
     for _ in range(_MOST_LINES):
         tried = [_tried(trial, line) for line in _candidates(trial, keys)]
         tried = [one for one in tried if max(one.values.get("satellite_shares", [0])) < _STRONGEST_SATELLITE]
-        best = max(tried, key=lambda one: one.merit, default=trial)
-        if best.merit - trial.merit < max(_RUN_GAIN, _SHOT_GAIN * len(trial.images)):
+        best = max(tried, key=lambda one: one.gains_over(trial).sum(), default=trial)
+        if not best.beats(trial):
             break
         trial = best
     return trial

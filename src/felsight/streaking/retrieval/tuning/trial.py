@@ -10,12 +10,16 @@ from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.fit.growth import Fitted, fit_shot, refit
 from felsight.streaking.retrieval.fit.mixture import MOST_GAUSSIANS
 from felsight.streaking.retrieval.fitter import NoiseLaw, PulseFitter
-from felsight.streaking.retrieval.tuning.joint_fit import Evidence
+from felsight.streaking.retrieval.tuning.estimate import Estimate, estimate_from
+from felsight.streaking.retrieval.tuning.evidence import evidence_of
 from felsight.streaking.retrieval.tuning.noise import measured_noise
 from felsight.streaking.retrieval.tuning.unknowns import Unknown, Values, keys_of
 
 # A round that promises less log-likelihood than this for each shot is the last.
 _SETTLED = 0.5
+# One trial beats another by this much log-likelihood, and by so many times its scatter over the shots. Each
+# shot's fit ends in one of many near optima, so the scatter is far more than counting would give.
+_LEAST_GAIN, _CLEAR_GAIN = 25.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Trial:
     # What is not varied comes from here.
     base: Instrument
     unknowns: dict[str, Unknown]
+    given: Values
     values: Values
     noise: NoiseLaw
 
@@ -49,13 +54,21 @@ class Trial:
         """From the fits of a nearby trial that has the same noise law, which is much faster."""
         return [refit(fitted.shot, self.fitter.optics, fitted.fit.parameters) for fitted in fits]
 
-    @property
-    def merit(self) -> float:
-        """The log-likelihood, less the cost of the Gaussians. It compares trials with the same noise law."""
-        return sum(fitted.merit for fitted in self.fits)
+    def gains_over(self, other: "Trial") -> FloatArray:
+        """In each shot's log-likelihood, less the cost of its Gaussians. The two share a noise law."""
+        return np.array(
+            [ours.merit - theirs.merit for ours, theirs in zip(self.fits, other.fits, strict=True)]
+        )
 
-    def evidence(self, fits: list[Fitted]) -> Evidence:
-        return Evidence.of(fits, self.unknowns, self.values, lambda values: self.fitter_at(values).optics)
+    def beats(self, other: "Trial") -> bool:
+        gains = self.gains_over(other)
+        # A few fits end in a far optimum, and must not decide.
+        gains = gains.clip(*np.quantile(gains, [0.15, 0.85]))
+        return bool(gains.sum() > max(_LEAST_GAIN, _CLEAR_GAIN * gains.std() * np.sqrt(len(gains))))
+
+    def estimate(self, fits: list[Fitted]) -> Estimate:
+        evidence = evidence_of(fits, self.unknowns, self.values, lambda values: self.fitter_at(values).optics)
+        return estimate_from(evidence, self.given)
 
     def noise_in(self, fits: list[Fitted]) -> NoiseLaw:
         tubes = self.images.shape[2]
@@ -71,7 +84,7 @@ class Trial:
         trial = self
         for _ in range(most_rounds):
             fits = trial.fits if most_gaussians == MOST_GAUSSIANS else trial.fitted(most_gaussians)
-            estimate = trial.evidence(fits).estimate()
+            estimate = trial.estimate(fits)
             trial = replace(
                 trial, values=estimate.values, noise=trial.noise_in(fits) if with_noise else trial.noise
             )

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import FloatArray, IntArray
 from felsight.streaking.physics.instrument import Instrument
+from felsight.streaking.retrieval.fit.optics import MOST_BACKGROUND_GAIN
 
 # Numbers by the name of their unknown.
 Values = dict[str, FloatArray]
@@ -64,7 +65,7 @@ def _tubes(instrument: Instrument) -> dict[str, Unknown]:
         "tube_resolutions": Unknown(
             "resolution_ev", resolutions - resolutions.mean(), 0.15, 0.05, per_tube=True
         ),
-        "backgrounds": Unknown("", none, 0.3, 0.0, per_tube=True),
+        "backgrounds": Unknown("", none, 0.3, 0.0, per_tube=True, high=np.log(MOST_BACKGROUND_GAIN)),
     }
 
 
@@ -89,6 +90,27 @@ def _other_lines(instrument: Instrument) -> dict[str, Unknown]:
 def unknowns_of(instrument: Instrument) -> dict[str, Unknown]:
     """Each is expected where the instrument has it."""
     return _laser_and_gas(instrument) | _tubes(instrument) | _other_lines(instrument)
+
+
+def gives_ellipse(instrument: Instrument) -> bool:
+    given = instrument.model_fields_set
+    return "ellipticity" in given and ("tilt_deg" in given or instrument.ellipticity == 1)
+
+
+def given_values(instrument: Instrument) -> Values:
+    """Of the unknowns that the instrument's file sets in full."""
+    keys = {key for key in instrument.model_fields_set if getattr(instrument, key) is not None}
+    if not gives_ellipse(instrument):
+        keys.discard("ellipticity")
+    return {
+        name: unknown.expected for name, unknown in unknowns_of(instrument).items() if unknown.key in keys
+    }
+
+
+def places_of(unknowns: dict[str, Unknown]) -> dict[str, IntArray]:
+    """Where each unknown's numbers lie in one vector of them all."""
+    sizes = [len(unknown.expected) for unknown in unknowns.values()]
+    return dict(zip(unknowns, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=True))
 
 
 def expecting(unknowns: dict[str, Unknown], values: Values) -> dict[str, Unknown]:
