@@ -8,6 +8,7 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.streaking import Noise
 from felsight.streaking.api.options import trace_cutter
+from felsight.streaking.tubes.intake import ShotIntake
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +51,19 @@ def test_a_run_that_clips_in_most_tubes_is_refused_for_that_reason(electronics, 
 def test_one_wild_sample_neither_turns_the_traces_over_nor_changes_another_shot(electronics, images):
     traces = electronics().from_images(images).astype("f4")
     clean = taken_in(traces, electronics().instrument)["restored"]
-    traces[3, 4, 350] = 1e6
+    traces[3, 4, [350, 600]] = 1e6, 1e7
     result = taken_in(traces, electronics().instrument)
     assert result["restored"] == pytest.approx(clean, abs=float(clean[3, :, 4].max()))
     assert np.delete(result["restored"], 3, axis=0) == pytest.approx(np.delete(clean, 3, axis=0), abs=0.01)
+
+
+def test_a_batch_of_traces_that_are_all_at_full_scale_is_counted(electronics, images):
+    traces = electronics().from_images(images).astype("f4")
+    batch, instrument = Batch(traces, np.arange(12), "waveforms"), electronics().instrument
+    intake = ShotIntake.prepare(instrument, (), 5, "judged", batch)
+    shots = intake.shots(replace(batch, data=np.full_like(traces, 65535)))
+    assert shots.batch.skipped == {"wholly at full scale": 12}
+    assert intake.findings(intake.account(shots)[0]).summary["failed"] == {}
 
 
 def test_the_baselines_pattern_is_measured_from_the_run_and_taken_out(electronics, images):

@@ -77,6 +77,16 @@ def test_binned_lines_are_free_of_tail_ringing_and_pattern(electronics, scan, ca
     assert np.abs(corrected - flawless).sum() < 0.05
 
 
+def test_durations_from_a_raw_scan_and_raw_traces_are_right_and_trusted(scan, calibrated):
+    real = scan[0]
+    run = streaking.simulate(
+        48, streaking.Noise(), instrument=real.instrument, pulse="gaussian", fwhm=(1.5, 1.5), kick=(12, 20)
+    )
+    found = streaking.pulses(real.from_images(run.noisy), calibrated.instrument)
+    assert np.median(found["rms_duration"]) == pytest.approx(1.5 / 2.355, abs=0.05)
+    assert found["trusted"].mean() > 0.85
+
+
 def test_a_tube_with_a_borrowed_law_is_left_out_once_it_is_lit(scan, calibrated):
     dark, lit = (lines(scan[0], np.full(8, 310.0), 100, pattern=PATTERN + floor) for floor in (0, 0.5))
     assert binned(dark, calibrated.instrument).summary["failed"] == {}

@@ -61,3 +61,11 @@ def test_narrow_lines_and_sparse_shots_have_no_hot_pixels():
     narrow[:, 30] = np.random.default_rng(0).poisson(1e5 * np.sin(Instrument().angles_rad) ** 2, (20, 16))
     sparse = 500 * streaking.simulate(64, Noise(electrons=3)).noisy
     assert [taken_in(images).summary["masked_pixels"] for images in (narrow, sparse)] == [0, 0]
+
+
+def test_a_hot_pixel_moves_no_kick_of_its_block():
+    instrument = Instrument(energy_start_ev=280, ellipticity=1, rotation="increasing")
+    noisy = streaking.simulate(24, instrument=instrument, pulse="gaussian", seed=4).noisy
+    clean = streaking.pulses(noisy, instrument)["kick"]
+    noisy[7, 30, 11] = 1e6
+    assert streaking.pulses(noisy, instrument)["kick"] == pytest.approx(clean, abs=0.02)

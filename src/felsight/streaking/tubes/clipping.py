@@ -1,13 +1,17 @@
 """Traces that ran into the end of the digitiser's range, and so lost charge."""
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 
 from felsight.core.arrays import Array, BoolArray
 from felsight.streaking.tubes.screening import full_scale_values
 
 # Pulses grow rarer with their height, so the largest value is no commoner than the next one, unless it is a
 # rail. A rail must be hit this often, and this many times as often as the next value.
-_FEWEST_AT_RAIL, _PILE_UP = 5, 3
+_FEWEST_AT_RAIL, _PILE_UP = 6, 3
+# Within one trace, noise of a few digitiser steps may pile up by chance, but not in this many samples in a
+# row.
+_FLAT_TOP_SAMPLES = 5
 
 
 def _at_rail(heights: Array, axis: int | None) -> BoolArray:
@@ -24,8 +28,7 @@ def _at_rail(heights: Array, axis: int | None) -> BoolArray:
 def _flat_topped(heights: Array) -> BoolArray:
     """Traces whose own top is a rail. That finds one which has moved with a baseline taken off before."""
     at_rail = _at_rail(heights, axis=1)
-    # Noise of a few digitiser steps may pile up by chance, but not in samples that follow each other.
-    return np.asarray((at_rail[:, 2:] & at_rail[:, 1:-1] & at_rail[:, :-2]).any(axis=1))
+    return minimum_filter1d(at_rail, _FLAT_TOP_SAMPLES, mode="constant").any(axis=1)
 
 
 def clipped(traces: Array, polarity: int) -> BoolArray:

@@ -11,6 +11,7 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.tubes.digitiser import Digitiser, robust_sigma
+from felsight.streaking.tubes.screening import without_wild_traces
 
 # The ring's mean trace is smoothed over this many samples. It holds signal where it then stands this far
 # above the noise, and above this share of its top, which a baseline's slow wander does not reach.
@@ -24,7 +25,7 @@ _LEAD_SHARE = 0.125
 
 
 def _mean_traces(traces: Batch) -> FloatArray:
-    return np.nan_to_num(Digitiser.measure(traces).upright(traces)).mean(axis=0)
+    return without_wild_traces(Digitiser.measure(traces).upright(traces)).mean(axis=0)
 
 
 def _onset(mean_traces: FloatArray) -> int | None:

@@ -43,6 +43,15 @@ def _usual_peaks(sizes: FloatArray) -> FloatArray:
     return peaks[:, -1 - peaks.shape[1] // 4]
 
 
+def without_wild_traces(traces: FloatArray) -> FloatArray:
+    """Levelled traces (shot, tube, sample), with those at zero that lack data or hold a hot sample."""
+    traces = np.nan_to_num(traces)
+    peaks = np.abs(traces).max(axis=2)
+    usual = _usual_peaks(peaks[:, None])[:, None]
+    traces[(peaks > _HOT * usual) & (usual > 0)] = 0
+    return traces
+
+
 def _filled(images: FloatArray, masked: BoolArray) -> FloatArray:
     """Each masked pixel from the nearest others in its tube."""
     filled, bins = images.copy(), np.arange(images.shape[1])
