@@ -188,6 +188,7 @@ def test_a_streaking_run_from_waiting_to_ctrl_c_and_the_next_run(
     ended = operator.sees("#detail", r"([\d,]+) shots were analysed. The result is in (\S+)")
     assert f"{ended[1]} shots analysed" in process.communicate(timeout=120)[0]
     assert (process.returncode, Path(ended[2])) == (0, Path("out.h5").absolute())
+    operator.sees("#tubes .age", r"\d\d:\d\d:\d\d")
     operator.finds_it_legible("ended")
     assert (operator.read("#state")[2:], operator.read("#rate"), operator.current()) == ("Ended", "–", "")
     assert operator.read("button:disabled") == "Pause | Reset"
@@ -217,7 +218,7 @@ def test_health_is_never_green_without_grounds(following, operator, beamline, fr
     operator.sees("#skipped", "^[1-9]")
     assert "eV" not in operator.read("#kick:not(.old) .content")
     beamline.shots = shots
-    operator.sees("#tubes .content", "All healthy")
+    operator.sees("#tubes .content", "All healthy|None failed")
     beamline.shots = ring_shots(electronic=0, dead=9)
     operator.sees("#tubes .content", "9 failed|Cannot tell")
     beamline.shots = 0 * shots
@@ -313,14 +314,14 @@ def test_q_rings_have_readable_ticks_and_a_delay_scan_builds_up(following, opera
     )
     run = following(*command, "--port", free_port)
     operator.open(free_port)
-    beamline.start(frames[:400], 1000)
+    beamline.start(frames[:400], 500)
     operator.sees("#across text", r"0\.002.*0\.004.*q \(1/Å\)")
     operator.finds_it_legible("six-rings")
     beamline.stop()
     run.stop()
 
     following(*command, "--delay delay --split 0.5 --beta1 0.8 --beta2 0.8 --time-unit ps --port", free_port)
-    beamline.start(frames, 1000, delay=delays)
+    beamline.start(frames, 500, delay=delays)
     operator.open(free_port)
     tau, error = map(float, operator.sees("#build-up .caption", r"τ = (\S+) ± (\S+) ps").groups())
     assert abs(tau - 4) < 4 * error

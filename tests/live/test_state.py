@@ -75,7 +75,7 @@ def test_a_long_history_of_beta_stays_small_and_keeps_its_start():
 
 @pytest.mark.parametrize(
     ("value", "error", "text"),
-    [(0.51234, 0.0341, "0.512 ± 0.034"), (1234.5, 120, "1234 ± 120"), (3e-12, 4e-13, "3e-12 ± 4e-13")],
+    [(0.51234, 0.0241, "0.512 ± 0.024"), (0.80204, 0.0077, "0.802 ± 0.008"), (3e-12, 4e-13, "3e-12 ± 4e-13")],
 )
-def test_a_value_is_given_to_its_errors_second_digit(value, error, text):
+def test_a_value_has_the_digits_that_its_error_warrants(value, error, text):
     assert with_error(value, error) == text

@@ -80,9 +80,10 @@ class _LiveRun:
             failure = on_one_thread(session.run)
             board.ending = Ending("Finishing the result.", is_final=False)
             result = self._result(session, failure, output)
+            board.ending = Ending(_last_words(result, failure), is_final=False, is_fault=bool(failure))
             if page:
                 page.catch_up()
-            board.ending = Ending(_last_words(result, failure), is_final=True, is_fault=bool(failure))
+            board.ending = board.ending._replace(is_final=True)
         if failure:
             raise EndedEarly(
                 f"{failure} The run ended there, and the result holds the shots before it.", result

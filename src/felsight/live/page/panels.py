@@ -137,12 +137,12 @@ class View(Protocol):
 
 
 def with_error(value: float, error: float) -> str:
-    """To the error's second digit, as in "0.512 ± 0.034"."""
+    """The error keeps two digits if it begins with 1 or 2, and otherwise one: "0.512 ± 0.024"."""
     if not np.isfinite(value):
         return UNKNOWN
     if not 0 < error < np.inf:
         return f"{value:.3g}"
-    decimals = 1 - int(np.floor(np.log10(error)))
+    decimals = -int(np.floor(np.log10(error / 3)))
     if decimals > 5 or abs(value) >= 1e5:
         return f"{value:.3g} ± {error:.2g}"
     return f"{value:.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"

@@ -120,7 +120,7 @@ class PulseHistory:
             plot("kicks", "Some shots, ± error.  Line: median", "Kick (eV)", _kicks(times, numbers), kicks),
             plot(
                 "durations",
-                "90% intervals.  ▽ upper limit.  Line: median",
+                "90% intervals. ▽ limit. Line: median",
                 "FWHM (fs)",
                 *_durations(times, numbers),
                 durations,

@@ -18,7 +18,8 @@ _STATIC = Path(__file__).parent / "static"
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _FILES = {"/": _STATIC / "index.html"} | {f"/{path.name}": path for path in _STATIC.glob("*.*s")}
 _UPDATE_SECONDS = 0.5
-# Each of the view's two jobs may take this share of one core, but rests no longer than this.
+# Each of the view's two jobs may take this share of one core. So that a slow one is still renewed, it rests
+# no longer than this, or than it worked.
 _DUTY, _LONGEST_REST_SECONDS = 0.2, 5.0
 # A tab that asked within this time is taken to be open. At the end, it has as long to hear of it.
 _OPEN_TAB_SECONDS = 5.0
@@ -166,7 +167,8 @@ class Page:
             started = time.thread_time()
             self._attempt(job)
             worked = time.thread_time() - started
-            rest = max(_UPDATE_SECONDS - worked, min(worked / _DUTY - worked, _LONGEST_REST_SECONDS))
+            rest = min(worked / _DUTY - worked, max(_LONGEST_REST_SECONDS, worked))
+            rest = max(rest, _UPDATE_SECONDS - worked)
 
     def _attempt(self, job: Callable[[], None]) -> None:
         try:

@@ -13,6 +13,7 @@ from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Quantity
 from felsight.core.lead import Search
 from felsight.live.feeder import Piece
+from felsight.live.flow import SHORTEST_GAP_SECONDS
 from felsight.live.page.panels import Display, Image, Item, Note, Outlook, Scale, encoded
 from felsight.live.page.pulses import PulseHistory
 from felsight.live.page.tubes import TubeHistory, judge
@@ -23,6 +24,8 @@ class _Newest(NamedTuple):
     analysis: Any
     piece: Piece
     arrived: FloatArray
+    # When shots began to come, after the last gap or reset.
+    flowing_since: float
 
     def last_block(self) -> tuple[Batch, FloatArray]:
         blocks = self.piece.shots.index // self.analysis.block
@@ -61,7 +64,7 @@ class _SideFit:
             if search.offer(first[-wanted:]):
                 self.analysis, _ = search.outcome()
             else:
-                self.why_none = str(search.refusal or "No signal")
+                self.why_none = str(search.refusal or "No streaked signal")
         except InputError as error:
             self.why_none = str(error)
         return self.analysis
@@ -86,14 +89,20 @@ class StreakingView:
 
     def reset(self) -> None:
         self._tubes, self._pulses = TubeHistory(self._instrument.angles_deg), PulseHistory()
-        self._glanced = None
+        self._newest = None
 
     def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
-        self._newest = _Newest(analysis, piece, arrived)
+        self._newest = _Newest(analysis, piece, arrived, self._flowing_since(arrived))
         if self._fits_pulses:
             self._pulses.add(piece, arrived)
         elif self._side:
             self._side.collect(piece.shots)
+
+    def _flowing_since(self, arrived: FloatArray) -> float:
+        earlier = self._newest
+        pauses = np.diff(arrived, prepend=earlier.arrived[-1] if earlier else -np.inf)
+        after_gaps = arrived[pauses > SHORTEST_GAP_SECONDS]
+        return float(after_gaps[-1]) if len(after_gaps) or earlier is None else earlier.flowing_since
 
     def glance(self) -> None:
         newest, tubes = self._newest, self._tubes
@@ -101,7 +110,7 @@ class StreakingView:
             return
         self._glanced = newest
         block, arrived = newest.last_block()
-        tubes.add(*judge(newest.analysis.intake, block), arrived[0], arrived[-1])
+        tubes.add(*judge(newest.analysis.intake, block), newest.flowing_since, arrived[-1])
         self._images = self._drawn(newest, block) or self._images
 
     def study(self) -> None:
@@ -125,6 +134,8 @@ class StreakingView:
         elif not self._side and not self._fits_pulses:
             why_none = "Give --instrument to see this"
         tubes = self._tubes.reading(outlook.hindrance)
+        if self._fits_pulses and outlook.hindrance:
+            tubes = replace(tubes, caption="The fit waits for streaked shots")
         if self._truth:
             tubes = replace(tubes, caption=f"{tubes.caption} (true: {self._truth})")
         readings, panels = self._pulses.readings(why_none), self._pulses.panels(outlook.now, why_none)

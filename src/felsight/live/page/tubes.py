@@ -8,22 +8,20 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch
-from felsight.live.flow import SHORTEST_GAP_SECONDS
 from felsight.live.page.board import NO_SIGNAL
 from felsight.live.page.panels import Item, Note, Reading, Scale, time_scale
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.intake import ShotIntake
 
 HEALTHY, NOT_KNOWN = "healthy", "unknown"
-JUDGED, NOT_CHECKED = "judged", "not checked"
 _SHOWN_SECONDS = 300
 
 
 class Verdict(NamedTuple):
     """On one block of shots."""
 
-    # One of `health.STATES`.
-    ring: str
+    # A place in `health.STATES`.
+    ring: int
     # For each tube: healthy, unknown, or the cause of its failure.
     tubes: tuple[str, ...]
 
@@ -40,14 +38,17 @@ class Verdict(NamedTuple):
 def judge(intake: ShotIntake, block: Batch) -> tuple[Verdict, FloatArray]:
     """As of the block's last shot with signal; and each tube's yield, as a share of the brightest's."""
     found = intake.shots(block).health
-    rings = [health.STATES[code] for code in found.states]
     # Single shots often have no signal, which says nothing about the ring.
-    lit = [row for row, ring in enumerate(rings) if ring != "no signal"]
-    row = lit[-1] if lit else -1
-    sound = HEALTHY if rings[row] == JUDGED else NOT_KNOWN
-    tubes = tuple(sound if code == health.HEALTHY else health.CAUSES[code] for code in found.causes[row])
+    lit = np.flatnonzero(found.states != health.NO_SIGNAL)
+    row = lit[-1] if len(lit) else -1
+    ring, causes = int(found.states[row]), found.causes[row]
+    # A tube at a node of the emission may well see nothing, but then it could as well be dead.
+    is_sound = found.yields.any(axis=0) & (ring == health.JUDGED)
+    tubes = np.where(
+        causes != health.HEALTHY, np.array(health.CAUSES)[causes], np.where(is_sound, HEALTHY, NOT_KNOWN)
+    )
     yields = found.yields.sum(axis=0).clip(0)
-    return Verdict(rings[row], tubes), yields / (yields.max() or 1)
+    return Verdict(ring, tuple(tubes.tolist())), yields / (yields.max() or 1)
 
 
 class _Stretch(NamedTuple):
@@ -91,15 +92,15 @@ class TubeHistory:
     _stretches: deque[_Stretch] = field(default_factory=deque)
     _yields: FloatArray = field(default_factory=lambda: np.empty(0))
 
-    def add(self, verdict: Verdict, yields: FloatArray, start: float, end: float) -> None:
-        """Not every block is looked at, so a verdict reaches back to the one before, unless over a gap."""
+    def add(self, verdict: Verdict, yields: FloatArray, flowing_since: float, end: float) -> None:
+        """Not every block is looked at, so a verdict reaches back to the one before, or to the last gap."""
         stretches = self._stretches
         self._yields = yields
-        follows_on = bool(stretches) and start - stretches[-1].end < SHORTEST_GAP_SECONDS
+        follows_on = bool(stretches) and stretches[-1].end >= flowing_since
         if follows_on and stretches[-1].verdict == verdict:
             stretches[-1] = stretches[-1]._replace(end=end)
         else:
-            stretches.append(_Stretch(stretches[-1].end if follows_on else start, end, verdict))
+            stretches.append(_Stretch(stretches[-1].end if follows_on else flowing_since, end, verdict))
         while stretches[0].end < end - _SHOWN_SECONDS:
             stretches.popleft()
 
@@ -113,15 +114,19 @@ class TubeHistory:
         count = sum(map(len, verdict.failed.values()))
         causes = "; ".join(f"{_listed(numbers)} {cause}" for cause, numbers in verdict.failed.items())
         reading = replace(unknown, caption=causes, at=at)
-        if verdict.ring == JUDGED:
-            if count:
-                return replace(reading, value=f"{count} failed", tone="bad")
-            return replace(reading, value="All healthy", tone="good")
-        if verdict.ring == NOT_CHECKED:
+        if verdict.ring == health.NOT_CHECKED:
             return replace(reading, value="Not checked", caption=causes or "--no-find-failed was given")
-        return replace(
-            reading, value="No signal" if verdict.ring == "no signal" else "Cannot tell", tone="bad"
-        )
+        if verdict.ring == health.NO_SIGNAL:
+            return replace(reading, value="No signal", tone="bad")
+        if verdict.ring != health.JUDGED:
+            return replace(reading, value="Cannot tell", tone="bad")
+        silent = [number for number, state in enumerate(verdict.tubes, 1) if state == NOT_KNOWN]
+        if silent:
+            reading = replace(reading, caption=f"{causes}; cannot tell {_listed(silent)}".removeprefix("; "))
+        if not count:
+            return replace(reading, value="None failed" if silent else "All healthy", tone="good")
+        failed = f"{count} to {count + len(silent)}" if silent else str(count)
+        return replace(reading, value=f"{failed} failed", tone="bad")
 
     def ring(self) -> Item:
         title = "Tube yields"
@@ -131,7 +136,7 @@ class TubeHistory:
         return Ring(
             id="ring",
             title=title,
-            caption="Share of the brightest.  ✕ failed,  ? unknown",
+            caption="Of the brightest.  ✕ failed,  ? unknown",
             at=at,
             angles_deg=self.angles_deg,
             yields=self._yields,
