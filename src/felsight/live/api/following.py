@@ -93,10 +93,10 @@ class _LiveRun:
     def _recorder(self, output: Output) -> Recorder:
         options, parts = self._options, Parts(output.work)
         parts.check_free(options.overwrite or options.resume)
-        deciding = what_decides() | {"url": str(self.file or self._url)}
-        deciding["options"] = {
-            name: value for name, value in deciding["options"].items() if name not in MANNER
-        }
+        deciding = what_decides()
+        deciding["url"] = str(self.file or self._url)
+        for name in MANNER:
+            deciding["options"].pop(name, None)
         recorder = Recorder(parts, deciding, self._fingerprint)
         if options.resume:
             on_one_thread(lambda: recorder.resume(self._feeder, reads_on=options.max_shots != 0))

@@ -18,7 +18,7 @@ _STATIC = Path(__file__).parent / "static"
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _FILES = {"/": _STATIC / "index.html"} | {f"/{path.name}": path for path in _STATIC.glob("*.*s")}
 _UPDATE_SECONDS = 0.5
-# Each of the view's two jobs may take this share of one core. So that a slow one is still renewed, it rests
+# Each of the view's two jobs may take this share of the time. So that a slow one is still renewed, it rests
 # no longer than this, or than it worked.
 _DUTY, _LONGEST_REST_SECONDS = 0.2, 5.0
 # A tab that asked within this time is taken to be open. At the end, it has as long to hear of it.
@@ -164,9 +164,9 @@ class Page:
     def _repeat(self, job: Callable[[], None]) -> None:
         rest = 0.0
         while not self._resting.wait(rest):
-            started = time.thread_time()
+            started = time.monotonic()
             self._attempt(job)
-            worked = time.thread_time() - started
+            worked = time.monotonic() - started
             rest = min(worked / _DUTY - worked, max(_LONGEST_REST_SECONDS, worked))
             rest = max(rest, _UPDATE_SECONDS - worked)
 

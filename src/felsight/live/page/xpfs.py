@@ -45,7 +45,7 @@ class _Mean(NamedTuple):
     start: float
     end: float
     total: float
-    count: int
+    shots: int
 
 
 @dataclass
@@ -59,8 +59,8 @@ class _Trend:
         if not len(known):
             return
         if self.means and at - self.means[-1].start < _POINT_SECONDS:
-            start, _, total, count = self.means[-1]
-            self.means[-1] = _Mean(start, at, total + known.sum(), count + len(known))
+            start, _, total, shots = self.means[-1]
+            self.means[-1] = _Mean(start, at, total + known.sum(), shots + len(known))
         else:
             self.means.append(_Mean(at, at, known.sum(), len(known)))
 
@@ -69,7 +69,7 @@ class _Trend:
         means = list(self.means.copy())[-2:]
         if not means:
             return empty
-        value = sum(mean.total for mean in means) / sum(mean.count for mean in means)
+        value = sum(mean.total for mean in means) / sum(mean.shots for mean in means)
         return replace(empty, value=f"{value:#.{digits}g}".rstrip("."), caption=caption, at=means[-1].end)
 
     def plot(self, empty: Note, label: str, now: float, least_span: float) -> Item:
@@ -78,7 +78,7 @@ class _Trend:
         if not means:
             return empty
         times = np.array([mean.end for mean in means]) - now
-        values = np.array([mean.total / mean.count for mean in means])
+        values = np.array([mean.total / mean.shots for mean in means])
         x, unit_s = time_scale(float(np.clip(-times[0], 10, _SHOWN_SECONDS)))
         usual = float(np.median(values))
         y = Scale(
