@@ -57,8 +57,12 @@ class Operator:
         self.driver.find_element("id", name).click()
 
     def current(self):
-        """The large numbers that do not look old."""
-        return self.read("#readings section:not(.old) h2")
+        """The titles of the large numbers that have a value, and do not look old."""
+        script = (
+            "return [...document.querySelectorAll('#readings section:not(.old)')]"
+            ".filter((e) => e.lastChild.textContent !== '–').map((e) => e.querySelector('h2').textContent)"
+        )
+        return " | ".join(self.driver.execute_script(script))
 
     def finds_it_legible(self, name):
         for width, height in ((1920, 1080), (1280, 720)):
@@ -245,7 +249,7 @@ def post_reset(port, headers=None):
     return connection.getresponse().status
 
 
-def test_twelve_regions_through_falling_behind_pause_reset_and_a_crash(
+def test_twelve_regions_through_falling_behind_pause_reset_and_no_answer(
     following, operator, beamline, brake, free_port
 ):
     labels = np.repeat(np.arange(1, 13), 4) * np.ones((32, 1), int)
@@ -294,7 +298,7 @@ def test_twelve_regions_through_falling_behind_pause_reset_and_a_crash(
     operator.driver.execute_cdp_cmd("Network.enable", {})
     operator.driver.execute_cdp_cmd("Network.setBlockedURLs", {"urls": ["*/state*"]})
     operator.sees("#state", "No answer")
-    assert "β" not in operator.current()
+    assert operator.current() == ""
     operator.driver.execute_cdp_cmd("Network.setBlockedURLs", {"urls": []})
     operator.sees("#state", "Running")
     operator.click("reset")

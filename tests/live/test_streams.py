@@ -42,6 +42,17 @@ def test_a_replayed_run_gives_the_offline_result(felsight, background, free_port
     assert Path("live.png").exists()
 
 
+def test_pulses_are_fitted_with_the_offline_options(save, shots):
+    ring = streaking.Instrument(rotation="increasing")
+    save("run.h5", data=shots[:70])
+    options = {"instrument": ring, "largest_kick": 30}
+    found = live.streaking("run.h5", analysis="pulses", max_shots=70, save_instrument="found.toml", **options)
+    offline = streaking.pulses("run.h5", **options)
+    assert found["kick"] == pytest.approx(offline["kick"])
+    assert found.settings["largest_kick_ev"] == 30
+    assert streaking.Instrument.read("found.toml") == streaking.Instrument(**offline.summary["instrument"])
+
+
 def test_workers_give_the_same_result_in_the_same_order(save, counts):
     frames = np.tile(counts, (30, 1, 1))
     frames[::7] += 1

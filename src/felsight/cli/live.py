@@ -65,6 +65,9 @@ def streaking(
         Literal["likelihood", "pacman"], Option(help="Of the pulse fit: ours, or the baseline.")
     ] = "likelihood",
     largest_kick: Annotated[float | None, Option(help="In eV.", show_default="0.6 of the window")] = None,
+    save_instrument: Annotated[
+        Path | None, Option(help="With --analysis pulses, write the calibrated instrument to this file.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Restore shots as they arrive, with a page that shows the ring's health and the pulse."""
@@ -77,6 +80,7 @@ def streaking(
         device=device,
         method=method,
         largest_kick=largest_kick,
+        save_instrument=save_instrument,
         **keywords(live, ring),
     )
 

@@ -56,7 +56,7 @@ class LiveOptions(Group):
 
 
 # These options say how a run is followed. They may differ when it is resumed.
-MANNER = ("max_shots", "port", "host", "bind", "queue_shots")
+MANNER = ("max_shots", "port", "host", "bind", "queue_shots", "save_instrument")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from felsight.core.analysis import Plan
 from felsight.core.calls import command
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
+from felsight.core.outputs import claimed
 from felsight.io.layout import Wanted
 from felsight.live.api.following import follow
 from felsight.live.api.options import Job, LiveOptions
@@ -54,6 +55,18 @@ def _fitting(pulses: PulseOptions, instrument: InstrumentLike | None, failed: Fa
     return _job("streaking pulses", "profile", plan, plan.instrument, view, pulses.monitor)
 
 
+def _follow_pulses(
+    url: str | Path, job: Job, live: LiveOptions, save_instrument: str | Path | None
+) -> Result:
+    if save_instrument is None:
+        return follow(url, job, live)
+    with claimed(save_instrument, "TOML", live.overwrite) as saved:
+        result = follow(url, job, live)
+        Instrument(**result.summary["instrument"]).write_toml(saved.path)
+    result.written["instrument"] = saved.path
+    return result
+
+
 @command("streaking live")
 def streaking(
     url: str | Path,
@@ -67,6 +80,7 @@ def streaking(
     device: str = CPU,
     method: PulseMethod = "likelihood",
     largest_kick: float | None = None,
+    save_instrument: str | Path | None = None,
     live: LiveOptions,
 ) -> Result:
     """`restore` or `pulses`, with their options, on shots as they arrive."""
@@ -74,9 +88,11 @@ def streaking(
     if analysis == "pulses":
         if model != "default" or device != CPU:
             raise InputError("--analysis pulses uses no network. Leave out --model and --device.")
-        return follow(url, _fitting(pulses, instrument, failed), live)
+        return _follow_pulses(url, _fitting(pulses, instrument, failed), live, save_instrument)
     if analysis != "restore":
         raise InputError(f"Unknown analysis {analysis}. Choose restore or pulses.")
+    if save_instrument:
+        raise InputError("--save-instrument needs --analysis pulses, which calibrates the instrument.")
     if not instrument and (method != "likelihood" or largest_kick):
         raise InputError("--method and --largest-kick are for the pulse fit, which needs --instrument.")
     restore = RestoreOptions(

@@ -36,6 +36,8 @@ class _Recent(NamedTuple):
     trusted: int
     kick_ev: float
     duration_fs: float
+    # Whether most pulses are shorter than the ring resolves, so that the duration is an upper limit.
+    is_limit: bool
     # How many of the shots that are not trusted have each flag, by its title.
     flags: Counter[str]
 
@@ -48,7 +50,12 @@ def _summed_up(analysis: Analysis, fits: list[_Fits]) -> _Recent:
         flag.title: int(flag.data[~trusted].sum()) for flag in numbers.values() if flag.data.dtype == bool
     }
     kick, duration = np.array([summary["median_kick_ev"], summary["median_duration_fs"]], float)
-    return _Recent(fits[-1].arrived[-1], len(trusted), int(trusted.sum()), kick, duration, +Counter(flags))
+    is_limit = summary["upper_limits"] > trusted.sum() / 2
+    if is_limit:
+        duration = np.median(numbers["duration"].arrays["high"][trusted])
+    return _Recent(
+        fits[-1].arrived[-1], len(trusted), int(trusted.sum()), kick, duration, is_limit, +Counter(flags)
+    )
 
 
 @dataclass
@@ -85,12 +92,13 @@ class PulseHistory:
         if not self._recent:
             return [kick, duration, trusted]
         recent = self._recent[-1]
+        fwhm = _with_units(recent.duration_fs, "fs")
         fitted = f"the newest {recent.shots:,} fitted shots"
         return [
             replace(kick, value=_with_units(recent.kick_ev, "eV"), caption=f"Of {fitted}", at=recent.at),
             replace(
                 duration,
-                value=_with_units(recent.duration_fs, "fs"),
+                value=f"< {fwhm}" if recent.is_limit else fwhm,
                 caption=f"FWHM, of the {recent.trusted:,} trusted",
                 at=recent.at,
             ),
@@ -136,16 +144,14 @@ def _spread(eligible: BoolArray) -> IntArray:
 
 
 def _kicks(times: FloatArray, numbers: Quantities) -> Series:
-    kick = numbers["kick"]
-    rows = _spread(np.isfinite(kick.data) & ~numbers["blank"].data)
-    errors = np.zeros(len(rows)) if kick.errors is None else kick.errors[rows]
-    return Series.with_errors("dots", times[rows], kick.data[rows], errors)
+    kick, rows = numbers["kick"], _spread(~numbers["blank"].data)
+    return Series.with_errors("dots", times[rows], kick.data[rows], kick.arrays["errors"][rows])
 
 
 def _durations(times: FloatArray, numbers: Quantities) -> tuple[Series, Series]:
     """Those that were measured, and the upper limits."""
     duration, rows = numbers["duration"], _spread(numbers["trusted"].data)
-    low, high = (duration.data if end is None else end for end in (duration.low, duration.high))
+    low, high = duration.arrays["low"], duration.arrays["high"]
     measured, limits = rows[low[rows] > 0], rows[low[rows] == 0]
     return (
         Series("dots", times[measured], duration.data[measured], low[measured], high[measured]),

@@ -79,7 +79,7 @@ class StreakingView:
         self, instrument: Instrument, fits_pulses: bool, side_plan: Plan | None, truth: str = ""
     ) -> None:
         self._instrument, self._fits_pulses, self._truth = instrument, fits_pulses, truth
-        self._side = _SideFit(side_plan) if side_plan else None
+        self._side_plan = side_plan
         self._newest: _Newest | None = None
         # What each of the two jobs last looked at.
         self._glanced: _Newest | None = None
@@ -90,6 +90,7 @@ class StreakingView:
     def reset(self) -> None:
         self._tubes, self._pulses = TubeHistory(self._instrument.angles_deg), PulseHistory()
         self._newest = None
+        self._side = _SideFit(self._side_plan) if self._side_plan else None
 
     def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
         self._newest = _Newest(analysis, piece, arrived, self._flowing_since(arrived))
