@@ -75,6 +75,15 @@ def test_two_raw_diodes_give_what_the_true_split_gives(scan, recorded):
     assert found.summary["monitors"]["offsets"] == pytest.approx([0.3, recorded(-0.1)], rel=0.1)
 
 
+def test_a_diodes_glitch_costs_only_its_shot(scan):
+    datasets = with_diodes(scan())
+    clean = analysed(datasets, monitors="first,second")
+    datasets["first"][200], datasets["second"][300] = -40, 65535
+    found = analysed(datasets, monitors="first,second")
+    assert found.summary["skipped"] == {"with a glitch in a diode": 2}
+    assert found["tau"] == pytest.approx(clean["tau"], rel=0.01)
+
+
 def test_diodes_are_calibrated_without_any_shut_branch(scan):
     datasets, given = with_diodes(scan(branches=False, split=0.35)), {"beta1": 0.5, "beta2": 0.5}
     found = analysed(datasets, monitors=["first", "second"], **given)

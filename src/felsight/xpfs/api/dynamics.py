@@ -16,8 +16,8 @@ from felsight.xpfs.api.contrast import RegionOptions
 from felsight.xpfs.api.fit_options import FitOptions, names_in
 from felsight.xpfs.api.photons import CountingOptions, DetectorLike
 from felsight.xpfs.api.refit import check_options, refit, stored_results
-from felsight.xpfs.relaxation.diodes import find_diodes
 from felsight.xpfs.relaxation.scans import DynamicsPlan
+from felsight.xpfs.relaxation.shut_levels import find_diodes
 from felsight.xpfs.relaxation.sorting import Scan
 from felsight.xpfs.visibility.analysis import ContrastPlan
 

@@ -92,7 +92,7 @@ def _contrast_curves(found: Result, scan: Scan) -> Curves:
     stated = next((each.units for each in found.quantities.values() if each.title == scan.name), "")
     scale = TimeScale.of(scan.name, stated, scan.time_unit, scan.time_zero, scan.time_scale)
     times = np.abs(scale(found.quantities["beta"].axis(0).values))
-    split = np.full(len(times), scan.split or 0.5, float)
+    split = np.full(len(times), 0.5 if scan.split is None else scan.split, float)
     return from_contrast(
         found, scan.kind, scale.unit, Points.at(times, frames_by_group(found), pulse_shares(split, split**2))
     )

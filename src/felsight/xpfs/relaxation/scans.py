@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums
+from felsight.core.analysis import Processed, Sums, describe_skipped, skipped_shots
+from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities
@@ -93,20 +94,22 @@ class Dynamics:
             )
             return Sorted(points, np.zeros((0, len(points))), Findings(summary={"incomplete": str(error)}))
 
+    def _refusal(self, lacking: str, groups: FloatArray, sums: Sums) -> InputError:
+        if self.sorter.scan.monitors and {"beta1", "beta2"} & set(self.request.unmeasured(groups)):
+            lacking += ", or --monitor-offsets if it does have such shots"
+        if skipped_shots(sums):
+            lacking += f". Skipped shots: {describe_skipped(skipped_shots(sums))}"
+        return InputError(
+            f"The run cannot give a relaxation time: {lacking}. "
+            "To fit it later together with other runs, add --partial."
+        )
+
     def finish(self, sums: Sums) -> Findings:
         found = self.contrast.measure(sums)
         shots = self._sorted(sums, found)
         lacking = self.request.lacking(self.sorter.scan.kind, found.groups)
         if lacking and not self.partial:
-            if self.sorter.scan.monitors and self.request.unmeasured(found.groups)[:1] in (
-                ["beta1"],
-                ["beta2"],
-            ):
-                lacking += ", or --monitor-offsets if it does have such shots"
-            raise InputError(
-                f"The run cannot give a relaxation time: {lacking}. "
-                "To fit it later together with other runs, add --partial."
-            )
+            raise self._refusal(lacking, found.groups, sums)
         contrast = self.contrast.report(found, sums)
         decay = fitted(self._curves(found, shots), self.request, growing=self.partial)
         no_shares = shots.notes.summary.get("incomplete")

@@ -11,15 +11,8 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, SECOND_BRANCH, Points, TimeKind
-from felsight.xpfs.relaxation.diodes import (
-    EXACT,
-    KBAR,
-    ONE,
-    Calibration,
-    Diode,
-    calibrate_diodes,
-    find_diodes,
-)
+from felsight.xpfs.relaxation.diodes import EXACT, KBAR, ONE, DiodeScale, calibrate_diodes
+from felsight.xpfs.relaxation.shut_levels import Diode, find_diodes, glitches
 from felsight.xpfs.relaxation.times import TimeScale, as_typed
 
 # The per-shot value that holds each shot's group.
@@ -63,13 +56,8 @@ class Scan:
         stated = first.units.get(self.name, "")
         scale = TimeScale.of(self.name, stated, self.time_unit, self.time_zero, self.time_scale)
         if self.monitors and not self.diodes:
-            return Sorter(
-                replace(
-                    self,
-                    diodes=find_diodes(self.readings(first.values), self.monitor_offsets, more_to_come=True),
-                ),
-                scale,
-            )
+            diodes = find_diodes(self.readings(first.values), self.monitor_offsets, more_to_come=True)
+            return Sorter(replace(self, diodes=diodes), scale)
         return Sorter(self, scale)
 
 
@@ -95,9 +83,10 @@ class Sorter:
 
     def _split(self, batch: Batch) -> FloatArray:
         split = self.scan.split
-        shares = (
-            batch.values[split].astype(float) if isinstance(split, str) else np.full(len(batch), split or 0.5)
-        )
+        if not isinstance(split, str):
+            # An exposure has no split, and any will do.
+            return np.full(len(batch), 0.5 if split is None else split)
+        shares = batch.values[split].astype(float)
         wrong = shares[(shares < -_SHUT) | (shares > 1 + _SHUT)]
         if wrong.size:
             raise InputError(
@@ -113,20 +102,22 @@ class Sorter:
         """For each branch, (2, shot)."""
         diodes = self.scan.diodes
         if diodes:
-            return (self._readings(batch, diodes) <= [diode.threshold for diode in diodes]).T
+            return (self._readings(batch, diodes) <= [diode.shut.threshold for diode in diodes]).T
         split = self._split(batch)
         return np.array([split < _SHUT, split > 1 - _SHUT])
 
     def sorted(self, batch: Batch) -> Batch:
         """With each shot's group, and less the shots that belong in none."""
+        diodes, step = self.scan.diodes, self.scan.step
+        if diodes:
+            batch = batch.without(glitches(self._readings(batch, diodes), diodes), "with a glitch in a diode")
         batch = batch.without(self._shut(batch).all(axis=0), "with neither pulse")
-        times, step = self._times(batch), self.scan.step
         first_shut, second_shut = self._shut(batch)
-        rounded = as_typed(np.rint(times / step) * step) if step else times
-        # An exposure that rounds to zero is no zero.
-        rounded = (
-            np.where(rounded == 0, step / 4, rounded) if step and self.scan.kind == "exposure" else rounded
-        )
+        rounded = self._times(batch)
+        if step:
+            # The group of zero stands for zero delay. No exposure belongs in it.
+            least = step / 4 if self.scan.kind == "exposure" else 0
+            rounded = as_typed((np.rint(rounded / step) * step).clip(least))
         groups = np.select([second_shut, first_shut], [FIRST_BRANCH, SECOND_BRANCH], rounded)
         batch = replace(batch, values=batch.values | {GROUP: groups})
         return batch.without(~np.isfinite(groups), f"with no value of {self.scan.name}")
@@ -140,9 +131,7 @@ class Sorter:
             split = self._split(batch)
             pulses = np.column_stack([split * kbar, (1 - split) * kbar])
         vectors = np.column_stack([np.ones(len(batch)), pulses, kbar])
-        slices = (
-            np.floor(_SLICES * (times - groups) / self.scan.step) if self.scan.step else np.zeros(len(batch))
-        )
+        slices = np.floor(_SLICES * (times - groups) / (self.scan.step or np.inf))
         slices[groups < 0] = 0
         keys, key_of = np.unique(np.column_stack([groups, slices]), axis=0, return_inverse=True)
         sums: Sums = {}
@@ -152,7 +141,7 @@ class Sorter:
             sums["scan times", *key] = np.array(times[here] @ kbar[here] ** 2)
         return sums
 
-    def _calibration(self, outer: FloatArray) -> tuple[Calibration, Findings]:
+    def _calibration(self, outer: FloatArray) -> tuple[DiodeScale, Findings]:
         if not self.scan.diodes:
             return EXACT, Findings()
         first, second = self.scan.monitors
@@ -169,7 +158,7 @@ class Sorter:
             f"For equal light, {second} reads {ratio:.4g} ± {ratio * found.ratio_error:.2g} times as much "
             f"as {first}. Their offsets are {offsets[0]:.3g} ({first}) and {offsets[1]:.3g} ({second})"
         )
-        if all(np.isnan(diode.offset) for diode in self.scan.diodes):
+        if all(np.isnan(diode.shut.offset) for diode in self.scan.diodes):
             line += ", if the split does not depend on the pulse energy: no shots have a branch shut"
         summary = {"gain_ratio": ratio, "gain_ratio_error": ratio * found.ratio_error, "offsets": offsets}
         return found, Findings(summary={"monitors": summary}, lines=[line + "."])
@@ -177,7 +166,10 @@ class Sorter:
     def points(self, sums: Sums, groups: FloatArray) -> Sorted:
         products, weighted_times = kept_apart(sums, "scan products"), kept_apart(sums, "scan times")
         calibration, notes = self._calibration(np.sum(list(products.values()), axis=0))
-        keys = [sorted(key for key in products if np.isclose(key[0], group, 1e-11, 0)) for group in groups]
+        keys = [
+            sorted(key for key in products if np.isclose(key[0], group, atol=0, rtol=1e-11))
+            for group in groups
+        ]
         outer = np.zeros((len(groups), max(map(len, keys)), 4, 4))
         nodes = np.zeros(outer.shape[:2])
         for at, slices in enumerate(keys):
@@ -185,7 +177,8 @@ class Sorter:
             nodes[at, : len(slices)] = [weighted_times[key] for key in slices]
         weights, frames = outer[..., KBAR, KBAR], outer[..., ONE, ONE].sum(axis=1)
         nodes = np.where(weights > 0, nodes / weights.clip(1e-300), groups.clip(0)[:, None])
-        weights = (weights + 1e-300) / (weights + 1e-300).sum(axis=1, keepdims=True)
+        weights = weights.clip(1e-300)
+        weights /= weights.sum(axis=1, keepdims=True)
         shares, *moved = (each.shares(outer.sum(axis=1)) for each in (calibration, *calibration.moved()))
         share_shifts = np.where(groups >= 0, np.array(moved)[..., 2] / shares[:, 2].clip(1e-9) - 1, 0)
         lines = [self.scale.note] if self.scale.note else []
