@@ -29,6 +29,8 @@ from felsight.xpfs.visibility.report import region_axis
 Estimator = Literal["corrected", "raw"]
 # A frame that lacks more than this share of the cells is skipped: its light would have another shape.
 _MOST_UNKNOWN = 0.01
+# Counts need no calibration, and a warm pixel that this many frames do not show only raises g2's baseline.
+_LEAD_COUNTED_FRAMES = 256
 
 
 class Counted(NamedTuple):
@@ -58,7 +60,9 @@ class CorrelationPlan:
     estimator: Estimator
 
     def lead_shots(self, shape: tuple[int, ...]) -> int:
-        return self.contrast.photons.lead_shots(shape)
+        photons = self.contrast.photons
+        usual = photons.lead_shots(shape)
+        return min(usual, _LEAD_COUNTED_FRAMES) if photons.method == "counts" else usual
 
     def prepare(self, first: Batch) -> "Correlation":
         plan = self.contrast
