@@ -174,7 +174,7 @@ class Correlator:
             Axis("time", middles, time_unit),
             Axis("second_time", middles, time_unit),
         )
-        maps = (two_time.pair_ratios() / found.divisor.clip(1e-30)[:, None, None]).astype(np.float32)
+        maps = (two_time.pair_ratios() / found.divisor[:, None, None]).astype(np.float32)
         cells = np.where(regions.cells > 0, regions.cells, np.nan)
         light = two_time.photons / cells[:, None] / np.where(two_time.frames > 0, two_time.frames, np.nan)
         mean = image[0] if len(image) == 1 else image

@@ -63,7 +63,7 @@ class Correlated:
     def divisor(self) -> FloatArray:
         """By region, what turns Σ k k' / T T' into g2."""
         cells = self.sums.tiles.regions.cells
-        return self.squared_shares if self.corrected else 1 / cells.clip(1)
+        return self.squared_shares.clip(1e-30) if self.corrected else 1 / cells.clip(1)
 
     def _tile_scatter(self, products: FloatArray, total_products: FloatArray) -> FloatArray:
         """How far each tile pulls its region's g2 from the others', relatively. All are (lag, tile)."""

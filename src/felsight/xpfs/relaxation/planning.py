@@ -72,7 +72,7 @@ class Experiment:
         if self.speckle_px is None:
             return [self.cell_px]
         sizes = _NETWORK_CELLS_PX if self.detector else _COUNTING_CELLS_PX
-        return sorted({self.cell_px, *(size for size in sizes if size <= max(2, 1.5 * self.speckle_px))})
+        return sorted({self.cell_px, *(size for size in sizes if size <= max(2, 2 * self.speckle_px))})
 
 
 class Cells(NamedTuple):

@@ -84,5 +84,5 @@ class Request:
         needed = len(set(Law(kind, self.decay).names) - settled)
         times = len(np.unique(groups[groups > 0]))
         if times < needed:
-            return f"the fit needs {needed} different {kind}s above zero, and it has {times}"
+            return f"it has too few different {kind}s above zero: {times}, where the fit needs {needed}"
         return None

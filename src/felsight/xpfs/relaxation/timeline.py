@@ -23,7 +23,9 @@ class Timeline:
     def __post_init__(self) -> None:
         if self.slots < _FEWEST_SLOTS:
             what = "The longest train" if self.trains > 1 else "The series"
-            raise InputError(f"{what} has {self.slots} frames, and g2 needs at least {_FEWEST_SLOTS}.")
+            raise InputError(
+                f"{what} is too short: g2 needs {_FEWEST_SLOTS} frames, and it has {self.slots}."
+            )
         if self.slots > _MOST_SLOTS_A_SHOT * len(self.slot):
             raise InputError(
                 f"{len(self.slot):,} shots are spread over {self.slots:,} frame times. "

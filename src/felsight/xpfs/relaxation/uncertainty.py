@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.xpfs.relaxation.curves import Curves
 from felsight.xpfs.relaxation.solver import Linearised, Problems
 
@@ -50,11 +50,17 @@ def _from_known_errors(
     )
 
 
-def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray) -> Uncertainty:
-    """The lags of g2 were fitted as if independent, and are not. The scatter between tiles puts that right.
+def _scaled_chi2_law(scatter: FloatArray, tiles: IntArray) -> tuple[FloatArray, FloatArray]:
+    """The mean of a sum of correlated squares, and the freedom of the χ² law that has its spread."""
+    products = np.einsum("s...i,t...i->...st", scatter, scatter)
+    mean, n = np.trace(products, axis1=-2, axis2=-1).clip(1e-30), (tiles - 1).clip(2)
+    # The trace of the squared covariance, less what so few tiles add to it.
+    squared = ((products**2).sum(axis=(-2, -1)) - mean**2 / n) * n**2 / ((n - 1) * (n + 2))
+    return mean, (mean**2 / squared.clip(1e-60)).clip(1)
 
-    χ² is then a sum of unequal squares. Satterthwaite's scaling gives the χ² law of its mean and spread.
-    """
+
+def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray) -> Uncertainty:
+    """The lags of g2 were fitted as if independent, and are not. The scatter between tiles puts that right."""
     steps = linear.step(shifts)
     covariance = np.einsum("s...i,s...j->...ij", steps, steps)
     scatter, assumed = (np.diagonal(each, axis1=-2, axis2=-1) for each in (covariance, linear.covariance))
@@ -63,10 +69,11 @@ def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedo
     covariance += np.where(doubtful, assumed - scatter, 0)[..., None] * np.eye(ratio.shape[-1])
     tiles = shifts.any(axis=-1).sum(axis=0).clip(2)
     sigmas = stats.t.ppf(0.95, tiles - 1)[..., None] * np.where(doubtful, 1, ratio)
-    left = shifts - (linear.slopes @ steps[..., None])[..., 0]
-    products = np.einsum("s...i,t...i->...st", left, left)
-    mean = np.trace(products, axis1=-2, axis2=-1).clip(1e-30)
-    effective = np.minimum(mean**2 / (products**2).sum(axis=(-2, -1)).clip(1e-60), freedom)
+    # A parameter that is far from fixed is stopped by its limits, and takes up less scatter than it could.
+    takes_up = (assumed < 1).all(axis=-1, where=linear.slopes.any(axis=-2), keepdims=True)
+    left = np.where(takes_up, shifts - (linear.slopes @ steps[..., None])[..., 0], shifts)
+    mean, effective = _scaled_chi2_law(left, tiles)
+    effective = np.minimum(effective, freedom)
     return Uncertainty(covariance, linear.common_shifts, sigmas, chi2 * effective / mean, effective)
 
 

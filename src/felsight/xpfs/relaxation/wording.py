@@ -71,40 +71,40 @@ def _region(curves: Curves, fit: Fit, region: int) -> str:
     return f"{title}: {'; '.join(times)}; {', '.join(others)}; {goodness}."
 
 
-def _where(curves: Curves, regions: BoolArray) -> str:
-    """As in "At q 0.003, 0.004"."""
+def _about(curves: Curves, regions: BoolArray, sentence: str) -> list[str]:
+    """The sentence with the regions that it holds in, as in "At q = 0.003, ...", if there are any."""
+    if not regions.any():
+        return []
+    if len(regions) == 1:
+        return [sentence[0].upper() + sentence[1:] if sentence[0].isascii() else sentence]
     if regions.all():
-        return "In every region" if len(regions) > 1 else "Here"
+        return [f"In every region, {sentence}"]
     if regions.sum() > _MOST_REGIONS_LISTED:
-        return f"In {regions.sum():,} of the {len(regions):,} regions"
+        return [f"In {regions.sum():,} of the {len(regions):,} regions, {sentence}"]
     listed = ", ".join(f"{value:g}" for value in curves.regions.values[regions])
-    return f"At q = {listed}" if curves.regions.name == "q" else f"In region {listed}"
+    return [f"{'At q =' if curves.regions.name == 'q' else 'In region'} {listed}: {sentence}"]
 
 
 def _cautions(curves: Curves, fit: Fit, request: Request) -> list[str]:
-    lines = []
+    lines, bounded = [], fit.bounded()
     for name, regions in hanging(fit).items():
-        if (regions & fit.bounded()).any():
-            line = f"{_where(curves, regions & fit.bounded())}, τ hangs on {PARAMETERS[name].symbol}, "
-            line += f"which the data do not fix. Give --{name} if you know it"
-            if len(regions) > 1 and name not in request.shared:
-                line += f", or --share {name} if it is the same in all regions"
-            lines.append(line + ".")
-    if fit.stretch_held.any():
-        lines.append(
-            f"{_where(curves, fit.stretch_held)}, γ is held at 1 because the data cannot fix it. "
-            f"τ's interval allows any γ from {USUAL_STRETCH[0]:g} to {USUAL_STRETCH[1]:g}; "
-            "--stretch narrows it."
-        )
-    unbounded = np.isfinite(fit.chi2) & ~fit.bounded()
-    if unbounded.any():
-        lines.append(
-            f"{_where(curves, unbounded)}, a value of τ needs a wider range of times, or more frames."
-        )
-    poor = chance_of(fit.chi2, fit.freedom) < POOR_FIT
-    if poor.any():
-        lines.append(f"{_where(curves, poor)}, the law fits poorly. Try another --decay.")
-    return lines
+        advice = f"Give --{name} if you know it"
+        if len(regions) > 1 and name not in request.shared:
+            advice += f", or --share {name} if it is the same in all regions"
+        hangs = f"τ hangs on {PARAMETERS[name].symbol}, which the data do not fix. {advice}."
+        lines += _about(curves, regions & bounded, hangs)
+    held = (
+        "γ is held at 1 because the data cannot fix it. "
+        f"τ's interval allows any γ from {USUAL_STRETCH[0]:g} to {USUAL_STRETCH[1]:g}; --stretch narrows it."
+    )
+    unbounded = "a value of τ needs a wider range of times, more frames, or more parameters held."
+    poor = "the law fits poorly. Try another --decay."
+    return [
+        *lines,
+        *_about(curves, fit.stretch_held, held),
+        *_about(curves, np.isfinite(fit.chi2) & ~bounded, unbounded),
+        *_about(curves, chance_of(fit.chi2, fit.freedom) < POOR_FIT, poor),
+    ]
 
 
 def _power_law(curves: Curves, fit: Fit, law: PowerLaw) -> str:
