@@ -119,7 +119,7 @@ def test_the_demo_gets_right_answers_without_torch():
     assert found["streaking"]["failed"] == [4, 11]
     assert found["streaking"]["restored_rms"] < found["streaking"]["raw_rms"] / 2
     assert abs(found["xpfs"]["beta"] - 0.5) < 3 * found["xpfs"]["beta_error"] < 0.04
-    assert len(list(Path("felsight-demo").glob("*.png"))) == 2
+    assert len(list(Path("felsight-demo").glob("*.png"))) == 4
 
 
 def test_help_imports_nothing_heavy():

@@ -11,6 +11,8 @@ from felsight.cli.main import app
 
 # `live` lies above the two instruments, so its functions are named the other way round.
 ELSEWHERE = {"streaking live": "live streaking", "xpfs live": "live xpfs", "replay": "live replay"}
+# Settings objects that Python callers may give in place of several options.
+OBJECTS = {"xpfs simulate": {"light", "motion", "flaws"}}
 
 
 def commands(group, path=()):
@@ -47,7 +49,7 @@ def test_a_command_and_its_function_have_the_same_options_and_defaults(name):
     options.pop("json", None)
     # The command's arguments are the function's first parameters.
     arguments = list(parameters)[: sum(option.param_type_name == "argument" for option in given)]
-    assert set(parameters) - set(arguments) == set(options)
+    assert set(parameters) - set(arguments) - OBJECTS.get(name, set()) == set(options)
     optional = {key: option for key, option in options.items() if not option.required}
     assert {key: as_typed(parameters[key].default) for key in optional} == {
         key: as_typed(option.default) for key, option in optional.items()

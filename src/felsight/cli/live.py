@@ -109,10 +109,3 @@ def xpfs(
         group_step=group_step,
         **keywords(live, counting, where, scan, fit),
     )
-
-
-# TRANSITIONAL: goes when demo calls felsight.live.rehearsal.rehearse itself.
-def rehearse(job: Any, run: Path, instrument: Path, port: int, max_shots: int | None, as_json: bool) -> None:
-    from felsight.live import rehearsal
-
-    show_result(rehearsal.rehearse(job, run.parent, port, max_shots), as_json)

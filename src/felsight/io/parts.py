@@ -97,7 +97,7 @@ class Parts:
             write_findings(entry, found, shown)
 
     def remove(self) -> None:
-        self.work.remove((_PARTS, _SETTINGS, LIVE_FILES, "first.npz"))  # TRANSITIONAL
+        self.work.remove((_PARTS, _SETTINGS, LIVE_FILES))
 
 
 def _key(stored: h5py.Dataset) -> Key:

@@ -58,13 +58,11 @@ class Work(Group):
         shown: str,
         source: Source | None = None,
         table_by: str | None = None,
-        with_table: bool = False,
     ) -> Result:
         """`shown` names the main quantity. `source` is a view of the run, such as its first shots.
 
         With `table_by`, the table of that quantity is written beside the output.
         """
-        table_by = shown if with_table else table_by  # TRANSITIONAL
         workers = Workers(self.workers, self.scheduler)
         if self.output is None:
             if self.resume:
