@@ -39,9 +39,7 @@ def _streaking(folder: Path) -> Comparison:
     )
     found = streaking.restore_in_full(shots, instrument=ring, output=folder / "restored.h5", overwrite=True)
     restored, failed = found["restored"], list(found.summary["failed"])
-    raw_rms, restored_rms = (
-        float(np.sqrt(np.mean((images - run.clean) ** 2))) for images in (run.noisy, restored)
-    )
+    raw_rms, restored_rms = (np.sqrt(np.mean((images - run.clean) ** 2)) for images in (run.noisy, restored))
     lines = [
         f"Angular streaking: {_SHOTS} simulated shots of {_ELECTRONS:,} electrons",
         f"  failed detectors   found {failed}, true {list(_FAILED)}",

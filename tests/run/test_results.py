@@ -134,3 +134,13 @@ def test_long_work_shows_its_progress_in_a_notebook(monkeypatch, counts):
     xpfs.photons(counts, method="counts")
     assert "<progress value='40' max='40'>" in shown[0]
     assert shown[-1] == ""
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i4", ">i4"])
+def test_maps_of_whole_numbers_read_back_through_hdf5s_own_filters(stored, dtype):
+    maps = np.random.default_rng(0).poisson(0.3, (4, 300, 300))
+    maps[1], maps[2, 5, 5], maps[3, 9, 9] = 0, 255, -300
+    maps = maps.astype(dtype)
+    with nexus_file(Path("maps.h5")) as entry:
+        write_findings(entry, Findings({"maps": Quantity(maps, "", per_shot=True)}), "maps")
+    assert np.array_equal(stored("maps.h5", "maps"), maps)

@@ -23,8 +23,3 @@ def show(
 
 def show_result(result: "Result", as_json: bool) -> None:
     show(result.lines, result.summary, as_json, result.written)
-
-
-# TRANSITIONAL: goes when every command claims its output.
-def figure_beside(output: Path, overwrite: bool) -> Path:
-    return output.with_suffix(".png") if output.suffix == ".h5" else Path(f"{output}.png")

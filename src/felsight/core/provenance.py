@@ -15,8 +15,10 @@ from felsight.core.arrays import digest
 from felsight.core.calls import COMMAND_LINE, current_call
 from felsight.core.findings import jsonable
 
+# The files that a command writes.
+_OUTPUTS = ("output", "save_instrument")
 # These say how the work is done and where it goes. They never change an answer.
-_MANNER = ("output", "overwrite", "resume", "workers", "scheduler")
+_MANNER = (*_OUTPUTS, "overwrite", "resume", "workers", "scheduler")
 # The shots themselves. Their reader records which files they were, and hashing them would take too long.
 _SHOTS = ("frames", "images", "traces", "inputs", "url")
 _LONGEST_LISTED_ARRAY = 64
@@ -40,9 +42,9 @@ def _paths(value: Any) -> Iterator[Path]:
 
 
 def named_files() -> list[Path]:
-    """Every existing file that the call names, its output aside."""
+    """Every existing file that the call names, its outputs aside."""
     arguments = current_call().arguments
-    return [path for name, value in arguments.items() if name != "output" for path in _paths(value)]
+    return [path for name, value in arguments.items() if name not in _OUTPUTS for path in _paths(value)]
 
 
 def _file_record(path: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Results as NeXus files, one NXdata group a quantity, which silx view and H5Web plot unasked."""
 
 import json
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +15,7 @@ from felsight.core.arrays import Array
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.findings import SIGNALS, Findings, Quantities, Quantity, jsonable
 from felsight.core.provenance import what_decides, what_was_run
+from felsight.io.deflating import deflated
 from felsight.io.guarded_file import GuardedFile
 
 FORMAT_VERSION = 1
@@ -110,15 +110,6 @@ def _growing(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: np.dty
     )
 
 
-def _deflated(shot: Array) -> bytes:
-    """What HDF5's shuffle and gzip filters would store.
-
-    Run-length coding is quicker on maps of mostly zeros.
-    """
-    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return packer.compress(shot.view(np.uint8).reshape(-1, shot.itemsize).T.tobytes()) + packer.flush()
-
-
 def append_shots(entry: h5py.Group, per_shot: Quantities) -> None:
     for name, quantity in per_shot.items():
         group = entry.require_group(name)
@@ -132,7 +123,7 @@ def append_shots(entry: h5py.Group, per_shot: Quantities) -> None:
             # One at a time, because photons come as events and only now become maps.
             for at in range(len(values)):
                 shot = np.ascontiguousarray(values[at], dataset.dtype)
-                dataset.id.write_direct_chunk((start + at, *[0] * shot.ndim), _deflated(shot))
+                dataset.id.write_direct_chunk((start + at, *[0] * shot.ndim), deflated(shot))
         if "signal" not in group.attrs:
             _describe(group, quantity)
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from felsight.core.arrays import FloatArray
-from felsight.core.atomic import whole_or_nothing
 from felsight.core.errors import InputError
 
 LARGEST_TABLE_BYTES = 100 << 20
@@ -231,9 +230,3 @@ def table_of(columns: Any) -> Table:
         raise InputError(f"`table` takes a file, a DataFrame or a dictionary of columns: {error}.") from None
     heading, *rows = csv.reader(frame.to_csv().splitlines(keepends=True))
     return _table(Path("The table"), heading, [_Row(*row) for row in enumerate(rows, 1)])
-
-
-# TRANSITIONAL: goes when `design` writes through run.tables.write_csv.
-def write_table(path: Path, columns: dict[str, list[object]]) -> None:
-    with whole_or_nothing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
