@@ -231,7 +231,7 @@ def test_health_is_never_green_without_grounds(following, operator, beamline, fr
     beamline.stop()
     run.stop()
 
-    start(shots, "--no-find-failed --analysis pulses")
+    start(shots, "--no-find-failed --analysis pulses --queue-shots 192")
     operator.sees("#tubes .content", "Not checked")
     operator.sees("#ring .mark", r"^(\? \| ){15}\?$")
     assert operator.number("#kick .content") == pytest.approx(KICK_EV, abs=1)

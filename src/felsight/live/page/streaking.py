@@ -96,7 +96,7 @@ class StreakingView:
         self._newest = _Newest(analysis, piece, arrived, self._flowing_since(arrived))
         if self._fits_pulses:
             self._pulses.add(piece, arrived)
-        elif self._side:
+        elif self._side and piece.per_shot:
             self._side.collect(piece.shots)
 
     def _flowing_since(self, arrived: FloatArray) -> float:
@@ -111,7 +111,7 @@ class StreakingView:
             return
         self._glanced = newest
         block, arrived = newest.last_block()
-        tubes.add(*judge(newest.analysis.intake, block), newest.flowing_since, arrived[-1])
+        tubes.add(*judge(newest.analysis.intake, block), arrived, newest.flowing_since)
         self._images = self._drawn(newest, block) or self._images
 
     def study(self) -> None:

@@ -92,15 +92,16 @@ class TubeHistory:
     _stretches: deque[_Stretch] = field(default_factory=deque)
     _yields: FloatArray = field(default_factory=lambda: np.empty(0))
 
-    def add(self, verdict: Verdict, yields: FloatArray, flowing_since: float, end: float) -> None:
-        """Not every block is looked at, so a verdict reaches back to the one before, or to the last gap."""
-        stretches = self._stretches
+    def add(self, verdict: Verdict, yields: FloatArray, arrived: FloatArray, flowing_since: float) -> None:
+        """Not every block is looked at, so a verdict reaches back to the one before, unless over a gap."""
+        stretches, end = self._stretches, arrived[-1]
         self._yields = yields
         follows_on = bool(stretches) and stretches[-1].end >= flowing_since
         if follows_on and stretches[-1].verdict == verdict:
             stretches[-1] = stretches[-1]._replace(end=end)
         else:
-            stretches.append(_Stretch(stretches[-1].end if follows_on else flowing_since, end, verdict))
+            start = stretches[-1].end if follows_on else max(arrived[0], flowing_since)
+            stretches.append(_Stretch(start, end, verdict))
         while stretches[0].end < end - _SHOWN_SECONDS:
             stretches.popleft()
 
