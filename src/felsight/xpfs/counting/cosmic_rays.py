@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import int64
 from scipy.special import pdtrc
 
 from felsight.core.arrays import BoolArray, IntArray
@@ -53,7 +52,7 @@ def _find_on_panel(
         y, x = divmod(cell[seed] % (rows * columns), columns)
         height = min(y + _REACH + 1, rows) - max(y - _REACH, 0)
         width = min(x + _REACH + 1, columns) - max(x - _REACH, 0)
-        lit = len(events_near(cell, shape, int64(cell[seed]), int64(_REACH)))
+        lit = len(events_near(cell, shape, cell[seed], _REACH))
         if count[seed] <= most_photons(lit / (height * width - lit + 1)):
             continue
         blob = joined_events(cell, count, shape, seed, max(1, anywhere // 3), taken)

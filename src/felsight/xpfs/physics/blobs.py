@@ -1,7 +1,6 @@
 """Bright cells that touch, as a cosmic ray leaves them."""
 
 import numpy as np
-from numba import int64
 
 from felsight.core.arrays import BoolArray, IntArray
 from felsight.core.compiling import compiled
@@ -14,11 +13,12 @@ def events_near(cell: IntArray, shape: tuple[int, ...], centre: int, reach: int)
     `cell` holds the frame's rising flat indices into `shape`, (panel, row, column).
     """
     rows, columns = shape[1], shape[2]
-    line, x = divmod(int64(centre), columns)
+    line, x = divmod(centre, columns)
     y = line % rows
-    near = [int64(event) for event in range(0)]
+    # Numba learns an empty list's type from the range.
+    near = list(range(0))
     for other in range(line - min(reach, y), line + min(reach, rows - 1 - y) + 1):
-        event = np.searchsorted(cell, other * columns + max(x - reach, 0))
+        event = int(np.searchsorted(cell, other * columns + max(x - reach, 0)))
         while event < len(cell) and cell[event] <= other * columns + min(x + reach, columns - 1):
             near.append(event)
             event += 1
@@ -33,10 +33,10 @@ def joined_events(
 
     They are marked in `taken`, and events that are marked there already join nothing.
     """
-    blob, visited = [int64(seed)], 0
+    blob, visited = [seed], 0
     taken[seed] = True
     while visited < len(blob):
-        for event in events_near(cell, shape, int64(cell[blob[visited]]), int64(1)):
+        for event in events_near(cell, shape, cell[blob[visited]], 1):
             if count[event] >= least and not taken[event]:
                 taken[event] = True
                 blob.append(event)

@@ -77,8 +77,8 @@ def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> I
                 flags = words[word]
                 while flags:
                     found[count, 0], found[count, 1] = frame, row
-                    first_bit = trailing_zeros(flags)  # type: ignore[call-arg]
-                    found[count, 2] = 8 * word + np.int64(first_bit) // 8
+                    first_bit = np.int64(trailing_zeros(flags))  # type: ignore[call-arg]
+                    found[count, 2] = 8 * word + first_bit // 8
                     count += np.uint64(1)
                     flags &= flags - np.uint64(1)
     return found[:count]
