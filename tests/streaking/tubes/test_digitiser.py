@@ -111,3 +111,11 @@ def test_a_stream_finds_the_first_pulse_in_its_first_message_with_signal(electro
     blank = np.random.default_rng(0).normal(300, 2, traces[:1].shape)
     messages = [cut(Batch(data, np.arange(1), "waveforms")).data for data in (blank, traces[:1], traces[1:2])]
     assert np.array_equal(np.concatenate(messages[1:]), shots[:6])
+
+
+def test_a_stream_of_single_late_pulses_gives_shots_of_one_length(electronics, images):
+    lit = np.pad(electronics(prompt=20).from_images(images), [(0, 0), (0, 0), (2000, 0)], constant_values=300)
+    cut = trace_cutter(electronics().instrument)
+    blank, first = (cut(Batch(data, np.arange(12), "waveforms")) for data in (0 * lit, lit))
+    assert blank.skipped == {"before the first pulse was seen": 12}
+    assert np.array_equal(first.data, lit[..., 2000:])

@@ -50,7 +50,7 @@ def test_dark_tubes_at_the_nodes_are_not_failures(electrons, polarisation):
 
 
 def test_a_tube_stays_failed_in_a_last_block_of_two_shots():
-    noisy = streaking.simulate(66).noisy
+    noisy = streaking.simulate(66, Noise()).noisy
     noisy[:, :, 3] /= 3
     assert judged(noisy)["failed"][:, 3].all()
 
@@ -64,7 +64,7 @@ def test_dead_tubes_are_found_in_a_single_bright_shot(dead):
 
 
 def test_a_tube_without_data_is_rebuilt_in_that_shot_alone():
-    noisy = streaking.simulate(10).noisy
+    noisy = streaking.simulate(10, Noise()).noisy
     noisy[4, 7, 12] = np.nan
     result = judged(noisy)
     assert result.summary["failed"] == {13: {"no data": 1}}
@@ -124,7 +124,7 @@ def test_nine_dead_tubes_of_sixteen_are_named(electrons, electronic):
     ],
 )
 def test_no_detector_failed_is_said_only_where_that_is_known(change, options, state):
-    result = judged(change(streaking.simulate(64).noisy), **options)
+    result = judged(change(streaking.simulate(64, Noise()).noisy), **options)
     assert result.summary["health"] == state
     assert ("No detector failed." in result.lines) == (state == "judged")
     titles = [axes.get_title() for axes in result.plot().axes]

@@ -66,7 +66,7 @@ def test_the_papers_binning_fills_an_empty_bin_with_a_third_of_each_neighbour():
 
 
 def test_negative_traces_on_a_drifting_baseline_give_the_electrons_back():
-    rng, images = np.random.default_rng(0), streaking.simulate(30, instrument=RING).noisy
+    rng, images = np.random.default_rng(0), streaking.simulate(30, Noise(), instrument=RING).noisy
     volts = rng.normal(500, 20, (30, 16, 1)) - 40 * traces_of(images) + rng.normal(0, 2, (30, 16, 1000))
     found = binned(RING, volts.round().astype(np.int16)) / 40
     assert found.sum() == pytest.approx(images.sum(), rel=0.01)
@@ -74,7 +74,7 @@ def test_negative_traces_on_a_drifting_baseline_give_the_electrons_back():
 
 
 def test_traces_that_start_without_beam_are_still_turned_upright(felsight, stored):
-    images = streaking.simulate(20, instrument=RING).noisy
+    images = streaking.simulate(20, Noise(), instrument=RING).noisy
     noise = np.random.default_rng(1).normal(0, 0.05, (84, 16, 1000))
     np.save("run.npy", noise - np.concatenate([0 * noise[:64], traces_of(images)]))
     RING.write_toml(Path("ring.toml"))
@@ -83,7 +83,7 @@ def test_traces_that_start_without_beam_are_still_turned_upright(felsight, store
 
 
 def test_transmission_is_divided_out():
-    images = streaking.simulate(3, instrument=RING).noisy
+    images = streaking.simulate(3, Noise(), instrument=RING).noisy
     halved = [tube.model_copy(update={"transmission": (0.5,)}) for tube in RING.tubes]
     assert binned(RING.model_copy(update={"tubes": halved}), traces_of(images)) == pytest.approx(
         2 * binned(RING, traces_of(images))
@@ -133,7 +133,7 @@ def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, s
 
 
 def test_a_train_of_pulses_is_cut_into_shots_unless_the_trace_is_too_short(felsight, stored):
-    traces = traces_of(streaking.simulate(6, instrument=RING).noisy)
+    traces = traces_of(streaking.simulate(6, Noise(), instrument=RING).noisy)
     np.save("run.npy", traces.reshape(2, 3, 16, 1000).swapaxes(1, 2).reshape(2, 16, 3000))
     for pulses in (3, 4):
         RING.model_copy(update={"pulses_per_trace": pulses, "pulse_spacing_samples": 1000}).write_toml(

@@ -65,7 +65,7 @@ def test_narrow_lines_and_sparse_shots_have_no_hot_pixels():
 
 def test_a_hot_pixel_moves_no_kick_of_its_block():
     instrument = Instrument(energy_start_ev=280, ellipticity=1, rotation="increasing")
-    noisy = streaking.simulate(24, instrument=instrument, pulse="gaussian", seed=4).noisy
+    noisy = streaking.simulate(24, Noise(), instrument=instrument, pulse="gaussian", seed=4).noisy
     clean = streaking.pulses(noisy, instrument)["kick"]
     noisy[7, 30, 11] = 1e6
     assert streaking.pulses(noisy, instrument)["kick"] == pytest.approx(clean, abs=0.02)

@@ -62,6 +62,9 @@ def trace_cutter(instrument: Instrument) -> Callable[[Batch], Batch]:
         nonlocal first
         if first is None and instrument.tubes:
             first = find_first_pulse(batch, instrument)
+            # With no spacing, the length of a shot is not known until then.
+            if first is None and not instrument.pulse_spacing_samples:
+                return batch.without(np.ones(len(batch), bool), "before the first pulse was seen")
         cut = _cut(instrument, first)
         return cut(batch) if cut else batch
 

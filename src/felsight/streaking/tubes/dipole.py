@@ -94,7 +94,7 @@ def robust_dipole(
     basis, yields = dipole_basis(angles_rad), yields / scale
     threes, to_weights = _through_three(tuple(angles_rad.tolist()), tuple(np.flatnonzero(usable).tolist()))
     tried = np.einsum("sij,sj->si", to_weights, yields[threes])[~dark[threes].all(axis=1)]
-    fits, votes = np.vstack([hint, tried @ basis.T]), usable * np.where(dark, _DARK_WEIGHT, 1)
+    fits, votes = np.vstack([hint, tried @ basis.T]), np.select([~usable, dark], [0.0, _DARK_WEIGHT], 1.0)
     fit = fits[_least_missed(yields, fits, votes, hint)]
     for _ in range(2):
         followers = _follower_weights(yields, fit, votes)

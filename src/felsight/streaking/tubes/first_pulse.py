@@ -30,9 +30,9 @@ def _mean_traces(traces: Batch) -> FloatArray:
 
 def _onset(mean_traces: FloatArray) -> int | None:
     """The first sample with signal."""
-    ring = uniform_filter1d(mean_traces.sum(axis=0), _SMOOTHING_SAMPLES)
-    ring -= np.median(ring)
-    lit = ring > max(_SIGNAL_SIGMAS * float(robust_sigma(ring)), _SIGNAL_SHARE * ring.max())
+    summed = uniform_filter1d(mean_traces.sum(axis=0), _SMOOTHING_SAMPLES)
+    summed -= np.median(summed)
+    lit = summed > max(_SIGNAL_SIGMAS * float(robust_sigma(summed)), _SIGNAL_SHARE * summed.max())
     return int(lit.argmax()) if lit.any() else None
 
 

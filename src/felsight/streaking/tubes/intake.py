@@ -134,14 +134,10 @@ class ShotIntake:
         )
 
     @property
-    def named(self) -> BoolArray:
-        return self.given == health.NAMED
-
-    @property
     def settings(self) -> dict[str, Any]:
         return {
             "instrument": self.instrument.model_dump(mode="json"),
-            "named_failed": (np.flatnonzero(self.named) + 1).tolist(),
+            "named_failed": (np.flatnonzero(self.given == health.NAMED) + 1).tolist(),
             "finding": self.finding,
         }
 
