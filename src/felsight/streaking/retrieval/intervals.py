@@ -30,13 +30,14 @@ from felsight.streaking.retrieval.fit.profiles import REACH, Grid, profile_on, s
 from felsight.streaking.retrieval.fit.spikes import Spikes, spikes_of
 from felsight.streaking.retrieval.reading import Bounded, Measured, Reading, flags_of, resolves_time
 
-# The upper limit on one unresolved Gaussian has all of its 10% on one side.
-_Z90, _Z90_ONE_SIDED = 1.645, 1.282
+_Z90 = 1.645
 # The Fisher matrix knows nothing of the faint parts that the fit left out. On simulated SASE pulses, errors
 # cover once they are widened by this.
-_WIDENING = 1.25
+_WIDENING = 1.1
 # Those parts nearly always lengthen the pulse, so the rms duration's interval leans upward.
-_BELOW, _ABOVE = 0.9, 1.3
+_BELOW, _ABOVE = 0.9, 1.2
+# The upper limit on one unresolved Gaussian has all of its 10% on one side.
+_PLAIN_LIMIT = 1.282 / _Z90
 # A kick must be this many of its errors from zero.
 _CLEAR_KICK = 5.0
 # It must also be this many times the rms width of the line at one moment. Below that, the line's own tails
@@ -46,6 +47,10 @@ _CLEAR_OF_LINE = 2.5
 _LINE_SHAPE_ERROR = 0.05
 # A part that hides in the background's noise lies about this many rms durations from the pulse's centre.
 _HIDDEN_DISTANCE = 3.0
+# Even with no background, so few electrons do not earn a Gaussian.
+_HIDDEN_ELECTRONS = 4.0
+# Parts that the fit merged with their neighbours change the variance by this share, over √electrons.
+_MERGED_PARTS = 2.0
 _FINE_POINTS = 128
 _PERIOD = Grid(0.0, 2 * math.pi / PHASE_STEPS, PHASE_STEPS)
 
@@ -86,6 +91,8 @@ class Interpreter:
             fit.parameters, fit.fisher, optics.line_variance, optics.hbar
         )
         self._momentary_variance = moments.momentary_bandwidth(self._parameters)
+        # The variance in time that widens a swept line as much as its own width does.
+        self._blur = (self._momentary_variance + optics.line_variance) / self._kick**2
         self._line_variance = self._whole.energy_variance + optics.line_variance
 
     def _error(self, fisher_error: float, scaled: float = 0.0) -> float:
@@ -95,22 +102,25 @@ class Interpreter:
 
     def _unseen(self) -> float:
         """The error in the variance in time that comes of what the model leaves out."""
+        whole, blur = self._whole, self._blur
         background = max(self._parameters[BACKGROUND:SHARED].mean(), 0) * self._fitted.shot.values.size
-        hidden = (
-            _HIDDEN_DISTANCE**2 * self._whole.time_variance * math.sqrt(background) / self._whole.electrons
-        )
+        hidden_share = math.sqrt(background + _HIDDEN_ELECTRONS**2) / whole.electrons
+        hidden = hidden_share * _HIDDEN_DISTANCE**2 * (whole.time_variance + blur)
         if len(self._variances) == 1:
             return hidden
-        line = self._momentary_variance + self._optics.line_variance
-        return math.hypot(hidden, _LINE_SHAPE_ERROR * line / self._kick**2)
+        merged_in = _MERGED_PARTS * whole.time_variance / math.sqrt(whole.electrons)
+        return math.hypot(hidden, merged_in, _LINE_SHAPE_ERROR * blur)
 
     def _rms(self) -> Bounded:
-        """The variance's error is even, while the duration's is not. No pulse beats its transform limit."""
+        """The interval is set on the variance, which may well be zero. No pulse beats its transform limit."""
         variance = max(self._whole.time_variance, self._optics.hbar**2 / (4 * self._line_variance))
-        margin = _Z90 * math.hypot(self._error(self._errors.time_variance, 2 * variance), self._unseen())
-        low = max(self._whole.time_variance - _BELOW * margin, 0)
-        is_plain_limit = low == 0 and len(self._variances) == 1
-        high = variance + margin * (_Z90_ONE_SIDED / _Z90 if is_plain_limit else _ABOVE)
+        counted, unseen = self._error(self._errors.time_variance, 2 * variance), self._unseen()
+        low = max(self._whole.time_variance - _BELOW * _Z90 * math.hypot(counted, unseen), 0)
+        if low == 0 and len(self._variances) == 1:
+            counted *= _PLAIN_LIMIT / _ABOVE
+        # The error grows with the lines' whole width, so it is even only in that width's logarithm.
+        width = variance + 2 * self._blur
+        high = variance + width * math.expm1(min(_ABOVE * _Z90 * math.hypot(counted, unseen) / width, 10))
         return Bounded(math.sqrt(variance), math.sqrt(low), min(math.sqrt(high), 2 * math.pi))
 
     def _grid(self, variances: FloatArray) -> Grid:

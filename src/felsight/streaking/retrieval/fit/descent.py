@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.streaking.retrieval.fit.algebra import factorised, solved
-from felsight.streaking.retrieval.fit.lanes import WIDTH, filled, load, store, total
+from felsight.streaking.retrieval.fit.lanes import WIDTH, Lanes, filled, load, store, total
 from felsight.streaking.retrieval.fit.mixture import (
     BACKGROUND,
     EACH,
@@ -75,15 +75,27 @@ def limits(shot: Shot, parameters: FloatArray) -> Limits:
 
 
 @compiled
+def _logarithm(ratio: Lanes) -> Lanes:
+    """16 artanh((r − 1) / (r + 1)), with r the eighth root. It is good to 2e-4 from e⁻⁸ to e⁸."""
+    root = math.sqrt(math.sqrt(math.sqrt(ratio)))
+    u = (root - 1) / (root + 1)
+    square = u * u
+    return (
+        16 * u * (1 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7 + square * (1 / 9 + square / 11)))))
+    )
+
+
+@compiled
 def _log_likelihood(shot: Shot, image: FloatArray) -> float:
-    """Σ w ((y + c) log(μ + c) − μ), with c the pedestal."""
-    values, weights, means = shot.values.ravel(), shot.weights.ravel(), image.ravel()
-    pedestal, result = np.float32(shot.pedestal), 0.0
-    for at in range(len(means)):
-        # Taken against the measured value, the logarithm is small, and keeps its precision.
-        ratio = (means[at] + pedestal) / (abs(values[at]) + pedestal)
-        result += weights[at] * ((values[at] + pedestal) * math.log(ratio) + values[at] - means[at])
-    return result
+    """Σ w ((y + c) log(μ + c) − μ), with c the pedestal, less its value for a perfect fit."""
+    summed = filled(0.0)
+    for at in range(0, image.size, WIDTH):
+        value, mean = load(shot.values, at), load(image, at)
+        ratio = (mean + shot.pedestal) / (max(value, 0.0) + shot.pedestal)
+        summed = summed + load(shot.weights, at) * (
+            (value + shot.pedestal) * _logarithm(ratio) + value - mean
+        )
+    return np.float64(total(summed))
 
 
 @compiled

@@ -16,7 +16,7 @@ from felsight.streaking.retrieval.fit.residuals import OUTLIER_COST, goodness, w
 GAUSSIAN_COST = 10.0
 _MOST_STEPS = 25
 # A new Gaussian gets this many steps to show this much gain, before it gets the rest.
-_TRIAL_STEPS, _PROMISING = 3, 4.0
+_TRIAL_STEPS, _PROMISING = 2, 3.0
 # Above this goodness, the fit may have begun in the wrong place.
 _DOUBTFUL = 1.4
 _MANY_COLOURS = 3

@@ -67,12 +67,12 @@ class Optics(NamedTuple):
     hbar: float
 
 
-def padded(values: Array, mode: str = "constant") -> FloatArray:
+def padded(values: Array, repeat_last: bool = False) -> FloatArray:
     """With its last axis, the tubes, made a multiple of eight long."""
     tubes = values.shape[-1]
     wider = np.zeros((*values.shape[:-1], tubes + -tubes % WIDTH), np.float32)
     wider[..., :tubes] = values
-    if mode == "edge":
+    if repeat_last:
         wider[..., tubes:] = values[..., -1:]
     return wider
 
@@ -122,10 +122,10 @@ def optics_of(instrument: Instrument, background_gains: FloatArray) -> Optics:
     return Optics(
         laser=laser,
         lines=lines_of(instrument),
-        cos_tube=padded(np.cos(angles), "edge"),
-        sin_tube=padded(np.sin(angles), "edge"),
+        cos_tube=padded(np.cos(angles), repeat_last=True),
+        sin_tube=padded(np.sin(angles), repeat_last=True),
         offsets=padded(instrument.offsets_ev / step),
-        variances=padded(variances, "edge"),
+        variances=padded(variances, repeat_last=True),
         transmission=padded(transmission / emitted.sum()),
         backgrounds=padded(shapes[:, :, None] * background_gains),
         shares=padded(transmission.mean(axis=0) * emitted.clip(0) / emitted.sum()),

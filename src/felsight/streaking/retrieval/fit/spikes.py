@@ -9,8 +9,9 @@ from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.streaking.retrieval.fit.profiles import Profile
 
-# A spike rises above the dips beside it by this share of the tallest one, and by so many standard errors.
-PROMINENCE, _SIGNIFICANCE = 0.15, 1.645
+# A spike rises above the dips beside it by this share of the tallest one, and by so many standard errors
+# (90%, one-sided). The Gaussians that make it have already had to earn their place.
+PROMINENCE, _SIGNIFICANCE = 0.15, 1.282
 
 
 class Spikes(NamedTuple):

@@ -24,6 +24,8 @@ from felsight.streaking.retrieval.fit.optics import Optics
 _SEARCH_SIGMA, _KICK_STEP = 1.5, 2.0
 # How many standard deviations the two halves of a split Gaussian lie from its centre.
 _SPLIT = 0.75
+# It is split in time, which is what is sought, unless that widens lines by under this share of the rest.
+_TIME_FIRST = 0.25
 
 
 class _Wave(NamedTuple):
@@ -176,7 +178,7 @@ def with_one_more(shot: Shot, optics: Optics, fit: Fit) -> FloatArray:
 
 @compiled
 def with_widest_split(parameters: FloatArray) -> FloatArray:
-    """With the Gaussian that covers most cut in two along its longer axis, keeping its moments."""
+    """With the Gaussian that covers most cut in two, keeping its moments."""
     # A step in time moves the average tube's line by κ / √2.
     sweep, widest, most = parameters[KICK] ** 2 / 2, 0, -1.0
     for number in range(gaussians_in(parameters)):
@@ -186,7 +188,7 @@ def with_widest_split(parameters: FloatArray) -> FloatArray:
             widest, most = number, cover
     part = gaussian_at(parameters, widest)
     late, high = 0.0, _SPLIT * math.sqrt(part.energy_variance)
-    if sweep * part.time_variance > part.energy_variance:
+    if sweep * part.time_variance > _TIME_FIRST * part.energy_variance:
         late = _SPLIT * math.sqrt(part.time_variance)
         high = min(max(_SPLIT**2 * part.covariance / late, -high), high)
     for number, side in ((widest, -1), (gaussians_in(parameters), 1)):

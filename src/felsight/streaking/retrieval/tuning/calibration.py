@@ -103,25 +103,20 @@ def _with_better_field(trial: Trial, given: Instrument) -> Trial:
     values = trial.values | {"ellipse": ellipse * (1 - ellipticity**power) / (1 - ellipticity)}
     other = replace(trial, base=trial.base.model_copy(update={"field": field}), values=values)
     trial, other = trial.improved(2, with_noise=False), other.improved(3, with_noise=False)
-    agrees, other_agrees = (
-        np.allclose(one.values["ellipse"], one.given.get("ellipse", 2)) for one in (trial, other)
-    )
-    if meant_paper and other_agrees >= agrees:
+    if meant_paper and (other.keeps_given("ellipse") or not trial.keeps_given("ellipse")):
         return trial if trial.beats(other) else other
     return other if other.beats(trial) else trial
 
 
 def _shown_keys(trial: Trial, estimate: Estimate, streaked: int) -> list[str]:
-    """The keys whose unknowns the shots have narrowed to under half of their spread."""
-    shown = []
+    """The keys whose every unknown the shots have narrowed to under half of its spread."""
+    shown: dict[str, bool] = {}
     for name, unknown in trial.unknowns.items():
-        if not unknown.key or name in estimate.held or (name in _NEED_STREAKS and not streaked):
-            continue
-        if name == "ellipse" and estimate.error(name) < _KNOWN_ELLIPSE:
-            shown += [unknown.key, "tilt_deg", "field"]
-        elif name != "ellipse" and estimate.error(name) < unknown.spread / 2:
-            shown.append(unknown.key)
-    return shown
+        enough = _KNOWN_ELLIPSE if name == "ellipse" else unknown.spread / 2
+        varied = name not in estimate.held and (streaked > 0 or name not in _NEED_STREAKS)
+        shown[unknown.key] = shown.get(unknown.key, True) and varied and estimate.error(name) < enough
+    shown["tilt_deg"] = shown["field"] = shown["ellipticity"]
+    return [key for key in shown if key and shown[key]]
 
 
 def _contradicted_keys(trial: Trial, estimate: Estimate, given: Instrument, found: Instrument) -> list[str]:

@@ -16,8 +16,6 @@ from felsight.streaking.retrieval.fit.optics import Optics
 from felsight.streaking.retrieval.intervals import is_resolved
 from felsight.streaking.retrieval.tuning.unknowns import Unknown, Values, places_of
 
-# Slopes are differences over this share of an unknown's spread.
-_NUDGE = 0.02
 # A shot whose goodness is above this counts less, as its inverse square.
 _USUAL_GOODNESS = 1.5
 # Bandwidth differs from resolution only in that the streak stretches it. A line that is not quite the sum of
@@ -58,7 +56,7 @@ def _nudges(
     nudges, tubes = [], len(values["gains"])
     for name, places in places_of(unknowns).items():
         unknown = unknowns[name]
-        size = _NUDGE * unknown.spread
+        size = unknown.nudge * unknown.spread
         if values[name].max() + size > unknown.high:
             size = -size
         if unknown.per_tube:
@@ -127,8 +125,8 @@ def evidence_of(
         summed += _from_kicks(kicks[streaked], slopes[streaked], places["ellipse"])
     if not np.isfinite(summed).all():
         raise InputError(
-            "The ring could not be calibrated on the run's first shots: they do not look like streaked electrons. "
-            "Look at them with `felsight streaking restore`, and check the instrument file's angles and window."
+            "The ring could not be calibrated on the run's first shots, which do not look like streaked "
+            "electrons. Check the instrument file's angles and window."
         )
     # Marginalise over an error of the model that acts just as the resolution does.
     (at,) = places["resolution"]

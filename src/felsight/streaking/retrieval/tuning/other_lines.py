@@ -13,7 +13,14 @@ import numpy as np
 from felsight.core.arrays import FloatArray
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.fit.growth import Fitted
-from felsight.streaking.retrieval.fit.mixture import BACKGROUND, SHARED, gaussian_at, gaussians_in, merged
+from felsight.streaking.retrieval.fit.mixture import (
+    BACKGROUND,
+    SHARED,
+    electrons_in,
+    gaussian_at,
+    gaussians_in,
+    merged,
+)
 from felsight.streaking.retrieval.fit.model import image_of
 from felsight.streaking.retrieval.fit.optics import Optics, lines_of
 from felsight.streaking.retrieval.tuning.trial import Trial
@@ -28,6 +35,8 @@ _PHOTOLINE_WIDTHS = 3.5
 _LEAST_SIGNIFICANCE, _LEAST_SHARE = 2.0, 0.01
 # A copy of the pulse that is stronger than this is a second colour, and no satellite.
 _STRONGEST_SATELLITE = 0.5
+# The tallest line is surely the photoline if it holds this share of the pulse.
+_SOLE_LINE_SHARE = 0.75
 
 
 class _Candidate(NamedTuple):
@@ -94,12 +103,18 @@ def _candidates(trial: Trial, keys: Collection[str]) -> list[_Candidate]:
     best = [
         max(_candidate(trial, shots, key, place) for place in places[key]) for key in keys if len(places[key])
     ]
-    return [line for line in best if line.significance > _LEAST_SIGNIFICANCE and line.share > _LEAST_SHARE]
+    worthy = [line for line in best if line.significance > _LEAST_SIGNIFICANCE and line.share > _LEAST_SHARE]
+    # A strong Auger line is taller than the photoline, and will have been taken for it.
+    totals = [electrons_in(fitted.fit.parameters) for fitted in trial.fits[:_SHOTS_SEARCHED]]
+    main_share = np.median([whole.electrons / total for whole, total in zip(wholes, totals, strict=True)])
+    if "auger_lines_ev" in keys and main_share < _SOLE_LINE_SHARE:
+        worthy.append(_Candidate(np.inf, "auger_lines_ev", float(centre), 1.0))
+    return worthy
 
 
 def _tried(trial: Trial, line: _Candidate) -> Trial:
     widened = _with_line(trial.fitter.instrument, line.key, line.place_ev, line.share)
-    kind = line.key.removesuffix("s_ev").removesuffix("_line")
+    kind = "satellite" if line.key == "satellites_ev" else "auger"
     added = {name: unknown for name, unknown in unknowns_of(widened).items() if unknown.key.startswith(kind)}
     values = trial.values | {name: unknown.expected for name, unknown in added.items()}
     return replace(trial, unknowns=trial.unknowns | added, values=values).improved(3, with_noise=False)

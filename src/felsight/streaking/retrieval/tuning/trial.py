@@ -54,6 +54,9 @@ class Trial:
         """From the fits of a nearby trial that has the same noise law, which is much faster."""
         return [refit(fitted.shot, self.fitter.optics, fitted.fit.parameters) for fitted in fits]
 
+    def keeps_given(self, name: str) -> bool:
+        return name in self.given and np.allclose(self.values[name], self.given[name])
+
     def gains_over(self, other: "Trial") -> FloatArray:
         """In each shot's log-likelihood, less the cost of its Gaussians. The two share a noise law."""
         return np.array(

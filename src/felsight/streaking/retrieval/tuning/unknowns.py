@@ -29,6 +29,8 @@ class Unknown:
     per_tube: bool = False
     low: float = -np.inf
     high: float = np.inf
+    # Slopes are differences over this share of the spread.
+    nudge: float = 0.02
 
 
 def _laser_and_gas(instrument: Instrument) -> dict[str, Unknown]:
@@ -37,8 +39,11 @@ def _laser_and_gas(instrument: Instrument) -> dict[str, Unknown]:
         flattening = 0j
     curvature = instrument.window_ev / instrument.centre_kinetic_ev
     return {
-        # (1 − ε) e^{2iθ}, which is smooth where the tilt loses its meaning.
-        "ellipse": Unknown("ellipticity", np.array([flattening.real, flattening.imag]), 0.3, 0.005),
+        # (1 − ε) e^{2iθ}, which is smooth where the tilt loses its meaning. It moves the lines far more than
+        # it changes what the shots can tell, so its nudge is small.
+        "ellipse": Unknown(
+            "ellipticity", np.array([flattening.real, flattening.imag]), 0.3, 0.005, nudge=0.001
+        ),
         # The window's width over the kinetic energy. What exact kinematics add is in proportion to it.
         "curvature": Unknown("binding_energy_ev", np.array([curvature]), 1.0, 0.02, low=0.002, high=3.0),
         "polarisation": Unknown("polarisation_deg", np.array([instrument.polarisation_deg]), 20.0, 0.7),
