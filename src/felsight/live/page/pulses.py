@@ -1,6 +1,5 @@
 """Kick and duration as the page shows them: the medians of the last seconds, and single shots."""
 
-import math
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -16,8 +15,8 @@ from felsight.live.page.panels import UNKNOWN, Item, Note, Plot, Reading, Scale,
 
 # The large numbers are of this much time up to the newest fit, and the plots of this much up to now.
 _RECENT_SECONDS, _SHOWN_SECONDS = 5, 60
-# More error bars than this run together.
-_MOST_DOTS = 60
+# The plots show one shot from each stretch of this length. More error bars would run together.
+_DOT_SECONDS = 1.0
 _PLOTTED = ("kick", "duration", "trusted", "blank")
 _TITLES = {"kicks": "Kick", "durations": "Duration of trusted shots", "flags": "Why shots are not trusted"}
 
@@ -111,12 +110,12 @@ class PulseHistory:
         fits, recents = self._fits.copy(), list(self._recent.copy())
         if not recents:
             return [Note(id=name, title=title, text=why_none) for name, title in _TITLES.items()]
-        times = np.concatenate([some.arrived for some in fits]) - now
+        arrived = np.concatenate([some.arrived for some in fits])
         numbers = concatenated([{name: some.numbers[name] for name in _PLOTTED} for some in fits])
         median_times = np.array([recent.at for recent in recents]) - now
         kicks = Series("line", median_times, np.array([recent.kick_ev for recent in recents]))
         durations = Series("line", median_times, np.array([recent.duration_fs for recent in recents]))
-        scale, _ = time_scale(float(np.clip(-times[0], 10, _SHOWN_SECONDS)))
+        scale, _ = time_scale(float(np.clip(now - arrived[0], 10, _SHOWN_SECONDS)))
 
         def plot(name: str, caption: str, label: str, *series: Series) -> Plot:
             at, y = recents[-1].at, Scale(label, 0)
@@ -125,37 +124,43 @@ class PulseHistory:
             )
 
         return [
-            plot("kicks", "Some shots, ± error.  Line: median", "Kick (eV)", _kicks(times, numbers), kicks),
+            plot(
+                "kicks",
+                "Some shots, ± error.  Line: median",
+                "Kick (eV)",
+                _kicks(arrived, now, numbers),
+                kicks,
+            ),
             plot(
                 "durations",
                 "90% intervals. ▽ limit. Line: median",
                 "FWHM (fs)",
-                *_durations(times, numbers),
+                *_durations(arrived, now, numbers),
                 durations,
             ),
             _flags(recents[-1]),
         ]
 
 
-def _spread(eligible: BoolArray) -> IntArray:
-    """A few of these rows, evenly spaced."""
+def _spread(arrived: FloatArray, eligible: BoolArray) -> IntArray:
+    """The first of these rows in each stretch of time."""
     rows = np.flatnonzero(eligible)
-    return rows[:: max(1, math.ceil(len(rows) / _MOST_DOTS))]
+    return rows[np.unique(arrived[rows] // _DOT_SECONDS, return_index=True)[1]]
 
 
-def _kicks(times: FloatArray, numbers: Quantities) -> Series:
-    kick, rows = numbers["kick"], _spread(~numbers["blank"].data)
-    return Series.with_errors("dots", times[rows], kick.data[rows], kick.arrays["errors"][rows])
+def _kicks(arrived: FloatArray, now: float, numbers: Quantities) -> Series:
+    kick, rows = numbers["kick"], _spread(arrived, ~numbers["blank"].data)
+    return Series.with_errors("dots", arrived[rows] - now, kick.data[rows], kick.arrays["errors"][rows])
 
 
-def _durations(times: FloatArray, numbers: Quantities) -> tuple[Series, Series]:
+def _durations(arrived: FloatArray, now: float, numbers: Quantities) -> tuple[Series, Series]:
     """Those that were measured, and the upper limits."""
-    duration, rows = numbers["duration"], _spread(numbers["trusted"].data)
+    duration, rows = numbers["duration"], _spread(arrived, numbers["trusted"].data)
     low, high = duration.arrays["low"], duration.arrays["high"]
     measured, limits = rows[low[rows] > 0], rows[low[rows] == 0]
     return (
-        Series("dots", times[measured], duration.data[measured], low[measured], high[measured]),
-        Series("limits", times[limits], high[limits]),
+        Series("dots", arrived[measured] - now, duration.data[measured], low[measured], high[measured]),
+        Series("limits", arrived[limits] - now, high[limits]),
     )
 
 
