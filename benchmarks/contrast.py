@@ -1,9 +1,12 @@
-"""How well β is recovered: `paper`, `detectors` or `coverage`.
+"""How well β is recovered: `paper`, `detectors` or `coverage [RUNS]`. `memory` is for many groups.
 
-β is compared with what the true photon maps of the same frames give, which takes out most of the shot noise.
+In the first two, β is compared with what the true photon maps of the same frames give. That takes out
+most of the shot noise.
 """
 
 import sys
+import time
+import tracemalloc
 
 import numpy as np
 
@@ -39,17 +42,12 @@ def both(batches, detector):
     )
 
 
-def paper():
-    for highest, frames in ((0.2, 1000), (2, 60)):
+def paper(*highest_kbars):
+    for highest in map(float, highest_kbars or (2, 0.2)):
         for contrast in (0.1, 0.4, 0.7, 1.0):
-            light = Light(kbar=(0.025, highest), modes=contrast**-2)
+            light, frames = Light(kbar=(0.025, highest), modes=contrast**-2), 60 if highest > 1 else 1000
             found = both(simulate_batches(xpfs.PAPER, frames, (900, 900), light, seed=11), xpfs.PAPER)
             print(f"k̄ to {highest}, C {contrast}: {found}", flush=True)
-    one_pixel = xpfs.PAPER.model_copy(update={"bin": 1})
-    for size, modes in ((1.5, 1), (3, 2), (6, 1)):
-        light = Light(kbar=(0.15, 0.15), speckle_px=size, modes=modes, jitter=0.3, slope=3)
-        found = both(simulate_batches(one_pixel, 500, (180, 180), light, seed=12), one_pixel)
-        print(f"one-pixel cells, speckle of {size} pixels, {modes} modes: {found}", flush=True)
 
 
 def detectors():
@@ -62,24 +60,41 @@ def detectors():
             clipped=clipped,
             bin=side,
         )
-        for kind, size in (("aligned", None), ("physical", 1.7 * side)):
-            light = Light(
-                kbar=(kbar, kbar), speckle_px=size, modes=2 if size is None else 1, jitter=0.3, slope=3
-            )
-            batches = list(simulate_batches(true, 500, (96 * side, 96 * side), light, seed=13))
-            found = xpfs.calibrate(np.concatenate([batch.adu for batch in batches])[:300]).detector
-            result = both(batches, found.model_copy(update={"bin": side}))
-            print(f"{name} {kind:<8} gain {found.adu_per_photon / 120:.3f}  {result}", flush=True)
+        light = Light(kbar=(kbar, kbar), modes=2, jitter=0.3, slope=3)
+        batches = list(simulate_batches(true, 500, (96 * side, 96 * side), light, seed=13))
+        found = xpfs.calibrate(np.concatenate([batch.adu for batch in batches])[:300]).detector
+        result = both(batches, found.model_copy(update={"bin": side}))
+        print(f"{name} gain {found.adu_per_photon / 120:.3f}  {result}", flush=True)
 
 
-def coverage():
-    for kind, size in (("aligned", None), ("correlated", 6)):
-        light, inside = Light(kbar=(0.5, 0.5), speckle_px=size, modes=1, jitter=0.3, slope=3), []
-        for seed in range(200):
-            found = xpfs.contrast(xpfs.simulate(100, light=light, seed=seed).adu, "paper")
-            inside.append(abs(found.beta[0] - light.beta(3)) < 1.96 * found.beta_errors[0])
-        print(f"{kind}: the 95% interval covers in {np.mean(inside):.1%} of 200 runs", flush=True)
+def coverage(runs=200):
+    """Each run's detector is calibrated from that run."""
+    true = Detector(adu_per_photon=120, noise_adu=3, pedestal_adu=900, cloud_sigmas_px=(0.2,), clipped=False)
+    light, pulls = Light(kbar=(0.15, 0.15), modes=2, jitter=0.4), []
+    for seed in range(int(runs)):
+        found = xpfs.contrast(xpfs.simulate(100, true, light, shape=(64, 64), seed=seed).adu)
+        pulls.append((found.beta[0] - 0.5) / found.beta_errors[0])
+        print(
+            f"{len(pulls)} runs: the 95% interval covers in {np.mean(np.abs(pulls) < 1.96):.1%}; "
+            f"pulls {np.mean(pulls):+.2f} ± {np.std(pulls):.2f}",
+            flush=True,
+        )
+
+
+def memory():
+    frames = np.random.default_rng(0).poisson(0.5, (2000, 100, 100)).astype(np.uint8)
+    labels = np.arange(1, 1001).reshape(50, 20).repeat(2, axis=0).repeat(5, axis=1)
+    xpfs.contrast(frames[:50], method="counts")
+    for groups in (50, 500):
+        table, start = {"group": np.arange(len(frames)) % groups}, time.process_time()
+        tracemalloc.start()
+        xpfs.contrast(frames, method="counts", regions=labels, table=table, group_by="group")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"{groups} groups by 1,000 regions: {peak / 1e6:.0f} MB, {time.process_time() - start:.1f} s")
 
 
 if __name__ == "__main__":
-    {"paper": paper, "detectors": detectors, "coverage": coverage}[sys.argv[1]]()
+    {"paper": paper, "detectors": detectors, "coverage": coverage, "memory": memory}[sys.argv[1]](
+        *sys.argv[2:]
+    )

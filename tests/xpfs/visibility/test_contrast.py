@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from scipy.ndimage import gaussian_filter
 
 from felsight import InputError, xpfs
-from felsight.xpfs import Detector, Flaws, Light
+from felsight.xpfs import Detector, Light
 
 MAXIPIX = {
     50: ([0.253, 0.125, 0.143, 0.082], [0.064, 0.052, 0.047, 0.042]),
@@ -203,11 +203,13 @@ def test_the_correction_recovers_the_true_maps_beta(highest, frames, contrast, l
     )
 
 
-def test_the_correction_holds_on_physical_speckle_with_one_pixel_cells_and_flaws():
-    camera = Detector(adu_per_photon=100, noise_adu=4, cloud_sigmas_px=(0.2, 0.4), clipped=False)
-    light = Light(kbar=(0.3, 0.3), speckle_px=2.5, modes=1, jitter=0.3, slope=3)
-    run = xpfs.simulate(300, camera, light, flaws=Flaws(hot_pixels=4, cosmic_rays=0.1))
-    found, true = xpfs.contrast(run.adu, camera), measured(run.photons[:, 1:-1, 1:-1]).beta
+def test_the_correction_holds_on_physical_speckle_with_one_pixel_cells_and_flaws(experiment):
+    camera = Detector(adu_per_photon=100, noise_adu=2.5, cloud_sigmas_px=(0.2,), clipped=False)
+    light = experiment(900, 90, 0.08, size=(2.43, 2.43), modes=1)
+    frames = light.adu()
+    frames[:, [9, 30, 51, 70], [20, 61, 7, 44]] += light.rng.uniform(0, 500, (900, 4))
+    frames[np.arange(0, 900, 30), np.arange(20, 50), 30:38] += light.rng.uniform(1000, 3000, (30, 8))
+    found, true = xpfs.contrast(frames, camera), measured(light.counts()[:, 1:-1, 1:-1]).beta
     assert found.beta == pytest.approx(true, abs=0.02)
     assert found.raw_beta < true - 0.05
     assert found.summary["speckle_px"] == pytest.approx(2.5, rel=0.1)

@@ -26,7 +26,9 @@ class RegionOptions(Group):
         Path | None, Option(help="Label image; 0 is unused.", show_default="the whole frame")
     ] = None
     flatfield: Annotated[Path | None, Option(help="Each pixel's relative sensitivity.")] = None
-    q: Annotated[str | None, Option("--q", help="Ring centres in 1/Å, as in 0.003,0.004.")] = None
+    q: Annotated[
+        str | None, Option("--q", help="Ring centres in 1/Å, as in 0.003,0.004; or each region's q.")
+    ] = None
     dq: Annotated[float | None, Option(help="Half-width of each ring in 1/Å.")] = None
     poni: Annotated[Path | None, Option(help="pyFAI geometry for the rings.")] = None
     centre: Annotated[str | None, Option(help="Beam centre as row,column in pixels, from 0.")] = None
@@ -34,10 +36,19 @@ class RegionOptions(Group):
     pixel_um: Annotated[float | None, Option(help="Pixel size.", show_default="the detector's")] = None
     energy_kev: Annotated[float | None, Option(help="Photon energy.")] = None
     precision: Annotated[float, Option(min=1e-6, help="Say how many frames this error of β needs.")] = 0.02
+    background: Annotated[
+        str | None, Option(help="Share of the photons that has no speckle: one, or one for each region.")
+    ] = None
+    empty_cell: Annotated[Path | None, Option(help="A run without the sample, for the background.")] = None
+    empty_cell_scale: Annotated[
+        float, Option(help="The sample run's pulse energy times its transmission, over the empty cell's.")
+    ] = 1.0
+    background_error: Annotated[float, Option(help="The background's relative standard error.")] = 0.0
 
     def keywords(self) -> dict[str, Any]:
         return super().keywords() | {
             "q": options.numbers(self.q, "--q") or None,
+            "background": options.numbers(self.background, "--background") or None,
             "centre": options.numbers(self.centre, "--centre", (2,)) or None,
         }
 

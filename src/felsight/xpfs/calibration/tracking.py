@@ -36,6 +36,9 @@ from felsight.xpfs.physics.patches import MARGIN_PX
 _BLOCK_PIXELS, _BLOCK_FRAMES = 1 << 22, 64
 # The pixels that are looked at in each block, and in the first frames.
 _SAMPLE_PIXELS, _FIRST_PIXELS = 1 << 18, 1 << 21
+# In crowded frames few photons stand alone, so the sample grows up to this many times.
+# Such frames are slow to count anyway.
+_MOST_ENLARGED = 4
 # A change is followed once it passes this many standard errors, and the least that is worth following:
 # relatively for the gain, and in noise widths for the pedestal.
 _SIGNIFICANT, _LEAST_GAIN_CHANGE, _LEAST_PEDESTAL_CHANGE = 3.0, 0.002, 0.03
@@ -43,7 +46,7 @@ _SIGNIFICANT, _LEAST_GAIN_CHANGE, _LEAST_PEDESTAL_CHANGE = 3.0, 0.002, 0.03
 _WIDEST_PEAK, _FEWEST_PHOTONS, _FEWEST_PLACES = 0.25, 200, 50
 # What the reference's simple clouds may miss of a real sensor: relatively, of the gain (for each width of the
 # peak), of the cloud widths, and of a line's photons.
-_GAIN_FLOOR, _CLOUD_FLOOR, _LINE_FLOOR = 0.012, 0.01, 0.02
+_GAIN_FLOOR, _CLOUD_FLOOR, _LINE_FLOOR = 0.005, 0.006, 0.02
 # The most that a detector file which gives no errors is doubted, while the run does not contradict it.
 _STATED_GAIN_DOUBT, _STATED_CLOUD_DOUBT = 0.003, 0.03
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -94,12 +97,15 @@ class Tracker:
     reference: Reference
     # What the first frames showed. A block keeps it unless its own photons say otherwise.
     steady: _Setting = _Setting(1.0, 0.0)  # noqa: RUF009 (immutable)
+    sample_pixels: int = _SAMPLE_PIXELS
 
     @classmethod
     def of(cls, first: Array, detector: Detector, good: BoolArray) -> "Tracker":
         tracker = cls(detector, good, Reference.of(detector))
-        seen, _ = tracker._sight(as_panels(first), 0, _FIRST_PIXELS)
-        return replace(tracker, steady=tracker._setting(seen))
+        seen, picked = tracker._sight(as_panels(first), 0, _FIRST_PIXELS)
+        looked_at = len(picked) * tracker._clear.sum() / max(good.size // _FIRST_PIXELS, 1)
+        enlarged = np.clip(looked_at / max(seen.empty_px.sum(), 1), 1, _MOST_ENLARGED)
+        return replace(tracker, steady=tracker._setting(seen), sample_pixels=int(enlarged * _SAMPLE_PIXELS))
 
     @property
     def block(self) -> int:
@@ -148,7 +154,7 @@ class Tracker:
         spectrum, totals = np.zeros(len(CHARGES)), np.zeros(len(_Totals._fields))
         for block in np.unique(blocks):
             start, stop = np.searchsorted(blocks, [block, block + 1])
-            seen, picked = self._sight(frames[start:stop], int(block), _SAMPLE_PIXELS)
+            seen, picked = self._sight(frames[start:stop], int(block), self.sample_pixels)
             gain, pedestal = self._setting(seen)
             drift.gain[start:stop] = gain
             drift.pedestal_adu[start:stop] = pedestal * self.detector.adu_per_photon

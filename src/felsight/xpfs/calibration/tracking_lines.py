@@ -89,8 +89,14 @@ def fit_spectrum(counts: FloatArray, reference: Reference, cloud_scale: float, l
 
     def with_lines(shift: float, centres: list[float]) -> _Fit:
         bells = [_bell(centre, width) for centre in centres]
-        widening = [np.gradient(np.gradient(bell)) for bell in bells]
-        return _fit(counts, errors, _elastic_columns(template, shift, reference, lit) + widening + bells)
+        # Each line is free to move and to widen too.
+        slopes = [np.gradient(bell) for bell in bells]
+        freedoms = [*slopes, *map(np.gradient, slopes)]
+        return _fit(counts, errors, _elastic_columns(template, shift, reference, lit) + freedoms + bells)
+
+    def held_still(shift: float, centres: list[float], place: float) -> float:
+        bells = [_bell(centre, width) for centre in (*centres, place)]
+        return _fit(counts, errors, _elastic_columns(template, shift, reference, lit) + bells).chi2
 
     def moved(shift: float, fit: _Fit) -> float:
         return shift + float(np.clip(fit.amounts[_SHIFT] / max(fit.amounts[_HEIGHT], 1), -width, width))
@@ -105,8 +111,11 @@ def fit_spectrum(counts: FloatArray, reference: Reference, cloud_scale: float, l
         trials = [(fit, place) for fit, place in trials if _holds_a_line(fit, best, len(centres) + 1)]
         if not trials:
             break
-        best, place = min(trials, key=lambda trial: trial[0].chi2)
-        centres.append(place)
+        # A line that is free to move fits about as well from several places. Held still, it shows the best.
+        centres.append(
+            min((place for _, place in trials), key=lambda place: held_still(shift, centres, place))
+        )
+        best = with_lines(shift, centres)
         shift = moved(shift, best)
         best = with_lines(shift, centres)
     first = len(best.amounts) - len(centres)

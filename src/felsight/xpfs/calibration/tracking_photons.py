@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, interpolation_weights
+from felsight.core.arrays import BoolArray, FloatArray, IntArray, interpolation_weights
 from felsight.core.cache import cached_array
 from felsight.core.compiling import compiled
 from felsight.xpfs.physics.detector import Detector
@@ -27,7 +27,7 @@ _WIDER_FROM_PX = (0.3, 0.6)
 _LIT_NOISE, _LIT_PHOTONS, _EMPTY_NOISE, _EMPTY_PHOTONS = 4.5, 0.05, 3.3, 0.03
 # Empty places are looked for in every this many pixels. It is prime, so that no column is favoured.
 _PROBE_STEP = 101
-_REFERENCE_PHOTONS_A_SIDE, _REFERENCE_FRAMES = 40, 20
+_REFERENCE_PHOTONS_A_SIDE, _REFERENCE_FRAMES = 40, 16
 # A photon is in the one-photon peak within this many of the peak's widths.
 _PEAK_REACH = 2.0
 
@@ -187,6 +187,15 @@ def with_clouds_scaled(detector: Detector, scale: float) -> Detector:
     return detector.model_copy(update={"cloud_sigmas_px": sigmas})
 
 
+def _mirrored_frames(photons: IntArray, detector: Detector) -> FloatArray:
+    """Each frame twice, with its noise and with the opposite, so that the noise does not move the peak."""
+    rng = np.random.default_rng(0)
+    clean = charge_frames(rng, photons, 1, detector.model_copy(update={"noise_adu": 0.0}))
+    noise = np.float32(detector.noise_photons) * rng.standard_normal(clean.shape, np.float32)
+    frames = np.concatenate([clean + noise, clean - noise])
+    return frames.clip(0) if detector.clipped else frames
+
+
 def _simulate_reference(detector: Detector) -> FloatArray:
     """A row for each cloud scale: the fields of `Reference`, in their order."""
     window = Window.of(detector)
@@ -195,13 +204,13 @@ def _simulate_reference(detector: Detector) -> FloatArray:
     photons = np.zeros((_REFERENCE_FRAMES, side, side), np.int64)
     clear = np.zeros((1, side, side), bool)
     clear[:, border:-border, border:-border] = True
-    dark = sight(charge_frames(np.random.default_rng(0), photons[:4], 1, detector), clear, window, 1)
+    dark = sight(_mirrored_frames(photons[:4], detector), clear, window, 1)
     level = float(dark.levels.mean()) if len(dark.levels) else 0.0
     empty_share = max(dark.empty_px.mean() / clear.sum(), 0.01)
     photons[:, pitch // 2 :: pitch, pitch // 2 :: pitch] = 1
     seen = []
     for scale in CLOUD_SCALES:
-        frames = charge_frames(np.random.default_rng(1), photons, 1, with_clouds_scaled(detector, scale))
+        frames = _mirrored_frames(photons, with_clouds_scaled(detector, scale))
         seen.append(sight(frames, clear, window, 1).less_pedestal(level, window))
     own = seen[1].charge if len(seen[1].charge) else np.ones(1)
     lower, middle, upper = np.quantile(own, [0.16, 0.5, 0.84])
@@ -211,7 +220,7 @@ def _simulate_reference(detector: Detector) -> FloatArray:
     rows = []
     for one in seen:
         compactness = one.compactness(place, width, detector.noise_photons, window)
-        spectrum = np.histogram(one.charge, EDGES)[0] / photons.sum()
+        spectrum = np.histogram(one.charge, EDGES)[0] / (2 * photons.sum())
         rows.append(
             [level, empty_share, place, width, compactness.sum() / max(len(compactness), 1), *spectrum]
         )

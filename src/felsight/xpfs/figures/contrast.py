@@ -1,56 +1,217 @@
-"""The figure of a contrast measurement."""
+"""The figure of a contrast measurement. It shows whichever panels the result has the quantities for."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from felsight.core.arrays import Array
+from felsight.core.errors import InputError
 from felsight.core.figures import axis_label, literal, panels
-from felsight.core.findings import Findings
+from felsight.core.findings import Axis, Findings, Quantity
 from felsight.xpfs.figures.frames import draw_example, draw_mean
 
-_MOST_CURVES = 6
+_COLUMNS = 3
+# More curves than this get a colour scale in place of a legend.
+_MOST_NAMED, _MARKERS = 6, "osD^vP"
+# A bin of frames is shown if its error is under this many times the best one's.
+_WORST_SHOWN = 4
+_MOST_PHOTONS_SHOWN, _MOST_SHOTS_SHOWN = 30, 4000
+_BUDGET = "error_from_"
+_KBAR = "k̄ (photons a cell)"
 
 
-def draw(result: Findings, shot: int | None) -> Figure:
-    figure, axes = panels(2, 3, 4.2, 3.5)
-    draw_example(axes, result)
-    draw_mean(axes[2], result["mean_photons"], "Mean photons in the cells used")
-    beta, by_level, seen = (result.quantities[name] for name in ("beta", "level_beta", "probability"))
-    regions, grouped = beta.axis(-1), beta.data.ndim == 2
-    assert beta.errors is not None and by_level.errors is not None and seen.errors is not None
-    if not grouped:
-        axes[3].errorbar(regions.values, beta.data, beta.errors, fmt="o", capsize=3, label="β")
-        axes[3].plot(regions.values, result["raw_beta"], "x", color="grey", label="raw")
-        axes[3].set(xlabel=axis_label(regions), xticks=regions.values[:: 1 + len(regions.values) // 6])
-    for at in range(0, len(regions.values), -(-len(regions.values) // _MOST_CURVES)):
-        name = f"{regions.name} {regions.values[at]:g}"
-        good = by_level.errors[:, at] < 4 * np.nanmin(by_level.errors[:, at], initial=np.inf)
-        if grouped:
-            axes[3].errorbar(
-                beta.axis(0).values, beta.data[:, at], beta.errors[:, at], fmt="o-", capsize=3, label=name
-            )
-            axes[3].set_xlabel(literal(str(result.settings["grouping"]["name"])))
-        drawn = axes[4].errorbar(
-            result["level_kbar"][good, at],
-            by_level.data[good, at],
-            by_level.errors[good, at],
-            fmt="o",
-            capsize=2,
+def _with_errors(quantity: Quantity) -> tuple[Array, Array]:
+    return np.asarray(quantity.data), np.asarray(quantity.errors)
+
+
+def _group_axis(result: Findings) -> Axis:
+    return Axis(str(result.settings["grouping"]["name"]), result.quantities["beta"].axis(0).values)
+
+
+def _each_curve(panel: Any, axis: Axis, draw: Callable[[int, dict[str, Any]], None]) -> None:
+    """Have a curve drawn for each place on the axis, in a style that a legend or a colour scale explains."""
+    name = literal(axis.name) + (f" ({axis.units.replace('angstrom', 'Å')})" if axis.units else "")
+    if len(axis.values) <= _MOST_NAMED:
+        for at, value in enumerate(axis.values):
+            draw(at, {"color": f"C{at}", "marker": _MARKERS[at], "markersize": 4, "label": f"{value:g}"})
+        if len(axis.values) > 1:
+            panel.legend(title=name, fontsize="small", title_fontsize="small", ncols=2)
+        return
+    # By rank, since delays and exposures are seldom evenly spaced.
+    scale = ScalarMappable(Normalize(0, len(axis.values) - 1), colormaps["viridis"])
+    for at in range(len(axis.values)):
+        draw(at, {"color": scale.to_rgba(np.array(at)), "marker": "o", "markersize": 3})
+    ticks = np.unique(np.linspace(0, len(axis.values) - 1, 8).round().astype(int))
+    bar = panel.figure.colorbar(scale, ax=panel, pad=0.01, label=name)
+    bar.set_ticks(ticks, labels=[f"{value:g}" for value in axis.values[ticks]])
+
+
+def _contrast(panel: Any, result: Findings) -> None:
+    (beta, errors), regions = _with_errors(result.quantities["beta"]), result.quantities["beta"].axis(-1)
+    if beta.ndim == 2:
+        groups = _group_axis(result)
+        _each_curve(
+            panel,
+            regions,
+            lambda at, style: panel.errorbar(groups.values, beta[:, at], errors[:, at], **style),
         )
-        counts, colour = np.flatnonzero(seen.data[at])[:30], drawn[0].get_color()
-        axes[5].errorbar(
-            counts, seen.data[at, counts], seen.errors[at, counts], fmt="o", color=colour, label=name
+        panel.set_xlabel(literal(groups.name))
+    else:
+        panel.errorbar(regions.values, beta, errors, fmt="o", capsize=3, label="β")
+        panel.plot(regions.values, result["raw_beta"], "x", color="grey", label="raw")
+        panel.xaxis.set_major_locator(MaxNLocator(4, integer=not regions.units, min_n_ticks=1))
+        panel.set_xlabel(axis_label(regions))
+        panel.legend(fontsize="small")
+    panel.axhline(0, color="black", linewidth=0.5)
+    panel.set(title="Contrast", ylabel="β")
+
+
+def _against_kbar(panel: Any, result: Findings) -> None:
+    if "group_level_beta" in result:
+        axis, title = _group_axis(result), "Raw β of each group, over all regions"
+        kbars, (betas, errors) = (
+            np.asarray(result["group_level_kbar"]),
+            _with_errors(result.quantities["group_level_beta"]),
         )
-        axes[5].plot(counts, result["probability_fit"][at, counts], color=colour)
-    axes[3].axhline(0, color="black", linewidth=0.5)
-    axes[3].set(title="Contrast", ylabel="β")
-    axes[4].set(title="Raw β against the frames' k̄", xlabel="k̄", ylabel="Raw β")
-    axes[5].set(
+    else:
+        axis = result.quantities["beta"].axis(-1)
+        title = "Raw β, over all groups" if result["beta"].ndim == 2 else "Raw β against the frames' k̄"
+        kbars, betas, errors = (
+            np.transpose(values)
+            for values in (result["level_kbar"], *_with_errors(result.quantities["level_beta"]))
+        )
+
+    def draw(at: int, style: dict[str, Any]) -> None:
+        good = errors[at] < _WORST_SHOWN * np.nanmin(errors[at], initial=np.inf)
+        panel.errorbar(kbars[at, good], betas[at, good], errors[at, good], linewidth=0.8, **style)
+
+    _each_curve(panel, axis, draw)
+    panel.set(title=title, xlabel=_KBAR, ylabel="Raw β")
+    low, high = panel.dataLim.intervalx
+    if 0 < 10 * low < high < np.inf:
+        panel.set_xscale("log")
+        panel.xaxis.set(
+            major_locator=LogLocator(subs=(1, 3) if high < 300 * low else (1,)),
+            minor_formatter=NullFormatter(),
+        )
+        panel.xaxis.set_major_formatter("{x:g}")
+    else:
+        panel.xaxis.set_major_locator(MaxNLocator(5))
+
+
+def _distribution(panel: Any, result: Findings) -> None:
+    (seen, errors), fit = (
+        _with_errors(result.quantities["probability"]),
+        np.asarray(result["probability_fit"]),
+    )
+
+    def draw(at: int, style: dict[str, Any]) -> None:
+        counts = np.flatnonzero(seen[at])[:_MOST_PHOTONS_SHOWN]
+        panel.errorbar(counts, seen[at, counts], errors[at, counts], linestyle="none", **style)
+        panel.plot(counts, fit[at, counts], color=style["color"], linewidth=0.8)
+
+    _each_curve(panel, result.quantities["beta"].axis(-1), draw)
+    panel.set(
         title="P(k), and negative binomials at the raw β",
         xlabel="Photons in a cell",
         ylabel="P(k)",
         yscale="log",
     )
-    axes[5].locator_params(axis="x", integer=True)
-    for panel in (axes[3], axes[5]):
-        panel.legend(fontsize="small")
+    panel.locator_params(axis="x", integer=True)
+
+
+def _lags(panel: Any, result: Findings) -> None:
+    for colour, marker, name in (("C0", "o", "down"), ("C1", "s", "across")):
+        excess = result.quantities[f"excess_{name}"]
+        label = (
+            f"{name}: {float(result[f'speckle_{name}']):.2f} pixels" if f"speckle_{name}" in result else name
+        )
+        lags = excess.axis(0).values
+        panel.errorbar(lags, *_with_errors(excess), fmt=marker, color=colour, markersize=4, label=label)
+        if f"excess_{name}_fit" in result:
+            panel.plot(lags, result[f"excess_{name}_fit"], color=colour, linewidth=0.8)
+    panel.axhline(0, color="black", linewidth=0.5)
+    panel.set(
+        title="Counted pairs, and the speckle's size",
+        xlabel="Lag (pixels)",
+        ylabel="Pairs over chance, less 1",
+    )
+    panel.locator_params(axis="x", integer=True)
+    panel.legend(fontsize="small")
+
+
+def _budget(panel: Any, result: Findings) -> None:
+    sizes = {
+        name.removeprefix(_BUDGET).replace("_", " "): np.nanmedian(result[name])
+        for name in result
+        if name.startswith(_BUDGET)
+    }
+    names = sorted(sizes, key=lambda name: sizes[name])
+    panel.barh(names, [sizes[name] for name in names], color="grey")
+    panel.xaxis.set_major_locator(MaxNLocator(3))
+    panel.set(
+        title="β's error by source",
+        xlabel="Standard error" if result["beta"].size == 1 else "Median standard error",
+    )
+
+
+def _drift(panel: Any, result: Findings) -> None:
+    some = slice(None, None, 1 + len(result["gain"]) // _MOST_SHOTS_SHOWN)
+    shots, beside = result["shot"][some], panel.twinx()
+    lines = panel.plot(shots, result["gain"][some], color="C0", label="gain")
+    lines += beside.plot(shots, result["pedestal"][some], color="C1", linestyle="--", label="pedestal")
+    # The two are kept in their own halves, since steady ones would lie on each other.
+    for axes, (below, above) in ((panel, (1.3, 0.1)), (beside, (0.1, 1.3))):
+        low, high = axes.get_ylim()
+        axes.set_ylim(low - below * (high - low), high + above * (high - low))
+    panel.set(title="The detector, as it was tracked", xlabel="Shot", ylabel="Gain (ADU a photon)")
+    panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    beside.set_ylabel("Pedestal's shift (ADU)")
+    beside.legend(handles=lines, fontsize="small", loc="center right", ncols=2)
+
+
+def _spectrum(panel: Any, result: Findings) -> None:
+    counts, charges = np.asarray(result["lone_spectrum"]), result.quantities["lone_spectrum"].axis(0).values
+    panel.step(charges, counts, where="mid", label="seen")
+    panel.plot(charges, result["lone_spectrum_fit"], color="black", linewidth=0.8, label="fitted")
+    panel.set(title="Lone photons", xlabel="Charge (elastic photons)", ylabel="Photons a bin", yscale="log")
+    panel.set_ylim(0.5, 3 * counts.max())
+    panel.legend(fontsize="small", loc="upper left")
+
+
+# Each panel, by a quantity that it needs.
+_PANELS = {
+    "beta": _contrast,
+    "level_beta": _against_kbar,
+    "probability": _distribution,
+    "excess_down": _lags,
+    f"{_BUDGET}photons": _budget,
+    "gain": _drift,
+    "lone_spectrum": _spectrum,
+}
+
+
+def draw(result: Findings, shot: int | None) -> Figure:
+    if shot is not None:
+        raise InputError(
+            "A contrast belongs to many shots, and its result keeps no frames. Leave out --shot."
+        )
+    drawers = [drawer for name, drawer in _PANELS.items() if name in result]
+    images = 3 if "example_frame" in result else 1
+    count = images + len(drawers)
+    columns = _COLUMNS if count <= _COLUMNS**2 else _COLUMNS + 1
+    figure, axes = panels(-(-count // columns), columns, 4.4, 3.5)
+    if "example_frame" in result:
+        draw_example(axes, result)
+    draw_mean(axes[images - 1], np.asarray(result["mean_photons"]), "Mean photons in the cells used")
+    for drawer, panel in zip(drawers, axes[images:], strict=False):
+        drawer(panel, result)
+    for panel in axes[count:]:
+        panel.remove()
     return figure

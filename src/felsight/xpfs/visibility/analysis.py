@@ -1,48 +1,42 @@
 """The `contrast` analysis: β by region, and by group of shots."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
-from scipy.ndimage import maximum_filter
 
 from felsight.core.analysis import Processed, Sums
-from felsight.core.arrays import Array, FloatArray, IntArray, digest
+from felsight.core.arrays import Array, digest
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
+from felsight.core.events import Events
 from felsight.core.findings import Findings, Quantities, Quantity
-from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS, Counting, PhotonsPlan
-from felsight.xpfs.counting.counter import Counter
-from felsight.xpfs.physics.charge import as_panels
-from felsight.xpfs.physics.outliers import local_mean, outliers
+from felsight.xpfs.calibration.tracking_state import SensorState
+from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS, PhotonsPlan
+from felsight.xpfs.counting.intake import Counting
+from felsight.xpfs.physics.charge import Drift, as_panels
+from felsight.xpfs.physics.outliers import outliers
+from felsight.xpfs.visibility.cuts import Cells
+from felsight.xpfs.visibility.grouping import Grouping
+from felsight.xpfs.visibility.lags import Lags
+from felsight.xpfs.visibility.light import Light
 from felsight.xpfs.visibility.likelihood import mean_terms
 from felsight.xpfs.visibility.measurement import Measurement, measure
-from felsight.xpfs.visibility.moments import CUT, NEXT, SAME, TOTAL, frame_moments, most_photons
-from felsight.xpfs.visibility.pair_sums import level_bins, pair_sums
-from felsight.xpfs.visibility.regions import Regions, cell_regions
-from felsight.xpfs.visibility.report import report
+from felsight.xpfs.visibility.moments import Moments, frame_moments
+from felsight.xpfs.visibility.origin import Origin
+from felsight.xpfs.visibility.other_light import Background
+from felsight.xpfs.visibility.pair_sums import RoughPowers, levels_of, pair_sums, snapshot_sums
+from felsight.xpfs.visibility.pilot import capped_image, choose_lags, rough_cells
+from felsight.xpfs.visibility.regions import UNUSED, Regions, cell_regions
+from felsight.xpfs.visibility.report import Layout, report
+from felsight.xpfs.visibility.solving import Conditions
+from felsight.xpfs.visibility.tables import Tables, multiples
+from felsight.xpfs.visibility.twin import Twin
+from felsight.xpfs.visibility.twin_check import AddedFrames
+
+__all__ = ["Contrast", "ContrastPlan", "Estimator", "Grouping"]
 
 Estimator = Literal["corrected", "raw", "paper"]
-_GAIN_TRIAL, _TRIAL_PIXELS = 0.03, 1 << 22
-
-
-@dataclass(frozen=True)
-class Grouping:
-    """Which per-shot value sorts the shots into groups, and the multiple that it is rounded to."""
-
-    name: str | None = None
-    step: float | None = None
-
-    def __call__(self, batch: Batch) -> tuple[FloatArray, FloatArray]:
-        """Each shot's group, and its split ratio where that matters."""
-        values = batch.values[self.name].astype(float) if self.name else np.zeros(len(batch))
-        unique, back = np.unique(
-            np.rint(values / self.step) * self.step if self.step else values, return_inverse=True
-        )
-        # Rounded, so that a value stored in single precision is the one that was typed.
-        digits = 7 if self.name and batch.values[self.name].dtype == np.float32 else 13
-        return np.array([f"{value:.{digits}g}" for value in unique], float)[back], np.zeros(len(batch))
 
 
 @dataclass(frozen=True)
@@ -50,140 +44,158 @@ class ContrastPlan:
     photons: PhotonsPlan = field(default_factory=PhotonsPlan)
     labels: Array | None = None
     flatfield: Array | None = None
-    # Each region's scattering vector in 1/Å, where the regions are rings.
+    # Each region's scattering vector in 1/Å, where that is known.
     q: tuple[float, ...] = ()
     estimator: Estimator = "corrected"
-    grouping: Grouping = Grouping()
+    grouping: Grouping = field(default_factory=Grouping)
     # The standard error of β for which the summary says how many more frames are needed.
     precision: float = 0.02
+    background: Background = field(default_factory=Background)
 
     def __post_init__(self) -> None:
         if self.estimator not in get_args(Estimator):
             raise InputError(
                 f"Unknown estimator {self.estimator}. Choose from {', '.join(get_args(Estimator))}."
             )
+        if self.estimator != "corrected" and self.background != Background():
+            raise InputError(f"--estimator {self.estimator} corrects for nothing. Leave out the background.")
 
     def lead_shots(self, shape: tuple[int, ...]) -> int:
         return self.photons.lead_shots(shape)
 
     def prepare(self, first: Batch) -> "Contrast":
         counting = self.photons.counting(first)
-        spreads = isinstance(counting.counter, Counter)
-        regions = cell_regions(counting.good, counting.counter.cell_px, self.labels, self.flatfield, spreads)
+        origin = Origin.of(counting, first, self.estimator == "corrected")
+        regions = cell_regions(
+            counting.good, counting.counter.cell_px, self.labels, self.flatfield, origin.spreads
+        )
         if not regions.cells.any():
             raise InputError("No cell of any region is clear of the masked pixels and the frame's edges.")
-        photons = counting.count(first.data)
-        # Capped, so that one cosmic ray does not pass for a hot pixel.
-        cap = most_photons(float(photons.mean(axis=0)[regions.index >= 0].clip(0).mean()) * 3)
-        total = photons.clip(0, cap).sum(axis=0).astype(float)
-        hot, dead = outliers(total, regions.index)
-        if lost := int((hot | dead).sum()):
-            counting = replace(
-                counting, notes=(*counting.notes, f"{lost:,} hot or dead cells were left out.")
-            )
-        regions = regions.without(hot | dead, spreads)
+        drift = counting.tracker.follow(first).drift if counting.tracker else Drift.none(len(first))
+        kept, events = counting.take(first, drift)
+        image = capped_image(events, regions)
+        odd = np.logical_or(*outliers(image, regions.index))
+        notes = [*counting.notes, *origin.notes]
+        if odd.any():
+            notes.append(f"{odd.sum():,} hot or dead cells were left out.")
+        regions = regions.without(odd, origin.spreads)
+        cells = rough_cells(image, regions, origin.spreads)
         analysis = Contrast(
             replace(self, labels=None, flatfield=None),
-            counting,
+            replace(counting, notes=tuple(notes)),
+            origin,
             regions,
-            _shares(total, regions),
-            counting.holds_signal(photons),
+            cells,
+            RoughPowers(regions.totals(cells.share**2).clip(1e-30), regions.totals(cells.share**3)),
+            choose_lags(events, cells) if self.estimator == "corrected" else Lags(1),
+            counting.holds_signal(events),
         )
-        return replace(analysis, gain_slopes=analysis.respond_to_gain(first.data))
-
-
-def _shares(total: FloatArray, regions: Regions) -> FloatArray:
-    """A rough share of its region's light for each cell, and a bound that the true share stays under."""
-    used = regions.index >= 0
-    # Three photons' worth of even light steadies the estimate where the first frames hold few.
-    rough = (local_mean(total, regions.index) + 3 / 400) * regions.sensitivity * used
-    shares = rough / np.maximum(regions.totals(rough), 1e-30)[regions.index]
-    even = 1 / regions.cells.clip(1)[regions.index]
-    return np.array([shares, np.maximum(maximum_filter(shares, (1, 5, 5)), even)])
+        drift = drift.of_frames(np.isin(first.index, kept.index))
+        return replace(analysis, added=analysis.add_frames(kept, drift, events))
 
 
 @dataclass(frozen=True)
 class Contrast:
     plan: ContrastPlan
     counting: Counting
+    origin: Origin
     regions: Regions
-    shares: FloatArray
+    cells: Cells
+    rough: RoughPowers
+    lags: Lags
     saw_signal: bool
-    # How the logarithms of the two pair ratios change with that of the gain.
-    gain_slopes: tuple[float, float] = (0.0, 0.0)
-    block: ClassVar[int] = 1
+    # What the twin is checked against.
+    added: AddedFrames | None = None
+
+    @property
+    def block(self) -> int:
+        return self.counting.block
+
+    @property
+    def cell_px(self) -> int:
+        """In the detector's own pixels."""
+        return self.counting.counter.cell_px * self.origin.stored_cell_px
 
     @property
     def settings(self) -> dict[str, Any]:
         plan, regions = self.plan, self.regions
-        own = {"estimator": plan.estimator, "grouping": vars(plan.grouping), "q": plan.q}
-        return (
-            self.counting.settings
-            | own
-            | {"regions_sha256": digest(regions.index), "flatfield_sha256": digest(regions.sensitivity)}
-        )
-
-    @cached_property
-    def _squared_shares(self) -> FloatArray:
-        return self.regions.totals(self.shares[0] ** 2).clip(1e-30)
-
-    def _moments(self, photons: IntArray) -> tuple[FloatArray, Sums]:
-        histogram = np.zeros((len(self.regions.labels), HISTOGRAM_PHOTONS), np.int64)
-        image = np.zeros((2, *self.regions.index.shape), np.int64)
-        reach = int(isinstance(self.counting.counter, Counter))
-        moments = frame_moments(photons, self.regions.index, self.shares, reach, histogram, image)
-        return moments, {
-            "histogram": histogram,
-            "image": image[0],
-            "pair_image": image[1],
-            "cut": moments[..., CUT].sum(),
+        return self.counting.settings | {
+            "estimator": plan.estimator,
+            "grouping": vars(plan.grouping),
+            "q": plan.q,
+            "background": vars(plan.background),
+            "longest_lag": self.lags.reach,
+            "regions_sha256": digest(regions.index),
+            "flatfield_sha256": digest(regions.sensitivity),
         }
 
-    def respond_to_gain(self, frames: Array) -> tuple[float, float]:
-        counter = self.counting.counter
-        if not isinstance(counter, Counter) or not counter.detector.gain_error:
-            return 0.0, 0.0
-        frames, ratios = as_panels(frames[: max(1, _TRIAL_PIXELS // frames[0].size)]), []
-        for factor in np.exp([-_GAIN_TRIAL, _GAIN_TRIAL]):
-            detector = counter.detector.model_copy(
-                update={"adu_per_photon": counter.detector.adu_per_photon * factor}
-            )
-            moments, _ = self._moments(replace(counter, detector=detector).count(frames, self.counting.good))
-            # Ten pairs more on each side keep a handful of them from giving a wild slope.
-            ratios.append(
-                (moments[..., [SAME, NEXT]].sum(axis=(0, 1)) + 10) / ((moments[..., TOTAL] ** 2).sum() + 1)
-            )
-        same, beside = np.log(ratios[1] / ratios[0]) / (2 * _GAIN_TRIAL)
-        return float(same), float(beside)
+    def add_frames(self, first: Batch, drift: Drift, events: Events) -> AddedFrames | None:
+        counter = self.origin.counter
+        if not counter or self.origin.stored:
+            return None
+        totals = frame_moments(events, self.cells, Lags(0)).photons
+        kbars = totals**3 @ self.rough.cubes / (totals**2 @ self.rough.squares).clip(1e-30)
+        frames, used = as_panels(first.data), self.regions.index != UNUSED
+        return AddedFrames.of(frames, drift, kbars, counter, self.counting.good, used)
+
+    def _cell_sums(self, events: Events, moments: Moments) -> Sums:
+        used = moments.region != UNUSED
+        cell, count = events.cell[used], events.count[used]
+        # Only a detector that counts for itself can fill 32 bits, and the narrower image merges faster.
+        image = np.zeros(self.regions.index.shape, np.int32 if self.origin.counter else np.int64)
+        np.add.at(image.reshape(-1), cell, count.astype(image.dtype, copy=False))
+        bins = moments.region[used] * HISTOGRAM_PHOTONS + count.clip(max=HISTOGRAM_PHOTONS - 1)
+        histogram = np.bincount(bins, minlength=self.cells.regions * HISTOGRAM_PHOTONS)
+        return {
+            "image": image,
+            "multiples": multiples(cell, count, image.size),
+            "histogram": histogram.reshape(-1, HISTOGRAM_PHOTONS),
+            "cut": moments.cells_cut.sum(),
+            "all photons": events.count.sum(where=events.count > 0, dtype=np.int64),
+        }
 
     def process(self, batch: Batch) -> Processed:
-        moments, sums = self._moments(self.counting.count(batch.data))
-        cells = self.regions.cells
-        kbars = moments[..., TOTAL].sum(axis=1) / cells.sum()
-        squares = self._squared_shares
-        keys = level_bins(kbars), *self.plan.grouping(batch)
-        sums |= pair_sums("pairs", moments, squares, *keys)
-        for number, counter in enumerate(self.counting.ensemble):
-            moments_of_one, _ = self._moments(counter.count(as_panels(batch.data), self.counting.good))
-            sums |= pair_sums(f"snapshot {number}", moments_of_one, squares, *keys)
+        counting, cells = self.counting, self.regions.cells
+        followed = counting.tracker.follow(batch) if counting.tracker else None
+        drift = followed.drift if followed else Drift.none(len(batch))
+        kept, events = counting.take(batch, drift)
+        if not len(kept):
+            return Processed(kept, {}, {})
+        moments, groups = frame_moments(events, self.cells, self.lags), self.plan.grouping(kept)
+        kbars = moments.photons.sum(axis=1) / cells.sum()
+        sums = self._cell_sums(events, moments)
+        sums |= pair_sums(moments, self.rough, groups, levels_of(kbars), kept.index)
+        per_shot = {"kbar": Quantity(kbars, "Mean photons a cell, over all regions", "photons")}
+        if followed:
+            sums |= followed.sums(kept, events)
+            per_shot |= followed.per_shot(kept)
+        for number, counter in enumerate(counting.ensemble):
+            of_one = counting.events(kept.data, drift.of_frames(np.isin(batch.index, kept.index)), counter)
+            sums |= snapshot_sums(number, frame_moments(of_one, self.cells, self.lags), groups)
         if self.plan.estimator == "paper":
-            sums["mean_terms"] = mean_terms(moments[..., TOTAL] / cells.clip(1), cells)
-        return Processed(
-            batch, sums, {"kbar": Quantity(kbars, "Mean photons a cell, over all regions", "photons")}
-        )
+            sums["mean_terms"] = mean_terms(moments.photons / cells.clip(1), cells)
+        return Processed(kept, sums, per_shot)
+
+    def sensor(self, sums: Sums) -> SensorState | None:
+        return self.counting.tracker.state(sums) if self.counting.tracker else self.origin.stored
 
     def measure(self, sums: Sums) -> Measurement:
-        counter = self.counting.counter
-        undone = counter if isinstance(counter, Counter) and self.plan.estimator == "corrected" else None
-        return measure(sums, self.regions, undone, self.gain_slopes, len(self.counting.ensemble))
+        origin, is_corrected = self.origin, self.plan.estimator == "corrected"
+        twin = Twin(origin.counter, self.lags.reach, origin.merge) if origin.counter else None
+        sensor = self.sensor(sums) if twin else None
+        conditions = Conditions(twin, sensor, self.plan.background, origin.is_foreign, is_corrected)
+        light = Light.of(Tables.of(sums, self.regions, self.rough), self.lags)
+        found = measure(light, conditions, len(self.counting.ensemble))
+        return found.with_check(self.added.check(*found.closest_twin())) if self.added else found
 
     def report(self, found: Measurement, sums: Sums) -> Findings:
         plan, counting = self.plan, self.counting
-        result = report(
-            found, sums, self.regions, plan.q, plan.grouping.name, plan.precision, counting.counter.cell_px
-        )
+        own = report(found, Layout(self.regions, plan.q, plan.grouping.name, plan.precision, self.cell_px))
+        tracked = counting.tracker.findings(sums) if counting.tracker else Findings()
         return Findings(
-            result.quantities, result.summary | counting.settings, [*counting.notes, *result.lines]
+            own.quantities | tracked.quantities,
+            own.summary | tracked.summary | counting.settings,
+            [*counting.notes, *own.lines, *tracked.lines],
         )
 
     def examples(self, first: Batch) -> Quantities:

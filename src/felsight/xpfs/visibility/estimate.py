@@ -1,158 +1,233 @@
-"""β and its error from summed photon pairs.
-
-With shares p and frame totals T, R = Σ k(k − 1) / (Σ T(T − 1) Σ p²) estimates (1 + β) / (1 + β S Σ p²), where
-S is the number of cells in a speckle. Conditioning on T removes the bias that a per-frame mean adds at low
-counts.
-"""
+"""β and its errors for the regions of one group, as a weighted sum of the pair ratios in the four bands."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
-from felsight.core.arrays import BoolArray, FloatArray
-from felsight.core.errors import InputError
-from felsight.xpfs.counting.counter import Counter
-from felsight.xpfs.physics.speckle import cells_in_speckle, size_from_correlation
-from felsight.xpfs.visibility.profile import Profile
-from felsight.xpfs.visibility.response import KBARS, Anchors, response_maps, simulation_error
-from felsight.xpfs.visibility.response_runs import CELLS
+from felsight.core.arrays import FloatArray
+from felsight.xpfs.visibility.corrections import Corrections, Distortion
+from felsight.xpfs.visibility.lags import BANDS, SAME, SIDE
+from felsight.xpfs.visibility.other_light import LEAST_KEPT
+from felsight.xpfs.visibility.ratios import Chance, Ratios, leverage
+from felsight.xpfs.visibility.shape import Noise, Shape, tolerance
+from felsight.xpfs.visibility.speckle_fit import BETA, DOUBTS, SHAPE, Pooled, SpeckleFit, shape_of
+from felsight.xpfs.visibility.twin import simulation_error
 
-# What is summed over frames: their number, T, then the vector (Σk(k − 1), Σkk', T(T − 1)) and its outer
-# product, then T(T − 1) times the split ratio and its square.
-FRAMES, PHOTONS, VECTOR, OUTER, SPLIT = 0, 1, slice(2, 5), slice(5, 14), slice(14, 16)
-WIDTH = 16
-_PILOT_FRAMES, _MOST_FRAMES = 12, (96, 4096)
-# The correction's own error is brought under this share of the statistical one, or under the floor.
-_ERROR_SHARE, _ERROR_FLOOR = 0.45, 0.0008
-_IDENTITY = np.array([[[[1.0, 1, 0], [1, 0, 1]]]])
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Rows that each give one β: a region, or a region within a group of shots."""
-
-    # (row, WIDTH)
-    sums: FloatArray
-    cells: FloatArray
-    profile: Profile
-
-    @property
-    def chance(self) -> FloatArray:
-        """The pairs expected without speckle, in one cell and in neighbours, (row, 2)."""
-        return self.sums[:, VECTOR][:, 2:] * np.transpose([self.profile.same, self.profile.next])
-
-    @property
-    def ratios(self) -> FloatArray:
-        return np.where(self.chance > 0, self.sums[:, VECTOR][:, :2] / np.maximum(self.chance, 1e-300), 1)
-
-    @property
-    def covariance(self) -> FloatArray:
-        """Of the ratios, (row, 2, 2).
-
-        Frames are independent even where cells are not, so their scatter gives it.
-        """
-        vector, frames = self.sums[:, VECTOR], self.sums[:, FRAMES]
-        residual = np.concatenate(
-            [np.broadcast_to(np.eye(2), (len(vector), 2, 2)), -(vector[:, :2] / vector[:, 2:])[..., None]],
-            axis=2,
-        )
-        chance = np.where(self.chance > 0, self.chance, np.inf)
-        scatter = residual @ self.sums[:, OUTER].reshape(-1, 3, 3) @ residual.swapaxes(1, 2)
-        scatter *= (frames / np.maximum(frames - 1, 1))[:, None, None] / chance[:, :, None] / chance[:, None]
-        # Few frames or pairs show little scatter, so the negative binomial's variance is the floor.
-        excess = (self.ratios - 1).clip(0)
-        area = cells_in_speckle(excess[:, 1] / (excess[:, 0] + 0.05))
-        crowding = excess[:, 0] * self.sums[:, PHOTONS] / frames / self.cells
-        floor = [2, 1] * (1 + excess) / chance * (1 + 2 * crowding + area * crowding**2)[:, None]
-        weighty = vector[:, 2] ** 2 / self.sums[:, OUTER][:, 8]
-        doubtful = (weighty < 30) | (vector[:, 0] < 100)
-        return (
-            scatter
-            + np.eye(2)
-            * ((floor - np.diagonal(scatter, axis1=1, axis2=2)).clip(0) * doubtful[:, None])[:, None]
-        )
+# The error budget's lines, with their titles. The first two are independent between groups.
+SOURCES = {
+    "photons": "the photons' statistics",
+    "shared_speckle": "frames that share their speckle",
+    "shape": "the speckle's shape",
+    "correction": "the simulated correction",
+    "gain": "the gain",
+    "clouds": "the cloud widths",
+    "harmonics": "harmonics",
+    "fluorescence": "fluorescence",
+    "background": "the background",
+    "profile": "uneven light",
+    "counter": "an unknown counter",
+}
+# The scales of the shape's tolerance that are tried in turn, each with the chance of its χ² at which it
+# is given up. The last goes least readily, because then only single cells and their neighbours serve.
+_SLACKS = ((0.002, 0.02), (0.008, 0.02), (0.03, 0.001))
+# χ² may be this much larger, for noise that is not modelled.
+_NOISE_ALLOWANCE = 1.15
+# With fewer pairs expected, a region's χ² is far from its usual distribution.
+_PAIRS_FOR_CHI2 = 100
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
+    """By region."""
+
     beta: FloatArray
-    # Covariance of neighbouring cells' intensities over their mean squared, as β is for one cell.
-    neighbour: FloatArray
-    statistical: FloatArray
-    simulation: FloatArray
-    # How β changes with each of the two ratios, (row, 2).
+    # By source, the shift of β for one standard error.
+    budget: dict[str, FloatArray]
+    # (region, band): how β changes with each ratio.
     slopes: FloatArray
-    # The correlation coefficient of neighbouring cells, pulled towards 0 where β is lost in noise.
-    correlation: FloatArray
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """What all groups have in common."""
+
+    chance: Chance
+    pooled: Pooled
+    # By band.
+    corrections: Corrections
+    # Without a fit, or where it does not describe the pairs, β comes from single cells and their neighbours.
+    fit: SpeckleFit | None = None
+    uses_fit: bool = False
+
+    @classmethod
+    def of(
+        cls, pooled: Pooled, corrections: Corrections, total: Ratios, mixture: FloatArray, may_fit: bool
+    ) -> "Estimator":
+        """With the least tolerance under which one shape describes every lag, and every region of `total`."""
+        in_bands = corrections.in_bands(pooled.lags, pooled.lags.band_means(pooled.expected))
+        fit = None
+        for slack, chance in _SLACKS if may_fit and pooled.lags.reach > 1 and pooled.shows_neighbours else ():
+            fit = pooled.fit(slack)
+            if not fit.is_wide:
+                return cls(total.chance, pooled, in_bands)
+            trial = cls(total.chance, pooled, in_bands, fit, uses_fit=True)
+            if _is_plausible(np.array([fit.chi2]), fit.freedom, chance) and trial._suits(
+                total, mixture, chance
+            ):
+                return trial
+        return cls(total.chance, pooled, in_bands, fit)
 
     @property
-    def error(self) -> FloatArray:
-        return np.hypot(self.statistical, self.simulation)
-
-    def typical(self, values: FloatArray) -> float:
-        return float(np.average(values, weights=self.error.clip(1e-6) ** -2))
+    def shape(self) -> Shape:
+        return self.fit.shape if self.fit else self.pooled.local.shape
 
     @property
-    def speckle_cells(self) -> float:
-        """The speckle size that all rows together show."""
-        beta, error = self.typical(self.beta), float((self.error.clip(1e-6) ** -2).sum() ** -0.5)
-        return float(size_from_correlation(self.typical(self.neighbour) * beta / (beta**2 + 4 * error**2)))
+    def typical_beta(self) -> float:
+        return float(self.fit.parameters[BETA]) if self.fit else self.pooled.local.beta
+
+    @cached_property
+    def correlation(self) -> FloatArray:
+        """By lag."""
+        return self.shape.correlation(self.chance.lags.reach).ravel()
+
+    @property
+    def neighbour(self) -> float:
+        return float(self.correlation[self.chance.lags.band == SIDE].mean())
+
+    @cached_property
+    def _means(self) -> FloatArray:
+        return self.chance.lags.band_means(self.pooled.expected)
+
+    @cached_property
+    def _noise(self) -> Noise:
+        return Noise.of(self.shape, self.chance.lags).averaged(self._means)
+
+    @cached_property
+    def _tolerance(self) -> FloatArray:
+        """(band, band), for β = 1."""
+        slack = self.fit.tolerance if self.fit and self.uses_fit else 0
+        return slack**2 * self._means.T @ tolerance(self.correlation, self.chance.lags) @ self._means
+
+    @cached_property
+    def _in_bands(self) -> FloatArray:
+        return self.correlation @ self.chance.band_means
+
+    @cached_property
+    def _shape_slopes(self) -> list[tuple[FloatArray, float]]:
+        """For each parameter of the shape, how it changes `_in_bands` and `neighbour`."""
+        assert self.fit
+        lags, step = self.chance.lags, 1e-4
+        moved = self.fit.parameters + step * np.eye(len(self.fit.parameters))[SHAPE]
+        changes = [(shape_of(one).correlation(lags.reach).ravel() - self.correlation) / step for one in moved]
+        return [(change @ self.chance.band_means, change[lags.band == SIDE].mean()) for change in changes]
+
+    def _covariance(self, ratios: Ratios, beta: FloatArray) -> FloatArray:
+        counted = ratios.expected * self.chance.counted_share
+        return self._noise.covariance(beta, self._in_bands, counted, ratios.kbar)
+
+    def _distortion(self, ratios: Ratios, mixture: FloatArray) -> Distortion:
+        distortion = self.corrections.distortion(mixture, ratios.sums.photons, ratios.expected)
+        if self.fit and self.uses_fit:
+            settled = np.tensordot(self.fit.parameters[DOUBTS], distortion.doubts, 1)
+            distortion = distortion._replace(offset=distortion.offset + settled)
+        return distortion._replace(kept=distortion.kept.clip(1e-6))
+
+    def _inverse_noise(self, ratios: Ratios, distortion: Distortion) -> FloatArray:
+        # At the whole run's β: weights that followed a region's own noise would bias it.
+        beta = distortion.kept * self.typical_beta
+        return np.linalg.inv(self._covariance(ratios, beta) + beta[:, None, None] ** 2 * self._tolerance)
+
+    def _weights(self, ratios: Ratios, distortion: Distortion) -> FloatArray:
+        """(region, band), such that the weighted template is 1."""
+        if self.uses_fit:
+            template = distortion.template(self._in_bands, self.neighbour)[0]
+            weights = (self._inverse_noise(ratios, distortion) @ template[..., None])[..., 0]
+        else:
+            # Those that the neighbours' excess leaves alone, whatever it is.
+            template = distortion.template(np.eye(BANDS)[SAME], 0)[0]
+            of_neighbour = distortion.kept[:, None] * np.eye(BANDS)[SIDE] + distortion.per_neighbour[0]
+            weights = np.zeros_like(template)
+            weights[:, SAME], weights[:, SIDE] = of_neighbour[:, SIDE], -of_neighbour[:, SAME]
+        return weights / (weights * template).sum(axis=1, keepdims=True)
+
+    def _suits(self, total: Ratios, mixture: FloatArray, chance: float) -> bool:
+        """Whether each region's bands agree with the common shape."""
+        distortion, beta = self._distortion(total, mixture), self.estimate(total, mixture).beta
+        share = distortion.kept * self.chance.speckle_share(self.correlation)
+        model = distortion.offset + beta[:, None] * distortion.template(self._in_bands, self.neighbour)
+        misfit = np.where(total.expected > 0, total.values * (1 + beta * share)[:, None] - model[0], 0)
+        noise = np.linalg.inv(self._inverse_noise(total, distortion))
+        noise += simulation_error(model)[..., None] ** 2 * np.eye(BANDS)
+        chi2 = (misfit * np.linalg.solve(noise, misfit[..., None])[..., 0]).sum(axis=1)
+        return _is_plausible(
+            chi2[(total.expected[:, SAME] > _PAIRS_FOR_CHI2) & ~np.isnan(beta)], BANDS - 1, chance
+        )
+
+    def estimate(self, ratios: Ratios, mixture: FloatArray, sharing: FloatArray | float = 0.0) -> Estimate:
+        """`sharing` is the contrast between two frames, as counted. NaN marks a region given up."""
+        distortion = self._distortion(ratios, mixture)
+        weights, kept = self._weights(ratios, distortion), distortion.kept
+        share = kept * self.chance.speckle_share(self.correlation)
+        summed = (weights * ratios.values).sum(axis=1)
+        template = (weights * distortion.template(self._in_bands, self.neighbour)).sum(axis=2)
+        levers = leverage(summed, share, template)
+        replicas = (summed - (weights * distortion.offset).sum(axis=2)) * levers
+        beta = replicas[0]
+        slopes = weights * (np.abs(1 + beta * share) * levers[0])[:, None]
+        floor = np.einsum("ri,rij,rj->r", slopes, self._covariance(ratios, kept * beta), slopes)
+        budget = {source: np.zeros(len(beta)) for source in SOURCES}
+        budget["photons"] = np.sqrt(ratios.variance(slopes, floor.clip(0)))
+        budget["shared_speckle"] = self._from_shared_speckle(beta, sharing / kept)
+        doubts = (distortion.doubts * slopes).sum(axis=2)
+        if self.fit and self.uses_fit:
+            # (region, parameter): how β follows what was fitted to all regions together.
+            follows = np.zeros((len(beta), len(self.fit.parameters)))
+            changes = [
+                kept[:, None] * bands + distortion.per_neighbour[0] * side
+                for bands, side in self._shape_slopes
+            ]
+            follows[:, SHAPE] = -(beta * (np.array(changes) * slopes).sum(axis=2)).T
+            follows[:, DOUBTS] = -np.where(self.pooled.fitted, doubts.T, 0)
+            doubts = doubts + self.fit.with_doubts @ follows.T
+            replicas = replicas + self.fit.with_replicas @ follows.T
+            budget["shape"] = self._from_shape(kept * beta, slopes, follows)
+        budget["correction"] = simulation_error(replicas)
+        for term, shift in zip(self.corrections.doubts, doubts, strict=True):
+            earlier = budget[term.source]
+            budget[term.source] = np.copysign(np.hypot(earlier, shift), earlier + shift)
+        budget["fluorescence"] = beta * self.corrections.dilution.fluorescence_error
+        budget["background"] = beta * self.corrections.dilution.background_error
+        needs_neighbours = (weights[:, SIDE] != 0) & (not self.uses_fit)
+        usable = ratios.usable & (self.corrections.dilution.kept > LEAST_KEPT)
+        usable &= ~needs_neighbours | (ratios.expected[:, SIDE] > 0)
+        return Estimate(np.where(usable, beta, np.nan), budget, slopes)
+
+    def _from_shape(self, excess: FloatArray, slopes: FloatArray, follows: FloatArray) -> FloatArray:
+        """What the fitted shape adds to the error. It comes in part from the region's own pairs."""
+        assert self.fit
+        fitted = ((follows @ self.fit.covariance) * follows).sum(axis=1) + (follows @ self.fit.with_edge) ** 2
+        in_common = 2 * ((slopes @ self._means.T @ self.fit.cross) * follows).sum(axis=1)
+        tolerated = excess**2 * ((slopes @ self._tolerance) * slopes).sum(axis=1)
+        return np.sqrt((fitted + in_common + tolerated).clip(0))
+
+    def _from_shared_speckle(self, beta: FloatArray, sharing: FloatArray) -> FloatArray:
+        """One pattern's contrast varies by 2β²(1 + β) over its speckles, and two share that as |f|⁴.
+
+        `sharing` / β is the mean of |f|² over pairs of frames. That of |f|⁴ is half of it for a sample that
+        relaxes, and all of it for one that stands still.
+        """
+        beta = beta.clip(1e-9)
+        memory = (sharing / beta).clip(0, 1)
+        one_pattern = 2 * beta**2 * (1 + beta) * (self.chance.products @ self.correlation**2)
+        return np.sqrt(one_pattern * memory * (1 + memory) / 2)
 
 
-def invert(pairs: Pairs, maps: FloatArray = _IDENTITY) -> Estimate:
-    """Undo the counter's `maps` (replica, row, 2, 3) and the conditioning on frame totals."""
-    inverse, same = np.linalg.inv(maps[..., 1:]), pairs.profile.same
-    scaled, offset = (inverse @ pairs.ratios[..., None])[..., 0], (inverse @ maps[..., :1])[..., 0]
-    noise = np.einsum(
-        "ki,kij,kj->k", *(row := np.broadcast_to(inverse[0, :, 0], pairs.ratios.shape), pairs.covariance), row
-    )
-    # False photons dilute the speckle's part in the frame total too, and a narrow region cuts speckles short.
-    kept = (maps[..., 0, 1] + 4 * maps[..., 1, 1]).clip(0, 1)
-    inside, correlation = pairs.profile.next / (2 * same), np.zeros(len(same))
-    for _ in range(4):
-        share = kept * np.minimum(
-            same * (1 + (cells_in_speckle(correlation) - 1) * inside), np.maximum(same, 0.3)
-        )
-        leverage = 1 / np.maximum(1 - scaled[..., 0] * share, 0.05)
-        beta = (scaled[..., 0] - offset[..., 0]) * leverage
-        neighbour = scaled[..., 1] * (1 + beta * share) - offset[..., 1]
-        correlation = neighbour[0] * beta[0] / (beta[0] ** 2 + 4 * noise)
-    stretch = (1 + beta[0] * share[0]) * leverage[0]
-    simulation = simulation_error(beta) if len(beta) > 1 else np.zeros(len(same))
-    return Estimate(
-        beta[0], neighbour[0], stretch * np.sqrt(noise), simulation, stretch[:, None] * row, correlation
-    )
-
-
-def corrected(pairs: Pairs, counter: Counter, kbars: FloatArray, weights: FloatArray) -> Estimate:
-    """Undo the counter's simulated response. A row's pairs come from its `kbars`, by these `weights`."""
-    beyond: BoolArray = (weights * (kbars > KBARS[-1])).sum(axis=1) > 0.05
-    if beyond.any():
-        raise InputError(
-            f"Part of a region has more than {KBARS[-1]:.0f} photons a cell, "
-            "where the counter's errors are not known. "
-            "Leave out the brightest cells with a mask or --regions, or use a smaller --bin."
-        )
-    raw = invert(pairs)
-    # The simulation may grow to about twice the run's own size.
-    most = float(np.clip(2 * (pairs.sums[:, FRAMES] @ pairs.cells) / CELLS, *_MOST_FRAMES))
-    anchors, frames = Anchors.near(raw.typical(raw.beta), 0), float(_PILOT_FRAMES)
-    found = invert(pairs, response_maps(counter, kbars, weights, anchors, np.full(3, frames / 3)))
-    for attempt in range(5):
-        excess = np.quantile(
-            found.simulation / np.maximum(_ERROR_SHARE * found.statistical, _ERROR_FLOOR), 0.75
-        )
-        nearer = Anchors.near(found.typical(found.beta), found.speckle_cells) if attempt < 3 else anchors
-        settled = (
-            nearer.first.kind == anchors.first.kind
-            and abs(np.log(nearer.first.size / anchors.first.size)) < 0.1
-        )
-        if attempt and settled and (excess < 1.2 or frames >= most):
-            break
-        anchors = anchors if attempt > 1 and settled else nearer
-        frames = min(
-            frames * float(np.clip(excess**2, 1 + bool(attempt and settled), 12 if settled else 3)), most
-        )
-        effort = frames * anchors.weights(found.typical(found.beta), found.typical(found.neighbour))
-        found = invert(pairs, response_maps(counter, kbars, weights, anchors, effort))
-    return found
+def _is_plausible(chi2: FloatArray, freedom: int, chance: float) -> bool:
+    """Whether neither the sum of several χ² nor the largest is too large."""
+    if not len(chi2):
+        return True
+    in_all = stats.chi2.isf(chance, freedom * len(chi2))
+    largest = stats.chi2.isf(chance / len(chi2), freedom)
+    return bool(chi2.sum() < _NOISE_ALLOWANCE * in_all and chi2.max() < _NOISE_ALLOWANCE * largest)

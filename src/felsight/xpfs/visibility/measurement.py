@@ -7,27 +7,23 @@ import numpy as np
 from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
-from felsight.xpfs.counting.counter import Counter
-from felsight.xpfs.physics.outliers import outliers
-from felsight.xpfs.physics.speckle import LARGEST_CELLS, cells_in_speckle
-from felsight.xpfs.visibility.estimate import (
-    FRAMES,
-    OUTER,
-    PHOTONS,
-    SPLIT,
-    VECTOR,
-    WIDTH,
-    Pairs,
-    corrected,
-    invert,
-)
+from felsight.xpfs.physics.speckle import cells_in_speckle
+from felsight.xpfs.visibility.estimate import SOURCES
+from felsight.xpfs.visibility.lags import BANDS, SAME
+from felsight.xpfs.visibility.light import Light
 from felsight.xpfs.visibility.likelihood import paper_beta
-from felsight.xpfs.visibility.pair_sums import Binned
-from felsight.xpfs.visibility.profile import LEVEL_SHARES, Profile, fit_profile
-from felsight.xpfs.visibility.regions import Regions
+from felsight.xpfs.visibility.other_light import LEAST_KEPT, simulated_lines
+from felsight.xpfs.visibility.pair_sums import PairSums
+from felsight.xpfs.visibility.ratios import Ratios, quotient
+from felsight.xpfs.visibility.solving import Conditions, Solution, solve, tuned
+from felsight.xpfs.visibility.twin import Source, Twin
+from felsight.xpfs.visibility.twin_check import TwinCheck
 
-# With fewer pairs expected than this, β would be noise with an error bar that does not hold either.
-_FEWEST_PAIRS = 1.0
+_INDEPENDENT = ("photons", "shared_speckle")
+# A region needs more cells than this.
+_FEWEST_CELLS = 3
+# The twin check has no slopes to make up for a rounded gain and clouds, so it rounds this much finer.
+_FINER = 4
 
 
 @dataclass(frozen=True)
@@ -36,30 +32,61 @@ class Measurement:
 
     groups: FloatArray
     beta: FloatArray
-    statistical: FloatArray
-    # From the simulated correction and from the gain. Groups and regions largely share it.
-    systematic: FloatArray
+    # By source, the shift of β for one standard error.
+    budget: dict[str, FloatArray]
     raw: FloatArray
     raw_error: FloatArray
     kbar: FloatArray
     frames: FloatArray
     # Photon pairs that light without speckle would give.
     pairs: FloatArray
-    speckle_cells: float
-    # The mean split ratio and its mean square, as the estimator weighs shots, (group, region, 2).
-    split: FloatArray
     # β from each snapshot of the ensemble, (snapshot, group, region).
     ensemble: FloatArray
-    # For the sanity plots: k̄, raw β and its error, each (level, region); and each region's light, as
-    # `Profile.levels`.
-    by_kbar: tuple[FloatArray, FloatArray, FloatArray]
-    level_frames: FloatArray
-    levels: FloatArray
-    late_hot_cells: int
+    light: Light
+    solution: Solution
+    check: TwinCheck | None = None
+
+    @property
+    def statistical(self) -> FloatArray:
+        """The part of the error that is independent between groups."""
+        return np.hypot(*(self.budget[source] for source in _INDEPENDENT))
+
+    @property
+    def shared(self) -> FloatArray:
+        """(source, group, region): the signed shifts of the errors that the groups have in common."""
+        return np.array([shift for source, shift in self.budget.items() if source not in _INDEPENDENT])
+
+    @property
+    def systematic(self) -> FloatArray:
+        return np.sqrt((self.shared**2).sum(axis=0))
 
     @property
     def error(self) -> FloatArray:
         return np.hypot(self.statistical, self.systematic)
+
+    @property
+    def falling(self) -> FloatArray:
+        """The part of the error that falls as the root of the number of frames."""
+        return np.hypot(self.budget["photons"], self.budget["shape"])
+
+    @property
+    def is_swamped(self) -> BoolArray:
+        """By region, whether light without speckle leaves too little to measure."""
+        return (self.solution.estimator.corrections.dilution.kept <= LEAST_KEPT) & self.light.total.usable
+
+    def closest_twin(self) -> tuple[Twin, Source]:
+        """The twin and its light, as near to the run's as they can be made."""
+        solution = self.solution
+        assert solution.twin and solution.sensor and solution.anchors
+        share = np.average(solution.shares.fluorescence, weights=self.light.total.expected[:, SAME])
+        lines = simulated_lines(solution.sensor.lines, round(float(share), 2))
+        return tuned(solution.twin, solution.sensor, _FINER), replace(solution.anchors.first, lines=lines)
+
+    def with_check(self, check: TwinCheck) -> "Measurement":
+        """A twin that misses what added frames show may miss as large a share of the run's own pairs."""
+        missed = 0 if check.agrees else check.gap.value * (1 + self.beta)
+        correction = np.hypot(self.budget["correction"], missed)
+        return replace(self, check=check, budget=self.budget | {"correction": correction})
 
     def by_papers_estimator(self, sums: Sums) -> "Measurement":
         if len(self.groups) > 1 or sums["histogram"][:, -1].any():
@@ -68,130 +95,53 @@ class Measurement:
             [paper_beta(*terms) for terms in zip(sums["histogram"], sums["mean_terms"], strict=True)]
         )
         beta, error = np.where(np.isnan(self.beta), np.nan, fits.T[:, None])
-        return replace(self, beta=beta, statistical=error)
+        return replace(self, beta=beta, budget=dict.fromkeys(SOURCES, 0 * beta) | {"photons": error})
 
 
-def _rows(
-    table: FloatArray, regions: Regions, profile: Profile, usable: BoolArray | None = None
-) -> tuple[Pairs, BoolArray]:
-    """The entries of a table (..., region, WIDTH) that hold enough pairs, and where they are."""
-    if usable is None:
-        usable = (table[..., VECTOR][..., 2] * profile.same >= _FEWEST_PAIRS) & (regions.cells > 3)
-    region = np.nonzero(usable)[-1]
-    part = Profile(profile.same[region], profile.next[region], profile.levels[region])
-    return Pairs(table[usable], regions.cells[region].astype(float), part), usable
+def raw_speckle(light: Light) -> tuple[FloatArray, float]:
+    """For `Ratios.raw_beta`: each region's share in one speckle, and the cells in one, as counted."""
+    local = light.pooled().local
+    correlation = local.shape.correlation(light.lags.reach).ravel()
+    return light.chance.speckle_share(correlation), float(cells_in_speckle(local.correlation))
 
 
-def _placed(values: FloatArray, where: BoolArray) -> FloatArray:
-    full = np.full(where.shape, np.nan)
-    full[where] = values
-    return full
+def _snapshot_ratios(light: Light, number: int, group: float) -> FloatArray:
+    own, vector = light.tables.sums["group", group], light.tables.sums["snapshot", number, group]
+    sums = light.tables.group(group)
+    # Late hot cells take the same share from every counter of the ensemble.
+    whole = PairSums.unpacked(own)
+    pairs = vector[:, :BANDS] * quotient(sums.pairs, whole.pairs)
+    chance = vector[:, BANDS] * quotient(sums.chance, whole.chance)
+    return Ratios(sums._replace(pairs=pairs, chance=chance), light.chance).values
 
 
-def _profile(sums: Sums, table: FloatArray, regions: Regions) -> Profile:
-    """From coarse to fine, because the profile and the size of static speckle each need the other."""
-    image = sums["image"].astype(float)
-    profile = fit_profile(image, regions, LARGEST_CELLS, 1.0)
-    for _ in range(5):
-        pairs, usable = _rows(table, regions, profile)
-        if not usable.any():
-            raise InputError(
-                f"The regions hold {int(image.sum()):,} photons in all, too few to pair up for a contrast. "
-                "Give more frames, larger regions or a larger --bin."
-            )
-        raw, before = invert(pairs), profile
-        profile = fit_profile(
-            image, regions, raw.speckle_cells, float(cells_in_speckle(raw.typical(raw.correlation)))
+def measure(light: Light, conditions: Conditions, snapshots: int) -> Measurement:
+    tables, solution, as_counted = light.tables, solve(light, conditions), raw_speckle(light)
+    shape = len(tables.groups), len(tables.regions.labels)
+    beta, raw, raw_error, kbar, frames, pairs = np.zeros((6, *shape))
+    budget, ensemble = {source: np.zeros(shape) for source in SOURCES}, np.zeros((snapshots, *shape))
+    for at, group in enumerate(tables.groups.tolist()):
+        ratios = Ratios(tables.group(group), light.chance)
+        mixture = light.group_mixture(at) if conditions.twin else light.mixture
+        found = solution.estimator.estimate(ratios, mixture, light.sharing * tables.bunching[at])
+        beta[at] = np.where(tables.regions.cells > _FEWEST_CELLS, found.beta, np.nan)
+        raw[at], raw_error[at] = ratios.raw_beta(*as_counted)
+        kbar[at], frames[at], pairs[at] = (
+            light.kbar(ratios.sums),
+            ratios.sums.frames,
+            ratios.expected[:, SAME] / 2,
         )
-        if np.allclose(profile.same, before.same, rtol=0.005, atol=0):
-            break
-    return profile
-
-
-def _without_late_hot_cells(binned: Binned, sums: Sums, regions: Regions) -> tuple[Binned, Regions]:
-    """Take out the cells that the whole run shows to be hot, though its first frames did not.
-
-    Their photons and pairs are known only in all, so each region's sums shrink evenly.
-    """
-    hot, _ = outliers(sums["image"].astype(float), regions.index)
-    if not hot.any():
-        return binned, regions
-    kept = regions.without(hot, spreads=False)
-    photons, pairs = (
-        kept.totals(sums[name]) / regions.totals(sums[name]).clip(1) for name in ("image", "pair_image")
-    )
-    if len(binned.groups) > 1 and (photons**2 / pairs.clip(1e-9)).max() > 1.005:
-        places = "; ".join(", ".join(map(str, place)) for place in np.argwhere(hot)[:5])
-        raise InputError(
-            f"{hot.sum()} cells turned hot after the first frames, at (panel, row, column) {places}. "
-            "They would weigh on some groups more than others. Mask them with --bad-pixels."
-        )
-    vector = np.transpose([pairs, photons**2, photons**2])
-    scale = np.ones((len(photons), WIDTH))
-    scale[:, PHOTONS], scale[:, VECTOR], scale[:, SPLIT] = photons, vector, vector[:, 2:]
-    scale[:, OUTER] = (vector[:, :, None] * vector[:, None]).reshape(-1, 9)
-    return Binned(binned.groups, binned.sums * scale), kept
-
-
-def measure(
-    sums: Sums, regions: Regions, counter: Counter | None, gain_slopes: tuple[float, float], snapshots: int
-) -> Measurement:
-    """`counter` is the one whose response to undo, if any."""
-    every_cell = regions
-    binned, regions = _without_late_hot_cells(Binned.of(sums, "pairs"), sums, regions)
-    table, cells = binned.sums.sum(axis=1), regions.cells.clip(1)
-    profile = _profile(sums, table.sum(axis=0), regions)
-    pairs, usable = _rows(table, regions, profile)
-    if counter:
-        pairs, usable = _rows(table, regions, profile, usable & (profile.next > 0))
-    if not usable.any():
+        for source, shift in found.budget.items():
+            budget[source][at] = shift
+        for number in range(snapshots):
+            change = _snapshot_ratios(light, number, group) - ratios.values
+            ensemble[number, at] = beta[at] + (found.slopes * change).sum(axis=1)
+    if np.isnan(beta).all():
         raise InputError(
             "No group of shots holds enough photon pairs in neighbouring cells. Use larger groups or regions."
         )
-    found = raw = invert(pairs)
-    systematic = found.simulation
-    if counter:
-        by_level = binned.sums.swapaxes(1, 2)[usable]
-        means = by_level[..., PHOTONS] / by_level[..., FRAMES].clip(1) / pairs.cells[:, None]
-        kbars = (means[..., None] * pairs.profile.levels[:, None]).reshape(len(means), -1)
-        weights = (by_level[..., FRAMES, None] * LEVEL_SHARES).reshape(kbars.shape) * kbars**2
-        found = corrected(pairs, counter, kbars.clip(1e-7), weights / weights.sum(axis=1, keepdims=True))
-        from_gain = counter.detector.gain_error * (found.slopes * pairs.ratios) @ gain_slopes
-        systematic = np.hypot(found.simulation, from_gain)
-    members = [
-        _rows(
-            _without_late_hot_cells(Binned.of(sums, f"snapshot {n}"), sums, every_cell)[0].sums.sum(axis=1),
-            regions,
-            profile,
-            usable,
-        )[0]
-        for n in range(snapshots)
-    ]
-    ensemble = [
-        found.beta + (found.slopes * (member.ratios - pairs.ratios)).sum(axis=1) for member in members
-    ]
-    levels = binned.sums.sum(axis=0)
-    level_pairs, filled = _rows(levels, regions, profile)
-    by_level_fit = invert(level_pairs)
+    for values in (raw, raw_error, *budget.values()):
+        values[np.isnan(beta)] = np.nan
     return Measurement(
-        binned.groups,
-        beta=_placed(found.beta, usable),
-        statistical=_placed(found.statistical, usable),
-        systematic=_placed(systematic, usable),
-        raw=_placed(raw.beta, usable),
-        raw_error=_placed(raw.statistical, usable),
-        kbar=table[..., PHOTONS] / table[..., FRAMES] / cells,
-        frames=table[..., FRAMES],
-        pairs=table[..., VECTOR][..., 2] * profile.same / 2,
-        speckle_cells=found.speckle_cells,
-        split=table[..., SPLIT] / np.maximum(table[..., VECTOR][..., 2:], 1e-30),
-        ensemble=np.array([_placed(beta, usable) for beta in ensemble]),
-        by_kbar=(
-            levels[..., PHOTONS] / levels[..., FRAMES] / cells,
-            _placed(by_level_fit.beta, filled),
-            _placed(by_level_fit.statistical, filled),
-        ),
-        level_frames=levels[..., FRAMES],
-        levels=profile.levels,
-        late_hot_cells=int((every_cell.cells - regions.cells).sum()),
+        tables.groups, beta, budget, raw, raw_error, kbar, frames, pairs, ensemble, light, solution
     )

@@ -1,120 +1,141 @@
-"""Each frame's photon pairs by region, without the cells that no speckle could have made."""
+"""Each frame's photon pairs by region and by lag, at a cost in proportion to its photons."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.xpfs.physics.brightest import MOST, NEVER_CUT, most_photons
+from felsight.core.events import Events
+from felsight.xpfs.physics.brightest import NEVER_CUT
+from felsight.xpfs.visibility.cuts import Cells, cut_frame, lost_products
+from felsight.xpfs.visibility.lags import BANDS, SAME, Lags
+from felsight.xpfs.visibility.regions import UNUSED
 
-# By frame and region: Σk, Σk(k−1), Σkk' over neighbours, Σp and Σp² of the cut cells, and their number.
-TOTAL, SAME, NEXT, LOST, LOST_SQUARED, CUT = range(6)
+# Keeps a frame that has lost a whole region from dividing by zero.
+_LEAST_LEFT = 1e-3
+
+
+class Moments(NamedTuple):
+    # (frame, region): the total T; Σk(k − 1)(k − 2); and the share of the light that fell on uncut cells.
+    photons: FloatArray
+    triples: FloatArray
+    left: FloatArray
+    # (frame, region, band): the pairs, and Σpp' over the pairs of cells that were cut.
+    pairs: FloatArray
+    lost: FloatArray
+    # (region, lag), summed over the frames: the pairs, and those that chance would have put in cut cells.
+    lag_pairs: FloatArray
+    lag_lost: FloatArray
+    # Each event's region, or UNUSED if it does not count.
+    region: IntArray
+    # (frame,)
+    cells_cut: IntArray
+
+    @property
+    def chance(self) -> FloatArray:
+        """T(T − 1), as it would be with no cell cut."""
+        return self.photons * (self.photons - 1) / self.left**2
 
 
 @compiled
-def _drop_blob(
-    photons: IntArray,
-    y: int,
-    x: int,
-    least: int,
+def _count_pairs(
+    cell: IntArray,
+    count: IntArray,
+    region: IntArray,
+    shape: tuple[int, ...],
     reach: int,
-    shares: FloatArray,
-    used: IntArray,
-    out: FloatArray,
-) -> bool:
-    """Drop a cell of one panel, the cells of `least` photons or more that join it, and all within `reach`."""
-    blob, changed = [(y, x)], False
-    while blob:
-        y, x = blob.pop()
-        for i in range(max(y - 1, 0), min(y + 2, photons.shape[0])):
-            for j in range(max(x - 1, 0), min(x + 2, photons.shape[1])):
-                joins = photons[i, j] >= least
-                if used[i, j] >= 0 and (joins or reach or (i == y and j == x)):
-                    sums = out[used[i, j]]
-                    sums[LOST] += shares[i, j]
-                    sums[LOST_SQUARED] += shares[i, j] ** 2
-                    sums[CUT] += 1
-                    used[i, j], changed = -1, True
-                    if joins:
-                        blob.append((i, j))
-    return changed
-
-
-@compiled
-def _cut(
-    photons: IntArray, shares: FloatArray, levels: FloatArray, reach: int, used: IntArray, out: FloatArray
-) -> bool:
-    """Drop unknown and impossible cells from `used`, and the rest of a track with them. True if any went."""
-    changed = False
-    for panel in range(len(photons)):
-        for y in range(photons.shape[1]):
-            for x in range(photons.shape[2]):
-                count, region = photons[panel, y, x], used[panel, y, x]
-                if 0 <= count <= NEVER_CUT or (region < 0 and count >= 0):
-                    continue
-                most = most_photons(levels[region] * shares[1, panel, y, x]) if count > 0 else MOST[-1]
-                if not 0 <= count <= most:
-                    changed |= _drop_blob(
-                        photons[panel], y, x, max(2, most // 3), reach, shares[0, panel], used[panel], out
-                    )
-    return changed
-
-
-@compiled
-def _pairs(
-    photons: IntArray, used: IntArray, out: FloatArray, histogram: IntArray, sign: int, image: IntArray
+    band: IntArray,
+    weight: FloatArray,
+    frame: int,
+    out: Moments,
 ) -> None:
-    rows, columns = photons.shape[1:]
-    lit = np.empty(columns + 1, np.uint32)
-    for panel in range(len(photons)):
-        for y in range(rows):
-            line, regions, found = photons[panel, y], used[panel, y], np.uint64(0)
-            under = photons[panel, min(y + 1, rows - 1)]
-            regions_under = used[panel, min(y + 1, rows - 1)]
-            for x in range(columns):
-                lit[found] = x
-                found += np.uint64(line[x] > 0)
-            for x in lit[:found]:
-                if regions[x] < 0:
-                    continue
-                count, region = np.int64(line[x]), np.uint32(regions[x])
-                beside = np.int64(line[x + 1]) if x + 1 < columns and regions[x + 1] == region else 0
-                beside += np.int64(under[x]) if y + 1 < rows and regions_under[x] == region else 0
-                out[region, TOTAL] += sign * count
-                out[region, SAME] += sign * count * (count - 1)
-                out[region, NEXT] += sign * count * beside
-                histogram[region, min(count, histogram.shape[1] - 1)] += sign
-                image[0, panel, y, x] += sign * count
-                if count > 1:
-                    image[1, panel, y, x] += sign * count * (count - 1)
-
-
-@compiled
-def _any_suspect(counts: IntArray) -> bool:
-    found = False
-    for n in range(len(counts)):
-        found |= (counts[n] < 0) | (counts[n] > NEVER_CUT)
-    return found
-
-
-@compiled
-def frame_moments(
-    photons: IntArray, index: IntArray, shares: FloatArray, reach: int, histogram: IntArray, image: IntArray
-) -> FloatArray:
-    """Moments (frame, region, kind) of maps (frame, panel, row, column).
-
-    Adds to `histogram`, and to `image`, which holds each cell's photons and its pairs.
-    `shares` holds each cell's share of its region's light twice: as estimated, and as a generous bound.
-    """
-    out = np.zeros((len(photons), len(histogram), 6))
-    for frame, maps in enumerate(photons):
-        sums = out[frame]
-        _pairs(maps, index, sums, histogram, 1, image)
-        if not _any_suspect(maps.ravel()):
+    # Rows and panels are set `reach` apart, so that a window of places never wraps round.
+    stride = shape[2] + reach
+    place, photons = np.empty(len(cell) + 1, np.int64), np.empty(len(cell))
+    home, used = np.empty(len(cell), np.uint32), 0
+    pairs, lag_pairs = out.pairs[frame], out.lag_pairs
+    for event in range(len(cell)):
+        if region[event] == UNUSED:
             continue
-        used, before = index.copy(), index
-        # A cosmic ray raises the frame's total, and so its own limit: cut again until nothing more goes.
-        while _cut(maps, shares, sums[:, TOTAL] / np.maximum(1 - sums[:, LOST], 0.05), reach, used, sums):
-            _pairs(maps, before, sums, histogram, -1, image)
-            _pairs(maps, used, sums, histogram, 1, image)
-            before = used.copy()
+        line = np.uint32(cell[event]) // np.uint32(shape[2])
+        place[used] = cell[event] + reach * (line + stride * (line // np.uint32(shape[1])))
+        k, here = np.float64(count[event]), np.uint32(region[event])
+        photons[used], home[used] = k, here
+        used += 1
+        out.photons[frame, here] += k
+        if k > 1:
+            pairs[here, SAME] += k * (k - 1)
+            lag_pairs[here, 0] += k * (k - 1)
+            out.triples[frame, here] += k * (k - 1) * (k - 2)
+    place[used] = np.iinfo(np.int64).max
+    one = np.uint64(1)
+    for down in range(reach + 1):
+        first = np.uint64(0)
+        for event in range(used):
+            centre = place[event] + down * stride
+            lowest = centre - reach if down else centre + 1
+            while place[first] < lowest:
+                first += one
+            other = first
+            while place[other] <= centre + reach:
+                if home[other] == home[event]:
+                    lag = np.uint64(down * (reach + 1) + abs(place[other] - centre))
+                    both_orders = 2 * photons[event] * photons[other]
+                    lag_pairs[home[event], lag] += both_orders
+                    pairs[home[event], np.uint64(band[lag])] += both_orders * weight[lag]
+                other += one
+
+
+@compiled
+def _fill(
+    starts: IntArray,
+    cell: IntArray,
+    count: IntArray,
+    cells: Cells,
+    reach: int,
+    band: IntArray,
+    weight: FloatArray,
+    out: Moments,
+) -> None:
+    gone = np.zeros(cells.region.shape, np.bool_)
+    for frame in range(len(starts) - 1):
+        own = slice(starts[frame], starts[frame + 1])
+        places, counts, region = cell[own], count[own], out.region[own]
+        lost, has_suspects = np.zeros(cells.regions), False
+        for photons in counts:
+            has_suspects |= (photons < 0) | (photons > NEVER_CUT)
+        dropped = [np.int64(none) for none in range(0)]
+        if has_suspects:
+            dropped = cut_frame(places, counts, region, cells, gone, lost)
+        _count_pairs(places, counts, region, gone.shape, reach, band, weight, frame, out)
+        if not len(dropped):
+            continue
+        products = np.zeros(out.lag_lost.shape)
+        lost_products(dropped, cells, gone, reach, products)
+        for here in range(cells.regions):
+            total, left = out.photons[frame, here], max(1 - lost[here], _LEAST_LEFT)
+            out.left[frame, here] = left
+            for lag in range(len(band)):
+                out.lag_lost[here, lag] += products[here, lag] * total * (total - 1) / left**2
+                out.lost[frame, here, band[lag]] += products[here, lag] * weight[lag]
+        out.cells_cut[frame] = len(dropped)
+        for place in dropped:
+            gone.reshape(-1)[place] = False
+
+
+def frame_moments(events: Events, cells: Cells, lags: Lags) -> Moments:
+    shape = len(events), cells.regions
+    out = Moments(
+        photons=np.zeros(shape),
+        triples=np.zeros(shape),
+        left=np.ones(shape),
+        pairs=np.zeros((*shape, BANDS)),
+        lost=np.zeros((*shape, BANDS)),
+        lag_pairs=np.zeros((cells.regions, len(lags))),
+        lag_lost=np.zeros((cells.regions, len(lags))),
+        region=cells.region.ravel()[events.cell],
+        cells_cut=np.zeros(len(events), np.int64),
+    )
+    _fill(events.starts, events.cell, events.count, cells, lags.reach, lags.band, lags.weight, out)
     return out

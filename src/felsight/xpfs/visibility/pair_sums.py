@@ -1,70 +1,151 @@
-"""The sufficient statistics for contrast, kept apart by group of shots and by the frames' k̄."""
+"""The sufficient statistics for contrast.
 
-from dataclasses import dataclass
+They are kept by group and region, by the frames' k̄ and region, and by group and k̄, but never by all three.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray, IntArray
-from felsight.core.errors import InputError
-from felsight.xpfs.visibility import estimate
-from felsight.xpfs.visibility.moments import LOST, LOST_SQUARED, NEXT, SAME, TOTAL
+from felsight.xpfs.visibility.lags import BANDS
+from felsight.xpfs.visibility.moments import Moments
 
-MOST_GROUPS = 500
-_BINS_AN_OCTAVE = 3
+# Frames are sorted into levels of k̄, two to an octave from 2⁻²⁰ up.
+LEVELS, _LEVELS_AN_OCTAVE, _LOWEST_OCTAVE = 64, 2, -20
+# Of a frame's vector (the pairs in each band, T(T − 1)), the products that differ.
+_UPPER = np.triu_indices(BANDS + 1)
+_SCALARS = 5
+
+
+class PairSums(NamedTuple):
+    """Sums over frames. Every field has the same leading axes."""
+
+    frames: FloatArray
+    photons: FloatArray
+    # T(T − 1) and T(T − 1)(T − 2): times Σp² and Σp³, the pairs and triples in a cell by chance.
+    chance: FloatArray
+    triple_chance: FloatArray
+    triples: FloatArray
+    # (..., band): the pairs, and those that chance would have put in cells that were cut.
+    pairs: FloatArray
+    lost: FloatArray
+    # What gives the frames' scatter; see `outer`.
+    products: FloatArray
+
+    @classmethod
+    def of_frames(
+        cls,
+        photons: FloatArray,
+        chance: FloatArray,
+        triple_chance: FloatArray,
+        triples: FloatArray,
+        pairs: FloatArray,
+        lost: FloatArray,
+    ) -> "PairSums":
+        # The lost pairs are put back, so that a cut adds no scatter.
+        vector = np.concatenate([pairs + lost, chance[..., None]], axis=-1)
+        products = vector[..., _UPPER[0]] * vector[..., _UPPER[1]]
+        return cls(np.ones_like(photons), photons, chance, triple_chance, triples, pairs, lost, products)
+
+    @property
+    def outer(self) -> FloatArray:
+        """(..., band + 1, band + 1): the sum of each frame's vector times itself."""
+        outer = np.empty((*self.frames.shape, BANDS + 1, BANDS + 1))
+        outer[..., _UPPER[0], _UPPER[1]] = outer[..., _UPPER[1], _UPPER[0]] = self.products
+        return outer
+
+    def packed(self) -> FloatArray:
+        """As one array, which merges by addition."""
+        return np.concatenate([np.stack(self[:_SCALARS], axis=-1), *self[_SCALARS:]], axis=-1)
+
+    @classmethod
+    def unpacked(cls, values: FloatArray) -> "PairSums":
+        scalars, *vectors = np.split(values, _SCALARS + BANDS * np.arange(3), axis=-1)
+        return cls(*np.moveaxis(scalars, -1, 0), *vectors)
+
+    def shrunk(self, photons: FloatArray, pairs: FloatArray, triples: FloatArray) -> "PairSums":
+        """With these shares left of the photons, and of the pairs and triples within one cell."""
+        vector = np.transpose([pairs, *[photons**2] * BANDS])
+        return PairSums(
+            self.frames,
+            self.photons * photons,
+            self.chance * photons**2,
+            self.triple_chance * photons**3,
+            self.triples * triples,
+            self.pairs * vector[..., :BANDS],
+            self.lost * vector[..., BANDS:],
+            self.products * vector[..., _UPPER[0]] * vector[..., _UPPER[1]],
+        )
+
+
+class Timing(NamedTuple):
+    """Sums over a group's shots of 1, of their place in the run, and of its square."""
+
+    shots: float
+    first_moment: float
+    second_moment: float
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the places, and at least one shot."""
+        variance = self.second_moment / self.shots - (self.first_moment / self.shots) ** 2
+        return float(np.sqrt(max(variance, 1)))
+
+
+class RoughPowers(NamedTuple):
+    """By region, Σp² and Σp³ of the first frames' rough shares."""
+
+    squares: FloatArray
+    cubes: FloatArray
+
+
+def _members(keys: FloatArray | IntArray) -> Iterator[tuple[float, IntArray]]:
+    """Each key, and the frames that have it."""
+    order = np.argsort(keys, kind="stable")
+    unique, firsts = np.unique(keys[order], return_index=True)
+    return zip(unique.tolist(), np.split(order, firsts[1:]), strict=False)
+
+
+def levels_of(kbars: FloatArray) -> IntArray:
+    octaves = np.log2(np.maximum(kbars, 1e-30)) - _LOWEST_OCTAVE
+    return np.rint(_LEVELS_AN_OCTAVE * octaves).clip(0, LEVELS - 1).astype(np.int64)
 
 
 def pair_sums(
-    name: str,
-    moments: FloatArray,
-    squared_shares: FloatArray,
-    levels: IntArray,
-    groups: FloatArray,
-    splits: FloatArray,
+    moments: Moments, rough: RoughPowers, groups: FloatArray, levels: IntArray, shots: IntArray
 ) -> Sums:
-    """Sum frames' `moments` (frame, region, kind) under the keys (name, group, level)."""
-    totals = moments[..., TOTAL]
-    # Cells cut from a frame change its Σp².
-    squares_left = (1 - moments[..., LOST_SQUARED] / squared_shares).clip(0)
-    pairs = totals * (totals - 1) * squares_left / np.maximum(1 - moments[..., LOST], 1e-3) ** 2
-    vector = np.stack([moments[..., SAME], moments[..., NEXT], pairs], axis=-1)
-    rows = np.empty((*totals.shape, estimate.WIDTH))
-    rows[..., estimate.FRAMES], rows[..., estimate.PHOTONS], rows[..., estimate.VECTOR] = 1, totals, vector
-    rows[..., estimate.OUTER] = (vector[..., :, None] * vector[..., None, :]).reshape(*totals.shape, 9)
-    rows[..., estimate.SPLIT] = pairs[..., None] * splits[:, None, None] ** [1, 2]
-    keys, key_of = np.unique(np.transpose([groups + 0.0, levels]), axis=0, return_inverse=True)
-    check_groups(len(np.unique(groups)))
-    return {
-        (name, group, int(level)): rows[key_of == at].sum(axis=0)
-        for at, (group, level) in enumerate(keys.tolist())
-    }
+    chance = moments.chance
+    triple_chance = chance * (moments.photons - 2) / moments.left
+    lost = moments.lost * chance[..., None]
+    by_region = PairSums.of_frames(
+        moments.photons, chance, triple_chance, moments.triples, moments.pairs, lost
+    ).packed()
+    # All regions as one, in which `chance` is already the pairs expected.
+    pooled = PairSums.of_frames(
+        moments.photons.sum(axis=1),
+        chance @ rough.squares,
+        triple_chance @ rough.cubes,
+        moments.triples.sum(axis=1),
+        moments.pairs.sum(axis=1),
+        lost.sum(axis=1),
+    ).packed()
+    sums: Sums = {"lag pairs": moments.lag_pairs, "lag lost": moments.lag_lost}
+    for level, frames in _members(levels):
+        sums["level", level] = by_region[frames].sum(axis=0)
+    for group, frames in _members(groups):
+        by_level = np.zeros((LEVELS, pooled.shape[1]))
+        np.add.at(by_level, levels[frames], pooled[frames])
+        places = shots[frames].astype(float)
+        sums["group", group] = by_region[frames].sum(axis=0)
+        sums["group levels", group] = by_level
+        sums["group timing", group] = np.array(Timing(len(places), places.sum(), places @ places))
+    return sums
 
 
-def check_groups(count: int) -> None:
-    if count > MOST_GROUPS:
-        raise InputError(
-            f"The shots fall into more than {MOST_GROUPS} groups. Round their values with --group-step."
-        )
-
-
-def level_bins(kbars: FloatArray) -> IntArray:
-    return np.rint(_BINS_AN_OCTAVE * np.log2(np.maximum(kbars, 1e-9))).astype(np.int64)
-
-
-@dataclass(frozen=True)
-class Binned:
-    groups: FloatArray
-    # (group, level, region, WIDTH)
-    sums: FloatArray
-
-    @classmethod
-    def of(cls, sums: Sums, name: str) -> "Binned":
-        keys = [key for key in sums if key[0] == name]
-        places = np.array([key[1:] for key in keys], float)
-        (groups, group_of), (levels, level_of) = (
-            np.unique(column, return_inverse=True) for column in places.T
-        )
-        check_groups(len(groups))
-        table = np.zeros((len(groups), len(levels), *sums[keys[0]].shape))
-        table[group_of, level_of] = [sums[key] for key in keys]
-        return cls(groups, table)
+def snapshot_sums(number: int, moments: Moments, groups: FloatArray) -> Sums:
+    """Of one counter of an ensemble: (region, band + 1), the pairs and then T(T − 1)."""
+    vectors = np.concatenate([moments.pairs, moments.chance[..., None]], axis=-1)
+    return {("snapshot", number, group): vectors[frames].sum(axis=0) for group, frames in _members(groups)}

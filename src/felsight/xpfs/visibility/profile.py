@@ -8,10 +8,21 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import xlogy
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
-from felsight.core.compiling import compiled
+from felsight.xpfs.visibility.lags import Lags, lagged
 from felsight.xpfs.visibility.regions import Regions
 
+# The polynomials that are tried. They are fitted to square tiles, of which a region has no more than this.
 _DEGREES, _MOST_TILES = (1, 2, 4, 6), 6000
+# A polynomial needs this many speckles, and as many photons, for each of its terms.
+_LEAST_A_TERM = 12
+# The χ² that each term must gain, and what leaving even light must gain beyond that.
+_TERM_COST, _UNEVEN_COST = 3, 5
+# The standard errors by which far cells must correlate before the profile follows the counts.
+_SIGNIFICANT = 3.5
+# It then follows them over this many speckle sizes, and at least this many cells.
+_SMOOTHING_SIZES, _LEAST_SMOOTHING = 1.3, 1.5
+# How well the variance that a fit's noise adds is known, relatively: as a χ² of some ten terms is.
+_NOISE_DOUBT = 0.4
 # Shares of a region's cells from the dimmest up. They are finer where a few bright cells may hold most pairs.
 LEVEL_SHARES = np.diff([0, 0.2, 0.4, 0.6, 0.8, 0.92, 0.97, 0.99, 0.997, 0.999, 1])
 # Offsets round two squares, in units of the distance at which speckle no longer correlates.
@@ -26,13 +37,21 @@ _FAR = np.array(
 
 @dataclass(frozen=True)
 class Profile:
-    """By region, with p each cell's share of the region's light."""
+    """With p each cell's share of its region's light."""
 
-    # Σp², and Σpp' over pairs of neighbours.
+    # The fitted photons, (panel, row, column). The rest is by region.
+    light: FloatArray
+    # What turns a sum of products of that light into Σpp', free of the fit's noise; and its relative error.
+    scale: FloatArray
+    error: FloatArray
+    # Σp²
     same: FloatArray
-    next: FloatArray
     # The light a cell over the region's mean, in the groups of `LEVEL_SHARES`.
     levels: FloatArray
+
+    def products(self, regions: Regions, lags: Lags) -> FloatArray:
+        """Σpp', as (region, lag)."""
+        return self.scale[:, None] * lags.products(self.light, regions.index, len(regions.labels))
 
 
 def _poisson_fit(basis: FloatArray, counts: Array, exposure: Array, start: FloatArray) -> FloatArray:
@@ -61,7 +80,7 @@ def _smooth(
     fits, sizes = [exposure * seen.sum() / exposure.sum()], [0]
     for degree in _DEGREES:
         terms = [(i, j) for i in range(degree + 1) for j in range(degree + 1 - i)]
-        if min(len(rows) / area, seen.sum()) < 12 * len(terms):
+        if min(len(rows) / area, seen.sum()) < _LEAST_A_TERM * len(terms):
             break
         down, across = legvander(y, degree), legvander(x, degree)
         fits.append(
@@ -74,24 +93,11 @@ def _smooth(
     # Scatter beyond shot noise is static speckle, whose cells vary together.
     scatter = 1 + area * max(((counts - fitted) ** 2).sum() / max(fitted.sum(), 1e-9) - 1, 0)
     costs = [
-        -2 * xlogy(seen, fit).sum() / scatter + 3 * size + 5 * (size > 0)
+        -2 * xlogy(seen, fit).sum() / scatter + _TERM_COST * size + (_UNEVEN_COST if size else 0)
         for fit, size in zip(fits, sizes, strict=True)
     ]
     best = int(np.argmin(costs))
     return (fits[best] / exposure)[tile] * flat, sizes[best] * scatter / max(seen.sum(), 1)
-
-
-@compiled
-def _lagged(image: FloatArray, index: IntArray, regions: int, down: int, across: int) -> FloatArray:
-    """By region, the sum of products of cells at this offset."""
-    sums = np.zeros(regions)
-    for panel in range(len(image)):
-        for y in range(image.shape[1] - down):
-            for x in range(max(0, -across), image.shape[2] - max(0, across)):
-                region = index[panel, y, x]
-                if region >= 0 and index[panel, y + down, x + across] == region:
-                    sums[region] += image[panel, y, x] * image[panel, y + down, x + across]
-    return sums
 
 
 def _misses_some(counts: FloatArray, fitted: FloatArray, regions: Regions, reach: int) -> BoolArray:
@@ -99,7 +105,7 @@ def _misses_some(counts: FloatArray, fitted: FloatArray, regions: Regions, reach
     seen, expected = (
         np.array(
             [
-                _lagged(image, regions.index, len(regions.labels), *offset)
+                lagged(image, regions.index, len(regions.labels), *offset)
                 for offset in np.rint(reach * _FAR).astype(int)
             ]
         )
@@ -107,7 +113,9 @@ def _misses_some(counts: FloatArray, fitted: FloatArray, regions: Regions, reach
     )
     total = np.maximum(expected.sum(axis=0), 1e-30)
     excess = seen.sum(axis=0) / total
-    return excess > 3.5 * np.sqrt(((seen - excess * expected) ** 2).sum(axis=0) / total**2 + 1 / total)
+    return excess > _SIGNIFICANT * np.sqrt(
+        ((seen - excess * expected) ** 2).sum(axis=0) / total**2 + 1 / total
+    )
 
 
 def _follow_locally(
@@ -116,7 +124,7 @@ def _follow_locally(
     """Bend `fitted` to the smoothed counts, in place. Returns the relative variance that their noise adds."""
     for _ in range(3):
         seen, expected = (
-            gaussian_filter(image * inside, (0, sigma, sigma), mode="constant")[inside]
+            gaussian_filter(np.where(inside, image, 0), (0, sigma, sigma), mode="constant")[inside]
             for image in (counts, fitted)
         )
         fitted[inside] *= (seen + 1e-9) / (expected + 1e-9)
@@ -152,7 +160,8 @@ def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area
         panels, rows, columns = np.unravel_index(members[region], counts.shape)
         for panel in np.unique(panels):
             here = panel, rows[panels == panel], columns[panels == panel]
-            if part := counts[here].sum():
+            part = counts[here].sum()
+            if part:
                 fitted[here], added = _smooth(*here[1:], counts[here], regions.sensitivity[here], area)
                 noise[region] += added * part / totals[region]
         noise[region] += (len(np.unique(panels)) - 1) / totals[region]
@@ -160,10 +169,9 @@ def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area
         _misses_some(counts, fitted, regions, max(2, int(np.ceil(2 * speckle_cells))))
     ):
         box = tuple(slice(at.min(), at.max() + 1) for at in np.unravel_index(members[region], counts.shape))
-        sigma = max(1.5, 1.3 * speckle_cells)
+        sigma = max(_LEAST_SMOOTHING, _SMOOTHING_SIZES * speckle_cells)
         noise[region] = _follow_locally(counts[box], fitted[box], regions.index[box] == region, sigma, area)
     for region in np.flatnonzero(totals):
         levels[region] = _levels(fitted.flat[members[region]])
     scale = 1 / (1 + noise) / np.maximum(regions.totals(fitted), 1e-30) ** 2
-    beside = sum(_lagged(fitted, regions.index, count, *offset) for offset in ((0, 1), (1, 0)))
-    return Profile(scale * regions.totals(fitted**2), scale * beside, levels)
+    return Profile(fitted, scale, _NOISE_DOUBT * noise, scale * regions.totals(fitted**2), levels)

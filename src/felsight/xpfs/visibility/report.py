@@ -1,19 +1,47 @@
 """A contrast measurement as quantities, a summary and a table for people."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray
 from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
+from felsight.xpfs.visibility import diagnostics, summary
+from felsight.xpfs.visibility.estimate import SOURCES
 from felsight.xpfs.visibility.measurement import Measurement
-from felsight.xpfs.visibility.profile import LEVEL_SHARES
 from felsight.xpfs.visibility.regions import Regions
+from felsight.xpfs.visibility.speckle_fit import SHAPE
 
 FEW_PAIRS = 25
-_MOST_LINES = 40
+_MOST_LINES, _MOST_SNAPSHOT_VALUES = 40, 8
+# The speckle's size is given once some β has this many standard errors, and if it is over this many cells.
+_SIGNIFICANT, _RESOLVED_CELLS = 5, 0.5
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a measurement is shown."""
+
+    regions: Regions
+    q: tuple[float, ...]
+    # The per-shot value that the groups go by.
+    group: str | None
+    precision: float
+    cell_px: int
+
+    @property
+    def axis(self) -> Axis:
+        return region_axis(self.regions, self.q)
+
+    def quantity(
+        self, found: Measurement, title: str, data: FloatArray, errors: FloatArray | None = None
+    ) -> Quantity:
+        """Of arrays (group, region)."""
+        if self.group:
+            return Quantity(data, title, axes=(Axis("group", found.groups), self.axis), errors=errors)
+        return Quantity(data[0], title, axes=(self.axis,), errors=None if errors is None else errors[0])
 
 
 def as_contrast(beta: FloatArray, error: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -26,146 +54,137 @@ def region_axis(regions: Regions, q: tuple[float, ...]) -> Axis:
     return Axis("q", np.array(q), "1/angstrom") if q else Axis("region", regions.labels)
 
 
-def _distribution(found: Measurement, sums: Sums, regions: Regions, axis: Axis) -> Quantities:
-    """P(k) as measured, and as negative binomials of the raw β give it over the run's spread of k̄."""
-    seen = sums["histogram"][:, : max(np.flatnonzero(sums["histogram"].any(axis=0)).max() + 2, 4)].astype(
-        float
-    )
-    cells = (sums["shots"] * regions.cells).clip(1)
-    seen[:, 0] = cells - seen.sum(axis=1)
-    counts = np.arange(seen.shape[1])
-    weights = np.nan_to_num(found.raw_error**-2.0)
-    modes = 1 / ((np.nan_to_num(found.raw) * weights).sum(axis=0) / weights.sum(axis=0).clip(1e-30)).clip(
-        1e-4
-    )
-    fit = np.zeros(seen.shape)
-    for kbar, frames in zip(found.by_kbar[0], found.level_frames / sums["shots"], strict=True):
-        success = 1 / (1 + kbar[:, None] * found.levels / modes[:, None])
-        chances = stats.nbinom.pmf(counts, modes[:, None, None], success[..., None])
-        fit += frames[:, None] * (LEVEL_SHARES @ chances)
-    axes = axis, Axis("photons", counts)
-    return {
-        "probability": Quantity(
-            seen / cells[:, None], "Measured P(k)", axes=axes, errors=np.sqrt(seen) / cells[:, None]
-        ),
-        "probability_fit": Quantity(fit, "P(k) at the raw β", axes=axes),
-    }
-
-
 def frames_needed(found: Measurement, precision: float) -> FloatArray:
     """More frames to bring the statistical error, or else the shot-noise limit, down to `precision`."""
     with np.errstate(divide="ignore"):
-        error = np.where(np.isnan(found.statistical), 1 / np.sqrt(found.pairs), found.statistical)
+        error = np.where(np.isnan(found.falling), 1 / np.sqrt(found.pairs), found.falling)
     return np.ceil(found.frames * ((error / precision) ** 2 - 1)).clip(0)
 
 
-def _table(
-    found: Measurement, regions: Regions, axis: Axis, group: str | None, precision: float
-) -> list[str]:
-    contrast, contrast_error = as_contrast(found.beta, found.error)
-    more = frames_needed(found, precision)
-    lines = [f"{group[-12:]:>12} " if group else ""]
+def _table(found: Measurement, layout: Layout) -> list[str]:
+    axis, error, more = layout.axis, found.error, frames_needed(found, layout.precision)
+    contrast, contrast_error = as_contrast(found.beta, error)
+    lines = [f"{layout.group[-12:]:>12} " if layout.group else ""]
     lines[0] += f"{axis.name:>8} {'cells':>9} {'kbar':>8} {'beta':>17} {'contrast':>15} {'raw beta':>9}"
-    for at in list(np.ndindex(found.beta.shape))[:_MOST_LINES]:
-        line = (
-            f"{found.groups[at[0]]:>12g} " * bool(group)
-            + f"{axis.values[at[1]]:>8g} {regions.cells[at[1]]:>9,} {found.kbar[at]:>8.3g}"
-        )
+    for row in range(min(found.beta.size, _MOST_LINES)):
+        at = group, region = divmod(row, len(axis.values))
+        line = f"{found.groups[group]:>12g} " if layout.group else ""
+        line += f"{axis.values[region]:>8g} {layout.regions.cells[region]:>9,} {found.kbar[at]:>8.3g}"
+        remarks = []
         if not np.isnan(found.beta[at]):
             line += (
-                f" {found.beta[at]:>8.4f} ± {found.error[at]:.4f} {contrast[at]:>7.3f} ± "
+                f" {found.beta[at]:>8.4f} ± {error[at]:.4f} {contrast[at]:>7.3f} ± "
                 f"{contrast_error[at]:.3f} {found.raw[at]:>9.4f}"
             )
-        if found.pairs[at] < FEW_PAIRS or np.isnan(found.beta[at]):
-            line += "  too few photon pairs" + ";" * bool(np.isfinite(more[at]))
+        if found.is_swamped[region]:
+            remarks.append("nearly all its light is fluorescence or background")
+        elif found.pairs[at] < FEW_PAIRS or np.isnan(found.beta[at]):
+            remarks.append("too few photon pairs")
         if 0 < more[at] < np.inf:
-            line += f"  {more[at]:,.0f} more frames for ± {precision:g}"
-        lines.append(line)
-    return lines + [f"... and {found.beta.size - _MOST_LINES:,} more rows in the result."] * (
-        found.beta.size > _MOST_LINES
-    )
+            remarks.append(f"{more[at]:,.0f} more frames for ± {layout.precision:g}")
+        lines.append(f"{line}  {';  '.join(remarks)}".rstrip())
+    if found.beta.size > _MOST_LINES:
+        lines.append(f"... and {found.beta.size - _MOST_LINES:,} more rows in the result.")
+    return lines
 
 
-def report(
-    found: Measurement,
-    sums: Sums,
-    regions: Regions,
-    q: tuple[float, ...],
-    group: str | None,
-    precision: float,
-    cell_px: int,
-) -> Findings:
-    axis = region_axis(regions, q)
-    axes = (Axis("group", found.groups), axis) if group else (axis,)
+def _main_quantities(found: Measurement, layout: Layout) -> Quantities:
+    needed = f"More frames for a statistical error of {layout.precision:g}"
+    rows: dict[str, tuple[Any, ...]] = {
+        "beta": ("β = 1/M", found.beta, found.error),
+        "contrast": ("C = √β", *as_contrast(found.beta, found.error)),
+        "raw_beta": ("β from single cells, as they were counted", found.raw, found.raw_error),
+        "systematic_error": ("The part of β's error that the groups share", found.systematic),
+        "region_kbar": ("Mean photons a cell", found.kbar),
+        "pairs": ("Photon pairs expected without speckle", found.pairs),
+        "frames_needed": (needed, frames_needed(found, layout.precision)),
+    }
+    for source, shifts in found.budget.items():
+        if np.nan_to_num(shifts).any():
+            rows[f"error_from_{source}"] = f"β's error from {SOURCES[source]}", np.abs(shifts)
+    return {name: layout.quantity(found, *row) for name, row in rows.items()}
 
-    def quantity(title: str, data: FloatArray, errors: FloatArray | None = None) -> Quantity:
-        rows = slice(None) if group else 0
-        return Quantity(data[rows], title, axes=axes, errors=None if errors is None else errors[rows])
 
+def _other_light(found: Measurement, axis: Axis) -> Quantities:
+    shares, quantities = found.solution.shares, {}
+    for name, values, errors in (
+        ("fluorescence", shares.fluorescence, shares.fluorescence_error),
+        ("background", shares.background, shares.background_error),
+        *((f"harmonic_{harmonic.order}", *harmonic.amount) for harmonic in found.solution.harmonics),
+    ):
+        if values.any():
+            title = f"Photons of {name.replace('_', ' ')}, over all that were counted"
+            quantities[f"{name}_share"] = Quantity(np.array(values), title, "", (axis,), np.array(errors))
+    return quantities
+
+
+def _ensemble(found: Measurement, layout: Layout) -> Findings:
+    if not len(found.ensemble):
+        return Findings()
+    contrasts = np.sqrt(found.ensemble.clip(0))
+    median = np.median(contrasts, axis=0)
+    half = stats.t.ppf(0.975, len(contrasts) - 1) * contrasts.std(axis=0, ddof=1)
     quantities = {
-        "beta": quantity("β = 1/M", found.beta, found.error),
-        "contrast": quantity("C = √β", *as_contrast(found.beta, found.error)),
-        "raw_beta": quantity("β before the counter's response is undone", found.raw, found.raw_error),
-        "systematic_error": quantity(
-            "The part of β's error from the correction and the gain", found.systematic
-        ),
-        "region_kbar": quantity("Mean photons a cell", found.kbar),
-        "pairs": quantity("Photon pairs expected without speckle", found.pairs),
-        "frames_needed": quantity(
-            f"More frames for a statistical error of {precision:g}", frames_needed(found, precision)
-        ),
+        "ensemble_contrast": layout.quantity(found, "Median C over the ensemble", median),
+        "ensemble_interval": layout.quantity(found, "Half-width of the ensemble's 95% t interval", half),
     }
-    summary: dict[str, Any] = {"regions": regions.labels, "cells": regions.cells} | (
-        {"groups": found.groups} if group else {}
+    shown = slice(_MOST_SNAPSHOT_VALUES)
+    listed = ", ".join(
+        f"{c:.3f} ± {h:.3f}" for c, h in zip(median.flat[shown], half.flat[shown], strict=True)
     )
-    lines = _table(found, regions, axis, group, precision)
-    if len(found.ensemble):
-        contrasts = np.sqrt(found.ensemble.clip(0))
-        half = stats.t.ppf(0.975, len(contrasts) - 1) * contrasts.std(axis=0, ddof=1)
-        quantities["ensemble_contrast"] = quantity("Median C over the ensemble", np.median(contrasts, axis=0))
-        quantities["ensemble_interval"] = quantity("Half-width of the ensemble's 95% t interval", half)
-        listed = ", ".join(
-            f"{c:.3f} ± {h:.3f}"
-            for c, h in zip(np.median(contrasts, axis=0).flat[:8], half.flat[:8], strict=True)
-        )
-        lines.append(f"Median contrast of {len(contrasts)} snapshots, with its 95% t interval: {listed}.")
-    summary |= flattened(quantities)
-    size = found.speckle_cells * cell_px
-    known = bool(np.nanmax(found.beta / found.error) > 5)
-    resolved = known and found.speckle_cells > 0.5
-    summary |= {
-        "speckle_px": size if resolved else None,
-        "cells_cut": int(sums["cut"]),
-        "too_few_pairs": quantities["pairs"].data < FEW_PAIRS,
-    }
-    if known:
-        lines.append(
-            f"Speckle size: {size:.1f} pixels (FWHM)."
-            if resolved
-            else "Speckle size: neighbouring cells are not correlated, so it is no larger than a cell."
-        )
-    if found.late_hot_cells:
-        lines.append(f"{found.late_hot_cells:,} cells that turned hot after the first frames were left out.")
-    if (np.abs(found.beta - 0.5) > 0.5 + 5 * found.error).any():
-        lines.append(
-            "A β lies well outside 0 to 1, which no speckle gives. "
-            "Check the detector, the mask and the regions."
-        )
-    if sums["cut"]:
-        lines.append(
-            f"{int(sums['cut']):,} cells were cut from single frames: "
-            "too bright for speckle, saturated, or next to such."
-        )
-    quantities |= _distribution(found, sums, regions, axis) | {
-        "level_kbar": Quantity(found.by_kbar[0], "k̄ of each bin of frames", axes=(axis,)),
-        "level_beta": Quantity(
-            found.by_kbar[1], "Raw β of each bin of frames", axes=(axis,), errors=found.by_kbar[2]
-        ),
-        "mean_photons": Quantity(
-            np.squeeze(sums["image"] / sums["shots"], 0 if len(sums["image"]) == 1 else ()),
-            "Mean photons in the cells used",
-            "photons",
-            (None, None),
-        ),
-    }
-    return Findings(quantities, summary, lines)
+    line = f"Median contrast of {len(contrasts)} snapshots, with its 95% t interval: {listed}."
+    return Findings(quantities, {}, [line])
+
+
+def _speckle(found: Measurement, cell_px: int) -> Findings:
+    fit, shape = found.solution.estimator.fit, found.solution.estimator.shape
+    if fit:
+        quantities, words = {}, []
+        for name, cells, error in zip(("down", "across"), shape, fit.errors[SHAPE], strict=False):
+            size, title = cells * cell_px, f"The speckle's full width at half height, {name} the frame"
+            quantities[f"speckle_{name}"] = Quantity(
+                np.array(size), title, "pixels", errors=np.array(size * error)
+            )
+            is_resolved = cells > _RESOLVED_CELLS
+            words.append(
+                f"{size:.2f} ± {size * error:.2f} pixels {name}" if is_resolved else f"under a cell {name}"
+            )
+        line = f"Speckle size (FWHM): {', '.join(words)}."
+        return Findings(quantities, {"speckle_px": shape.size * cell_px}, [line])
+    if not (found.beta > _SIGNIFICANT * found.error).any():
+        return Findings({}, {"speckle_px": None})
+    if shape.size > _RESOLVED_CELLS:
+        line = f"Speckle size: about {shape.size * cell_px:.1f} pixels (FWHM)."
+        return Findings({}, {"speckle_px": shape.size * cell_px}, [line])
+    line = "Speckle size: neighbouring cells are hardly correlated, so it is no larger than a cell."
+    return Findings({}, {"speckle_px": None}, [line])
+
+
+def report(found: Measurement, layout: Layout) -> Findings:
+    light, axis, check = found.light, layout.axis, found.check
+    ensemble, speckle = _ensemble(found, layout), _speckle(found, layout.cell_px)
+    quantities = (
+        _main_quantities(found, layout) | _other_light(found, axis) | ensemble.quantities | speckle.quantities
+    )
+    facts: dict[str, Any] = {"regions": layout.regions.labels, "cells": layout.regions.cells}
+    if layout.group:
+        facts["groups"] = found.groups
+        quantities_by_group = diagnostics.by_group_and_level(light, Axis("group", found.groups))
+    else:
+        quantities_by_group = {}
+    facts |= flattened(quantities) | speckle.summary
+    facts["cells_cut"] = int(light.tables.sums["cut"])
+    facts["too_few_pairs"] = quantities["pairs"].data < FEW_PAIRS
+    lines = [*_table(found, layout), summary.budget(found), *ensemble.lines, *speckle.lines]
+    lines += summary.other_light(found) + summary.warnings(found)
+    if check:
+        facts["twin_check"] = check.record
+        lines.append(check.describe())
+    image = light.tables.sums["image"] / light.tables.total.frames[0]
+    quantities["mean_photons"] = Quantity(
+        image[0] if len(image) == 1 else image, "Mean photons in the cells used", "photons", (None, None)
+    )
+    quantities |= diagnostics.distribution(found, layout.regions, axis) | diagnostics.by_level(light, axis)
+    return Findings(
+        quantities | quantities_by_group | diagnostics.by_lag(found, layout.cell_px), facts, lines
+    )

@@ -1,29 +1,44 @@
-"""How a counter distorts contrast.
+"""How a counter distorts the pair ratios.
 
-With t the true pair (β, neighbour covariance) and y the measured one, y = a + B t. Three kinds of simulated
-light fix a and B at each k̄ of a grid. Every array here leads with a replica axis: the whole simulation
-first, then the simulation less each of its groups, so that its own error can be carried to β.
+With t the true excess at each lag, the measured ratio is 1 + kept · t + a + b · t₀ + c · t₁, where t₀ is β
+and t₁ the excess in neighbouring cells. Three kinds of simulated light fix a, b and c at each k̄ of a grid.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from felsight.core.arrays import FloatArray, interpolation_weights
-from felsight.xpfs.counting.counter import Counter
-from felsight.xpfs.physics.speckle import cell_correlation
-from felsight.xpfs.visibility.response_runs import CELLS, GROUPS, Source, tally
+from felsight.xpfs.physics.speckle import FWHM_PER_SIGMA, cell_correlation
+from felsight.xpfs.visibility.lags import SIDE, Lags
+from felsight.xpfs.visibility.shape import Shape
+from felsight.xpfs.visibility.twin import CELLS, COUNTED, TRUE, Source, Tally, Twin
 
-KBARS = 0.04 * 1.55 ** np.arange(14)
-_SIZES = 2 ** (np.arange(-4, 14) / 4)
-_FEWEST_PAIRS = 1200
+# The k̄ that are simulated, and the measured ones at which the response is then given.
+NODES = 0.04 * 1.55 ** np.arange(14)
+GRID = np.geomspace(1e-6, 20, 100)
+_ON_NODES = interpolation_weights(np.log(GRID), np.log(NODES)).T
+# A node is simulated if any result leans on it this much, and then with at least this many pairs.
+_LEAST_NEED, _FEWEST_PAIRS = 0.01, 1200
+# This many simulated pairs show a source's contrast as well as its formula does.
+_TRUSTED_PAIRS = 30_000
+# Speckle under this size in cells is simulated as one to a cell. Other sizes are rounded to this ratio.
+_ONE_TO_A_CELL, _SIZE_STEP, _LARGEST_SIZE = 0.42, 2**0.25, 9.6
+_MOST_MODES = 4
+# Sizes that differ by less than this, in the logarithm, have the same response.
+_SAME_SIZE = 0.2
 
 
 def _true_pair(source: Source) -> FloatArray:
+    """t₀ and t₁, as they are expected."""
     if source.kind != "correlated":
-        return np.array([(source.kind == "independent") / source.modes, 0])
-    along = cell_correlation(source.size, np.arange(2), source.over)
-    return along[0] * along / source.modes
+        return np.array([1 / source.modes if source.kind == "independent" else 0, 0])
+    # Interpolating the pattern spreads each of a pair's photons by a variance of a sixth of a grid square.
+    widened = np.hypot(source.size, FWHM_PER_SIGMA / np.sqrt(3) / source.over)
+    down, across = (cell_correlation(size, np.arange(2)) for size in widened)
+    pair = np.array([down[0] * across[0], (down[0] * across[1] + down[1] * across[0]) / 2])
+    return pair * np.prod(source.size / widened) / source.modes
 
 
 @dataclass(frozen=True)
@@ -34,98 +49,157 @@ class Anchors:
     second: Source
 
     @classmethod
-    def near(cls, beta: float, size_cells: float) -> "Anchors":
-        def source(size: float | None) -> Source:
-            """With about the run's β. No size means one speckle to a cell."""
-            one_mode = Source("correlated", 0, 1, size) if size else Source("independent", 0)
-            return replace(
-                one_mode, modes=int(np.clip(np.rint(_true_pair(one_mode)[0] / max(beta, 1e-3)), 1, 4))
-            )
+    def near(cls, beta: float, shape: Shape) -> "Anchors":
+        def with_modes(one_mode: Source) -> Source:
+            modes = np.rint(_true_pair(one_mode)[0] / max(beta, 1e-3))
+            return replace(one_mode, modes=int(np.clip(modes, 1, _MOST_MODES)))
 
-        if size_cells < 0.42:
-            return cls(source(None), source(2.0))
+        def speckle(down: float, across: float) -> Source:
+            return with_modes(Source("correlated", 0.0, 1, (down, across)))
+
+        if shape.size < _ONE_TO_A_CELL:
+            return cls(with_modes(Source("independent", 0.0)), speckle(2.0, 2.0))
         # A counter moves photons by less than a cell, so it blurs smooth speckle far less than speckle that
         # steps at the cell's edge. Real speckle is therefore compared with other real speckle alone.
-        size = float(_SIZES[np.abs(np.log(_SIZES / size_cells)).argmin()])
-        return cls(source(size), source(min(size / 1.6, 2.5) if size > 1.5 else 1.5 * size))
+        is_round = abs(np.log(shape.down / shape.across)) < _SAME_SIZE
+        sizes = np.clip([shape.size] * 2 if is_round else [shape.down, shape.across], 0.5, _LARGEST_SIZE)
+        down, across = (_SIZE_STEP ** np.rint(np.log(sizes) / np.log(_SIZE_STEP))).tolist()
+        size = (down * across) ** 0.5
+        other = min(1 / 1.6, 2.5 / size) if size > 1.5 else 1.5
+        return cls(speckle(down, across), speckle(other * down, other * across))
+
+    @property
+    def neighbour(self) -> float:
+        """The correlation coefficient of neighbouring cells in the first."""
+        beta, neighbour = _true_pair(self.first)
+        return float(neighbour / beta)
+
+    def is_like(self, other: "Anchors") -> bool:
+        gap = np.abs(np.log(np.divide(self.first.size, other.first.size))).max()
+        return self.first.kind == other.first.kind and bool(gap < _SAME_SIZE)
 
     def sources(self, kbar: float) -> list[Source]:
         return [Source("poisson", kbar), replace(self.first, kbar=kbar), replace(self.second, kbar=kbar)]
 
     def weights(self, beta: float, neighbour: float) -> FloatArray:
         """How much each source's error weighs on a result at this true pair."""
-        shares = np.linalg.solve(
-            np.transpose([_true_pair(self.first), _true_pair(self.second)]), [beta, neighbour]
-        )
+        pairs = np.transpose([_true_pair(self.first), _true_pair(self.second)])
+        shares = np.linalg.solve(pairs, [beta, neighbour])
+        # None is left out altogether, because other groups and regions have other values.
         weights = np.abs([1 - shares.sum(), *shares]) + 0.08
         return weights / weights.sum()
 
 
-def _replicas(counter: Counter, source: Source, frames: float) -> FloatArray:
-    groups = tally(counter, source, 1 << int(np.rint(np.log2(max(frames, 1)))))
-    return np.concatenate([groups.mean(axis=0, keepdims=True), (groups.sum(axis=0) - groups) / (GROUPS - 1)])
+class Response(NamedTuple):
+    """At each k̄ of `GRID`, or for each row of results."""
+
+    # The share of the pairs whose photons are both real.
+    kept: FloatArray
+    # a, b and c, each (replica, k̄ or row, lag or band). The replicas carry the simulation's own error.
+    offset: FloatArray
+    per_beta: FloatArray
+    per_neighbour: FloatArray
+
+    @classmethod
+    def ideal(cls, lags: Lags) -> "Response":
+        """Of a counter that makes no errors, at one k̄ that stands for all."""
+        return cls(np.ones(1), *np.zeros((3, 1, 1, len(lags))))
+
+    def mixed(self, mixture: FloatArray) -> "Response":
+        """For rows whose pairs come from the grid's k̄ by the shares `mixture` (row, k̄)."""
+        shares = mixture if len(self.kept) > 1 else np.ones((len(mixture), 1))
+        return Response(shares @ self.kept, *(shares @ maps for maps in self[1:]))
+
+    def averaged(self, means: FloatArray) -> "Response":
+        return Response(self.kept, *(maps @ means for maps in self[1:]))
 
 
-def _at_node(counter: Counter, sources: list[Source], frames: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The measured k̄ (replica), and the map (replica, 2, 3) from (1, β, neighbour) to y + 1."""
-    frames = np.maximum(frames, _FEWEST_PAIRS / (CELLS * sources[0].kbar ** 2))
-    means = np.stack(
-        [_replicas(counter, source, n) for source, n in zip(sources, frames, strict=True)], axis=1
-    )
-    measured, true = np.moveaxis(means[..., 1:] / means[..., :1] ** 2, 2, 0)
-    known = np.concatenate([np.ones_like(true[..., :1]), true - 1], axis=-1)
-    efficiency = (means[:, :, 0, 0] / means[:, :, 1, 0]).mean(axis=1)
-    return sources[0].kbar * efficiency, np.linalg.solve(known, measured).swapaxes(1, 2)
+def on_grid(kbars: FloatArray, weights: FloatArray) -> FloatArray:
+    """The mixture (row, k̄ of `GRID`) of rows that hold `kbars` with `weights`, both (row, any)."""
+    steps = np.log(kbars.clip(GRID[0], GRID[-1]) / GRID[0]) / np.log(GRID[1] / GRID[0])
+    below = steps.astype(int).clip(max=len(GRID) - 2)
+    part, places = steps - below, (below + len(GRID) * np.arange(len(kbars))[:, None]).ravel()
+    weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    size = len(kbars) * len(GRID)
+    mixture = np.bincount(places, (weights * (1 - part)).ravel(), size)
+    return (mixture + np.bincount(places + 1, (weights * part).ravel(), size)).reshape(len(kbars), -1)
 
 
-def _below_grid(
-    counter: Counter, level: FloatArray, maps: FloatArray, wanted: FloatArray, frames: float
-) -> FloatArray:
-    """The maps at measured k̄ below the first node, where simulating directly would give too few pairs.
+class Need(NamedTuple):
+    """The most that any row leans on each node, and on k̄ well under the first."""
 
-    There the pairs are a quadratic in k̄: noise alone, one photon counted twice, and true pairs.
+    nodes: FloatArray
+    below: float
+
+    @classmethod
+    def of(cls, mixture: FloatArray) -> "Need":
+        below = mixture[:, NODES[0] / 2 > GRID].sum(axis=1)
+        return cls((mixture @ _ON_NODES).max(axis=0, initial=0), float(below.max(initial=0)))
+
+    def joined(self, other: "Need") -> "Need":
+        return Need(np.maximum(self.nodes, other.nodes), max(self.below, other.below))
+
+
+def frames_for(pairs: float, kbar: float) -> float:
+    """How many frames a group give this many pairs in one cell."""
+    return pairs / (CELLS * kbar**2)
+
+
+def _at_node(
+    twin: Twin, sources: list[Source], frames: FloatArray, false_kbar: float
+) -> tuple[float, FloatArray]:
+    """The measured k̄, and a, b and c as (term, replica, lag)."""
+    frames = np.maximum(frames, frames_for(_FEWEST_PAIRS, sources[0].kbar))
+    tallies = [twin.tally(source, count) for source, count in zip(sources, frames, strict=True)]
+    kbar = sources[0].kbar * np.mean([tally.kbar[0, COUNTED] / tally.kbar[0, TRUE] for tally in tallies])
+    # (replica, source, counted or true, lag)
+    excess = np.stack([tally.ratios for tally in tallies], axis=1) - 1
+    true = excess[:, :, TRUE]
+    neighbour = true[..., Lags(twin.reach).band == SIDE].mean(axis=-1)
+    # Few pairs show t₀ and t₁ so poorly that two sources could seem alike, so these lean on what is expected.
+    expected = np.array([_true_pair(source) for source in sources])
+    trust = (frames / (frames + frames_for(_TRUSTED_PAIRS, sources[0].kbar)))[:, None]
+    pairs = expected + trust * (np.stack([true[..., 0], neighbour], axis=-1) - expected)
+    known = np.concatenate([np.ones((*neighbour.shape, 1)), pairs], axis=-1)
+    distortion = excess[:, :, COUNTED] - _kept(kbar, false_kbar) * true
+    return float(kbar), np.linalg.solve(known, distortion).swapaxes(0, 1)
+
+
+def _kept(kbar: FloatArray | float, false_kbar: float) -> FloatArray:
+    return np.clip(1 - false_kbar / np.asarray(kbar), 1e-6, 1) ** 2
+
+
+def _below_nodes(twin: Twin, dark: Tally, level: float, first: FloatArray, frames: float) -> FloatArray:
+    """a, b and c on the grid under the first node, where simulating directly would give too few pairs.
+
+    There the excess pairs are a quadratic in the light: noise alone, one photon counted twice, true pairs.
     """
-    dark, lone = (_replicas(counter, Source(kind, 0.0), frames) for kind in ("poisson", "lone"))
-    slope = (lone[:, 0] - dark[:, 0]) / lone[:, 1, :1]
-    floor = dark[:, 0, 0, None]
-    share = ((wanted - floor) / (level[:, None] - floor)).clip(1e-6, 1)[..., None]
-    pairs = maps[:, None] * (level[:, None, None] * share)[..., None] ** 2
-    pairs[..., 0] += dark[:, None, 0, 1:] * (1 - share**2) + slope[:, None, 1:] * KBARS[0] * (
-        share - share**2
-    )
-    return pairs / np.maximum(wanted, floor)[..., None, None] ** 2
+    lone, false_kbar = twin.tally(Source("lone", 0.0), frames), dark.kbar[0, COUNTED]
+    in_dark = dark.pairs[:, COUNTED] - dark.kbar[:, COUNTED, None] ** 2
+    with_false = 2 * dark.kbar[:, COUNTED] * (lone.kbar[:, COUNTED] - dark.kbar[:, COUNTED])
+    a_photon = (lone.pairs[:, COUNTED] - dark.pairs[:, COUNTED] - with_false[:, None]) / lone.kbar[
+        :, TRUE, None
+    ]
+    is_near = Lags(twin.reach).offsets.max(axis=0) <= 1
+    in_dark, a_photon = (np.where(is_near, pairs, 0)[:, None] for pairs in (in_dark, a_photon))
+    kbars = np.maximum(GRID[level > GRID], false_kbar)[:, None]
+    share = ((kbars - false_kbar) / (level - false_kbar)).clip(1e-6, 1)
+    pairs = first[:, :, None] * (level * share) ** 2
+    pairs[0] += in_dark * (1 - share**2) + a_photon * NODES[0] * (share - share**2)
+    return pairs / kbars**2
 
 
-def response_maps(
-    counter: Counter, kbars: FloatArray, weights: FloatArray, anchors: Anchors, frames: FloatArray
-) -> FloatArray:
-    """For each row of measured `kbars` and their `weights`, the mean map (replica, row, 2, 3).
-
-    `frames` is how many frames a group each of the three sources gets, shared out among the nodes.
-    """
-    places = np.interp(np.log(kbars), np.log(KBARS), np.arange(len(KBARS)))
-    need = np.array(
-        [(weights * (1 - np.abs(places - node)).clip(0)).sum(axis=1).max() for node in range(len(KBARS))]
-    )
-    nodes = np.flatnonzero(need > 0.01)
-    levels, maps = zip(
-        *(_at_node(counter, anchors.sources(KBARS[n]), frames * need[n] / need.sum()) for n in nodes),
-        strict=True,
-    )
-    grid = np.geomspace(max(kbars.min(), 1e-8), kbars.max() * 1.001, 160)
-    spread = interpolation_weights(np.log(grid), np.log([level[0] for level in levels]))
-    on_grid = np.einsum("ng,nrij->rgij", spread, np.array(maps))
-    low = grid < levels[0][0]
-    if nodes[0] == 0 and low.any():
-        effort = frames.sum() * (weights * (kbars < 0.5 * KBARS[0])).sum(axis=1).max() / 4
-        on_grid[:, low] = _below_grid(counter, levels[0], maps[0], grid[low], effort)
-    nearest = np.rint(np.interp(np.log(kbars), np.log(grid), np.arange(len(grid)))).astype(int)
-    mixture = np.array(
-        [np.bincount(at, weight, len(grid)) for at, weight in zip(nearest, weights, strict=True)]
-    )
-    return np.einsum("kg,rgij->rkij", mixture, on_grid)
-
-
-def simulation_error(replicas: FloatArray) -> FloatArray:
-    """The jackknife standard error of a value computed from each replica."""
-    return np.sqrt((GROUPS - 1) * replicas[1:].var(axis=0))
+def simulate_response(twin: Twin, need: Need, anchors: Anchors, frames: FloatArray) -> Response:
+    """`frames` is how many frames a group each of the three sources gets, shared out among the nodes."""
+    nodes = np.flatnonzero(need.nodes > _LEAST_NEED)
+    sparse_frames = frames.sum() * need.below / 4
+    dark = twin.tally(Source("poisson", 0.0), sparse_frames)
+    false_kbar = float(dark.kbar[0, COUNTED])
+    shares = need.nodes / need.nodes.sum()
+    found = [_at_node(twin, anchors.sources(float(NODES[n])), frames * shares[n], false_kbar) for n in nodes]
+    levels, maps = np.array([level for level, _ in found]), np.array([terms for _, terms in found])
+    on_all = np.einsum("ng,ntrl->trgl", interpolation_weights(np.log(GRID), np.log(levels)), maps)
+    if nodes[0] > 0:
+        return Response(_kept(np.maximum(GRID, levels[0]), false_kbar), *on_all)
+    on_all[:, :, levels[0] > GRID] = _below_nodes(twin, dark, levels[0], maps[0], sparse_frames)
+    return Response(_kept(GRID, false_kbar), *on_all)

@@ -1,0 +1,78 @@
+"""What lets a reader judge a contrast: P(k) beside its fit, and β against the frames' k̄."""
+
+import numpy as np
+from scipy import stats
+
+from felsight.core.findings import Axis, Quantities, Quantity
+from felsight.xpfs.visibility.lags import SAME
+from felsight.xpfs.visibility.light import Light
+from felsight.xpfs.visibility.measurement import Measurement, raw_speckle
+from felsight.xpfs.visibility.profile import LEVEL_SHARES
+from felsight.xpfs.visibility.ratios import Chance, Ratios
+from felsight.xpfs.visibility.regions import Regions
+
+
+def distribution(found: Measurement, regions: Regions, axis: Axis) -> Quantities:
+    """P(k) as measured, and as negative binomials of the raw β give it over the run's spread of k̄."""
+    light = found.light
+    histogram, by_level = light.tables.sums["histogram"], light.tables.by_level
+    seen = histogram[:, : max(np.flatnonzero(histogram.any(axis=0)).max() + 2, 4)].astype(float)
+    shots = by_level.frames[:, 0].sum()
+    cells = (shots * regions.cells).clip(1)[:, None]
+    seen[:, 0] = cells[:, 0] - seen.sum(axis=1)
+    weights = np.nan_to_num(found.raw_error.clip(1e-9) ** -2.0)
+    beta = (np.nan_to_num(found.raw) * weights).sum(axis=0) / weights.sum(axis=0).clip(1e-30)
+    modes, counts, fit = 1 / beta.clip(1e-4)[:, None, None], np.arange(seen.shape[1]), np.zeros(seen.shape)
+    for kbar, share in zip(light.kbar(by_level), by_level.frames[:, 0] / shots, strict=True):
+        means = (kbar[:, None] * light.profile.levels)[..., None]
+        fit += share * (LEVEL_SHARES @ stats.nbinom.pmf(counts, modes, 1 / (1 + means / modes)))
+    axes = axis, Axis("photons", counts)
+    return {
+        "probability": Quantity(seen / cells, "Measured P(k)", axes=axes, errors=np.sqrt(seen) / cells),
+        "probability_fit": Quantity(fit, "P(k) at the raw β", axes=axes),
+    }
+
+
+def by_level(light: Light, axis: Axis) -> Quantities:
+    """Over all groups."""
+    sums = light.tables.by_level
+    beta, error = Ratios(sums, light.chance).raw_beta(*raw_speckle(light))
+    return {
+        "level_kbar": Quantity(light.kbar(sums), "k̄ of each bin of frames", "photons", (None, axis)),
+        "level_beta": Quantity(beta, "Raw β of each bin of frames", axes=(None, axis), errors=error),
+    }
+
+
+def by_group_and_level(light: Light, axis: Axis) -> Quantities:
+    """With all regions as one."""
+    sums, expected = light.tables.by_group_and_level, light.total.expected[:, SAME]
+    scale = expected.sum() / (sums.chance - sums.lost[..., SAME]).sum()
+    chance = Chance(light.lags, np.full((1, len(light.lags)), scale), np.ones(1))
+    shares, area = raw_speckle(light)
+    beta, error = Ratios(sums, chance).raw_beta(float(np.average(shares, weights=expected)), area)
+    kbar = (
+        np.where(sums.frames > 0, sums.photons / sums.frames.clip(1), np.nan)
+        / light.tables.regions.cells.sum()
+    )
+    return {
+        "group_level_kbar": Quantity(kbar, "k̄ of each group's bins of frames", "photons", (axis, None)),
+        "group_level_beta": Quantity(beta, "Raw β of each group's bins of frames", "", (axis, None), error),
+    }
+
+
+def by_lag(found: Measurement, cell_px: int) -> Quantities:
+    """The whole run's pairs along the rows and columns, and the fitted shape as it would be counted."""
+    estimator, lags = found.solution.estimator, found.light.lags
+    pooled, axis = estimator.pooled, Axis("lag", cell_px * np.arange(lags.reach + 1), "pixels")
+    quantities = {}
+    for name, along in (("down", lags.offsets[1] == 0), ("across", lags.offsets[0] == 0)):
+        expected = np.where(pooled.expected > 0, pooled.expected, np.nan)[along]
+        errors = np.sqrt(2 * pooled.ratios[along] / expected)
+        title = f"Counted pairs over chance, less 1, {name} the frame"
+        quantities[f"excess_{name}"] = Quantity(
+            np.where(expected > 0, pooled.ratios[along] - 1, np.nan), title, "", (axis,), errors
+        )
+        if estimator.fit:
+            fitted = pooled.model(estimator.fit.parameters)[0, along] - 1
+            quantities[f"excess_{name}_fit"] = Quantity(fitted, f"{title}, fitted", axes=(axis,))
+    return quantities

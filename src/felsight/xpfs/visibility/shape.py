@@ -1,0 +1,88 @@
+"""The speckle's shape, and the noise of pair ratios that follows from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import fftconvolve
+from scipy.special import j1
+
+from felsight.core.arrays import FloatArray
+from felsight.xpfs.visibility.lags import SAME, Lags
+
+# Points along a cell's side, over which the correlation is averaged.
+_POINTS = 8
+# Rings and tails make a shape differ even where the fitted one is zero: by this share of how its middle may.
+_TAILS = 0.7
+# Where (2 J₁(u) / u)² has fallen to a half.
+_AIRY_HALF = 1.6163
+
+
+class Shape(NamedTuple):
+    """The intensity's autocorrelation. Its sizes are full widths at half height, in cells."""
+
+    down: float
+    across: float
+    # 0 for a Gaussian beam and 1 for a round aperture. A slit lies a little above 1, and long tails below 0.
+    edge: float = 0.0
+
+    @property
+    def size(self) -> float:
+        return float(np.sqrt(self.down * self.across))
+
+    def correlation(self, reach: int) -> FloatArray:
+        """The correlation coefficient of whole cells, (down, across) from 0 to `reach`."""
+        offsets = np.arange((reach + 1) * _POINTS) / _POINTS
+        lags = np.arange(reach + 1)[:, None]
+        overlap = (1 - np.abs(offsets - lags)).clip(0)
+        # The negative offsets mirror the positive ones, and only lag 0 reaches them.
+        overlap[0, 1:] *= 2
+        half_widths = 2 * np.hypot(offsets[:, None] / self.down, offsets / self.across) + 1e-9
+        airy = (2 * j1(_AIRY_HALF * half_widths) / (_AIRY_HALF * half_widths)) ** 2
+        points = (1 - self.edge) * 0.5 ** (half_widths**2) + self.edge * airy
+        cells = overlap @ points @ overlap.T
+        return cells / cells[0, 0]
+
+
+class Noise(NamedTuple):
+    """The covariance of pair ratios (lag, lag) or (band, band), beyond that of counting the pairs.
+
+    With x = k̄β and E the pairs expected in one cell, it is (1 + β)(x `linear` + x² `quadratic`) / E.
+    """
+
+    linear: FloatArray
+    quadratic: FloatArray
+
+    @classmethod
+    def of(cls, shape: Shape, lags: Lags) -> "Noise":
+        reach = lags.reach
+        mirrored = np.abs(np.arange(-2 * reach, 2 * reach + 1))
+        whole = shape.correlation(2 * reach)[mirrored][:, mirrored]
+        offsets = np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach
+        folds = (np.abs(offsets)[:, None] == lags.offsets[:, :, None]).all(axis=0)
+        folds = folds / folds.sum(axis=1, keepdims=True)
+        down, across = offsets[:, :, None] - offsets[:, None] + 2 * reach
+        twice = fftconvolve(whole, whole, "same")
+        return cls(4 * folds @ whole[down, across] @ folds.T, 2 * folds @ twice[down, across] @ folds.T)
+
+    def averaged(self, means: FloatArray) -> "Noise":
+        return Noise(means.T @ self.linear @ means, means.T @ self.quadratic @ means)
+
+    def covariance(
+        self, beta: FloatArray, correlation: FloatArray, counted: FloatArray, kbar: FloatArray
+    ) -> FloatArray:
+        """By row. Counting gives each ratio the variance of as many pairs as `counted` (row, lag or band)."""
+        beta, counted = beta.clip(0), counted.clip(1e-9)
+        counting = 2 * (1 + beta[:, None] * correlation).clip(0.1) / counted
+        crowding, scale = (kbar * beta)[:, None, None], ((1 + beta) / counted[:, SAME])[:, None, None]
+        bunching = scale * crowding * (self.linear + crowding * self.quadratic)
+        return bunching + counting[:, :, None] * np.eye(counted.shape[1])
+
+
+def tolerance(correlation: FloatArray, lags: Lags) -> FloatArray:
+    """(lag, lag): how a true shape differs from `correlation`, lag by lag and band by band, over their scale.
+
+    Lag 0 is β itself.
+    """
+    free = np.where(lags.band == SAME, 0, correlation)
+    anywhere = np.where(lags.band == SAME, 0, _TAILS * correlation[0])
+    return np.diag(free**2 + anywhere**2) + np.outer(free, free) * (lags.band[:, None] == lags.band)

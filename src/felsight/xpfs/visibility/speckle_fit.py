@@ -1,0 +1,197 @@
+"""The speckle's two widths, from the pairs of all groups and regions at every near lag.
+
+The gain, the clouds and the other doubts are fitted with them, each held by its own standard error.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from felsight.core.arrays import BoolArray, FloatArray
+from felsight.xpfs.physics.speckle import size_from_correlation
+from felsight.xpfs.visibility.corrections import Distortion
+from felsight.xpfs.visibility.lags import SAME, SIDE, Lags
+from felsight.xpfs.visibility.ratios import leverage
+from felsight.xpfs.visibility.shape import Noise, Shape, tolerance
+from felsight.xpfs.visibility.twin import simulation_error
+
+# Further lags are used once neighbouring cells correlate by this many standard errors, and this much.
+_SIGNIFICANT, _LEAST_CORRELATION = 4.0, 0.2
+_SIZES = (0.3, 60.0)
+# `Shape.edge` is held to between a Gaussian beam and a slit, and the sizes very loosely to where they start.
+_USUAL_EDGE, _EDGE_DOUBT, _SIZE_DOUBT = 0.6, 0.6, 2.0
+# The parameters are β, the logarithms of the two sizes, the edge, and then the doubts in standard errors.
+BETA, SHAPE, EDGE, DOUBTS = 0, slice(1, 4), 3, slice(4, None)
+
+
+def shape_of(parameters: FloatArray) -> Shape:
+    log_down, log_across, edge = parameters[SHAPE].tolist()
+    return Shape(float(np.exp(log_down)), float(np.exp(log_across)), edge)
+
+
+class Local(NamedTuple):
+    """β and the excess in neighbouring cells, from those two alone."""
+
+    beta: float
+    neighbour: float
+    beta_error: float
+
+    @property
+    def correlation(self) -> float:
+        """Pulled towards 0 where β is lost in noise."""
+        return self.neighbour * self.beta / (self.beta**2 + 4 * self.beta_error**2)
+
+    @property
+    def shape(self) -> Shape:
+        size = size_from_correlation(self.correlation)
+        return Shape(size, size)
+
+
+class SpeckleFit(NamedTuple):
+    parameters: FloatArray
+    # The standard error of each, from all sources.
+    errors: FloatArray
+    chi2: float
+    freedom: int
+    # How far the true shape is taken to differ from the fitted one; see `tolerance`.
+    tolerance: float
+    # How the parameters move: with each replica of the simulation; with one standard error of each doubt; and
+    # with one of the edge, less the edge's own move. Each is (..., parameter).
+    with_replicas: FloatArray
+    with_doubts: FloatArray
+    with_edge: FloatArray
+    # From the pairs' own noise and the tolerance: the parameters' covariance, and (lag, parameter)
+    # that with the ratios.
+    covariance: FloatArray
+    cross: FloatArray
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.parameters)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the speckle spreads over neighbouring cells, and not only the counter."""
+        correlation = self.shape.correlation(1)
+        is_clear = self.parameters[BETA] > _SIGNIFICANT * self.errors[BETA]
+        return bool(is_clear and (correlation[0, 1] + correlation[1, 0]) / 2 > _LEAST_CORRELATION)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """The whole run as one row. Arrays are by lag."""
+
+    lags: Lags
+    ratios: FloatArray
+    expected: FloatArray
+    # Σpp', averaged over the regions.
+    products: FloatArray
+    kbar: float
+    distortion: Distortion
+    # Which of the distortion's doubts the fit may settle.
+    fitted: BoolArray
+
+    def _share(self, correlation: FloatArray) -> float:
+        """As `Chance.speckle_share`, of the pairs that are kept."""
+        return float(self.distortion.kept[0] * min(self.products @ correlation, 0.3))
+
+    def _covariance(self, beta: float, shape: Shape) -> FloatArray:
+        correlation = shape.correlation(self.lags.reach).ravel()
+        row = self.distortion.kept * beta, correlation, self.expected[None], np.array([self.kbar])
+        return Noise.of(shape, self.lags).covariance(*row)[0]
+
+    @cached_property
+    def local(self) -> Local:
+        means, distortion = self.lags.band_means(self.expected)[:, [SAME, SIDE]], self.distortion
+        ratios, offsets = self.ratios @ means, distortion.offset[:, 0] @ means
+        columns = np.stack([distortion.per_beta[:, 0] @ means, distortion.per_neighbour[:, 0] @ means], -1)
+        inverse = np.linalg.pinv(columns + distortion.kept[0] * np.eye(2))
+        scaled, offset = inverse @ ratios, (inverse @ offsets[..., None])[..., 0]
+        found = Local(0.0, 0.0, 1.0)
+        # The conditioning on totals depends on the speckle's size, and that a little on the conditioning.
+        for _ in range(3):
+            shape = found.shape
+            share = self._share(shape.correlation(self.lags.reach).ravel())
+            beta = (scaled[:, 0] - offset[:, 0]) * leverage(scaled[:, 0], share)
+            neighbour = scaled[:, 1] * (1 + beta * share) - offset[:, 1]
+            noise = inverse[0] @ means.T @ self._covariance(beta[0], shape) @ means @ inverse[0].T
+            error = np.hypot(np.sqrt(noise[0, 0]), simulation_error(beta))
+            found = Local(beta[0], neighbour[0], max(float(error), 1e-9))
+        return found
+
+    @property
+    def shows_neighbours(self) -> bool:
+        """Whether the counted pairs of neighbouring cells clearly correlate, as wide speckle makes them."""
+        means = self.lags.band_means(self.expected)
+        excess = (self.ratios - self.distortion.offset[:, 0]) @ means
+        variance = 2 * (self.ratios @ means)[SIDE] / max((self.expected @ self.lags.to_bands)[SIDE], 1e-9)
+        error = np.hypot(np.sqrt(variance), simulation_error(excess)[SIDE])
+        same, side = excess[0, [SAME, SIDE]]
+        return bool(side > _SIGNIFICANT * error and side > _LEAST_CORRELATION * same)
+
+    def model(self, parameters: FloatArray) -> FloatArray:
+        """(replica, lag)"""
+        correlation = shape_of(parameters).correlation(self.lags.reach).ravel()
+        template = self.distortion.template(correlation, correlation[self.lags.band == SIDE].mean())[:, 0]
+        doubts = np.where(self.fitted, parameters[DOUBTS], 0) @ self.distortion.doubts[:, 0]
+        ratios = self.distortion.offset[:, 0] + parameters[BETA] * template + doubts
+        return ratios / (1 + max(parameters[BETA], 0) * self._share(correlation))
+
+    def fit(self, slack: float) -> SpeckleFit:
+        """Generalised least squares, with `slack` as the scale of the shape's tolerance."""
+        count = len(self.fitted)
+        same, side = (self.ratios - self.distortion.offset[0, 0]) @ self.lags.band_means(self.expected)[
+            :, [SAME, SIDE]
+        ]
+        same = max(same, side)
+        size = min(size_from_correlation(side / same), self.lags.reach)
+        start = np.concatenate(
+            [[same / self.distortion.kept[0]], [np.log(size)] * 2, [_USUAL_EDGE], [0] * count]
+        )
+        firmness = np.concatenate([[0], [1 / _SIZE_DOUBT] * 2, [1 / _EDGE_DOUBT], [1] * count])
+        bounds = np.tile([[-np.inf], [np.inf]], len(start))
+        bounds[:, SHAPE] = np.transpose([np.log(_SIZES), np.log(_SIZES), (-2, 2.5)])
+        used, parameters = self.expected > 0, start
+        # The noise depends on what is fitted, so it is worked out twice.
+        for _ in range(2):
+            shape, beta = shape_of(parameters), parameters[BETA]
+            excess = self.distortion.kept[0] * beta * shape.correlation(self.lags.reach).ravel()
+            noise = self._covariance(beta, shape) + slack**2 * tolerance(excess, self.lags)
+            whole = noise + np.diag(simulation_error(self.model(parameters)) ** 2)
+            whiten = _whitening(whole[used][:, used]) @ np.eye(len(used))[used]
+
+            def residuals(trial: FloatArray, whiten: FloatArray = whiten) -> FloatArray:
+                misfit = whiten @ (self.model(trial)[0] - self.ratios)
+                return np.concatenate([misfit, firmness * (trial - start)])
+
+            solution = least_squares(
+                residuals, parameters, bounds=bounds, x_scale="jac", xtol=1e-12, ftol=1e-12
+            )
+            parameters = solution.x
+        posterior = np.linalg.pinv(solution.jac.T @ solution.jac, hermitian=True)
+        # (parameter, lag): how the parameters follow the ratios.
+        follows = posterior @ solution.jac[: len(whiten)].T @ whiten
+        replicas = self.model(parameters)
+        return SpeckleFit(
+            parameters,
+            np.sqrt(posterior.diagonal()),
+            2 * solution.cost,
+            len(whiten) - 3,
+            slack,
+            (replicas[0] - replicas) @ follows.T,
+            self.distortion.doubts[:, 0] @ follows.T,
+            -posterior[EDGE] / _EDGE_DOUBT,
+            follows @ noise @ follows.T,
+            noise @ follows.T,
+        )
+
+
+def _whitening(covariance: FloatArray) -> FloatArray:
+    """A matrix that leaves noise of this covariance independent, with unit variance."""
+    scale = np.sqrt(covariance.diagonal())
+    strengths, directions = np.linalg.eigh(covariance / scale / scale[:, None])
+    # A shape that is cut off at the longest lag can give a direction no noise, which no real one has.
+    return (directions / np.sqrt(strengths.clip(1e-4))).T / scale

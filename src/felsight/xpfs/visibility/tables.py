@@ -1,0 +1,106 @@
+"""A run's merged sums as tables, less the cells that turned hot after its first frames."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from felsight.core.analysis import Sums, kept_apart
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.errors import InputError
+from felsight.xpfs.physics.outliers import outliers
+from felsight.xpfs.visibility.grouping import check_groups
+from felsight.xpfs.visibility.pair_sums import PairSums, RoughPowers, Timing
+from felsight.xpfs.visibility.regions import Regions
+
+# Each cell's pairs and triples are summed with those of the cells a multiple of this prime away. That is
+# enough to take a hot cell's out again, and spares each batch two arrays as large as a frame.
+_BUCKETS = 32771
+# Groups may share the correction for late hot cells while it moves their β by less than this.
+_HARMLESS = 0.005
+
+
+def multiples(cell: IntArray, count: IntArray, cells: int) -> FloatArray:
+    """(pairs or triples, bucket) of events."""
+    several = count > 1
+    buckets, k = cell[several] % _BUCKETS, count[several].astype(float)
+    size = min(cells, _BUCKETS)
+    return np.array([np.bincount(buckets, k * (k - 1) * more, size) for more in (1, k - 2)], float)
+
+
+@dataclass(frozen=True)
+class Tables:
+    sums: Sums
+    regions: Regions
+    rough: RoughPowers
+    # By region, the shares of the photons, and of the pairs and triples in one cell, that hot cells leave.
+    left: FloatArray
+    late_hot_cells: int = 0
+
+    @classmethod
+    def of(cls, sums: Sums, regions: Regions, rough: RoughPowers) -> "Tables":
+        whole = cls(sums, regions, rough, np.ones((3, len(regions.labels))))
+        check_groups(len(whole.groups))
+        hot, _ = outliers(sums["image"].astype(float), regions.index)
+        return whole._without(hot) if hot.any() else whole
+
+    def _without(self, hot: BoolArray) -> "Tables":
+        """Their photons and pairs are known only in all, so each region's sums shrink evenly."""
+        cells, total = np.flatnonzero(hot), self.total
+        in_hot = self.sums["image"].ravel()[cells], *self.sums["multiples"][:, cells % _BUCKETS]
+        in_all = total.photons, total.pairs[:, 0], total.triples
+        taken = [np.bincount(self.regions.index.flat[cells], own, len(total.frames)) for own in in_hot]
+        left = (1 - np.array(taken) / np.maximum(in_all, 1)).clip(0)
+        if len(self.groups) > 1 and (left[0] ** 2 / left[1].clip(1e-9)).max() > 1 + _HARMLESS:
+            places = "; ".join(", ".join(map(str, place)) for place in np.argwhere(hot)[:5])
+            raise InputError(
+                f"{len(cells)} cells turned hot after the first frames, at (panel, row, column) {places}. "
+                "They would weigh on some groups more than others. Mask them with --bad-pixels."
+            )
+        return Tables(self.sums, self.regions.without(hot, spreads=False), self.rough, left, len(cells))
+
+    def _by_region(self, packed: FloatArray) -> PairSums:
+        sums = PairSums.unpacked(packed)
+        return sums.shrunk(*self.left) if self.late_hot_cells else sums
+
+    @cached_property
+    def groups(self) -> FloatArray:
+        return np.array(sorted(group for (group,) in kept_apart(self.sums, "group")), float)
+
+    @cached_property
+    def levels(self) -> IntArray:
+        """Those that hold any frame."""
+        return np.array(sorted(level for (level,) in kept_apart(self.sums, "level")))
+
+    def group(self, group: float) -> PairSums:
+        """By region."""
+        return self._by_region(self.sums["group", group])
+
+    @cached_property
+    def by_level(self) -> PairSums:
+        """(level, region), over all groups."""
+        return self._by_region(np.array([self.sums["level", level] for level in self.levels.tolist()]))
+
+    @cached_property
+    def total(self) -> PairSums:
+        """By region, over all groups."""
+        return PairSums(*(field.sum(axis=0) for field in self.by_level))
+
+    @cached_property
+    def by_group_and_level(self) -> PairSums:
+        """(group, level), with all regions as one."""
+        packed = [self.sums["group levels", group][self.levels] for group in self.groups.tolist()]
+        return PairSums.unpacked(np.array(packed))
+
+    @cached_property
+    def lag_pairs(self) -> FloatArray:
+        """(region, lag), over all groups."""
+        pairs = self.sums["lag pairs"] * self.left[0, :, None] ** 2
+        pairs[:, 0] = self.total.pairs[:, 0]
+        return pairs
+
+    @cached_property
+    def bunching(self) -> FloatArray:
+        """By group, how much closer in time its shots lie than those of the whole run."""
+        timings = [Timing(*self.sums["group timing", group]) for group in self.groups.tolist()]
+        return Timing(*np.sum(timings, axis=0)).spread / np.array([timing.spread for timing in timings])
