@@ -17,9 +17,11 @@ from felsight.xpfs.relaxation.uncertainty import SIGMAS_90, Uncertainty, uncerta
 # τ is sought this far beyond the shortest and the longest time, in its logarithm: a factor of 1,000.
 _REACH = 7.0
 _STARTS = 5
-# With a larger error than this, or than this share of itself, γ is held at 1. τ's interval then allows the
-# range that samples show.
+# With a larger error than this, or than this share of itself, γ is held at 1.
 _LOOSE_STRETCH, _LOOSE_STRETCH_SHARE = 0.6, 0.45
+# A loose γ is kept only if chance would gain so much over γ = 1 less often than this.
+_REJECTED = 0.05
+# Where it is held, τ's interval allows the range that samples show.
 USUAL_STRETCH = (0.5, 2.0)
 TIMES = ("log_tau", "log_tau_fast")
 
@@ -118,9 +120,9 @@ def _cannot_fix_stretch(
     loss = (problems.chi2(simple) - problems.chi2(free)) * (SIGMAS_90 / known.sigmas_90[..., at]) ** 2
     is_own = at < problems.own
     # What members share ties their losses together, so they may also pass as a whole.
-    as_good = loss.sum(axis=1, keepdims=True) < stats.chi2.ppf(0.9, loss.shape[1] if is_own else 1)
+    as_good = loss.sum(axis=1, keepdims=True) < stats.chi2.isf(_REJECTED, loss.shape[1] if is_own else 1)
     if is_own:
-        as_good = as_good | (loss < SIGMAS_90**2)
+        as_good = as_good | (loss < stats.chi2.isf(_REJECTED, 1))
     return problems.free[..., at] & loose & as_good
 
 
@@ -160,8 +162,14 @@ def fit_curves(curves: Curves, request: Request, chosen: BoolArray) -> Fit:
     intervals = {}
     for name in times:
         at = names.index(name)
-        low, high = profile_interval(relaxed, centre, at, known.sigmas_90[..., at])
-        intervals[name] = np.stack([np.minimum(low, best[..., at]), np.maximum(high, best[..., at])], axis=-1)
+        sigmas = known.sigmas_90[..., at]
+        low, high = profile_interval(relaxed, centre, at, sigmas)
+        # It must also hold the interval of the fit that is reported.
+        some = held.any(axis=1)
+        if some.any():
+            simple_low, simple_high = profile_interval(reported[some], best[some], at, sigmas[some])
+            low[some], high[some] = np.minimum(low[some], simple_low), np.maximum(high[some], simple_high)
+        intervals[name] = np.stack([low, high], axis=-1)
 
     def by_region(values: FloatArray) -> FloatArray:
         full = np.full((len(used), *values.shape[2:]), np.nan)
