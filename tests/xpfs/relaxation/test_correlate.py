@@ -61,6 +61,14 @@ def test_errors_hold_where_shot_noise_or_the_speckle_itself_sets_them(series, kb
     assert np.mean(found["p_value"] < 0.01) < 0.08
 
 
+def test_labelled_regions_with_a_q_each_give_the_power_law(series):
+    frames = np.concatenate([series(600, side=24, tau=tau, kbar=1, seed=tau) for tau in (36, 9, 4)], axis=1)
+    labels = np.repeat([1, 2, 3], 24)[:, None].repeat(24, axis=1)
+    found = correlated(frames, regions=labels, q=[0.01, 0.02, 0.03], share="beta0,stretch")
+    assert abs(found["q_exponent"] - 2) < 3 * found.q_exponent_errors < 0.2
+    assert found.table().attrs["units"]["q"] == "1/angstrom"
+
+
 def test_skipped_and_missing_shots_keep_their_place_in_time(series):
     frames = series(1500, kbar=1)
     kept = np.random.default_rng(0).random(1500) < 0.5

@@ -106,7 +106,8 @@ class Correlation:
 
     def count(self, batch: Batch) -> Counted:
         if len(batch):
-            batch, events = self.counting.take(batch)
+            tracker = self.counting.tracker
+            batch, events = self.counting.take(batch, tracker.follow(batch).drift if tracker else None)
         if not len(batch):
             nothing = np.zeros(0, np.int32)
             return Counted(batch.index, Events((0,), np.zeros(1, np.int64), nothing, nothing), batch.skipped)

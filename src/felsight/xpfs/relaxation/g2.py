@@ -16,9 +16,9 @@ from felsight.xpfs.physics.outliers import local_mean
 from felsight.xpfs.physics.speckle import LARGEST_CELLS, cells_in_speckle, size_from_correlation
 from felsight.xpfs.relaxation.curves import Curves, Points
 from felsight.xpfs.relaxation.multi_tau import BOTH, EARLIER, LATER, MultiTau
-from felsight.xpfs.relaxation.record import FEWEST_PAIRS
 from felsight.xpfs.visibility.profile import fit_profile
 from felsight.xpfs.visibility.regions import Regions
+from felsight.xpfs.visibility.report import FEW_PAIRS
 
 # The tiles' scatter at one lag is noisy, so it is averaged over this many.
 _SMOOTHED_LAGS = 5
@@ -102,7 +102,7 @@ class Correlated:
         place = np.arange(count) - np.searchsorted(tiles.region, tiles.region)
         shifts = np.zeros((place.max() + 1, *g2.T.shape))
         shifts[place, tiles.region] = scatter.T
-        values, seen = np.where(chance >= FEWEST_PAIRS, g2, np.nan), frame_pairs > 0
+        values, seen = np.where(chance >= FEW_PAIRS, g2, np.nan), frame_pairs > 0
         points, light_level = self._points(frame_time, frame_pairs)[seen], self.squared_shares / self.divisor
         return Curves(
             "lag", time_unit, axis, points, values[seen].T, errors[seen].T, shifts[..., seen], light_level

@@ -119,7 +119,7 @@ def _trial_variance(frames: Array, photons: PhotonsPlan) -> float:
     for batch in batches(source, contrast.block):
         sums = merge(sums, process(contrast, batch)[0])
     found = contrast.measure(sums)
-    return float(found.statistical[0, 0] ** 2 * found.frames[0, 0] * contrast.regions.cells[0])
+    return float(found.falling[0, 0] ** 2 * found.frames[0, 0] * contrast.regions.cells[0])
 
 
 def tried_cells(experiment: Experiment) -> list[Cells]:

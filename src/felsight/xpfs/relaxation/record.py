@@ -9,6 +9,7 @@ from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, Curves, Points, TimeKind, pulse_shares
 from felsight.xpfs.relaxation.request import EXPERIMENTS
+from felsight.xpfs.visibility.report import FEW_PAIRS
 
 _POINT_TITLES = {
     "group": "Each point's rounded time; −1 and −2 are the first and the second pulse alone",
@@ -18,8 +19,6 @@ _POINT_TITLES = {
     "frames": "Each point's frames, or pairs of frames",
     "run": "Each point's run",
 }
-# With fewer photon pairs expected than this, the error of a β does not hold.
-FEWEST_PAIRS = 25
 # Masks and hot pixels change a region's size by less than this factor from run to run.
 _SAME_SIZE = 1.25
 
@@ -49,7 +48,7 @@ def _errors(quantity: Quantity) -> FloatArray:
 def from_contrast(found: Findings, kind: TimeKind, time_unit: str, points: Points) -> Curves:
     """From a result that has only β by group, whose shared errors are known in sum."""
     beta, systematic = found.quantities["beta"], np.nan_to_num(found["systematic_error"]).T
-    values = np.where(found["pairs"] >= FEWEST_PAIRS, beta.data, np.nan).T
+    values = np.where(found["pairs"] >= FEW_PAIRS, beta.data, np.nan).T
     own = np.sqrt((_errors(beta).T ** 2 - systematic**2).clip(0))
     return Curves(kind, time_unit, beta.axis(1), points, values, own, systematic[None])
 

@@ -11,13 +11,12 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities
 from felsight.xpfs.relaxation.curves import Curves, Points
-from felsight.xpfs.relaxation.record import FEWEST_PAIRS
 from felsight.xpfs.relaxation.report import fitted
 from felsight.xpfs.relaxation.request import Request
 from felsight.xpfs.relaxation.sorting import GROUP, Scan, Sorted, Sorter
 from felsight.xpfs.visibility.analysis import Contrast, ContrastPlan, Grouping
 from felsight.xpfs.visibility.measurement import Measurement
-from felsight.xpfs.visibility.report import region_axis
+from felsight.xpfs.visibility.report import FEW_PAIRS, region_axis
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ class Dynamics:
 
     def _curves(self, found: Measurement, shots: Sorted) -> Curves:
         regions = region_axis(self.contrast.regions, self.contrast.plan.q)
-        values = np.where(found.pairs >= FEWEST_PAIRS, found.beta, np.nan).T
-        shifts = getattr(found, "shared", found.systematic[None]).swapaxes(1, 2)
+        values = np.where(found.pairs >= FEW_PAIRS, found.beta, np.nan).T
+        shifts = found.shared.swapaxes(1, 2)
         if self.sorter.scan.monitors:
             # What two pulses lose of one pulse's β is in proportion to 2⟨r(1 − r)⟩.
             given = [self.request.given.get(name, np.nan) for name in ("beta1", "beta2")]

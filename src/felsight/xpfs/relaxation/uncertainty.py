@@ -60,7 +60,7 @@ def _scaled_chi2_law(scatter: FloatArray, tiles: IntArray) -> tuple[FloatArray, 
 
 
 def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray) -> Uncertainty:
-    """The lags of g2 were fitted as if independent, and are not. The scatter between tiles puts that right."""
+    """The lags of g2 were fitted as if independent, and are not. The tiles' scatter puts that right."""
     steps = linear.step(shifts)
     covariance = np.einsum("s...i,s...j->...ij", steps, steps)
     scatter, assumed = (np.diagonal(each, axis1=-2, axis2=-1) for each in (covariance, linear.covariance))
