@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 from selenium import webdriver
 
-from felsight import streaking
+from felsight import streaking, xpfs
 from felsight.core.batch import Batch
 from felsight.live.sender import listening
 
@@ -290,7 +290,9 @@ def test_twelve_regions_through_falling_behind_pause_reset_and_no_answer(
     assert (operator.read("#analysed"), operator.current()) == (analysed, "")
     operator.click("pause")
     operator.sees("#since", r"reset at \d\d:\d\d:\d\d")
-    assert operator.read("#received, #analysed, #dropped, #beta .content") == "0 | 0 | 0 | –"
+    assert operator.read("#analysed, #dropped, #beta .content") == "0 | 0 | –"
+    # An unfinished block counts towards the new totals.
+    assert operator.number("#received") < 64
     beamline.start(beamline.shots, 400)
     operator.sees("#beta .content", "±")
     operator.sees("#state", "Running")
@@ -341,6 +343,7 @@ def test_the_xpfs_demo_shows_progress_and_then_the_truth_beside_its_estimate(fol
     beta, error = map(float, operator.sees("#beta .content", r"(\S+) ± (\S+)").groups())
     assert abs(beta - float(operator.sees("#beta .caption", r"True: (\d\.\d+)")[1])) < 4 * error
     operator.sees("#frame h2", r"Frame \d")
+    assert operator.number("#gain .content") == pytest.approx(xpfs.PAPER.adu_per_photon, rel=0.02)
     operator.finds_it_legible("one-region")
     outside = "return performance.getEntriesByType('resource').filter((r) => !r.name.startsWith(origin))"
     assert operator.driver.execute_script(outside) == []

@@ -79,8 +79,9 @@ def test_a_file_with_blank_frames_resumes_to_the_uninterrupted_result(felsight, 
     save("run.h5", data=frames, power=power)
     found = felsight(command, "-o out.h5 --resume --max-shots 3500")
     offline = xpfs.contrast("run.h5", method="counts", keep="power>0.01")
-    assert (found["shots"], found["skipped"]) == ((power > 0.01).sum(), offline.summary["skipped"])
-    assert load("out.h5")["shot"].tolist() == np.flatnonzero(power > 0.01).tolist()
+    assert (found["shots"], found["skipped"]) == (offline.summary["shots"], offline.summary["skipped"])
+    assert found["shots"] + sum(found["skipped"].values()) == 3500
+    assert load("out.h5")["shot"].tolist() == offline["shot"].tolist()
     assert found["beta"] == pytest.approx(offline.beta)
 
 

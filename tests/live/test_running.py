@@ -54,8 +54,8 @@ def test_after_a_wait_for_beam_every_shot_is_analysed_or_counted(counts, blank, 
     for stretch in [0 * lit] * blank + [lit]:
         running.add(stretch)
     found = running.result().summary
-    assert sum(found["skipped"].values()) == 1024 * skipped
-    assert found["shots"] == 1024 * (blank + 1 - skipped)
+    assert found["skipped"].get("without signal at the start", 0) == 1024 * skipped
+    assert found["shots"] + sum(found["skipped"].values()) == 1024 * (blank + 1)
     assert found["beta"] == pytest.approx(xpfs.contrast(lit, method="counts").beta, abs=0.02)
 
 

@@ -184,6 +184,8 @@ class XpfsView:
         gain = shown.gain.reading(
             Reading(id="gain", title="Gain", caption=no_gain), 4, "ADU a photon, tracked"
         )
+        if estimate and gain.at and estimate.found.summary.get("tracked_gain") is None:
+            gain = replace(gain, caption="ADU, as calibrated: not tracked", tone="unknown")
         if truth:
             beta = replace(beta, caption=f"True: {truth.beta:.3f}.  {beta.caption}")
             kbar = replace(kbar, caption=f"Photons a cell.  True: {truth.kbar:.3f}")
