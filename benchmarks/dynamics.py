@@ -1,6 +1,6 @@
 """Whether τ's intervals cover, and whether `plan`'s frames give the error that it promises.
 
-python benchmarks/dynamics.py [scan] [series] [plan]
+python benchmarks/dynamics.py [scan] [series] [plan_counts] [plan_analog]
 
 Every region of a large simulated frame is a measurement of its own.
 """
@@ -60,23 +60,30 @@ def series():
         report(f"series, k̄ = {kbar}", found, tau)
 
 
-def plan():
-    cases = {
-        "counting detector, speckle of 2.5 pixels": (None, 1, Light(kbar=(0.05, 0.05), speckle_px=2.5), 24),
-        "the paper's detector": ("paper", 3, Light(kbar=(0.2, 0.2)), 48),
-    }
-    for what, (detector, cell_px, light, side) in cases.items():
-        beta = light.beta(cell_px)
-        options = {"kbar": light.kbar[0], "beta": beta, "speckle_px": light.speckle_px}
-        frames = xpfs.plan(detector, pixels=side**2, rate=1, precision=0.05, **options).summary["frames"]
-        run = simulated(frames, 10 * side, light, cell_px)
-        counting = {"detector": detector} if detector else {"method": "counts"}
-        found = xpfs.contrast(
-            run["frames"] if detector else run["photons"], regions=tiles(10, side), **counting
-        )
-        print(f"{what}: {frames} frames planned for ± 0.05; β scatters by {found['beta'].std(ddof=1):.4f}")
+def planned_run(detector, cell_px, light, side):
+    """A hundred regions, each with the frames that are planned for ± 0.05."""
+    options = {"kbar": light.kbar[0], "beta": light.beta(cell_px), "speckle_px": light.speckle_px}
+    frames = xpfs.plan(detector, pixels=side**2, rate=1, precision=0.05, **options).summary["frames"]
+    return simulated(frames, 10 * side, light, cell_px)
+
+
+def plan_counts():
+    photons = planned_run(None, 1, Light(kbar=(0.05, 0.05), speckle_px=2.5), 24)["photons"]
+    # Each on its own, as regions that are analysed together share the error of the speckle's shape.
+    regions = [tile for strip in np.split(photons, 10, axis=1) for tile in np.split(strip, 10, axis=2)]
+    betas = [xpfs.contrast(tile, method="counts")["beta"][0] for tile in regions]
+    print(
+        f"counts, speckle of 2.5 pixels: β from {len(photons)} frames scatters by {np.std(betas, ddof=1):.4f}"
+    )
+
+
+def plan_analog():
+    frames = planned_run("paper", 3, Light(kbar=(0.2, 0.2)), 48)["frames"]
+    betas = xpfs.contrast(frames, "paper", regions=tiles(10, 48))["beta"]
+    print(f"the paper's detector: β from {len(frames)} frames scatters by {np.std(betas, ddof=1):.4f}")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["scan", "series", "plan"]:
-        {"scan": scan, "series": series, "plan": plan}[name]()
+    checks = {check.__name__: check for check in (scan, series, plan_counts, plan_analog)}
+    for name in sys.argv[1:] or checks:
+        checks[name]()
