@@ -48,7 +48,7 @@ _WIDEST_PEAK, _FEWEST_PHOTONS, _FEWEST_PLACES = 0.25, 200, 50
 # peak), of the cloud widths, and of a line's photons.
 _GAIN_FLOOR, _CLOUD_FLOOR, _LINE_FLOOR = 0.005, 0.006, 0.02
 # The most that a detector file which gives no errors is doubted, while the run does not contradict it.
-_STATED_GAIN_DOUBT, _STATED_CLOUD_DOUBT = 0.003, 0.03
+_STATED_GAIN_DOUBT, _STATED_CLOUD_DOUBT = 0.002, 0.015
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 

@@ -29,7 +29,7 @@ from felsight.xpfs.visibility.twin import CELLS, COUNTED, Twin
 # Frames a group of the first simulation, and the limits of the most. The most is about twice the run's size.
 _PILOT_FRAMES, _MOST_FRAMES = 12.0, (96, 4096)
 # The correction's own error is brought under this share of the statistical one, or under the floor.
-_ERROR_SHARE, _ERROR_FLOOR = 0.4, 0.0006
+_ERROR_SHARE, _ERROR_FLOOR = 0.3, 0.0006
 # Speckle that is counted as wider than this many cells cannot be a counter's blur of independent cells.
 _SURELY_WIDE = 1.3
 # In the logarithm: the steps to which the twin's gain and clouds are rounded, so that a cached one serves
