@@ -103,7 +103,7 @@ class Tracker:
     def of(cls, first: Array, detector: Detector, good: BoolArray) -> "Tracker":
         tracker = cls(detector, good, Reference.of(detector))
         seen, picked = tracker._sight(as_panels(first), 0, _FIRST_PIXELS)
-        looked_at = len(picked) * tracker._clear.sum() / max(good.size // _FIRST_PIXELS, 1)
+        looked_at = len(picked) * tracker._clear.sum() / tracker._row_step(_FIRST_PIXELS)
         enlarged = np.clip(looked_at / max(seen.empty_px.sum(), 1), 1, _MOST_ENLARGED)
         return replace(tracker, steady=tracker._setting(seen), sample_pixels=int(enlarged * _SAMPLE_PIXELS))
 
@@ -123,13 +123,17 @@ class Tracker:
         inner = minimum_filter(self.good, (1, side, side), mode="constant")
         return np.pad(inner, [(0, 0), (MARGIN_PX, MARGIN_PX), (MARGIN_PX, MARGIN_PX)])
 
+    def _row_step(self, pixels: int) -> int:
+        """Of a frame that is larger than the sample, one row in this many is looked at."""
+        return max(round(self.good.size / pixels), 1)
+
     def _sight(self, frames: Array, turn: int, pixels: int) -> tuple[Sighting, IntArray]:
         """A sample of the frames, and which they are. Each `turn` takes others, as shots may alternate."""
         count = int(np.clip(pixels // self.good.size, 1, len(frames)))
         picked = ((np.arange(count) + turn * _GOLDEN % 1) * len(frames) / count).astype(int)
         sample = frames[picked] if count > 1 else frames[picked[0]][None]
         images, _ = padded_charge(sample, self.detector, self.good, 1)
-        return sight(images, self._clear, self._window, max(self.good.size // pixels, 1)), picked
+        return sight(images, self._clear, self._window, self._row_step(pixels)), picked
 
     def _setting(self, seen: Sighting) -> _Setting:
         gain, pedestal = self.steady

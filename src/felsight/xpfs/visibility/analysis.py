@@ -135,6 +135,9 @@ class Contrast:
             return None
         totals = frame_moments(events, self.cells, Lags(0)).photons
         kbars = totals**3 @ self.rough.cubes / (totals**2 @ self.rough.squares).clip(1e-30)
+        # A frame that is repeated, as in a replayed run, would be added to itself.
+        _, distinct = np.unique(events.by_frame(events.cell), return_index=True)
+        kbars[~np.isin(np.arange(len(kbars)), distinct)] = 0
         frames, used = as_panels(first.data), self.regions.index != UNUSED
         return AddedFrames.of(frames, drift, kbars, counter, self.counting.good, used)
 

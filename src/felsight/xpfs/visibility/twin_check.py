@@ -71,9 +71,10 @@ class AddedFrames:
     ) -> "AddedFrames | None":
         """From the brighter half of the frames, each added to the next brightest. None if that shows nothing.
 
-        `kbars` are the frames' photons a cell, as their pairs find them, and `used` the cells that count.
+        `kbars` are the frames' photons a cell, as their pairs find them, or 0 for a frame to leave out.
+        `used` holds the cells that count.
         """
-        ranked = np.argsort(kbars, kind="stable")[len(frames) // 2 :]
+        ranked = np.argsort(kbars, kind="stable")[len(frames) - np.count_nonzero(kbars) // 2 :]
         couples = ranked[: len(ranked) // 2 * 2].reshape(-1, 2)
         couples = couples[:: 1 + couples.size * good.size // _MOST_PIXELS]
         weights = kbars[couples] ** 2
