@@ -58,9 +58,10 @@ def delays(ring):
             found = streaking.pulses(true.noisy, ring)
             two = found.spikes == 2
             errors = np.abs(found.delay - true.delay)[two]
+            within = np.mean(errors < 1.645 * found.delay_errors[two])
             print(
-                f"| {electrons:,} | {span[0]} to {span[1]} | {two.mean():.0%} | {1000 * np.median(errors):.0f} "
-                f"| {np.mean(errors < 1.645 * found.delay_errors[two]):.0%} |"
+                f"| {electrons:,} | {span[0]} to {span[1]} | {two.mean():.0%} "
+                f"| {1000 * np.median(errors):.0f} | {within:.0%} |"
             )
 
 

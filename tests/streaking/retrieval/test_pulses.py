@@ -79,6 +79,7 @@ def test_pacman_finds_the_kick_and_the_time_but_reads_a_short_pulse_long(run):
 def test_a_pulse_under_the_resolution_gets_an_upper_limit(experiment):
     setup = experiment(electrons=1000)
     result = streaking.pulses(setup.shots(12, gaussian(0.05))[0], Instrument(**setup.keys(**CIRCULAR)))
+    assert result.summary["contradicted_keys"] == []
     assert (result.duration_low == 0).mean() > 0.8
     assert 0.3 < np.median(result.duration_high) < 1.3
 
@@ -117,7 +118,7 @@ def test_any_ring_and_binning_with_failed_tubes_and_background(experiment, chang
 def test_intervals_cover_on_sase_pulses():
     ring = Instrument(rotation="increasing", **CIRCULAR)
     true = streaking.simulate(
-        150, Noise(pulse_height_spread=0.4), pulse="sase", kick=(12, 20), instrument=ring
+        150, Noise(pulse_height_spread=0.4, electronic=0.3), pulse="sase", kick=(12, 20), instrument=ring
     )
     found = streaking.pulses(7.0 * true.noisy, ring)
     assert found.summary["signal_of_one_electron"] == pytest.approx(7 * (1 + 0.4**2), rel=0.1)

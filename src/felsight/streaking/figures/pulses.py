@@ -123,7 +123,7 @@ def _draw_pulse(axes: Any, result: Findings, row: int) -> None:
     order = np.arange(len(steps)) + int(np.argmax(profile.data[row])) - len(steps) // 2
     time, order = order * steps[1], order % len(steps)
     drawn = axes[0].pcolormesh(time, energy.values, spectrogram.data[row][:, order], cmap="magma")
-    axes[0].figure.colorbar(drawn, ax=axes[0], pad=0.01)
+    axes[0].figure.colorbar(drawn, ax=axes[0], pad=0.01, label="Signal")
     axes[0].set(title="Spectrogram", xlabel=_TIME, ylabel=f"Energy ({energy.units})")
     axes[1].plot(time, profile.data[row][order], label="fit")
     if profile.low is not None and profile.high is not None and np.isfinite(profile.high[row]).all():

@@ -1,16 +1,17 @@
-"""From a pulse's spectrogram to the image that the ring records."""
+"""The paper's forward model, in which the streak is a shift in proportion to the kick."""
 
 import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.physics.instrument import PAPER, Instrument
+from felsight.streaking.physics.kinematics import streak_vector
 
 PHASE_STEPS = 80
 # The paper's grid holds both 0 and 2π.
 PHASES_RAD = np.linspace(0, 2 * np.pi, PHASE_STEPS)
 # The paper's rounding of 2.3548.
-FWHM_PER_SIGMA = 2.35
+PAPER_FWHM_PER_SIGMA = 2.35
 
 
 def emission(angles_rad: FloatArray, polarisation_rad: float, beta2: float) -> FloatArray:
@@ -25,16 +26,11 @@ def streak_pattern(
     field: str,
     phases_rad: FloatArray = PHASES_RAD,
 ) -> FloatArray:
-    """Energy shift for a unit kick, (phase, detector).
-
-    "paper" is cos(α − φ) ε² / (ε² cos²(φ − θ) + sin²(φ − θ)). "projection" is the elliptical field's
-    component along the tube, cos(α − θ) cos(φ − θ) + ε sin(α − θ) sin(φ − θ). They agree at ε = 1.
-    """
-    angle, phase = angles_rad - tilt_rad, phases_rad[:, None] - tilt_rad
-    along, across = np.cos(angle) * np.cos(phase), np.sin(angle) * np.sin(phase)
-    if field == "projection":
-        return along + ellipticity * across
-    return (along + across) * ellipticity**2 / ((ellipticity * np.cos(phase)) ** 2 + np.sin(phase) ** 2)
+    """The first-order shift for a unit kick, (phase, detector): the streak's part along each tube."""
+    vectors = [
+        streak_vector(phase, float(ellipticity), tilt_rad, field == "paper") for phase in phases_rad.tolist()
+    ]
+    return np.outer(vectors, np.exp(-1j * angles_rad)).real.copy()
 
 
 @compiled
@@ -44,7 +40,7 @@ def add_streaks(spectra: FloatArray, shifts: FloatArray, tubes: FloatArray) -> N
     The line is a Gaussian one bin wide at half height; four taps hold all but 2e-5 of it.
     """
     bins = spectra.shape[1]
-    sharpness = FWHM_PER_SIGMA**2 / 2
+    sharpness = PAPER_FWHM_PER_SIGMA**2 / 2
     decay = np.exp(-sharpness)
     padded = np.zeros(bins + 6, np.float32)
     for phase in range(len(spectra)):
@@ -82,9 +78,7 @@ def detector_image(spectrogram: FloatArray, kick_ev: float, instrument: Instrume
 
 def time_pattern(instrument: Instrument) -> FloatArray:
     """The shift for a unit kick at each time step, (time, detector). At time 0 the streak points to 0°."""
-    phases = (
-        2 * np.pi * np.arange(PHASE_STEPS) / PHASE_STEPS * (-1 if instrument.rotation == "decreasing" else 1)
-    )
+    phases = instrument.angular_frequency_per_fs * instrument.period_fs * np.arange(PHASE_STEPS) / PHASE_STEPS
     return streak_pattern(
         instrument.angles_rad,
         instrument.ellipticity,

@@ -57,9 +57,9 @@ def read_by_pacman(fitter: PulseFitter, image: FloatArray, failed: BoolArray) ->
 
     turn = _turn_to_middle(spectrogram.sum(axis=0))
     profile = _above_floor(np.roll(spectrogram.sum(axis=0), turn))
-    arrival, rms = mean_and_rms(np.arange(PHASE_STEPS) - turn, profile)
+    arrival, rms = mean_and_rms(np.arange(PHASE_STEPS, dtype=float) - turn, profile)
     # Squared, the spectrum loses its floor, and a Gaussian's width shrinks by √2.
-    energy, narrowed = mean_and_rms(np.arange(len(image)), spectrogram.sum(axis=1) ** 2)
+    energy, narrowed = mean_and_rms(np.arange(len(image), dtype=float), spectrogram.sum(axis=1) ** 2)
     line_rms, goodness, fit = np.sqrt(2) * narrowed, _misfit(measured, model), np.zeros_like(image)
     fit[:, healthy] = model.T
     return Reading(

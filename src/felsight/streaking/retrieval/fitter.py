@@ -1,6 +1,6 @@
 """The pulse fit, set up for one ring. `pulses`, its calibration and `design` all fit shots through this."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,9 @@ from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.fit.descent import Shot
 from felsight.streaking.retrieval.fit.growth import fit_shot
 from felsight.streaking.retrieval.fit.optics import Optics, optics_of, padded
-from felsight.streaking.retrieval.intervals import Interpreter, RingErrors
+from felsight.streaking.retrieval.interpretation import reading_of
 from felsight.streaking.retrieval.reading import Reading
+from felsight.streaking.retrieval.solution import RingErrors, Solution
 
 # Past this many electrons, the model's own errors matter more than counting does. Brighter shots are fitted
 # as if they held this many.
@@ -61,9 +62,13 @@ class PulseFitter:
 
     def blank(self) -> Reading:
         bins, tubes = self.instrument.shape
-        nothing = (np.zeros(shape, np.float32) for shape in ((bins, PHASE_STEPS), (bins, tubes), PHASE_STEPS))
-        return replace(Reading(*nothing), flags=frozenset({"blank", "unresolved"}))
+        return Reading(
+            spectrogram=np.zeros((bins, PHASE_STEPS), np.float32),
+            fit=np.zeros((bins, tubes), np.float32),
+            profile_margin=np.zeros(PHASE_STEPS, np.float32),
+            flags=frozenset({"blank", "unresolved"}),
+        )
 
     def read(self, image: FloatArray, failed: BoolArray) -> Reading:
         fitted = fit_shot(self.shot(image, failed), self.optics)
-        return Interpreter(fitted, self.optics, self.ring_errors).reading(self.instrument, self.unit(image))
+        return reading_of(Solution(fitted, self.optics, self.ring_errors), self.instrument, self.unit(image))

@@ -8,7 +8,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
-from felsight.streaking.retrieval.waves import lanes, overlap, project, wave_taps
+from felsight.streaking.retrieval.waves import overlap, padded_length, project, wave_taps
 
 # Together the bites hold as much as the shot does.
 _BITES = 300
@@ -22,10 +22,10 @@ def _subtract_waves(
     tubes, bins = measured.shape
     margin = int(kick * np.abs(pattern).max()) + 2
     starts, late = wave_taps(pattern, kick, margin)
-    weighted = np.zeros((tubes, lanes(bins) + 2 * margin + 2), np.float32)
+    weighted = np.zeros((tubes, padded_length(bins) + 2 * margin + 2), np.float32)
     weighted[:, margin : margin + bins] = measured * weights[:, None]
-    bite, back = measured.sum() / (_BITES * weights.sum()), np.empty(lanes(bins), np.float32)
-    tally = np.zeros((len(pattern), lanes(bins) + 1), np.float32)
+    bite, back = measured.sum() / (_BITES * weights.sum()), np.empty(padded_length(bins), np.float32)
+    tally = np.zeros((len(pattern), padded_length(bins) + 1), np.float32)
     for _ in range(_BITES):
         most, when, where = np.float32(0), 0, 0
         for phase in range(len(pattern)):

@@ -10,7 +10,7 @@ from felsight.core.compiling import compiled
 
 
 @compiled
-def lanes(bins: int) -> int:
+def padded_length(bins: int) -> int:
     """A length past `bins` that the processor's vector loops divide without a slow remainder."""
     return (bins // 32 + 1) * 32
 

@@ -54,8 +54,8 @@ class Beam(Settings):
         if self.pulse == "sase":
             bandwidth = self.bandwidth_ev or _USUAL_SASE_BANDWIDTH_BINS * instrument.energy_step_ev
             return sase_pulse(rng, instrument, arrival, energy, fwhm, bandwidth)
-        delays = self.delay_fs or period * np.array(_USUAL_DELAY)
-        delay = rng.uniform(*sorted(delays)) if self.pulse == "double" else None
+        least, most = self.delay_fs or period * np.array(_USUAL_DELAY)
+        delay = rng.uniform(least, most) if self.pulse == "double" else None
         return gaussian_pulse(instrument, arrival, energy, fwhm, self.bandwidth_ev or 0.0, delay)
 
 

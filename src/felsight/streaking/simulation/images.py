@@ -109,7 +109,7 @@ def _decays(pulse: Pulse, instrument: Instrument) -> tuple[FloatArray, FloatArra
     trailed = np.convolve(profile, -np.diff(np.exp(-edges / lifetime)))
     # A decay one period later meets the same field.
     folded = np.bincount(np.arange(len(trailed)) % SLICES_A_PERIOD, trailed)
-    return pulse.times_fs[0] + step * np.arange(len(folded)), folded
+    return pulse.times_fs[0] + step * np.arange(len(folded)), folded.astype(float)
 
 
 def _lines(pulse: Pulse, instrument: Instrument) -> Iterator[tuple[Pulse, float]]:

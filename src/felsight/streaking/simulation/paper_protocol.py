@@ -5,7 +5,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.streaking.physics.forward import (
-    FWHM_PER_SIGMA,
+    PAPER_FWHM_PER_SIGMA,
     PHASE_STEPS,
     add_streaks,
     emission,
@@ -16,20 +16,24 @@ from felsight.streaking.physics.instrument import PAPER
 MOST_PEAKS = 20
 LARGEST_KICK_EV = 100.0
 _BINS = PAPER.energy_bins
-PATTERN = streak_pattern(PAPER.angles_rad, PAPER.ellipticity, np.radians(PAPER.tilt_deg), PAPER.field)
-EMISSION = emission(PAPER.angles_rad, np.radians(PAPER.polarisation_deg), PAPER.beta2).astype(np.float32)
+# A peak's FWHM on each axis is up to this many steps, and it is followed for so many standard deviations.
+_WIDEST_PEAK, _REACH = 7, 4.5
+# Fewer than this many single pixels of the spectrogram are raised too.
+_HOT_PIXELS = 15
+_SATURATED_SHARE, _LARGEST_SIGMA = 0.1, 0.1
+_EMISSION = emission(PAPER.angles_rad, np.radians(PAPER.polarisation_deg), PAPER.beta2).astype(np.float32)
 
 
 @compiled
 def _add_peak(rng: np.random.Generator, spectra: FloatArray, phase: int, kick_ev: float) -> None:
     height = rng.random()
-    time_sigma = max(7 * rng.random(), 1e-3) / FWHM_PER_SIGMA
-    energy_sigma = max(7 * rng.random(), 1e-3) / FWHM_PER_SIGMA
+    time_sigma = max(_WIDEST_PEAK * rng.random(), 1e-3) / PAPER_FWHM_PER_SIGMA
+    energy_sigma = max(_WIDEST_PEAK * rng.random(), 1e-3) / PAPER_FWHM_PER_SIGMA
     centre = int(rng.random() * (_BINS - 2 * kick_ev) + kick_ev)
-    reach = int(4.5 * energy_sigma)
+    reach = int(_REACH * energy_sigma)
     first, last = max(0, centre - reach), min(_BINS, centre + reach + 1)
     line = np.exp(-0.5 * ((np.arange(first, last) - centre) / energy_sigma) ** 2)
-    for step in range(-int(4.5 * time_sigma), int(4.5 * time_sigma) + 1):
+    for step in range(-int(_REACH * time_sigma), int(_REACH * time_sigma) + 1):
         weight = height * np.exp(-0.5 * (step / time_sigma) ** 2)
         row = spectra[(phase + step) % PHASE_STEPS]
         for e in range(last - first):
@@ -45,7 +49,7 @@ def _streaked(
         spectra = np.zeros((PHASE_STEPS, _BINS), np.float32)
         for _ in range(peaks[shot]):
             _add_peak(rng, spectra, phase if phase >= 0 else int(rng.random() * PHASE_STEPS), kick)
-        for _ in range(int(rng.random() * 15)):
+        for _ in range(int(rng.random() * _HOT_PIXELS)):
             spectra[int(rng.random() * PHASE_STEPS), int(rng.random() * _BINS)] += rng.random()
         add_streaks(spectra, kick * pattern, tubes[shot])
     return tubes
@@ -67,13 +71,14 @@ def clean_images(
     """
     kicks = rng.uniform(0, LARGEST_KICK_EV, shots)
     peaks = rng.integers(1, MOST_PEAKS + 1, shots) if peaks is None else peaks
-    tubes = _streaked(rng, kicks, peaks, phase, PATTERN)
-    return min_max(np.ascontiguousarray(tubes.transpose(0, 2, 1)) * EMISSION), kicks
+    pattern = streak_pattern(PAPER.angles_rad, PAPER.ellipticity, np.radians(PAPER.tilt_deg), PAPER.field)
+    tubes = _streaked(rng, kicks, peaks, phase, pattern)
+    return min_max(np.ascontiguousarray(tubes.transpose(0, 2, 1)) * _EMISSION), kicks
 
 
 def add_noise(rng: np.random.Generator, clean: FloatArray, failed: BoolArray) -> FloatArray:
     """Saturate a tenth of the pixels, add Gaussian noise of σ ~ U(0, 0.1), and zero the failed detectors."""
-    noisy = np.where(rng.random(clean.shape, np.float32) < 0.1, np.float32(1), clean)
-    sigma = 0.1 * rng.random((len(clean), 1, 1), np.float32)
+    noisy = np.where(rng.random(clean.shape, np.float32) < _SATURATED_SHARE, np.float32(1), clean)
+    sigma = _LARGEST_SIGMA * rng.random((len(clean), 1, 1), np.float32)
     noisy = min_max(min_max(noisy) + sigma * rng.standard_normal(clean.shape, np.float32))
     return min_max(noisy * ~failed[:, None, :])

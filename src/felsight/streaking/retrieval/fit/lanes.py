@@ -67,6 +67,11 @@ def _square_root(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return builder.call(get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{WIDTH}f32"), values)
 
 
+def _primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`. Callers do not pass the definition's first parameter."""
+    return intrinsic(definition)
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     return builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer())
@@ -76,7 +81,7 @@ def _is_packed(array: Any) -> bool:
     return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
 
 
-@intrinsic
+@_primitive
 def load(typing: Any, array: Any, at: Any) -> Any:
     """The values from `array.flat[at]` on. Bounds are not checked."""
 
@@ -86,7 +91,7 @@ def load(typing: Any, array: Any, at: Any) -> Any:
     return (_LANES(array, types.intp), lowered) if _is_packed(array) else None
 
 
-@intrinsic
+@_primitive
 def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     def lowered(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
@@ -94,7 +99,7 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     return (types.void(array, types.intp, _LANES), lowered) if _is_packed(array) else None
 
 
-@intrinsic
+@_primitive
 def filled(typing: Any, value: Any) -> Any:
     return _LANES(value), lambda context, builder, _, values: _spread(context, builder, values[0], value)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import FloatArray, Index
 from felsight.core.compiling import compiled
 from felsight.streaking.retrieval.fit.algebra import standard_error
 from felsight.streaking.retrieval.fit.mixture import (
@@ -34,7 +34,7 @@ class Errors(NamedTuple):
 
 @compiled
 def _errors_along(
-    parameters: FloatArray, lower: FloatArray, axis: int, mean: float, variance: float
+    parameters: FloatArray, lower: FloatArray, axis: Index, mean: float, variance: float
 ) -> tuple[float, float]:
     """Of the mean and the variance along TIME or ENERGY. Each is followed by its variance in `parameters`."""
     electrons = merged(parameters).electrons

@@ -10,7 +10,7 @@ from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA
 from felsight.streaking.physics.orientation import fit_dipole
 from felsight.streaking.retrieval.fitter import PulseFitter
-from felsight.streaking.retrieval.intervals import RingErrors, is_resolved
+from felsight.streaking.retrieval.solution import RingErrors, is_resolved
 from felsight.streaking.retrieval.tuning.estimate import Estimate
 from felsight.streaking.retrieval.tuning.noise import rough_noise
 from felsight.streaking.retrieval.tuning.other_lines import with_other_lines
@@ -63,7 +63,7 @@ def _emission_shown(images: FloatArray, failed: BoolArray, instrument: Instrumen
     """The polarisation and β₂ that the tubes' yields suggest, if they lie far from the instrument's."""
     mean = images.sum(axis=0) / (~failed).sum(axis=0).clip(1)
     yields = (mean - np.quantile(mean, 0.1, axis=0)).sum(axis=0)
-    level, *swing = fit_dipole(yields[None], ~failed.all(axis=0)[None], instrument.angles_rad)[0]
+    level, *swing = fit_dipole(yields[None], ~np.atleast_2d(failed.all(axis=0)), instrument.angles_rad)[0]
     # The pattern swings by 3β₂ / (4 + β₂) of its mean. A negative β₂ is a positive one turned by 90°.
     sign = -1 if instrument.beta2 < 0 else 1
     depth = sign * min(np.hypot(*swing) / max(level, 1e-30), 1)

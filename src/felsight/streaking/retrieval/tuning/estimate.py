@@ -57,8 +57,8 @@ def _likeliest(evidence: Evidence, held: Values) -> Estimate:
     now = np.concatenate([evidence.values[name] for name in unknowns])
     expected, spread, low, high = (_each(unknowns, field) for field in ("expected", "spread", "low", "high"))
     fixed, step = np.zeros(len(now), bool), np.zeros(len(now))
-    for name, values in held.items():
-        fixed[places[name]], step[places[name]] = True, values - evidence.values[name]
+    for name, value in held.items():
+        fixed[places[name]], step[places[name]] = True, value - evidence.values[name]
     stiffness = _spreads(evidence, evidence.gradient + evidence.fisher @ (now - expected)) ** -2
     matrix, pull = evidence.fisher + np.diag(stiffness), evidence.gradient + (expected - now) * stiffness
     covariance = np.zeros_like(matrix)

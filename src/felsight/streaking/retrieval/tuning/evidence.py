@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.arrays import Array, FloatArray, IntArray
 from felsight.core.errors import InputError
 from felsight.streaking.retrieval.fit.descent import HELD, limits
 from felsight.streaking.retrieval.fit.growth import Fitted
@@ -13,7 +13,7 @@ from felsight.streaking.retrieval.fit.mixture import KICK
 from felsight.streaking.retrieval.fit.model import predict
 from felsight.streaking.retrieval.fit.moments import momentary_bandwidth
 from felsight.streaking.retrieval.fit.optics import Optics
-from felsight.streaking.retrieval.intervals import is_resolved
+from felsight.streaking.retrieval.solution import is_resolved
 from felsight.streaking.retrieval.tuning.unknowns import Unknown, Values, places_of
 
 # A shot whose goodness is above this counts less, as its inverse square.
@@ -84,7 +84,7 @@ def _profiled(fitted: Fitted, optics: Optics, nudges: list[_Nudge]) -> _Profiled
     size = shared.max() + 2
     places = np.column_stack([np.tile(np.arange(count), (tubes, 1)), shared, np.full(tubes, size - 1)])
     pairs = places[:, :, None] * size + places[:, None]
-    whole = np.bincount(pairs.ravel(), products.ravel(), size * size).reshape(size, size)
+    whole: Array = np.bincount(pairs.ravel(), products.ravel(), size * size).reshape(size, size)
     bounds = limits(shot, parameters)
     held = (parameters <= bounds.low) | (parameters >= bounds.high)
     inner = whole[:count, :count] + np.diag(np.where(held, HELD, bounds.stiffness))

@@ -39,7 +39,8 @@ def rough_noise(images: FloatArray, failed: BoolArray) -> NoiseLaw:
 def _regressed(squares: FloatArray, means: FloatArray, weights: FloatArray) -> _Line:
     """The line through squared residuals against the mean, with an intercept of zero or more."""
     centre, level = (np.average(values, weights=weights) for values in (means, squares))
-    slope = np.vdot(weights * (means - centre), squares) / max(np.vdot(weights, (means - centre) ** 2), 1e-30)
+    spread = float(np.vdot(weights, (means - centre) ** 2))
+    slope = float(np.vdot(weights * (means - centre), squares)) / max(spread, 1e-30)
     if level < slope * centre:
         return _Line(float(level / centre), 0.0)
     return _Line(float(slope), float(level - slope * centre))
