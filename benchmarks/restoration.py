@@ -16,7 +16,7 @@ from felsight.streaking.simulation.shots import joined_shots, simulate_batches
 from felsight.streaking.training.evaluation import bright_pixels
 from felsight.streaking.tubes.baselines import mean_of_neighbours
 
-SHOTS = 200
+SHOTS = 100
 SASE = Beam(pulse="sase", fwhm_fs=(0.5, 10), bandwidth_ev=4)
 UNEVEN = Instrument.read(Path(__file__).with_name("uneven_ring.toml"))
 REAL_NOISE = {"pulse_height_spread": 0.2, "background": 0.05, "electronic": 0.1}

@@ -34,7 +34,7 @@ def test_models_score_as_stated_on_the_independent_protocol_set(
         assert np.array_equal(stored("out.h5", "failed"), file["failed"][()])
 
 
-@pytest.mark.parametrize(("failed", "limit"), [((), 0.12), ((4, 5, 13), 0.25)])
+@pytest.mark.parametrize(("failed", "limit"), [((), 0.106), ((4, 5, 13), 0.25)])
 def test_the_default_model_restores_another_simulators_counts(reference, failed, limit):
     with h5py.File(reference / "streaking" / "electron_counts.h5") as file:
         counts, other = file["counts"][()], file["other_counts"][()] / 3
@@ -147,12 +147,11 @@ def test_shots_outside_the_models_range_are_refused(change, cause):
         streaking.restore(change(streaking.simulate(64).noisy))
 
 
-def test_a_ring_without_a_model_is_refused_with_the_command_that_trains_one(felsight):
+def test_the_paper_model_refuses_another_ring_and_names_the_model_that_takes_it(felsight):
     Path("ring.toml").write_text("energy_bins = 48")
     np.save("run.npy", np.ones((3, 48, 16)))
-    assert "train --instrument" in felsight.refusal(
-        "streaking restore run.npy -o out.h5 --instrument ring.toml"
-    )
+    command = "streaking restore run.npy -o out.h5 --instrument ring.toml --model paper"
+    assert "--model default" in felsight.refusal(command)
 
 
 def test_check_accepts_fitting_data_and_rejects_tubes_out_of_order(felsight):

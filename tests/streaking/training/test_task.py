@@ -100,7 +100,7 @@ def test_options_that_do_not_go_together_are_refused(options, cause):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("name", ["paper"])
+@pytest.mark.parametrize("name", ["default", "paper"])
 def test_a_shipped_models_graph_and_steps_are_its_network(name):
     model = load_model("streaking", name)
     own_task = restoration_task(Scope(**model.card.trained_for), model.card.architecture)

@@ -16,7 +16,7 @@ from felsight.streaking.restoration.knots import peak_knots
 Network = Callable[[FloatArray], FloatArray]
 # The network's errors are those of pooled bins, which hide finer detail. This brings the intervals of the
 # shot's own bins to 90% in bright pixels, as measured on simulated pulses.
-_POOLED_WIDENING = 1.2
+_POOLED_WIDENING = 1.15
 
 
 def _restored_views(network: Network, images: FloatArray, failed: BoolArray) -> FloatArray:
@@ -63,7 +63,10 @@ class AnyRing:
         output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
         for knot, length in choices:
             alike = (knots == knot) & (lengths == length)
-            if alike.all():
+            if alike.all() and length == images.shape[1]:
                 return _restored(self.network_for(knot), images, failed, length)
             output[alike] = _restored(self.network_for(knot), images[alike], failed[alike], length)
+        # Pooling's rounding would make a faint pattern of a shot with one value throughout.
+        if images.shape[1] > views.VIEW_BINS:
+            output[((images == images[:, :1]) | failed[:, None]).all(axis=(1, 2))] = 0
         return output

@@ -11,18 +11,20 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
-from felsight.streaking.restoration.shot_noise import ShotNoise, analogue_noise, counted_electron
+from felsight.streaking.restoration.intervals import calibrate, sharpness_factors
+from felsight.streaking.restoration.shot_noise import counted_electron, shot_noise
 
 # A correction mends a real fault if its mean square is this many times the variance that is predicted.
-_FAULT_OVER_PREDICTED = 1.5
+_FAULT_OVER_PREDICTED = 4.0
 # It is taken for noise if it is this share of that variance, and of the image's mean square,
 _NOISE_OVER_PREDICTED, _NOISE_OVER_POWER = 0.5, 1e-3
 # unless the shot's noise is known, and the correction is this many times as large.
 _MOST_OVER_NOISE = 3
-# The share of a bright shot's noise that the correction removes, as measured on simulated shots.
-_NOISE_REMOVED = 0.5
+# The share of a bright shot's noise that the correction removes, as measured on simulated shots. It is
+# less for sharp lines.
+_NOISE_REMOVED = 0.35
 # Where noise is less than this share of a correction, the rest would outweigh what its removal gains.
-_LEAST_NOISE_SHARE = 0.15
+_LEAST_NOISE_SHARE = 0.25
 
 
 class _Means(NamedTuple):
@@ -73,15 +75,19 @@ def keep_to_input(images: FloatArray, failed: BoolArray, restored: FloatArray, e
     """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
     means = _means(images, restored, errors, failed)
     beyond_doubt = _share_beyond_doubt(means)
+    calibrate(restored, errors, failed, beyond_doubt)
+    removed = _NOISE_REMOVED / sharpness_factors(restored) ** 3
     for shot in np.flatnonzero((beyond_doubt < 1) & (means.change > 0)):
-        healthy, electron = ~failed[shot], means.electron[shot]
+        healthy, noise = ~failed[shot], shot_noise(images[shot], failed[shot])
         spectra = images[shot][:, healthy].astype(float)
-        noise = ShotNoise(0, electron, electron) if electron else analogue_noise(spectra)
         variance = noise.electronic**2 + noise.least_electron * max(means.level[shot], 0)
-        for_noise = _NOISE_REMOVED * (variance / means.change[shot] - _LEAST_NOISE_SHARE)
+        for_noise = removed[shot] * (variance / means.change[shot] - _LEAST_NOISE_SHARE)
         kept = np.clip(for_noise, beyond_doubt[shot], 1)
         blend = (kept * restored[shot][:, healthy] + (1 - kept) * spectra).clip(0)
         # Even an empty pixel's mean is uncertain, by about half an electron.
         scatter = np.sqrt(noise.electronic**2 + noise.electron * (blend + noise.electron / 4))
+        if not means.electron[shot]:
+            # What is held back may have been a real gain difference or background, which then stays in.
+            scatter = np.hypot(scatter, restored[shot][:, healthy] - spectra)
         restored[shot][:, healthy] = blend
         errors[shot][:, healthy] = kept * errors[shot][:, healthy] + (1 - kept) * scatter

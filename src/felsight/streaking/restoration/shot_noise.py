@@ -84,3 +84,8 @@ def analogue_noise(spectra: FloatArray) -> ShotNoise:
     by_roughness = _electron_by_roughness(spectra, empty_below)
     least = min(small * _share_trusted(small, larger, empty_below), by_roughness)
     return ShotNoise(electronic, least, electron=min(small / _SMALL_PULSE_SHARE, by_roughness))
+
+
+def shot_noise(image: FloatArray, failed: BoolArray) -> ShotNoise:
+    electron = counted_electron(np.ascontiguousarray(image), np.ascontiguousarray(failed))
+    return ShotNoise(0, electron, electron) if electron else analogue_noise(image[:, ~failed].astype(float))

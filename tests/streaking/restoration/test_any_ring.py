@@ -1,0 +1,167 @@
+"""The default model on rings that it was not trained for in particular."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter1d
+from scipy.stats import norm
+
+from felsight import streaking
+from felsight.streaking import Instrument, Noise, Restorer
+from felsight.streaking.restoration import views
+from felsight.streaking.restoration.knots import tube_weights
+from felsight.streaking.restoration.shot_noise import analogue_noise, counted_electron
+from felsight.streaking.simulation.beam import Beam
+from felsight.streaking.simulation.shots import joined_shots, simulate_batches
+
+UNEVEN_DEG = (5, 30, 48, 70, 85, 101, 125, 150, 178, 200, 230, 245, 262, 280, 300, 318, 335, 350)
+
+
+def ring_of(angles_deg, bins, step_ev, polarisation_deg=90):
+    return Instrument(
+        angles_deg=angles_deg,
+        energy_bins=bins,
+        energy_step_ev=step_ev,
+        energy_start_ev=120 - bins * step_ev / 2,
+        polarisation_deg=polarisation_deg,
+        resolution_ev=1.2,
+        ellipticity=1,
+    )
+
+
+RINGS = {
+    "usual": ring_of(Instrument().angles_deg, 60, 1),
+    "few bins": ring_of(range(0, 360, 18), 24, 2.5, polarisation_deg=0),
+    "many bins": ring_of(range(0, 360, 24), 400, 0.16, polarisation_deg=130),
+    "wide window": ring_of(range(0, 360, 20), 200, 1),
+    "few tubes": ring_of(range(0, 360, 30), 60, 1),
+    "many tubes, in reverse": ring_of(range(360, 0, -12), 80, 0.75, polarisation_deg=40),
+    "uneven": ring_of(UNEVEN_DEG, 100, 0.6, polarisation_deg=25),
+}
+
+
+@cache
+def shapes(name):
+    """Noiseless images of SASE pulses, which sum to 1."""
+    beam = Beam(pulse="sase", fwhm_fs=(0.5, 8), bandwidth_ev=4)
+    return joined_shots(
+        simulate_batches(48, Noise(electrons=1), RINGS[name], (10, 20), seed=8, beam=beam)
+    ).clean
+
+
+def counted(name, electrons):
+    clean = electrons * shapes(name)
+    return np.random.default_rng(9).poisson(clean).astype(np.float32), clean
+
+
+def mse(a, b):
+    return ((a - b).astype(float) ** 2).mean()
+
+
+def coverage(restored, clean, tubes=slice(None)):
+    bright = clean > 0.1 * clean.max(axis=(1, 2), keepdims=True)
+    inside = np.abs(restored.data - clean) <= 1.645 * restored.errors
+    return inside[..., tubes][bright[..., tubes]].mean()
+
+
+@pytest.mark.parametrize("name", RINGS)
+def test_any_ring_is_restored_better_than_by_smoothing_with_errors_that_cover(name):
+    noisy, clean = counted(name, 2000)
+    restored = streaking.restore_in_full(noisy, instrument=RINGS[name]).quantities["restored"]
+    smoothed = min(mse(gaussian_filter1d(noisy, width, axis=1), clean) for width in np.geomspace(0.2, 10, 12))
+    assert mse(restored.data, clean) < 0.6 * smoothed
+    assert 0.85 < coverage(restored, clean) < 0.95
+
+
+@pytest.mark.parametrize("name", ["usual", "many tubes, in reverse", "uneven"])
+def test_a_third_of_the_tubes_are_rebuilt_with_errors_that_cover(name):
+    (noisy, clean), ring = counted(name, 2000), RINGS[name]
+    failed = np.random.default_rng(1).choice(ring.shape[1], ring.shape[1] // 3, replace=False)
+    restored = streaking.restore_in_full(noisy, failed + 1, instrument=ring).quantities["restored"]
+    by_neighbours = streaking.restore(noisy, failed + 1, instrument=ring, model="mean")
+    assert mse(restored.data[..., failed], clean[..., failed]) < 0.2 * mse(
+        by_neighbours[..., failed], clean[..., failed]
+    )
+    assert 0.85 < coverage(restored, clean, failed) < 0.95
+
+
+@pytest.mark.parametrize("name", ["usual", "few bins", "uneven"])
+@pytest.mark.parametrize("height_spread", [0, 0.3])
+def test_no_brightness_leaves_a_shot_worse_than_it_was(name, height_spread):
+    restorer = Restorer.load("default").for_ring(RINGS[name])
+    for electrons in (1e5, 3e5, 1e6, 1e7, 1e9):
+        noisy, clean = (images[:16] for images in counted(name, electrons))
+        if height_spread:
+            noisy = (
+                np.random.default_rng(2).gamma(noisy / height_spread**2, height_spread**2).astype(np.float32)
+            )
+        restored, _ = restorer(noisy, np.zeros(noisy.shape[::2], bool))
+        assert mse(restored, clean) <= 1.001 * mse(noisy, clean)
+
+
+def test_a_bright_shots_faint_sharp_lines_are_not_pooled_away():
+    ring = Instrument(energy_bins=200)
+    run = streaking.simulate(60, Noise(electrons=1e7), instrument=ring, seed=6)
+    restored, _ = Restorer.load("default").for_ring(ring)(run.noisy, run.failed)
+    assert mse(restored, run.clean) <= 1.001 * mse(run.noisy, run.clean)
+
+
+def test_a_bright_shot_still_loses_its_spikes():
+    noisy, clean = counted("usual", 1e7)
+    noisy[:, 3, 5] = 2 * clean.max(axis=(1, 2))
+    restored, _ = Restorer.load("default")(noisy, np.zeros(noisy.shape[::2], bool))
+    assert mse(restored, clean) < 0.05 * mse(noisy, clean)
+
+
+@pytest.mark.parametrize("name", ["wide window", "uneven"])
+def test_a_shots_answer_does_not_depend_on_its_batch(name):
+    restorer = Restorer.load("default").for_ring(RINGS[name])
+    noisy = np.concatenate([counted(name, electrons)[0][:3] for electrons in (100, 1e5)])
+    noisy[1], failed = np.roll(noisy[1], 3, axis=1), np.zeros(noisy.shape[::2], bool)
+    alone = [restorer(shot[None], failed[:1])[0][0] for shot in noisy]
+    assert restorer(noisy, failed)[0] == pytest.approx(np.array(alone), rel=1e-4, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["few bins", "many bins", "wide window"])
+@pytest.mark.parametrize("value", [0, 7])
+def test_a_shot_of_one_value_comes_back_blank_on_any_ring(name, value):
+    image = np.full((1, *RINGS[name].shape), value, np.float32)
+    restored, errors = Restorer.load("default").for_ring(RINGS[name])(image, np.zeros(image.shape[::2], bool))
+    assert not restored.any()
+    assert np.isfinite(errors).all()
+
+
+@pytest.mark.parametrize("angles_deg", [UNEVEN_DEG, range(7, 360, 30)])
+def test_a_smooth_pattern_passes_between_tubes_and_knots(angles_deg):
+    def pattern(angles):
+        return 1 + np.cos(angles - 1) + 0.5 * np.sin(2 * angles)
+
+    tubes, knots = np.radians(angles_deg), np.arange(16) * np.pi / 8
+    reading, writing = tube_weights(tubes)
+    assert writing @ pattern(knots) == pytest.approx(pattern(tubes), abs=1e-5)
+    assert pattern(tubes) @ reading == pytest.approx(pattern(knots), abs=0.03)
+
+
+@pytest.mark.parametrize("bins", [77, 512])
+def test_a_line_one_pooled_bin_wide_survives_pooling(bins):
+    line = np.diff(norm.cdf(np.linspace(0, 60, bins + 1), 20.3, 0.9)).astype(np.float32)[None, :, None]
+    pooled = views.pooling(bins, 60) @ line
+    assert pooled.sum() == pytest.approx(1, abs=1e-5)
+    assert np.abs(views.unpooled(pooled, bins) - line).max() < 0.02 * line.max()
+
+
+def test_views_of_a_long_shot_join_up_to_that_shot():
+    images, failed = np.random.default_rng(0).random((3, 173, 8), np.float32), np.zeros((3, 8), bool)
+    cuts = views.Cuts.of(images, failed)
+    assert cuts.joined(cuts.views(images)[:, None], 3, 173)[:, 0] == pytest.approx(images, abs=1e-5)
+
+
+def test_the_size_of_an_electron_is_found_in_any_units():
+    counts, rng = counted("usual", 1e5)[0][0], np.random.default_rng(3)
+    heights = 12 * rng.gamma(counts / 0.04, 0.04)
+    assert counted_electron(340 * counts, np.zeros(16, bool)) == 340
+    assert counted_electron(heights.astype(np.float32), np.zeros(16, bool)) == 0
+    noise = analogue_noise(heights + rng.normal(0, 0.6, counts.shape))
+    assert noise.electronic == pytest.approx(0.6, rel=0.15)
+    assert 6 < noise.least_electron < 12 < 1.5 * noise.electron < 36
