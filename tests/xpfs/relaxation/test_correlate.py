@@ -61,6 +61,17 @@ def test_errors_hold_where_shot_noise_or_the_speckle_itself_sets_them(series, kb
     assert np.mean(found["p_value"] < 0.01) < 0.08
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_masked_region_and_one_of_a_single_cell_leave_the_others_alone(series):
+    labels = np.repeat([1, 0, 5], [16, 8, 8])[:, None].repeat(32, axis=1)
+    labels[20, 20] = 2
+    frames = series(300)
+    found = correlated(frames, regions=labels, bad_pixels=labels == 5)
+    assert found["tau"][0] == pytest.approx(correlated(frames[:, :16])["tau"][0], rel=0.01)
+    assert np.isnan(found["tau"][1:]).all()
+    found.plot()
+
+
 def test_labelled_regions_with_a_q_each_give_the_power_law(series):
     frames = np.concatenate([series(600, side=24, tau=tau, kbar=1, seed=tau) for tau in (36, 9, 4)], axis=1)
     labels = np.repeat([1, 2, 3], 24)[:, None].repeat(24, axis=1)

@@ -38,7 +38,8 @@ def _draw_map(axes: Axes, result: Findings) -> None:
 def _draw_light(axes: Axes, result: Findings) -> None:
     light = result.quantities["kbar_by_time"]
     for at in shown_regions(light.axis(0)):
-        axes.plot(light.axis(1).values, light.data[at], lw=0.8)
+        axes.plot(light.axis(1).values, light.data[at], lw=0.8, label=region_label(light.axis(0), at))
+    axes.legend(fontsize="small", loc="lower right")
     axes.set(
         title="Light through the run",
         xlabel=axis_label(light.axis(1)),

@@ -103,7 +103,8 @@ class Correlated:
         shifts = np.zeros((place.max() + 1, *g2.T.shape))
         shifts[place, tiles.region] = scatter.T
         values, seen = np.where(chance >= FEW_PAIRS, g2, np.nan), frame_pairs > 0
-        points, light_level = self._points(frame_time, frame_pairs)[seen], self.squared_shares / self.divisor
+        points = self._points(frame_time, frame_pairs)[seen]
+        light_level = np.where(self.squared_shares > 0, self.squared_shares / self.divisor, np.nan)
         return Curves(
             "lag", time_unit, axis, points, values[seen].T, errors[seen].T, shifts[..., seen], light_level
         )
