@@ -33,6 +33,14 @@ def test_an_exposure_series_gives_its_relaxation_time(felsight):
     assert abs(found["tau"][0] - 3) < 3 * found["tau_errors"][0] < 1
 
 
+def test_a_scan_takes_the_estimator_of_contrast(felsight):
+    felsight("xpfs simulate -o run.h5 --frames 60 --kbar 0.5 --tau 3 --exposures 0.3,3,30")
+    found = felsight(
+        "xpfs dynamics run.h5 -o out.h5 --exposure entry/exposure --detector paper --estimator raw"
+    )
+    assert found["beta"] == found["raw_beta"]
+
+
 def test_nothing_about_the_two_pulses_is_assumed(felsight):
     felsight("xpfs simulate -o run.h5 --frames 600 --kbar 2 --modes 2 --tau 6 --delays 1,3,9,27")
     paired = f"{COUNTS} --keep entry/split>0 --keep entry/split<1"

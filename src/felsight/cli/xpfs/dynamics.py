@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -57,6 +57,9 @@ def dynamics(
     selection: Selection,
     counting: CountingOptions,
     where: RegionOptions,
+    estimator: Annotated[
+        Literal["corrected", "raw"], Option(help="raw leaves the counter's distortion in.")
+    ] = "corrected",
     group_step: GroupStep = None,
     partial: Annotated[
         bool,
@@ -66,4 +69,7 @@ def dynamics(
 ) -> None:
     """Turn a delay scan or an exposure series into |f(q, t)|² and τ, or fit stored results again."""
     given = keywords(work, scan, fit, selection, counting, where)
-    show_result(felsight.xpfs.dynamics(inputs, group_step=group_step, partial=partial, **given), as_json)
+    result = felsight.xpfs.dynamics(
+        inputs, estimator=estimator, group_step=group_step, partial=partial, **given
+    )
+    show_result(result, as_json)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from felsight.core.arrays import Array, FloatArray, IntArray
-from felsight.core.batch import MISSING, Batch
+from felsight.core.batch import Batch
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
+from felsight.core.pixels import MISSING
 from felsight.streaking.physics.tube import PATTERN_SAMPLES
 
 # Of Gaussian noise.

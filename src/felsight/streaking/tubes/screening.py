@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
-from felsight.core.batch import MISSING
+from felsight.core.pixels import MISSING
 from felsight.streaking.tubes import health
 
 _LARGEST_16_BIT = 65535

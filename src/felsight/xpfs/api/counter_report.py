@@ -24,7 +24,13 @@ def _table(page: Page, result: Findings, name: str, scale: float, digits: int, c
     quantity = result.quantities[name]
     assert quantity.errors is not None
     rows = [
-        [counter, *(f"{scale * value:.{digits}f} ± {scale * error:.{digits}f}" for value, error in zip(*row, strict=True))]
+        [
+            counter,
+            *(
+                f"{scale * value:.{digits}f} ± {scale * error:.{digits}f}"
+                for value, error in zip(*row, strict=True)
+            ),
+        ]
         for counter, *row in zip(result.summary["counters"], quantity.data, quantity.errors, strict=True)
     ]
     frames = ["Frames", *(f"{count:,}" for count in result["frames"])]
@@ -59,7 +65,9 @@ def report_page(result: Findings) -> Page:
         "contrasts. C has no unit. Lower is better."
     )
     _table(page, result, "contrast_error", 1, 4, caption)
-    caption = "Correlation coefficient of measured and true C, the paper's score. It has no unit, and 1 is best."
+    caption = (
+        "Correlation coefficient of measured and true C, the paper's score. It has no unit, and 1 is best."
+    )
     _table(page, result, "correlation", 1, 4, caption)
     page.figure(
         figures.parity_figure(result),

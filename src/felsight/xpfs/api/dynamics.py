@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from felsight.core.batch import MISSING
 from felsight.core.calls import Group, command
 from felsight.core.errors import InputError
+from felsight.core.pixels import MISSING
 from felsight.io.layout import Wanted
 from felsight.io.run import Run, Shots
 from felsight.run.options import Selection, Work
@@ -97,6 +98,8 @@ class ScanOptions(Group):
     ) -> DynamicsPlan:
         scan, request = self.scan(group_step), fit.request()
         request.check(scan.kind)
+        if contrast.estimator == "paper":
+            raise InputError("The paper's estimator takes one group of shots, and a scan has several.")
         return DynamicsPlan(contrast, scan, request, partial)
 
 
@@ -122,6 +125,7 @@ def dynamics(
     detector: DetectorLike = None,
     *,
     scan: ScanOptions,
+    estimator: Literal["corrected", "raw"] = "corrected",
     group_step: float | None = None,
     partial: bool = False,
     fit: FitOptions,
@@ -138,7 +142,8 @@ def dynamics(
         return refit(results, scan.scan() if grouped else None, scan.time_unit, fit.request(), partial, work)
     fit.request().check(scan.scan(group_step).kind)
     run = selection.open(frames, Wanted(), scan.values, scan.optional)  # type: ignore[arg-type]
-    plan = scan.plan(where.plan(counting.plan(detector, run.shape), run.shape), group_step, fit, partial)
+    contrast = replace(where.plan(counting.plan(detector, run.shape), run.shape), estimator=estimator)
+    plan = scan.plan(contrast, group_step, fit, partial)
     if plan.scan.monitors:
         plan = replace(plan, scan=_with_diodes(plan.scan, run))
     return work.analyse(plan, run, "tau", table_by="isf")
