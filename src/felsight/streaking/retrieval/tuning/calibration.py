@@ -29,6 +29,8 @@ _FIRST_SHOTS, MOST_SHOTS = 40, 192
 _KNOWN_ELLIPSE = 0.04
 # The two forms of the field are told apart only on an ellipse flatter than this, and on this many shots.
 _CLEARLY_ELLIPTICAL, _FIELD_SHOTS = 0.85, 96
+# On a flatter one the wrong form loses by far, so a small lead is enough.
+_VERY_FLAT = 0.62
 # The emission is looked for elsewhere if the tubes' yields put it this far from the file's.
 _FAR_POLARISATION_DEG, _FAR_BETA2 = 15.0, 0.8
 _NEED_STREAKS = ("ellipse", "curvature", "auger_lifetime")
@@ -105,7 +107,8 @@ def _with_better_field(trial: Trial, given: Instrument) -> Trial:
     trial, other = trial.improved(2, with_noise=False), other.improved(3, with_noise=False)
     if meant_paper and (other.keeps_given("ellipse") or not trial.keeps_given("ellipse")):
         return trial if trial.beats(other) else other
-    return other if other.beats(trial) else trial
+    clearly = ellipticity > _VERY_FLAT or "field" in given.model_fields_set
+    return other if other.beats(trial, clearly) else trial
 
 
 def _shown_keys(trial: Trial, estimate: Estimate, streaked: int) -> list[str]:

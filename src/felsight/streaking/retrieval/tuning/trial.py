@@ -63,11 +63,12 @@ class Trial:
             [ours.merit - theirs.merit for ours, theirs in zip(self.fits, other.fits, strict=True)]
         )
 
-    def beats(self, other: "Trial") -> bool:
+    def beats(self, other: "Trial", clearly: bool = True) -> bool:
         gains = self.gains_over(other)
         # A few fits end in a far optimum, and must not decide.
         gains = gains.clip(*np.quantile(gains, [0.15, 0.85]))
-        return bool(gains.sum() > max(_LEAST_GAIN, _CLEAR_GAIN * gains.std() * np.sqrt(len(gains))))
+        scatter = gains.std() * np.sqrt(len(gains))
+        return bool(gains.sum() > max(_LEAST_GAIN, _CLEAR_GAIN * scatter if clearly else scatter))
 
     def estimate(self, fits: list[Fitted]) -> Estimate:
         evidence = evidence_of(fits, self.unknowns, self.values, lambda values: self.fitter_at(values).optics)
