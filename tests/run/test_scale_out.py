@@ -102,7 +102,9 @@ def test_after_kill_9_the_earlier_result_stands_and_resume_finishes_the_run(fels
     process.wait()
     assert Path("out.h5").read_bytes() == b"earlier"
     Path("out.h5").unlink()
-    assert "--resume" in felsight.refusal(JOBS["restore"], "-o out.h5")
+    # The lock of the killed command is still there, and holds nothing up.
+    code, _, error = felsight.status(JOBS["restore"], "-o out.h5")
+    assert (code, "--resume" in error) == (2, True)
     assert "other settings (named_failed, failed)" in felsight.refusal(
         JOBS["restore"], "-o out.h5 --resume --failed 2"
     )

@@ -126,7 +126,7 @@ def analyse_to_file(
         is_cheap = not resume and time.monotonic() - started < _WORTH_KEEPING_SECONDS
         if begun and (not parts.files or (is_cheap and isinstance(error, InputError))):
             parts.remove()
-        elif begun and isinstance(error, OSError):
+        if begun and isinstance(error, OSError):
             raise Resumable.after(error) from error
         raise
     parts.remove()

@@ -39,11 +39,12 @@ def _table(page: Page, result: Findings, name: str, scale: float, digits: int, c
 
 def report_page(result: Findings) -> Page:
     page, summary = Page("Photon counters compared"), result.summary
+    frames = result["frames"].sum()
     page.verdict(summary["verdict"])
     page.section(
         "What was compared",
-        f"Every counter had the same {result['frames'].sum():,} simulated frames of {SIDE_CELLS} × {SIDE_CELLS} "
-        f"cells, each cell {summary['bin']} × {summary['bin']} pixels (seed {summary['seed']}). The detector: "
+        f"Every counter had the same {frames:,} simulated frames of {SIDE_CELLS} × {SIDE_CELLS} cells, "
+        f"each {summary['bin']} × {summary['bin']} pixels (seed {summary['seed']}). The detector: "
         f"{summary['detector_described']}. Every cell is a speckle of its own. Each range of k̄ has equal "
         f"numbers of frames at {len(CONTRASTS)} true contrasts, from {CONTRASTS[0]:g} to {CONTRASTS[-1]:g}.",
     )
@@ -52,7 +53,7 @@ def report_page(result: Findings) -> Page:
     _table(page, result, "wrong_cells", 100, 3, "Wrong cells, in per cent of all cells. Lower is better.")
     page.figure(
         figures.wrong_cells_figure(result),
-        f"Wrong cells against each frame's k̄, from all {result['frames'].sum():,} frames. Bars are standard errors.",
+        f"Wrong cells against each frame's k̄, from all {frames:,} frames. Bars are standard errors.",
     )
     page.figure(
         figures.confusion_figure(result),
@@ -77,7 +78,7 @@ def report_page(result: Findings) -> Page:
     page.section("Rate")
     page.figure(
         figures.rate_figure(result),
-        "Frames a second from charge in memory to photons, on one core of the machine that wrote this report. "
-        "Each point is the best of four timings of processor time.",
+        "Frames a second from charge in memory to photons, on one core of the machine that wrote this "
+        "report. Each point is the best of four timings of processor time.",
     )
     return page
