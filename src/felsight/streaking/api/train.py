@@ -15,7 +15,7 @@ from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, OUR_AR
 from felsight.streaking.training.recipes import PAPER_IMAGES, RECIPES
 
 # The rate for fresh weights would undo most of what an earlier model knows.
-_SPECIALISING_SLOWDOWN = 6
+_SPECIALISING_SLOWDOWN = 12
 
 
 def _architecture(asked: str | None, noise: str, start_from: str | Path | None) -> str:
