@@ -22,9 +22,9 @@ _ONE_SIDED = 1.282 / Z90
 # A part that hides in the background's noise lies about this many rms durations from the pulse's centre.
 _HIDDEN_DISTANCE = 3.0
 # Even with no background, so few electrons do not earn a Gaussian.
-_HIDDEN_ELECTRONS = 3.5
+_HIDDEN_ELECTRONS = 2.0
 # Parts that the fit merged with their neighbours change the variance by this share, over √electrons.
-_MERGED_PARTS = 1.5
+_MERGED_PARTS = 2.0
 # Where a line is not one Gaussian, this share of its variance may pass for spread in time.
 _LINE_SHAPE_ERROR = 0.05
 _FINE_POINTS = 128
