@@ -1,6 +1,6 @@
 """felsight.demo: a simulated run for each instrument, analysed, with the answers beside the truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,6 +24,8 @@ class Comparison:
 
     lines: list[str]
     summary: dict[str, Any]
+    # As a result has it. The lines name the folder, so it is empty.
+    written: dict[str, Path] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return "\n".join(self.lines)

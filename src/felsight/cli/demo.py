@@ -24,4 +24,4 @@ def demo(
 ) -> None:
     """Simulate a run for each instrument, analyse it, and print the answers beside the truth."""
     found = felsight.demo(output, live=live, job=job, port=port, max_shots=max_shots)
-    show(found.lines, found.summary, as_json)
+    show(found.lines, found.summary, as_json, found.written)

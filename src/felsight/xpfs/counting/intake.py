@@ -122,8 +122,7 @@ class Counting:
         }
 
     @staticmethod
-    def holds_signal(photons: Events | IntArray) -> bool:
-        events = photons if isinstance(photons, Events) else Events.from_maps(photons)
+    def holds_signal(events: Events) -> bool:
         return bool((events.totals() > 0).mean() > _LEAST_LIT_FRAMES)
 
     def cell_flags(self, pixels: BoolArray) -> BoolArray:
