@@ -116,9 +116,10 @@ def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, s
     run = streaking.simulate(200, Noise(electrons=3000), instrument=RING, kick=(5, 10))
     share = (monitor * (1 - bend * monitor))[:, None, None]
     energies = np.array([tube.energy_ev(np.arange(1000.0)) for tube in RING.tubes])
+    electrons = rng.poisson(run.clean * share)
     save(
         "run.h5",
-        acq_mV=-traces_of(rng.poisson(run.clean * share)),
+        acq_mV=-traces_of(electrons),
         acq_estimate_eV=energies,
         gasdet_after_att_mJ=np.outer(monitor, [1, 1]),
     )
@@ -128,7 +129,7 @@ def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, s
         bend > 0,
         pytest.approx(bend, abs=0.05),
     )
-    assert centres(stored("out.h5", "restored")) == pytest.approx(centres(run.clean * share), abs=0.2)
+    assert centres(stored("out.h5", "restored")) == pytest.approx(centres(electrons), abs=0.1)
     assert "energy window" in felsight.refusal("streaking restore run.h5 -o other.h5")
 
 

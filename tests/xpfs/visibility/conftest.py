@@ -55,8 +55,10 @@ class Experiment:
             charge += np.bincount(at, shares[0, :, down] * shares[1, :, across], len(charge))
         return charge.reshape(self.shape)
 
-    def adu(self, cloud_px=0.2, gain=100.0, pedestal=0.0, lines=()):
+    def adu(self, cloud_px=0.2, gain=100.0, pedestal=0.0, lines=(), seed=1):
         """With noise of 2.5 ADU. `lines` hold other light's share, its relative energy and its cloud."""
+        # Afresh, so that a test's frames do not hang on which tests ran before it.
+        self.rng = np.random.default_rng(seed)
         charge = self._charge(self.frame, self.places, cloud_px)
         for share, energy, cloud in lines:
             charge += energy * self._charge(*self.even(share), cloud)
