@@ -54,15 +54,19 @@ class Batch:
         if self.kind == "hits" or not len(self):
             return self
         flat = self.data.reshape(len(self), -1)
-        missing = _is_filler(flat[:, :: 1 + flat.shape[1] // _GLANCE_VALUES]).all(axis=1)
-        missing[missing] = _is_filler(flat[missing]).all(axis=1)
+        missing = _is_filler(flat[:, 0])
+        if not missing.any():
+            return self
+        # The first pixel may lie in a gap, so a few more are looked at before all of them are.
+        missing &= _is_filler(flat[:, :: 1 + flat.shape[1] // _GLANCE_VALUES]).all(axis=1)
+        missing[missing] = [_is_filler(flat[at]).all() for at in np.flatnonzero(missing)]
         return self.without(missing, "marked as missing")
 
 
 def _is_filler(values: Array) -> BoolArray:
-    if values.dtype.kind == "f":
-        return ~np.isfinite(values) | np.isin(values, np.array(_FILLERS, values.dtype))
-    return np.isin(values, _FILLERS) | (values == np.iinfo(values.dtype).max)
+    is_float = values.dtype.kind == "f"
+    fillers = np.array(_FILLERS, values.dtype) if is_float else (*_FILLERS, np.iinfo(values.dtype).max)
+    return ~np.isfinite(values) | (values[..., None] == fillers).any(axis=-1)
 
 
 def _in_one_type(arrays: list[Array]) -> list[Array]:
