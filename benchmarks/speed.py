@@ -1,6 +1,6 @@
 """Rates on one core against the papers' architectures, each in the quickest of its runtimes.
 
-Rivals take turns of half a second or more, and each keeps its median: on a shared machine the best turn would
+Rivals take turns of half a second or more, and each keeps its median in processor time: the best turn would
 favour the shortest job. Needs the train extra, and 4 GB of scratch space. Give "streaking" or "xpfs" to run
 one half.
 """
@@ -38,8 +38,8 @@ def rates(jobs, rounds=7):
         job()
     for _ in range(rounds):
         for name, (job, shots) in jobs.items():
-            start, done = time.perf_counter(), 0
-            while (seconds := time.perf_counter() - start) < 0.5:
+            start, done = time.process_time(), 0
+            while (seconds := time.process_time() - start) < 0.5:
                 job()
                 done += shots
             found[name].append(done / seconds)

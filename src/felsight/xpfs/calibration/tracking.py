@@ -173,7 +173,7 @@ class Tracker:
     def _clouds(self, totals: _Totals) -> Value:
         mean = totals.compactness / totals.photons
         scatter = math.sqrt(max(totals.compactness_squared / totals.photons - mean**2, 0) / totals.photons)
-        logs = np.linspace(*np.log(CLOUD_SCALES[[0, -1]]), 401)
+        logs = np.linspace(np.log(CLOUD_SCALES[0]), np.log(CLOUD_SCALES[-1]), 401)
         curve = np.polynomial.Polynomial.fit(np.log(CLOUD_SCALES), self.reference.compactness, 2)
         nearest = logs[np.abs(curve(logs) - mean).argmin()]
         error = scatter / max(abs(curve.deriv()(nearest)), 1e-9)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray, IntArray, interpolation_weights
+from felsight.core.arrays import BoolArray, FloatArray, Index, IntArray, interpolation_weights
 from felsight.core.cache import cached_array
 from felsight.core.compiling import compiled
 from felsight.xpfs.physics.detector import Detector
@@ -74,7 +74,7 @@ class Sighting(NamedTuple):
 
 
 @compiled
-def _look(image: FloatArray, y: int, x: int, window: Window) -> tuple[float, float, float, float]:
+def _look(image: FloatArray, y: int, x: Index, window: Window) -> tuple[float, float, float, float]:
     """A window's charge, squares and brightest pixel; and the level round it, or NaN if that is lit."""
     outer = window.reach + 1
     total, highest, lowest = 0.0, -np.inf, np.inf
@@ -112,9 +112,9 @@ def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -
         image, allowed = images[number], clear[number % len(clear)]
         for y in range(number % row_step, len(allowed), row_step):
             line, found = image[y], np.uint32(0)
-            for x in range(width):
-                lit[found] = x
-                found += np.uint32(line[x] > window.lit)
+            for column in range(width):
+                lit[found] = column
+                found += np.uint32(line[column] > window.lit)
             for at in range(found):
                 x = np.int64(lit[at])
                 if not allowed[y, x] or line[x] <= max(line[x + 1], image[y + 1, x]):

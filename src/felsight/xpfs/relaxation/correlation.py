@@ -36,7 +36,7 @@ _LEAD_COUNTED_FRAMES = 256
 class Counted(NamedTuple):
     """The shots that stay of a batch, and their photons, with the tiles' numbers for cells."""
 
-    index: IntArray
+    shots: IntArray
     events: Events
     skipped: Counter[str]
 
@@ -44,7 +44,7 @@ class Counted(NamedTuple):
 @compiled
 def _renumber(starts: IntArray, cell: IntArray, count: IntArray, number: IntArray, unknown: IntArray) -> None:
     """In place: keep the photons in cells that have a number, under it. Counts each frame's unknown cells."""
-    end, first = 0, 0
+    end, first = np.int64(0), 0
     for frame in range(len(unknown)):
         for event in range(first, starts[frame + 1]):
             at, photons = number[np.uint32(cell[event])], count[event]
@@ -142,16 +142,16 @@ class Correlator:
         self.train, self.shots, self.skipped = int(state["train"]), int(state["shots"]), skipped_shots(state)
 
     def add(self, counted: Counted) -> None:
-        self.shots += len(counted.index)
+        self.shots += len(counted.shots)
         self.skipped += counted.skipped
-        trains = self.timeline.train[counted.index]
+        trains = self.timeline.train[counted.shots]
         for train in np.unique(trains).tolist():
             if train != self.train:
                 self.two_time.end_train()
                 self.two_time.begin_train()
                 self.train = train
             here = trains == train
-            slots, events = self.timeline.slot[counted.index[here]], counted.events
+            slots, events = self.timeline.slot[counted.shots[here]], counted.events
             events = events if here.all() else events[here]
             self.two_time.add(slots, events, self.multi_tau.add(train, slots, events))
 

@@ -48,7 +48,7 @@ class Fit:
     stretch_held: BoolArray
 
     def bounded(self, name: str = "log_tau") -> BoolArray:
-        return np.isfinite(self.intervals[name]).all(axis=1)
+        return np.asarray(np.isfinite(self.intervals[name]).all(axis=1))
 
 
 def _whitening(curves: Curves, used: BoolArray, level: FloatArray) -> FloatArray:
@@ -165,7 +165,7 @@ def fit_curves(curves: Curves, request: Request, chosen: BoolArray) -> Fit:
         sigmas = known.sigmas_90[..., at]
         low, high = profile_interval(relaxed, centre, at, sigmas)
         # It must also hold the interval of the fit that is reported.
-        some = held.any(axis=1)
+        some = np.asarray(held.any(axis=1))
         if some.any():
             simple_low, simple_high = profile_interval(reported[some], best[some], at, sigmas[some])
             low[some], high[some] = np.minimum(low[some], simple_low), np.maximum(high[some], simple_high)
@@ -191,7 +191,7 @@ def fit_curves(curves: Curves, request: Request, chosen: BoolArray) -> Fit:
         common_shifts=by_region(known.common_shifts[..., tau, :]),
         chi2=by_region(known.chi2),
         freedom=by_region(known.freedom),
-        stretch_held=by_region(held) == 1,
+        stretch_held=by_region(held.astype(float)) == 1,
     )
 
 

@@ -25,7 +25,7 @@ class Frames(NamedTuple):
     # As in `Events`, with the tiles' numbers for cells.
     starts: IntArray
     cell: IntArray
-    count: IntArray
+    photons: IntArray
 
 
 class Chains(NamedTuple):
@@ -59,7 +59,7 @@ def add_pairs(frames: Frames, chains: Chains, tile: IntArray, products: FloatArr
             oldest += 1
         levels = min(len(products), frames.levels[frame])
         for at in range(frames.starts[frame], frames.starts[frame + 1]):
-            cell, count, row = np.uint32(frames.cell[at]), frames.count[at], np.uint64(number & mask)
+            cell, count, row = np.uint32(frames.cell[at]), frames.photons[at], np.uint64(number & mask)
             earlier, chains.latest[cell] = chains.latest[cell], number
             events[row, _TIME], events[row, _COUNT], events[row, _PREVIOUS] = now, count, earlier
             number += 1
@@ -75,7 +75,7 @@ def add_pairs(frames: Frames, chains: Chains, tile: IntArray, products: FloatArr
 
 
 @compiled
-def _dot(first: FloatArray, second: FloatArray) -> float:
+def _dot(first: FloatArray, second: FloatArray) -> np.float32:
     total = np.float32(0)
     for at in range(len(first)):
         total += first[at] * second[at]
@@ -118,4 +118,4 @@ def add_bins(
         bins.latest[0], bins.latest[1] = now, frames.levels[frame]
         photons = bins.photons[0, (now >> first_level) % WINDOW]
         for at in range(frames.starts[frame], frames.starts[frame + 1]):
-            photons[np.uint32(frames.cell[at])] += frames.count[at]
+            photons[np.uint32(frames.cell[at])] += frames.photons[at]

@@ -34,7 +34,7 @@ def _add_tile_totals(frames: Frames, tile: IntArray, totals: FloatArray) -> None
     for frame in range(len(totals)):
         row = totals[frame]
         for at in range(frames.starts[frame], frames.starts[frame + 1]):
-            row[np.uint32(tile[np.uint32(frames.cell[at])])] += frames.count[at]
+            row[np.uint32(tile[np.uint32(frames.cell[at])])] += frames.photons[at]
 
 
 @compiled

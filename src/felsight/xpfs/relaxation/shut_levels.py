@@ -95,7 +95,8 @@ def _follows(readings: FloatArray, others: FloatArray, top: float) -> bool:
 
 
 def _shut_level(readings: FloatArray, others: FloatArray) -> Shut:
-    top, (other_bottom, other_top) = np.quantile(readings, _RANGE[1]), np.quantile(others, _RANGE)
+    top = float(np.quantile(readings, _RANGE[1]))
+    other_bottom, other_top = np.quantile(others, _RANGE)
     light = others - other_bottom
     for share in _LIT_SHARES:
         lit = light >= share * (other_top - other_bottom)
@@ -130,12 +131,12 @@ def find_diodes(
     for own, other in ((0, 1), (1, 0)):
         if offsets:
             offset = polarity[own] * offsets[own]
-            top = np.quantile(rising[:, own], _RANGE[1])
+            top = float(np.quantile(rising[:, own], _RANGE[1]))
             shut = _shut_at(offset, _noise_under(rising[:, own], offset, (top - offset) / 2), top)
         else:
             shut = _shut_level(rising[:, own], rising[:, other])
         if more_to_come and np.isnan(shut.offset):
-            shut = Shut(_NEAR_ZERO * np.quantile(rising, _RANGE[1]))
+            shut = Shut(_NEAR_ZERO * float(np.quantile(rising, _RANGE[1])))
         # Shut shots may be too few to count among nearly all.
         least = np.fmin(lowest[own], 2 * shut.offset - shut.threshold)
         diodes.append(Diode(polarity[own], shut, least, highest[own]))

@@ -111,7 +111,7 @@ class Sorter:
         diodes, step = self.scan.diodes, self.scan.step
         if diodes:
             batch = batch.without(glitches(self._readings(batch, diodes), diodes), "with a glitch in a diode")
-        batch = batch.without(self._shut(batch).all(axis=0), "with neither pulse")
+        batch = batch.without(np.asarray(self._shut(batch).all(axis=0)), "with neither pulse")
         first_shut, second_shut = self._shut(batch)
         rounded = self._times(batch)
         if step:

@@ -39,7 +39,8 @@ class Tiles:
     def of(cls, regions: Regions) -> "Tiles":
         index = regions.index.ravel()
         cell = np.argsort(index, kind="stable")[(index < 0).sum() :]
-        tile_image, counts = np.zeros(regions.index.shape, np.int32), []
+        tile_image = np.zeros(regions.index.shape, np.int32)
+        counts: list[int] = []
         for cells in np.split(cell, np.cumsum(regions.cells)[:-1]):
             count = min(int(np.clip(len(cells) // _TILE_CELLS, _FEWEST_TILES, _MOST_TILES)), len(cells))
             places = np.transpose(np.unravel_index(cells, regions.index.shape))

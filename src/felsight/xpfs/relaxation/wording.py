@@ -19,7 +19,7 @@ _TIME_SYMBOLS = {"log_tau": "τ", "log_tau_fast": "τ_fast"}
 def hanging(fit: Fit) -> dict[str, BoolArray]:
     """For each parameter, the regions whose τ hangs on it while the data do not fix it."""
     # The plateau is a share of 1, and the baseline matters in proportion to the contrast above it.
-    scales = fit.values | {"plateau": 1.0, "baseline": fit.values.get("beta0")}
+    scales = fit.values | {"plateau": 1.0, "baseline": fit.values.get("beta0", np.nan)}
     return {
         name: (np.abs(fit.correlations[name]) > _STRONG_CORRELATION)
         & (fit.errors[name] > _LOOSE * scales[name])

@@ -30,7 +30,7 @@ class Cells(NamedTuple):
 
 
 @compiled
-def _drop(cell: int, cells: Cells, gone: BoolArray, dropped: list[int], lost: FloatArray) -> None:
+def _drop(cell: np.int64, cells: Cells, gone: BoolArray, dropped: list[np.int64], lost: FloatArray) -> None:
     rows, columns = gone.shape[1:]
     line, x = divmod(cell, columns)
     panel, y = divmod(line, rows)
@@ -45,7 +45,7 @@ def _drop(cell: int, cells: Cells, gone: BoolArray, dropped: list[int], lost: Fl
 @compiled
 def cut_frame(
     cell: IntArray, count: IntArray, region: IntArray, cells: Cells, gone: BoolArray, lost: FloatArray
-) -> list[int]:
+) -> list[np.int64]:
     """The cells to leave out of one frame's events.
 
     They are marked in `gone`, their events' `region` becomes UNUSED, and `lost` gains their shares.
@@ -77,7 +77,7 @@ def cut_frame(
 
 @compiled
 def lost_products(
-    dropped: list[int], cells: Cells, gone: BoolArray, reach: int, products: FloatArray
+    dropped: list[np.int64], cells: Cells, gone: BoolArray, reach: int, products: FloatArray
 ) -> None:
     """Add to `products` (region, lag) the shares' products over the pairs that hold a dropped cell."""
     rows, columns = gone.shape[1:]

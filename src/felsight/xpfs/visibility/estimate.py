@@ -177,7 +177,7 @@ class Estimator:
         beta = replicas[0]
         slopes = weights * (np.abs(1 + beta * share) * levers[0])[:, None]
         floor = np.einsum("ri,rij,rj->r", slopes, self._covariance(ratios, kept * beta), slopes)
-        budget = {source: np.zeros(len(beta)) for source in SOURCES}
+        budget: dict[str, FloatArray] = {source: np.zeros(len(beta)) for source in SOURCES}
         budget["photons"] = np.sqrt(ratios.variance(slopes, floor.clip(0)))
         budget["shared_speckle"] = self._from_shared_speckle(beta, sharing / kept)
         doubts = (distortion.doubts * slopes).sum(axis=2)

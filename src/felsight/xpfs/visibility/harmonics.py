@@ -218,7 +218,7 @@ def find_harmonics(
         amount = _by_region(Amount(value, error), each)
         found.append(Harmonic.of(3, chance, amount, third.pairs, more * wider.pairs))
     if second_chance:
-        own, wider = (Footprint.of(twin, 2, clouds).pairs for clouds in (_CLOUDS, _WIDER_CLOUDS))
+        own, spread = (Footprint.of(twin, 2, clouds).pairs for clouds in (_CLOUDS, _WIDER_CLOUDS))
         amount = Amount(*(np.full(regions, number / own[0]) for number in second))
-        found.append(Harmonic.of(2, second_chance, amount, own, wider * own[0] / wider[0]))
+        found.append(Harmonic.of(2, second_chance, amount, own, spread * own[0] / spread[0]))
     return found

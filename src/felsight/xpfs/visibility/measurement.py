@@ -119,7 +119,8 @@ def measure(light: Light, conditions: Conditions, snapshots: int) -> Measurement
     tables, solution, as_counted = light.tables, solve(light, conditions), raw_speckle(light)
     shape = len(tables.groups), len(tables.regions.labels)
     beta, raw, raw_error, kbar, frames, pairs = np.zeros((6, *shape))
-    budget, ensemble = {source: np.zeros(shape) for source in SOURCES}, np.zeros((snapshots, *shape))
+    budget: dict[str, FloatArray] = {source: np.zeros(shape) for source in SOURCES}
+    ensemble = np.zeros((snapshots, *shape))
     for at, group in enumerate(tables.groups.tolist()):
         ratios = Ratios(tables.group(group), light.chance)
         mixture = light.group_mixture(at) if conditions.twin else light.mixture

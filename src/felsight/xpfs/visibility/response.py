@@ -122,7 +122,8 @@ def on_grid(kbars: FloatArray, weights: FloatArray) -> FloatArray:
     weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
     size = len(kbars) * len(GRID)
     mixture = np.bincount(places, (weights * (1 - part)).ravel(), size)
-    return (mixture + np.bincount(places + 1, (weights * part).ravel(), size)).reshape(len(kbars), -1)
+    mixture += np.bincount(places + 1, (weights * part).ravel(), size)
+    return mixture.astype(float).reshape(len(kbars), -1)
 
 
 class Need(NamedTuple):

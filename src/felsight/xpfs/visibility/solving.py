@@ -143,7 +143,8 @@ class _Solver:
     ) -> Solution:
         """A rough one serves to choose the anchors, and leaves out what hardly bears on that."""
         light, twin, sensor, lags = self.light, self.conditions.twin, self.conditions.sensor, self.light.lags
-        response, fluorescent, efficiency = Response.ideal(lags), np.zeros((1, len(lags))), 0.0
+        response, efficiency = Response.ideal(lags), 0.0
+        fluorescent: FloatArray = np.zeros((1, len(lags)))
         fluorescence, fluorescence_error = self._fluorescence()
         shifts: list[Term] = []
         doubts = [Term("profile", np.outer(light.profile.error, np.ones(len(lags))))]
