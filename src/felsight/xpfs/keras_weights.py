@@ -1,14 +1,16 @@
 """The U-Net weights that Chitturi et al. released, as a model folder."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 from torch import nn
 
-from felsight.core.atomic import whole_or_nothing
+from felsight.core.outputs import claimed
 from felsight.learning.export import write_network
 from felsight.learning.model import CARD, Card
+from felsight.learning.publishing import check_replaceable, publish
 from felsight.xpfs.counting.networks import UNet
 from felsight.xpfs.physics.detector import PAPER
 from felsight.xpfs.physics.scope import Scope
@@ -45,6 +47,10 @@ def convert_keras(path: Path, folder: Path) -> None:
         training={},
         scores={},
     )
-    with whole_or_nothing(folder) as scratch:
-        write_network(load_keras(path), (torch.zeros(1, 1, 90, 90),), scratch)
-        (scratch / CARD).write_text(card.model_dump_json(indent=1))
+    with claimed(folder, "a folder", overwrite=True, inputs=[path]) as output:
+        check_replaceable(output.path)
+        with TemporaryDirectory(prefix=".converting-", dir=output.path.parent) as scratch:
+            built = Path(scratch) / "model"
+            write_network(load_keras(path), (torch.zeros(1, 1, 90, 90),), built)
+            (built / CARD).write_text(card.model_dump_json(indent=1))
+            publish(built, output.path)

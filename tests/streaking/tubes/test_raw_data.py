@@ -129,7 +129,10 @@ def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, s
         bend > 0,
         pytest.approx(bend, abs=0.05),
     )
-    assert centres(stored("out.h5", "restored")) == pytest.approx(centres(electrons), abs=0.1)
+    restored = centres(stored("out.h5", "restored"))
+    # Shot noise moves the dimmest tubes' centres by about 0.1. The same electrons as images share that noise.
+    assert restored == pytest.approx(centres(run.clean * share), abs=0.3)
+    assert restored == pytest.approx(centres(streaking.restore(electrons, instrument="ring.toml")), abs=0.03)
     assert "energy window" in felsight.refusal("streaking restore run.h5 -o other.h5")
 
 

@@ -127,7 +127,7 @@ def test_workers_and_a_resumed_run_give_the_same_g2(series, monkeypatch):
     add, added = Correlator.add, []
 
     def interrupted(self, counted):
-        added.append(counted.index[0])
+        added.append(counted.shots[0])
         if added == [0, 1024, 2048, 3072, 4096]:
             raise KeyboardInterrupt
         add(self, counted)
