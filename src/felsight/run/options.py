@@ -1,12 +1,13 @@
 """The options of every function that analyses a recorded run: which shots, and how the work is done."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from felsight.core.analysis import Plan
+from felsight.core.analysis import Plan, describe_skipped
 from felsight.core.batch import Source
 from felsight.core.calls import Group
 from felsight.core.errors import InputError
@@ -80,13 +81,15 @@ class Work(Group):
 def check_none_skipped(result: Result, run: Run) -> None:
     """For functions that return a bare array, whose caller matches its rows to the array that was given."""
     skipped = result.summary["skipped"]
-    unasked = {reason: count for reason, count in skipped.items() if not reason.startswith("failing ")}
-    if unasked and run.in_memory:
+    unasked = Counter(
+        {reason: count for reason, count in skipped.items() if not reason.startswith("failing ")}
+    )
+    if not unasked:
+        return
+    reasons = describe_skipped(unasked)
+    if run.in_memory:
         first = min(set(range(run.shots)) - set(result["shot"].tolist()))
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in unasked.items())
         raise InputError(
             f"Some shots cannot be analysed ({reasons}), the first at index {first}. Leave them out."
         )
-    if unasked:
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in unasked.items())
-        warnings.warn(f"The array lacks the shots that were skipped: {reasons}.", stacklevel=5)
+    warnings.warn(f"The array lacks the shots that were skipped: {reasons}.", stacklevel=5)
