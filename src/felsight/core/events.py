@@ -1,8 +1,10 @@
 """Photons as a list of the cells that hold any, so that work on them costs in proportion to the photons."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,14 +55,19 @@ class Events:
         """Each frame's sum of a value that every event has."""
         return np.diff(_starts(values)[self.starts])
 
+    @cached_property
+    def _totals(self) -> IntArray:
+        return self.by_frame(self.count.clip(0))
+
     def totals(self) -> IntArray:
         """Each frame's photons."""
-        return self.by_frame(self.count.clip(0))
+        return self._totals.copy()
 
     def image(self) -> IntArray:
         """Each cell's photons, summed over the frames."""
-        sums = np.bincount(self.cell, self.count.clip(0), math.prod(self.shape))
-        return sums.astype(np.int64).reshape(self.shape)
+        sums = np.zeros(self.shape, np.int64)
+        np.add.at(sums.reshape(-1), self.cell, self.count.clip(0).astype(np.int64))
+        return sums
 
     @classmethod
     def joined(cls, pieces: Sequence["Events"]) -> "Events":
@@ -112,6 +119,13 @@ class Events:
         maps = np.zeros((len(self), *self.shape), dtype)
         maps.reshape(-1)[self.places] = self.count
         return maps
+
+    def each_map(self, dtype: DTypeLike) -> Iterator[IntArray]:
+        """The maps one at a time, since all at once might not fit in memory."""
+        for start, stop in pairwise(self.starts.tolist()):
+            cells = np.zeros(self.shape, dtype)
+            cells.reshape(-1)[self.cell[start:stop]] = self.count[start:stop]
+            yield cells
 
 
 def _starts(lengths: Array) -> Array:

@@ -1,19 +1,21 @@
-"""A map of whole numbers as the chunk that HDF5's shuffle and gzip filters would store, made quicker."""
+"""Maps of whole numbers as the chunks that HDF5's shuffle and gzip filters would store, made quicker."""
 
-import zlib
+from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from isal import isal_zlib as zlib
 
-from felsight.core.arrays import Array
+from felsight.core.events import SparseMaps
 
 _ZLIB_HEADER = b"\x78\x01"
 _ADLER_MODULUS = 65521
 
 
-def _packer() -> "zlib._Compress":
-    """Run-length coding is quickest on maps of mostly zeros. The header and the checksum are added apart."""
-    return zlib.compressobj(1, wbits=-zlib.MAX_WBITS, strategy=zlib.Z_RLE)
+def _packer() -> Any:
+    """The header and the checksum are added apart."""
+    return zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
 
 
 @lru_cache(maxsize=8)
@@ -28,14 +30,20 @@ def _adler_after_zeros(checksum: int, count: int) -> int:
     return (sums + count * total) % _ADLER_MODULUS << 16 | total
 
 
-def deflated(shot: Array) -> bytes:
-    """Shuffling puts every value's first byte first. Photon counts mostly have no other, and zeros follow."""
-    fits_a_byte = shot.min() >= 0 and shot.max() <= np.iinfo(np.uint8).max
-    if fits_a_byte and shot.dtype.isnative and np.little_endian:
-        filled = shot.astype(np.uint8).tobytes()
-    else:
-        filled = shot.view(np.uint8).reshape(-1, shot.itemsize).T.tobytes()
-    zeros, packer = shot.nbytes - len(filled), _packer()
+def _deflated(filled: Any, zeros: int) -> bytes:
+    """Of these bytes, and then so many zeros."""
+    packer = _packer()
     # A full flush ends on a byte's edge, where blocks that were packed apart may follow.
     blocks = packer.compress(filled) + packer.flush(zlib.Z_FULL_FLUSH) + _final_zeros(zeros)
     return _ZLIB_HEADER + blocks + _adler_after_zeros(zlib.adler32(filled), zeros).to_bytes(4, "big")
+
+
+def chunks_of(maps: Any, dtype: np.dtype) -> Iterator[bytes]:
+    """One a shot. Shuffling puts every value's first byte first, and photons mostly have no other."""
+    values = maps.events.count if isinstance(maps, SparseMaps) else maps
+    fits_a_byte = values.min(initial=0) >= 0 and values.max(initial=0) <= np.iinfo(np.uint8).max
+    stored = np.dtype(np.uint8) if fits_a_byte and dtype == dtype.newbyteorder("<") else dtype
+    shots = maps.events.each_map(stored) if isinstance(maps, SparseMaps) else maps.astype(stored, order="C")
+    for shot in shots:
+        shuffled = np.ascontiguousarray(shot.view(np.uint8).reshape(-1, stored.itemsize).T)
+        yield _deflated(shuffled.ravel(), shot.size * (dtype.itemsize - stored.itemsize))

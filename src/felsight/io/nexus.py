@@ -15,7 +15,7 @@ from felsight.core.arrays import Array
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.findings import SIGNALS, Findings, Quantities, Quantity, jsonable
 from felsight.core.provenance import what_decides, what_was_run
-from felsight.io.deflating import deflated
+from felsight.io.deflating import chunks_of
 from felsight.io.guarded_file import GuardedFile
 
 FORMAT_VERSION = 1
@@ -120,10 +120,9 @@ def append_shots(entry: h5py.Group, per_shot: Quantities) -> None:
             if not dataset.compression:
                 dataset[start:] = values
                 continue
-            # One at a time, because photons come as events and only now become maps.
-            for at in range(len(values)):
-                shot = np.ascontiguousarray(values[at], dataset.dtype)
-                dataset.id.write_direct_chunk((start + at, *[0] * shot.ndim), deflated(shot))
+            corner = [0] * (values.ndim - 1)
+            for at, chunk in enumerate(chunks_of(values, dataset.dtype), start):
+                dataset.id.write_direct_chunk((at, *corner), chunk)
         if "signal" not in group.attrs:
             _describe(group, quantity)
 

@@ -28,7 +28,7 @@ def _mapped(path: Path) -> Array:
 class NpyStack(Stack):
     def stored(self, start: int, stop: int) -> Array:
         # Mapped anew for each read, or the pages read would count as memory to the end of the run.
-        return np.array(_mapped(self.path)[() if self.layout.single else slice(start, stop)])
+        return np.asarray(_mapped(self.path)[() if self.layout.single else slice(start, stop)])
 
 
 def npy_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list[Stack]:

@@ -22,7 +22,7 @@ from felsight.io.hdf5_file import open_hdf5
 from felsight.io.nexus import append_entry, append_shots, nexus_file, write_findings
 
 # A write has a fixed cost, which would outweigh a few numbers a shot. So this much is gathered first.
-_WRITE_BYTES = 1 << 18
+_WRITE_BYTES = 1 << 22
 _SETTINGS = "settings.json"
 # What a live run keeps beside its parts.
 LIVE_FILES = "live-*"
@@ -69,14 +69,16 @@ class Parts:
     def write(self, start: int, pieces: Iterable[tuple[Sums, Quantities]]) -> None:
         total: Sums = {}
         held: list[Quantities] = []
+        held_bytes = 0
         with nexus_file(self.path(start)) as entry:
             for sums, per_shot in pieces:
                 total = merge(total, sums)
                 if per_shot:
                     held.append(per_shot)
-                if sum(value.data.nbytes for piece in held for value in piece.values()) > _WRITE_BYTES:
+                    held_bytes += sum(value.data.nbytes for value in per_shot.values())
+                if held_bytes > _WRITE_BYTES:
                     append_shots(entry, held[0] if len(held) == 1 else concatenated(held))
-                    held = []
+                    held, held_bytes = [], 0
             append_shots(entry, concatenated(held) if held else {})
             stored = entry.create_group("sums")
             for number, (key, value) in enumerate(total.items()):

@@ -58,7 +58,8 @@ class Interpreter:
         if not isinstance(first, LayerAction) or first.offsets.shape != offsets.shape:
             raise ValueError(f"this network does not begin with a layer of {len(offsets)} inputs")
         output = np.empty((len(starts), self._output.shape[1]), np.float32)
-        whole_sets, targets = np.r_[starts, starts[:1].repeat(-len(starts) % PLACES)], first.targets.ravel()
+        whole_sets = np.concatenate([starts, starts[:1].repeat(-len(starts) % PLACES)])
+        targets = first.targets.ravel()
         with self._busy:
             for at in range(0, len(starts), self._pass):
                 part = whole_sets[at : at + self._pass]

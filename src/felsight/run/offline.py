@@ -20,10 +20,10 @@ from felsight.run.result import Result, load
 from felsight.run.workers import Workers, on_one_thread
 
 # The most that a part holds, which bounds the work that an interruption loses.
-_PART_VALUES, _PART_SHOTS = 1 << 27, 1 << 13
+_PART_VALUES, _PART_SHOTS = 1 << 28, 1 << 13
 # A short run is cut into this many parts to keep workers busy, but not into parts so small that writing
 # them takes the time.
-_FEWEST_PARTS, _SMALL_PART_SHOTS = 16, 128
+_FEWEST_PARTS, _SMALL_PART_SHOTS = 16, 256
 # A refusal leaves nothing behind, unless that would throw away more work than this.
 _WORTH_KEEPING_SECONDS = 30
 

@@ -13,6 +13,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray, Index, IntArray, interpolation_weights
 from felsight.core.cache import cached_array
 from felsight.core.compiling import compiled
+from felsight.core.flags import places_above, room_for_flags
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.simulation.clouds import charge_frames
 
@@ -107,15 +108,13 @@ def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -
     most = images.size // row_step // 4 + images.shape[2] * len(images)
     charges, squares, levels = np.empty(most), np.empty(most), np.empty(most)
     empty_px, photons, places, probe = np.zeros(len(images)), 0, 0, 0
-    lit, width = np.empty(images.shape[2] + 1, np.uint32), clear.shape[2]
+    width = clear.shape[2]
+    lit, room = np.empty(width, np.int32), room_for_flags(width)
     for number in range(len(images)):
         image, allowed = images[number], clear[number % len(clear)]
         for y in range(number % row_step, len(allowed), row_step):
-            line, found = image[y], np.uint32(0)
-            for column in range(width):
-                lit[found] = column
-                found += np.uint32(line[column] > window.lit)
-            for at in range(found):
+            line = image[y, :width]
+            for at in range(places_above(line, window.lit, room, lit)):
                 x = np.int64(lit[at])
                 if not allowed[y, x] or line[x] <= max(line[x + 1], image[y + 1, x]):
                     continue
@@ -171,15 +170,10 @@ class Reference:
 
     @classmethod
     def of(cls, detector: Detector) -> "Reference":
-        question = detector.noise_photons, *physics(detector)
+        question = detector.noise_photons, *detector.response
         table = cached_array(__name__, question, partial(_simulate_reference, detector))
         (level, empty_share, place, width), compactness, spectra = table[0, :4], table[:, 4], table[:, 5:]
         return cls(level, empty_share, place, width, compactness, spectra)
-
-
-def physics(detector: Detector) -> tuple[object, ...]:
-    """What decides a simulated frame, beside the noise."""
-    return detector.cloud_sigmas_px, detector.cloud_weights, detector.gain_spread, detector.clipped
 
 
 def with_clouds_scaled(detector: Detector, scale: float) -> Detector:

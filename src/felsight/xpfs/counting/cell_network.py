@@ -1,5 +1,7 @@
 """The patch network on the CPU, set up for one detector."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
@@ -13,6 +15,11 @@ from felsight.xpfs.physics.patches import MARGIN_PX, conditions, gather
 _CELLS_A_PASS = 1536
 # A graph reads patches that have been copied out, this many at a time.
 _GATHERED_CELLS = 1 << 14
+
+
+@lru_cache(maxsize=16)
+def _patch_offsets(side: int, width: int) -> IntArray:
+    return (width * np.arange(side)[:, None] + np.arange(side)).ravel()
 
 
 class CellNetwork:
@@ -34,8 +41,7 @@ class CellNetwork:
         if not len(corners):
             return own
         if self._interpreter:
-            side = np.arange(self._side)
-            patch = (side[:, None] * charge.shape[2] + side).ravel()
+            patch = _patch_offsets(self._side, charge.shape[2])
             return own + self._interpreter.at_places(charge.reshape(-1), corners, patch)[:, 0]
         cells = np.transpose(np.unravel_index(corners, charge.shape)) // (1, self.cell_px, self.cell_px)
         parts = np.array_split(cells.astype(np.int32, order="C"), -(-len(cells) // _GATHERED_CELLS))

@@ -13,10 +13,10 @@ from felsight.core.events import Events
 from felsight.learning.model import SHIPPED, Model, load_model
 from felsight.learning.runtime import infer
 from felsight.xpfs.counting.droplets import count_droplets, tuned_thresholds
-from felsight.xpfs.counting.rounding import keeps_totals, nearest_photons, occupied, whole_photons
-from felsight.xpfs.counting.screening import screen_for
+from felsight.xpfs.counting.rounding import keeps_totals, occupied, rounded
+from felsight.xpfs.counting.screening import Screen, screen_for
 from felsight.xpfs.physics import patches
-from felsight.xpfs.physics.charge import Drift, padded_charge, passes
+from felsight.xpfs.physics.charge import Drift, charge_in_passes, passes
 from felsight.xpfs.physics.detector import PAPER, Detector
 from felsight.xpfs.physics.scope import Scope
 
@@ -51,6 +51,15 @@ class Counter:
         """The detector as a key for what is tuned to it. Each task's copy of the maps would be a new key."""
         return self.detector.model_copy(update={"maps": None})
 
+    @cached_property
+    def _keeps_totals(self) -> bool:
+        return keeps_totals(self.detector, self.cell_px)
+
+    @property
+    def _screen(self) -> Screen:
+        assert self.model
+        return screen_for(self.model, self._physics, self.cell_px)
+
     def _on_device(self, images: FloatArray) -> FloatArray:
         from felsight.xpfs.counting.networks import accelerated
 
@@ -75,26 +84,28 @@ class Counter:
         return np.rint(expected[:, 0, :rows, :columns]).clip(0).astype(np.int32)
 
     def _by_patches(self, charge: FloatArray, rows: int, columns: int) -> tuple[IntArray, IntArray]:
-        assert self.model
         everywhere = None if self.device == CPU else self._in_strips(charge)
-        cells, expected = screen_for(self.model, self._physics, self.cell_px)(charge, everywhere)
-        if keeps_totals(self.detector, self.cell_px):
-            photons = whole_photons(expected, cells, rows, columns)
+        cells, expected = self._screen(charge, everywhere)
+        return occupied(rounded(expected, cells, rows, columns, self._keeps_totals), cells, rows, columns)
+
+    def _occupied(self, charge: FloatArray, rows: int, columns: int) -> tuple[IntArray, IntArray]:
+        """The rising flat places of the cells that hold photons, and their photons."""
+        if self.model is None:
+            maps = np.zeros((len(charge), rows, columns), np.int32)
+            count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), maps)
+        elif self.model.card.architecture == "unet":
+            maps = self._by_unet(charge, rows, columns)
         else:
-            photons = nearest_photons(expected)
-        return occupied(photons, cells, rows, columns)
+            return self._by_patches(charge, rows, columns)
+        places = np.flatnonzero(maps != 0)
+        return places, maps.ravel()[places]
 
     def events_from_charge(self, charge: FloatArray, panels: int = 1) -> Events:
         """The photons of padded images in photons, of which each `panels` in a row make a frame."""
         rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
-        shape = len(charge) // panels, panels, rows, columns
-        if self.model is None:
-            photons = np.zeros((len(charge), rows, columns), np.int32)
-            count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), photons)
-            return Events.from_maps(photons.reshape(shape))
-        if self.model.card.architecture == "unet":
-            return Events.from_maps(self._by_unet(charge, rows, columns).reshape(shape))
-        return Events.from_places(shape, *self._by_patches(charge, rows, columns))
+        return Events.from_places(
+            (len(charge) // panels, panels, rows, columns), *self._occupied(charge, rows, columns)
+        )
 
     def from_charge(self, charge: FloatArray) -> IntArray:
         """As `events_from_charge`, but dense maps (image, row, column)."""
@@ -102,18 +113,24 @@ class Counter:
 
     def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
         """The photons of raw frames (frame, panel, row, column)."""
-        pieces = []
-        for some in passes(frames) if self.device == CPU else [slice(None)]:
-            charge, lost = padded_charge(
-                frames[some], self.detector, good, self.cell_px, drift.of_frames(some) if drift else None
+        panels, (rows, columns) = len(good), (-(-side // self.cell_px) for side in good.shape[1:])
+        places, photons, unknown = [], [], []
+        parts = passes(frames) if self.device == CPU else [slice(0, None)]
+        charges = charge_in_passes(frames, self.detector, good, self.cell_px, drift, parts)
+        for some, (charge, (image, row, column)) in zip(parts, charges, strict=True):
+            first, (found, counts) = (
+                some.start * panels * rows * columns,
+                self._occupied(charge, rows, columns),
             )
-            found = self.events_from_charge(charge, len(good))
-            if lost.size:
-                image, row, column = lost
-                cells = image, row // self.cell_px, column // self.cell_px
-                found = found.with_unknown(np.ravel_multi_index(cells, (len(charge), *found.shape[1:])))
-            pieces.append(found)
-        return Events.joined(pieces)
+            places.append(first + found)
+            photons.append(counts)
+            if len(image):
+                unknown.append(
+                    first + (image * rows + row // self.cell_px) * columns + column // self.cell_px
+                )
+        shape = len(frames), panels, rows, columns
+        events = Events.from_places(shape, np.concatenate(places), np.concatenate(photons))
+        return events.with_unknown(np.concatenate(unknown)) if unknown else events
 
     def count(self, frames: Array, good: BoolArray) -> IntArray:
         """As `events`, but dense maps."""

@@ -6,12 +6,12 @@ from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.xpfs.physics.detector import Detector
 
-# A cell whose expected number lies this far from a whole one may be rounded the other way.
-DOUBTFUL = 0.15
+# Remainders are held in these parts of a photon, so that a frame of them is quick to clear.
+_PARTS = 127
 # The remainders of 3 × 3 cells must add up to this much of a photon before one is rounded the other way.
 _NEEDED = 0.7
 # Cells are tried in order of doubt: in each round, those whose remainder is larger than this.
-_ROUNDS = (0.42, 0.33, 0.24, DOUBTFUL)
+_ROUNDS = (0.42, 0.33, 0.24, 0.15)
 # Past this cloud width in cells, or this noise in photons, keeping totals gets more cells right.
 _WIDE_CLOUD_CELLS, _LOUD_PHOTONS = 0.14, 0.06
 
@@ -35,27 +35,31 @@ def nearest_photons(expected: FloatArray) -> IntArray:
 @compiled
 def _keep_totals(expected: FloatArray, photons: IntArray, places: IntArray, width: int) -> None:
     """`places` holds the cells' rising flat indices into rows of `width` cells."""
-    left = np.zeros(places[-1] + 2 * width + 3, np.float32)
-    doubtful, count = np.empty(len(places) + 1, np.int32), 0
+    left = np.zeros(places[-1] + 2 * width + 3, np.int8)
+    doubtful, count = np.empty(len(places) + 1, np.uint32), np.uint64(0)
     # A cell's remainder lies a row and a column past its place, where its 3 × 3 square then begins.
     for cell in range(len(places)):
         remainder = max(expected[cell], np.float32(0)) - np.float32(photons[cell])
-        left[np.uint64(places[cell] + width + 1)] = remainder
+        left[np.uint64(places[cell] + width + 1)] = np.int32(np.rint(remainder * np.float32(_PARTS)))
         doubtful[count] = cell
-        count += 1 if abs(remainder) > DOUBTFUL else 0
+        count += np.uint64(abs(remainder) > _ROUNDS[-1])
     for least in _ROUNDS:
+        # Each round takes its cells out of the list first, which spares it a branch for each of the others.
+        due, taken, kept = np.empty(count + np.uint64(1), np.uint32), np.uint64(0), np.uint64(0)
         for cell in doubtful[:count]:
-            corner = places[cell]
-            own = left[np.uint64(corner + width + 1)]
-            if not least < abs(own) <= 0.5:
-                continue
-            near, sign = np.float32(0), 1 if own > 0 else -1
+            is_due = abs(left[np.uint64(places[cell] + width + 1)]) > least * _PARTS
+            due[taken] = doubtful[kept] = cell
+            taken, kept = taken + np.uint64(is_due), kept + np.uint64(not is_due)
+        count = kept
+        for cell in due[:taken]:
+            corner, near = places[cell], 0
+            sign = 1 if left[np.uint64(corner + width + 1)] > 0 else -1
             for y in range(3):
                 for x in range(3):
                     near += left[np.uint64(corner + y * width + x)]
-            if sign * near > _NEEDED:
+            if sign * near > _NEEDED * _PARTS:
                 photons[cell] += sign
-                left[corner + width + 1] -= sign
+                left[corner + width + 1] -= sign * _PARTS
 
 
 @compiled
@@ -78,6 +82,10 @@ def whole_photons(expected: FloatArray, cells: IntArray, rows: int, columns: int
         # A spare row and column keep the cells on opposite edges from being neighbours.
         _keep_totals(expected, photons, _flat_places(cells, rows + 1, columns + 1), columns + 1)
     return photons
+
+
+def rounded(expected: FloatArray, cells: IntArray, rows: int, columns: int, keep_totals: bool) -> IntArray:
+    return whole_photons(expected, cells, rows, columns) if keep_totals else nearest_photons(expected)
 
 
 @compiled

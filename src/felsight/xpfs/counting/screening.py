@@ -1,29 +1,35 @@
 """Expected photons in each lit cell: from a table where the network's answer is foregone, else from itself.
 
-The table's two keys are a cell's charge, and the charge that lies on both sides of its edges.
+The table has three keys. One is a cell's charge. Across each edge, the dimmer of two pixels probably holds
+the other's spill, and those outside and inside the cell add up to the charge that it has given and has taken.
 """
 
+import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.core.cache import cached_array
 from felsight.core.compiling import compiled
 from felsight.learning.model import Model
 from felsight.xpfs.counting.cell_network import CellNetwork
-from felsight.xpfs.counting.rounding import DOUBTFUL, keeps_totals
+from felsight.xpfs.counting.rounding import keeps_totals, rounded
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.patches import MARGIN_PX, empty_below, lit_cells, padded, span
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import varied_photons
 
 # Steps a photon, and the number of steps, of each key. The last step holds the rest, and is never settled.
-STEPS, SHAPE = (20, 20), (128, 32)
+STEPS, SHAPE = (20, 10, 10), (128, 16, 16)
 # The table is filled from this many simulated frames, of this side in cells.
 _FRAMES, _SIDE = 320, 60
 # A place in the table is settled if the network gives another answer for under this share of its cells.
 _DISSENT, _PAIR_WEIGHT = 0.005, 20
+# The faintest cells are taken as empty, as far as they get no more than this share of all the photons.
+# Their charge stays well under the quarter of a photon that falls on a corner of four cells.
+_FAINT_SHARE, _MOST_FAINT_CHARGE = 1e-4, 0.2
 
 
 @compiled
@@ -40,17 +46,36 @@ def _keys(
     for n in range(len(cells)):
         top = cells[n, 0] * charge.shape[1] + cells[n, 1] * cell_px
         corners[n] = top * charge.shape[2] + cells[n, 2] * cell_px
-        first, total, shared = np.uint64(corners[n] + MARGIN_PX * (charge.shape[2] + 1)), zero, zero
+        first, total, shared, balance = (
+            np.uint64(corners[n] + MARGIN_PX * (charge.shape[2] + 1)),
+            zero,
+            zero,
+            zero,
+        )
         for step in range(size):
             left, upper = first + step * width, first + step
             right, lower = left + size - one, upper + (size - one) * width
             for x in range(size):
                 total += pixels[left + x]
-            shared += min(pixels[left], pixels[left - one]) + min(pixels[right], pixels[right + one])
-            shared += min(pixels[upper], pixels[upper - width]) + min(pixels[lower], pixels[lower + width])
-        row = np.int32(min(max(total * np.float32(STEPS[0]), zero), np.float32(SHAPE[0] - 1)))
-        column = np.int32(min(max(shared * np.float32(STEPS[1]), zero), np.float32(SHAPE[1] - 1)))
-        own[n], places[n] = total, row * SHAPE[1] + column
+            for inner, outer in (
+                (left, left - one),
+                (right, right + one),
+                (upper, upper - width),
+                (lower, lower + width),
+            ):
+                # A choice between the two sums would be a branch, which the processor cannot foresee.
+                dimmer = min(pixels[inner], pixels[outer])
+                shared += dimmer
+                balance += dimmer * math.copysign(np.float32(1), pixels[inner] - pixels[outer])
+        given, taken = (shared + balance) * np.float32(0.5), (shared - balance) * np.float32(0.5)
+        place = np.int32(0)
+        for key, steps, length in (
+            (total, STEPS[0], SHAPE[0]),
+            (given, STEPS[1], SHAPE[1]),
+            (taken, STEPS[2], SHAPE[2]),
+        ):
+            place = place * length + np.int32(min(max(key * np.float32(steps), zero), np.float32(length - 1)))
+        own[n], places[n] = total, place
     return corners, own, places
 
 
@@ -90,29 +115,50 @@ class Screen:
         return cells, expected
 
 
-@lru_cache(maxsize=32)
-def screen_for(model: Model, detector: Detector, cell_px: int) -> Screen:
-    """The table is the network's own answers on simulated frames of this detector."""
-    network = CellNetwork(model, detector, cell_px)
-    rng, threshold = np.random.default_rng(0), empty_below(detector, cell_px)
+def _answers(
+    network: CellNetwork, detector: Detector, threshold: float
+) -> tuple[IntArray, FloatArray, IntArray]:
+    """Each simulated lit cell's place in the table, and its photons, expected and whole."""
+    cell_px, rng, samples = network.cell_px, np.random.default_rng(0), []
     kbars = np.geomspace(0.02, 2, _FRAMES) * min(1, cell_px**2 / 9)
-    samples = []
     for kbar in kbars:
         charge = padded(charge_frames(rng, varied_photons(rng, kbar, _SIDE), cell_px, detector), cell_px)
-        corners, own, places = _keys(charge, lit_cells(charge, cell_px, threshold), span(cell_px))
-        samples.append((places, network.expected(charge, corners, own).clip(0)))
-    places, expected = map(np.concatenate, zip(*samples, strict=True))
+        cells = lit_cells(charge, cell_px, threshold)
+        corners, own, places = _keys(charge, cells, span(cell_px))
+        expected = network.expected(charge, corners, own).clip(0)
+        samples.append(
+            (places, expected, rounded(expected, cells, _SIDE, _SIDE, keeps_totals(detector, cell_px)))
+        )
+    places, expected, photons = map(np.concatenate, zip(*samples, strict=True))
+    return places, expected, photons
+
+
+def _table(network: CellNetwork, detector: Detector, threshold: float) -> FloatArray:
+    places, expected, photons = _answers(network, detector, threshold)
 
     def totals(values: FloatArray | None = None) -> Array:
         return np.bincount(places, values, np.prod(SHAPE))
 
     means = totals(expected) / totals().clip(1)
-    strays = np.rint(expected) != np.rint(means)[places]
-    if keeps_totals(detector, cell_px):
-        strays |= np.abs(expected - np.rint(expected)) > DOUBTFUL
     # Contrast rests on the few cells with two photons or more, so these count for more.
-    weights = np.where(expected > 1.5, _PAIR_WEIGHT, 1.0)
+    strays = np.where(photons == np.rint(means)[places], 0, np.where(expected > 1.5, _PAIR_WEIGHT, 1.0))
     # Half a stray is added, so that a place with few cells is not settled by luck.
-    settled = (totals(strays * weights) + 0.5 < _DISSENT * totals()).reshape(SHAPE)
-    settled[-1] = settled[:, -1] = False
-    return Screen(network, threshold, np.where(settled.ravel(), means, np.nan).astype(np.float32))
+    settled = (totals(strays) + 0.5 < _DISSENT * totals()).reshape(SHAPE)
+    settled[-1] = settled[:, -1] = settled[:, :, -1] = False
+    table = np.where(settled.ravel(), means, np.nan).astype(np.float32).reshape(SHAPE)
+    by_charge = totals(photons).reshape(SHAPE[0], -1).sum(axis=1)
+    faint_steps = np.count_nonzero(by_charge.cumsum() <= _FAINT_SHARE * by_charge.sum())
+    table[: min(int(faint_steps), round(_MOST_FAINT_CHARGE * STEPS[0]))] = 0
+    return table
+
+
+@lru_cache(maxsize=32)
+def screen_for(model: Model, detector: Detector, cell_px: int) -> Screen:
+    """The table is the network's own answers on simulated frames of this detector."""
+    network, threshold = CellNetwork(model, detector, cell_px), empty_below(detector, cell_px)
+    question = model.sha256, cell_px, detector.noise_photons, *detector.response
+    table = cached_array(__name__, question, partial(_table, network, detector, threshold))
+    empty_steps = int(np.argmax((table != 0).any(axis=(1, 2))))
+    return Screen(
+        network, max(threshold, empty_steps / STEPS[0]) if empty_steps else threshold, table.ravel()
+    )

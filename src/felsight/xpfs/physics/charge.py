@@ -1,6 +1,8 @@
 """From a detector's own numbers to charge in photons."""
 
 import math
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -137,77 +139,109 @@ class _Conversion(NamedTuple):
     frame_pedestal: FloatArray
     frame_scale: FloatArray
     lowest_charge: np.float32
-    # A value from here up is no measurement.
-    top: np.float32
+
+
+@lru_cache(maxsize=32)
+def _measured_range(dtype: np.dtype, top: float) -> Array:
+    """The least and the greatest value of this type that lie above `MISSING` and below `top`."""
+    if dtype.kind == "f":
+        return np.nextafter(np.array([MISSING, top], dtype), np.array([np.inf, -np.inf], dtype))
+    limits = np.iinfo(dtype)
+    return np.array(
+        [max(MISSING + 1, limits.min), min(max(math.ceil(top) - 1, limits.min), limits.max)], dtype
+    )
 
 
 @compiled
-def _convert(images: Array, good: BoolArray, how: _Conversion, charge: FloatArray) -> BoolArray:
-    """Fill the padded `charge`. Gives the rows, (image, row), in which a good pixel has no measurement."""
+def _convert(
+    images: Array, good: BoolArray, measured: Array, how: _Conversion, first_frame: int, charge: FloatArray
+) -> BoolArray:
+    """Fill the padded `charge`. Gives the rows, (image, row), in which a good pixel has no measurement.
+
+    The loops along a row have no branch, so that they run on several pixels at once.
+    """
     panels, rows, columns = good.shape
-    pedestal, pedestals, scales, frame_pedestal, frame_scale, lowest, top = how
+    pedestal, pedestals, scales, frame_pedestal, frame_scale, lowest = how
+    least, greatest, zero = measured[0], measured[1], np.float32(0)
     has_lost = np.zeros((len(images), rows), np.bool_)
     for image in range(len(images)):
         frame, panel = divmod(image, panels)
-        offset, scale = frame_pedestal[frame], frame_scale[frame]
+        offset, scale = frame_pedestal[first_frame + frame], frame_scale[first_frame + frame]
         charge[image, :MARGIN_PX], charge[image, MARGIN_PX + rows :] = 0, 0
         for y in range(rows):
             pedestal_row = min(panel * rows + y, len(pedestals) - 1)
             scale_row = min(panel * rows + y, len(scales) - 1)
-            lost = np.int32(0)
-            # No branch here, so that it runs on several pixels at once.
             for x in range(columns):
-                value, usable = np.float32(images[image, y, x]), good[panel, y, x]
-                known = (value < top) & (value > np.float32(MISSING))
-                adu = (value - pedestal - pedestals[pedestal_row, x]) * scales[scale_row, x]
-                photons = max((adu - offset) * scale, lowest)
-                charge[image, MARGIN_PX + y, MARGIN_PX + x] = photons if known & usable else np.float32(0)
-                lost = np.int32(lost | np.int32(usable & ~known))
-            has_lost[image, y] = lost
+                adu = (np.float32(images[image, y, x]) - pedestal - pedestals[pedestal_row, x]) * scales[
+                    scale_row, x
+                ]
+                photons = (adu - offset) * scale
+                photons = photons if photons > lowest else lowest
+                charge[image, MARGIN_PX + y, MARGIN_PX + x] = photons if good[panel, y, x] else zero
             for x in range(MARGIN_PX):
                 charge[image, MARGIN_PX + y, x] = 0
             for x in range(MARGIN_PX + columns, charge.shape[2]):
                 charge[image, MARGIN_PX + y, x] = 0
+            lost = False
+            for x in range(columns):
+                lost |= good[panel, y, x] & ~(
+                    (images[image, y, x] >= least) & (images[image, y, x] <= greatest)
+                )
+            has_lost[image, y] = lost
     return has_lost
 
 
-def _lost_pixels(images: Array, good: BoolArray, top: np.float32, has_lost: BoolArray) -> IntArray:
+def _lost_pixels(images: Array, good: BoolArray, measured: Array, has_lost: BoolArray) -> IntArray:
     if not has_lost.any():
         return np.zeros((3, 0), int)
     image, row = np.nonzero(has_lost)
-    values = images[image, row].astype(np.float32)
-    known = (values < top) & (values > MISSING)
+    values = images[image, row]
+    known = (values >= measured[0]) & (values <= measured[1])
     line, column = np.divmod(np.flatnonzero(good[image % len(good), row] & ~known), images.shape[2])
     return np.array([image[line], row[line], column])
+
+
+def charge_in_passes(
+    frames: Array, detector: Detector, good: BoolArray, cell_px: int, drift: Drift | None, parts: list[slice]
+) -> Iterator[tuple[FloatArray, IntArray]]:
+    """`padded_charge` of each part of the frames."""
+    drift = drift or Drift.none(len(frames))
+    (rows, columns), good = good.shape[1:], read_only(good)
+    pedestal, top, maps = detector.pedestal_adu, saturation(frames, detector), detector.maps
+    if detector.common_mode:
+        pedestal, top, maps = 0.0, np.inf, None
+    elif maps:
+        pedestal += detector.common_mode_bias_adu
+    how = _Conversion(
+        np.float32(pedestal),
+        np.ascontiguousarray(maps.pedestal_adu if maps else np.zeros(columns), np.float32).reshape(
+            -1, columns
+        ),
+        np.ascontiguousarray(maps.inverse_gain if maps else np.ones(columns), np.float32).reshape(
+            -1, columns
+        ),
+        drift.pedestal_adu.astype(np.float32),
+        (1 / (detector.adu_per_photon * drift.gain)).astype(np.float32),
+        np.float32(0 if detector.clipped else -_DEEPEST_NOISE * detector.noise_photons),
+    )
+    top = min(top, pedestal + _MOST_PHOTONS * detector.adu_per_photon)
+    sides = [side + -side % cell_px + 2 * MARGIN_PX for side in (rows, columns)]
+    for part in parts:
+        some = levelled(frames[part], detector, good) if detector.common_mode else frames[part]
+        images, measured = read_only(some.reshape(-1, rows, columns)), _measured_range(some.dtype, top)
+        charge = np.empty((len(images), *sides), np.float32)
+        has_lost = _convert(images, good, measured, how, part.start, charge)
+        lost = _lost_pixels(images, good, measured, has_lost)
+        if lost.size:
+            charge[lost[0], MARGIN_PX + lost[1], MARGIN_PX + lost[2]] = 0
+        yield charge, lost
 
 
 def padded_charge(
     frames: Array, detector: Detector, good: BoolArray, cell_px: int, drift: Drift | None = None
 ) -> tuple[FloatArray, IntArray]:
     """Each panel of each frame as a padded image in photons; and (image, row, column) of its lost pixels."""
-    drift = drift or Drift.none(len(frames))
-    rows, columns = good.shape[1:]
-    pedestal, top, maps = detector.pedestal_adu, saturation(frames, detector), detector.maps
-    if detector.common_mode:
-        frames, pedestal, top, maps = levelled(frames, detector, good), 0.0, np.inf, None
-    elif maps:
-        pedestal += detector.common_mode_bias_adu
-    pixel_pedestal = maps.pedestal_adu if maps else np.zeros(columns)
-    pixel_scale = maps.inverse_gain if maps else np.ones(columns)
-    how = _Conversion(
-        np.float32(pedestal),
-        np.ascontiguousarray(pixel_pedestal, np.float32).reshape(-1, columns),
-        np.ascontiguousarray(pixel_scale, np.float32).reshape(-1, columns),
-        drift.pedestal_adu.astype(np.float32),
-        (1 / (detector.adu_per_photon * drift.gain)).astype(np.float32),
-        np.float32(0 if detector.clipped else -_DEEPEST_NOISE * detector.noise_photons),
-        np.float32(min(top, pedestal + _MOST_PHOTONS * detector.adu_per_photon)),
-    )
-    sides = (side + -side % cell_px + 2 * MARGIN_PX for side in (rows, columns))
-    images = frames.reshape(-1, rows, columns)
-    charge = np.empty((len(images), *sides), np.float32)
-    has_lost = _convert(read_only(images), read_only(good), how, charge)
-    return charge, _lost_pixels(images, good, how.top, has_lost)
+    return next(charge_in_passes(frames, detector, good, cell_px, drift, [slice(0, None)]))
 
 
 def read_only(array: Array) -> Array:

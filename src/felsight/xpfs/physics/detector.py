@@ -119,6 +119,11 @@ class Detector(SettingsFile, Readout):
         return f"{text}, clipped" if self.clipped else text
 
     @property
+    def response(self) -> tuple[object, ...]:
+        """What decides a simulated frame, beside the noise."""
+        return self.cloud_sigmas_px, self.cloud_weights, self.gain_spread, self.clipped
+
+    @property
     def noise_photons(self) -> float:
         return self.noise_adu / self.adu_per_photon
 

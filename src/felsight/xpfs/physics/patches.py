@@ -1,11 +1,11 @@
 """What the photon network sees: the pixels round each cell that holds enough charge to matter."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy.special import ndtr
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
+from felsight.core.flags import places_above, room_for_flags
 from felsight.xpfs.physics.detector import Detector
 
 MARGIN_PX = 2
@@ -59,28 +59,27 @@ def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> I
     rows = (charge.shape[1] - 2 * MARGIN_PX) // len(cell)
     columns = (charge.shape[2] - 2 * MARGIN_PX) // len(cell)
     found = np.empty((len(charge) * rows * columns, 3), np.int32)
-    totals, count = np.empty(columns, np.float32), np.uint64(0)
-    # Eight cells' flags make one word, so that an empty stretch is passed over with one comparison.
-    words = np.zeros(-(-columns // 8), np.uint64)
-    lit = words.view(np.uint8)
+    room, lit, count = room_for_flags(columns), np.empty(columns, np.int32), np.uint64(0)
+    strip, totals = np.empty(columns * len(cell), np.float32), np.empty(columns, np.float32)
     for frame in range(len(charge)):
         for row in range(rows):
-            totals[:] = 0
-            for y in range(len(cell)):
-                line = charge[frame, MARGIN_PX + row * len(cell) + y, MARGIN_PX:]
+            top = MARGIN_PX + row * len(cell)
+            if len(cell) == 1:
+                totals = charge[frame, top, MARGIN_PX : MARGIN_PX + columns]
+            else:
+                for x in range(len(strip)):
+                    total = np.float32(0)
+                    for y in range(len(cell)):
+                        total += charge[frame, np.uint64(top + y), MARGIN_PX + x]
+                    strip[x] = total
                 for column in range(columns):
+                    total = np.float32(0)
                     for x in range(len(cell)):
-                        totals[column] += line[column * len(cell) + x]
-            for column in range(columns):
-                lit[column] = totals[column] > np.float32(threshold)
-            for word in range(len(words)):
-                flags = words[word]
-                while flags:
-                    found[count, 0], found[count, 1] = frame, row
-                    first_bit = np.int64(trailing_zeros(flags))  # type: ignore[call-arg]
-                    found[count, 2] = 8 * word + first_bit // 8
-                    count += np.uint64(1)
-                    flags &= flags - np.uint64(1)
+                        total += strip[column * len(cell) + x]
+                    totals[column] = total
+            for at in range(places_above(totals, threshold, room, lit)):
+                found[count, 0], found[count, 1], found[count, 2] = frame, row, lit[at]
+                count += np.uint64(1)
     return found[:count]
 
 

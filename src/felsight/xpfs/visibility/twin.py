@@ -12,7 +12,6 @@ from felsight.core.cache import cached_array
 from felsight.core.compiling import compiled
 from felsight.core.devices import CPU
 from felsight.core.events import Events
-from felsight.xpfs.calibration.tracking_photons import physics
 from felsight.xpfs.counting.counter import Counter
 from felsight.xpfs.physics import speckle
 from felsight.xpfs.physics.patches import padded
@@ -141,7 +140,7 @@ class Twin:
         """All that decides a simulation, as a key for the cache."""
         counter = self.counter
         counting = counter.cell_px, counter.model and counter.model.sha256, self.merge, self.reach
-        return counter.detector.noise_photons, physics(counter.detector), counting, self.gain, self.clouds
+        return counter.detector.noise_photons, counter.detector.response, counting, self.gain, self.clouds
 
     def noise(self, rng: np.random.Generator, frames: int) -> FloatArray:
         shape = frames, SIDE * self.cell_px, SIDE * self.cell_px
