@@ -1,5 +1,7 @@
 """The `felsight` command."""
 
+import atexit
+import gc
 import shlex
 import sys
 from importlib.metadata import version
@@ -11,6 +13,8 @@ from felsight.cli import demo, inspect_file, live, replay, results, streaking, x
 from felsight.core.calls import COMMAND_LINE, holding, with_groups
 from felsight.core.errors import InputError, Resumable
 from felsight.run.launch import share_or_go_on
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -38,8 +42,16 @@ def _felsight(
     """Turn noisy X-ray free-electron-laser shots into physics."""
 
 
+def _spare_the_collector() -> None:
+    """Imports make many lasting objects, and searching them for garbage takes a sixth of a small job."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _spare_the_collector()
     try:
         share_or_go_on(arguments)
         with holding(COMMAND_LINE, shlex.join(["felsight", *arguments])):

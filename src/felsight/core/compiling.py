@@ -16,6 +16,7 @@ import numba
 import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from felsight.core import cache
@@ -85,7 +86,8 @@ class _CheckedCache(NullCache):
         return repr((self._code, versions, codegen.magic_tuple(), arguments))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # Numba's own cache loads the whole compiler here, which a finished loop does not need.
+        rtsys.initialize(target_context)
         content = cache.fetch("loops", self._key(sig, target_context.codegen()))
         return None if content is None else CompileResult._rebuild(target_context, *pickle.loads(content))
 

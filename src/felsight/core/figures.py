@@ -1,10 +1,12 @@
 """Figures without a screen, and without Matplotlib's global state."""
 
 import io
+import math
 from pathlib import Path
 from typing import Any
 
 import matplotlib.figure
+from matplotlib.ticker import LogLocator, NullLocator
 from PIL import Image
 
 from felsight.core.atomic import whole_or_nothing
@@ -12,6 +14,8 @@ from felsight.core.findings import Axis
 
 DPI = 100
 _SOFTWARE = "felsight"
+# The ticks in each decade, of an axis that spans less than so many.
+_LOG_STEPS = ((1, (1, 2, 3, 5, 7)), (2.5, (1, 3)), (math.inf, (1,)))
 
 
 class Figure(matplotlib.figure.Figure):
@@ -29,6 +33,13 @@ def panels(rows: int, columns: int, width: float = 4.0, height: float = 3.3) -> 
     return figure, figure.subplots(rows, columns, squeeze=False).ravel()
 
 
+def plain_log_ticks(axis: Any) -> None:
+    """For a logarithmic axis that has its limits. Matplotlib's own are many, and typeset as mathematics."""
+    low, high = axis.get_view_interval()
+    steps = next(steps for decades, steps in _LOG_STEPS if high < low * 10**decades)
+    axis.set(major_locator=LogLocator(subs=steps), major_formatter="{x:g}", minor_locator=NullLocator())
+
+
 def literal(text: str) -> str:
     """A user's words, safe from being read as mathematics."""
     return text.replace("$", r"\$")
@@ -44,6 +55,10 @@ def save_figure(figure: matplotlib.figure.Figure, path: Path, source: str = "") 
     """In the format of its suffix. A PNG file records `source`, the name of the output that it shows."""
     form = path.suffix.lower().removeprefix(".")
     metadata = {"Software": _SOFTWARE, "Source": source} if form == "png" else None
+    # Saving would otherwise draw the figure once more, just to lay it out.
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     with whole_or_nothing(path) as scratch:
         figure.savefig(scratch, format=form, dpi=DPI, metadata=metadata)
 

@@ -15,7 +15,7 @@ from felsight.core.errors import InputError
 class Settings(BaseModel):
     """A frozen set of values that refuses unknown keys."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     def __init__(self, **values: Any) -> None:
         try:

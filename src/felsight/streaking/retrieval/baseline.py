@@ -1,8 +1,8 @@
 """A shot's numbers by PACMAN, on the ring that the run's calibration gives. They come without errors."""
 
 import numpy as np
+import scipy
 from scipy.ndimage import binary_dilation, gaussian_filter1d, label
-from scipy.signal import find_peaks
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.physics.forward import PHASE_STEPS
@@ -72,7 +72,7 @@ def read_by_pacman(fitter: PulseFitter, image: FloatArray, failed: BoolArray) ->
         bandwidth=Measured(ev * FWHM_PER_SIGMA * line_rms),
         duration=Bounded(fs * full_width(profile)),
         rms_duration=Bounded(fs * rms),
-        spikes=len(find_peaks(np.pad(profile, 1), prominence=PROMINENCE * profile.max())[0]),
+        spikes=len(scipy.signal.find_peaks(np.pad(profile, 1), prominence=PROMINENCE * profile.max())[0]),
         goodness=goodness,
         flags=flags_of(resolves_time(kick, line_rms), kick / largest, share_of_period(profile), goodness),
     )

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.physics.failures import SCENARIOS, Scenario
@@ -94,7 +94,7 @@ class Comparison:
         misses, failed = _Misses(*np.concatenate(parts, axis=2)), np.concatenate(failures)
         by_shot = misses.squared.mean(axis=2)
         behind = by_shot - by_shot[by_shot.mean(axis=1).argmin()]
-        reach = stats.t.ppf(0.995, shots - 1) * behind.std(axis=1, ddof=1) / np.sqrt(shots)
+        reach = stdtrit(shots - 1, 0.995) * behind.std(axis=1, ddof=1) / np.sqrt(shots)
         return Scores(
             mse=by_shot.mean(axis=1),
             mse_errors=by_shot.std(axis=1, ddof=1) / np.sqrt(shots),

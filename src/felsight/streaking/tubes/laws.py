@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.physics.tube import Tube
@@ -38,7 +38,9 @@ def _least_squares_law(samples: FloatArray, energies: FloatArray) -> Tube:
         return _law_at(samples.min() - np.exp(log_flight[0]), samples, energies).energy_ev(samples) - energies
 
     starts = np.log(np.ptp(samples) * _TRIED_FLIGHTS[::30, None])
-    best = least_squares(residuals, min(starts, key=lambda start: (residuals(start) ** 2).sum()))
+    best = scipy.optimize.least_squares(
+        residuals, min(starts, key=lambda start: (residuals(start) ** 2).sum())
+    )
     return _law_at(samples.min() - np.exp(best.x[0]), samples, energies)
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.ndimage import gaussian_filter1d
-from scipy.optimize import least_squares
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.errors import InputError
@@ -46,7 +46,9 @@ class Photolines:
             return np.log(np.hypot(core, line_ev * samples_per_ev) / sigmas)
 
         start = sigmas.min(), np.median(sigmas / samples_per_ev)
-        return abs(float(least_squares(misses, start, loss="cauchy", f_scale=_WIDTH_SCATTER).x[0]))
+        return abs(
+            float(scipy.optimize.least_squares(misses, start, loss="cauchy", f_scale=_WIDTH_SCATTER).x[0])
+        )
 
 
 class _LitTube(NamedTuple):

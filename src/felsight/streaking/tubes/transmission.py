@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.physics.forward import emission
@@ -37,7 +37,7 @@ class Transmissions(NamedTuple):
 def _parabola(positions: FloatArray, logs: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Its coefficients, the highest first, and their variances."""
     basis = np.vander(positions, _TERMS)
-    fit = least_squares(
+    fit = scipy.optimize.least_squares(
         lambda terms: basis @ terms - logs, [0, 0, np.median(logs)], loss="cauchy", f_scale=_AREA_SCATTER
     )
     return fit.x, 2 * fit.cost / max(len(logs) - _TERMS, 1) * np.diag(np.linalg.pinv(basis.T @ basis))
@@ -94,7 +94,7 @@ def _auger_levels(scan: Scan, tubes: int) -> FloatArray:
         np.log(seen.auger),
     )
     start = np.linalg.lstsq(terms, logs)[0]
-    fit = least_squares(
+    fit = scipy.optimize.least_squares(
         lambda x: terms @ x - logs, start, lambda _: terms.copy(), loss="cauchy", f_scale=_AREA_SCATTER
     )
     levels[present] = np.exp(fit.x[: len(present)] - fit.x[: len(present)].mean())

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import numpy as np
+import scipy
 from scipy import fft
 from scipy.ndimage import correlate1d
-from scipy.optimize import nnls
 from scipy.special import gammainc, gammaincinv, ndtr
 
 from felsight.core.arrays import Array, FloatArray
@@ -173,7 +173,9 @@ class Spectrum:
         """The counts under the best mixture. Cosmic rays and Bragg spots may add freely to the last bin."""
         overflow = np.arange(len(self.counts)) == len(self.counts) - 1
         chances = np.column_stack([self._chances(response), overflow]) * self.counts.sum()
-        weights, _ = nnls(chances / self.errors[:, None], self.counts / self.errors, maxiter=2000)
+        weights, _ = scipy.optimize.nnls(
+            chances / self.errors[:, None], self.counts / self.errors, maxiter=2000
+        )
         return chances @ weights
 
     def misfit(self, response: Response) -> FloatArray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from felsight.core.arrays import FloatArray, interpolation_weights
 from felsight.core.errors import InputError, NoSignal
@@ -120,7 +120,7 @@ def _refine(spectra: list[Spectrum], start: Response, hold_gain: bool, rounds: i
     shares = start.cloud_shares[free].clip(0.003, 0.99)
     first = np.concatenate([_Shifts(0, 0, 0, variance, shared), shares])
     bounds = [*_LOWEST, *[0] * len(shares)], [*_HIGHEST, *[2] * len(shares)]
-    found = least_squares(residuals, first, slopes, bounds, ftol=2e-3, max_nfev=rounds)
+    found = scipy.optimize.least_squares(residuals, first, slopes, bounds, ftol=2e-3, max_nfev=rounds)
     return Fit(response(found.x), spectra, 2 * found.cost / len(found.fun))
 
 

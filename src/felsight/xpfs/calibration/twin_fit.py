@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import lsq_linear
+import scipy
 
 from felsight.core.arrays import FloatArray
 from felsight.xpfs.calibration.spectrum import Response, Spectrum
@@ -100,7 +100,9 @@ def match(twin: Twin, hold_gain: bool, hold_pedestal: bool) -> Match:
             weights = 1 / np.hypot(errors, (measured - fitted) / _QUIRK_ERRORS)
             design = np.vstack([slopes * weights[:, None], np.diag(2 / _PRIOR[free])])
             target = np.concatenate([(measured - fitted) * weights, (2 * (centre - x) / _PRIOR)[free]])
-            step = lsq_linear(design, target, ((_LOWEST - x)[free], (_HIGHEST - x)[free]), "bvls").x
+            step = scipy.optimize.lsq_linear(
+                design, target, ((_LOWEST - x)[free], (_HIGHEST - x)[free]), "bvls"
+            ).x
             x[free] += step * min(1, _LONGEST_MOVE / np.abs(step / _STEP[free]).max())
             x = x.clip(_LOWEST, _HIGHEST)
         found, variances = TwinParameters(*x), np.zeros(len(x))

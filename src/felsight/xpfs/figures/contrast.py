@@ -8,11 +8,11 @@ from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from felsight.core.arrays import Array
 from felsight.core.errors import InputError
-from felsight.core.figures import axis_label, literal, panels
+from felsight.core.figures import axis_label, literal, panels, plain_log_ticks
 from felsight.core.findings import Axis, Findings, Quantity
 from felsight.xpfs.figures.frames import draw_example, draw_mean
 
@@ -96,11 +96,7 @@ def _against_kbar(panel: Any, result: Findings) -> None:
     low, high = panel.dataLim.intervalx
     if 0 < 10 * low < high < np.inf:
         panel.set_xscale("log")
-        panel.xaxis.set(
-            major_locator=LogLocator(subs=(1, 3) if high < 300 * low else (1,)),
-            minor_formatter=NullFormatter(),
-        )
-        panel.xaxis.set_major_formatter("{x:g}")
+        plain_log_ticks(panel.xaxis)
     else:
         panel.xaxis.set_major_locator(MaxNLocator(5))
 
@@ -123,6 +119,7 @@ def _distribution(panel: Any, result: Findings) -> None:
         ylabel="P(k)",
         yscale="log",
     )
+    plain_log_ticks(panel.yaxis)
     panel.locator_params(axis="x", integer=True)
 
 
@@ -182,6 +179,7 @@ def _spectrum(panel: Any, result: Findings) -> None:
     panel.plot(charges, result["lone_spectrum_fit"], color="black", linewidth=0.8, label="fitted")
     panel.set(title="Lone photons", xlabel="Charge (elastic photons)", ylabel="Photons a bin", yscale="log")
     panel.set_ylim(0.5, 3 * counts.max())
+    plain_log_ticks(panel.yaxis)
     panel.legend(fontsize="small", loc="upper left")
 
 
@@ -203,11 +201,13 @@ def draw(result: Findings, shot: int | None) -> Figure:
             "A contrast belongs to many shots, and its result keeps no frames. Leave out --shot."
         )
     drawers = [drawer for name, drawer in _PANELS.items() if name in result]
-    images = 3 if "example_frame" in result else 1
+    # Frames that came as photons would show the same picture twice.
+    shows_example = "example_frame" in result and result.quantities["example_frame"].units != "photons"
+    images = 3 if shows_example else 1
     count = images + len(drawers)
     columns = _COLUMNS if count <= _COLUMNS**2 else _COLUMNS + 1
     figure, axes = panels(-(-count // columns), columns, 4.4, 3.5)
-    if "example_frame" in result:
+    if shows_example:
         draw_example(axes, result)
     draw_mean(axes[images - 1], np.asarray(result["mean_photons"]), "Mean photons in the cells used")
     for drawer, panel in zip(drawers, axes[images:], strict=False):

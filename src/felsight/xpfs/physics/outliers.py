@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.pixels import marked
+from felsight.xpfs.physics import count_law
 from felsight.xpfs.physics.detector import Detector
 
 # Fewer frames than this do not show that a pixel is always bright, or that it never changes.
@@ -100,8 +100,8 @@ def _past_limits(
     total: FloatArray, mean: FloatArray, beta: float, chance: float
 ) -> tuple[BoolArray, BoolArray]:
     grid = np.geomspace(_LEAST_MEAN, 1.01 * mean.max(), 64)
-    law = stats.nbinom(1 / beta, 1 / (1 + beta * grid))
-    highest, lowest = np.interp(mean, grid, law.isf(chance)) + 1, np.interp(mean, grid, law.ppf(chance)) - 1
+    highest = np.interp(mean, grid, count_law.upper_limit(chance, grid, beta)) + 1
+    lowest = np.interp(mean, grid, count_law.lower_limit(chance, grid, beta)) - 1
     return total > highest, total < np.minimum(lowest, _DARK * mean)
 
 
@@ -130,7 +130,7 @@ def _stands_out(own: FloatArray, others: FloatArray, chance: float) -> BoolArray
     dimmer = np.ma.masked_invalid(brightest_first[:, _MOST_ALIKE * _CLOSE_REACH :])
     mean, variance = dimmer.mean(axis=1).filled(0) + _LEAST_MEAN, dimmer.var(axis=1).filled(0)
     beta = np.clip(_CLOSE_CAUTION * (variance - mean) / mean**2, _LEAST_CONTRAST, 2)
-    return own > stats.nbinom.isf(chance, 1 / beta, 1 / (1 + beta * mean))
+    return own > count_law.upper_limit(chance, mean, beta)
 
 
 def lone_outliers(total: FloatArray, good: BoolArray) -> tuple[BoolArray, BoolArray]:

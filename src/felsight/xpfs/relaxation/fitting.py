@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy import stats
+from scipy.special import chdtri
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.xpfs.relaxation.curves import Curves, Points
@@ -120,9 +120,9 @@ def _cannot_fix_stretch(
     loss = (problems.chi2(simple) - problems.chi2(free)) * (SIGMAS_90 / known.sigmas_90[..., at]) ** 2
     is_own = at < problems.own
     # What members share ties their losses together, so they may also pass as a whole.
-    as_good = loss.sum(axis=1, keepdims=True) < stats.chi2.isf(_REJECTED, loss.shape[1] if is_own else 1)
+    as_good = loss.sum(axis=1, keepdims=True) < chdtri(loss.shape[1] if is_own else 1, _REJECTED)
     if is_own:
-        as_good = as_good | (loss < stats.chi2.isf(_REJECTED, 1))
+        as_good = as_good | (loss < chdtri(1, _REJECTED))
     return problems.free[..., at] & loose & as_good
 
 

@@ -6,7 +6,7 @@ Among the shots that lit the other diode, those with this branch shut make a nar
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from felsight.core.arrays import BoolArray, FloatArray
 
@@ -90,7 +90,7 @@ def _follows(readings: FloatArray, others: FloatArray, top: float) -> bool:
     """Whether a peak's readings clearly rise with the other diode's, as those of a shut branch do not."""
     if np.ptp(others) == 0 or np.ptp(readings) == 0:
         return False
-    line = stats.linregress(others, readings)
+    line = scipy.stats.linregress(others, readings)
     return bool((line.slope - 3 * line.stderr) * others.mean() > _MOST_LEAK * (top - readings.mean()))
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import chdtrc, stdtrit
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.xpfs.relaxation.curves import Curves
@@ -30,7 +30,7 @@ class Uncertainty(NamedTuple):
 
 def chance_of(chi2: FloatArray, freedom: FloatArray) -> FloatArray:
     """That of a χ² this large or larger, if the law is right. NaN where the fit has no freedom."""
-    return stats.chi2.sf(chi2, np.where(freedom > 0, freedom, np.nan))
+    return chdtrc(np.where(freedom > 0, freedom, np.nan), np.maximum(chi2, 0))
 
 
 def poor_fit_factor(chi2: FloatArray, freedom: FloatArray) -> FloatArray:
@@ -68,7 +68,7 @@ def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedo
     doubtful = (assumed > _NEARLY_LINEAR**2) & (ratio < 1)
     covariance += np.where(doubtful, assumed - scatter, 0)[..., None] * np.eye(ratio.shape[-1])
     tiles = shifts.any(axis=-1).sum(axis=0).clip(2)
-    sigmas = stats.t.ppf(0.95, tiles - 1)[..., None] * np.where(doubtful, 1, ratio)
+    sigmas = stdtrit(tiles - 1, 0.95)[..., None] * np.where(doubtful, 1, ratio)
     # A parameter that is far from fixed is stopped by its limits, and takes up less scatter than it could.
     takes_up = (assumed < 1).all(axis=-1, where=linear.slopes.any(axis=-2), keepdims=True)
     left = np.where(takes_up, shifts - (linear.slopes @ steps[..., None])[..., 0], shifts)

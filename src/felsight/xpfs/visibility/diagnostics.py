@@ -1,9 +1,9 @@
 """What lets a reader judge a contrast: P(k) beside its fit, and β against the frames' k̄."""
 
 import numpy as np
-from scipy import stats
 
 from felsight.core.findings import Axis, Quantities, Quantity
+from felsight.xpfs.physics import count_law
 from felsight.xpfs.visibility.lags import SAME
 from felsight.xpfs.visibility.light import Light
 from felsight.xpfs.visibility.measurement import Measurement, raw_speckle
@@ -22,10 +22,10 @@ def distribution(found: Measurement, regions: Regions, axis: Axis) -> Quantities
     seen[:, 0] = cells[:, 0] - seen.sum(axis=1)
     weights = np.nan_to_num(found.raw_error.clip(1e-9) ** -2.0)
     beta = (np.nan_to_num(found.raw) * weights).sum(axis=0) / weights.sum(axis=0).clip(1e-30)
-    modes, counts, fit = 1 / beta.clip(1e-4)[:, None, None], np.arange(seen.shape[1]), np.zeros(seen.shape)
+    beta, counts, fit = beta.clip(1e-4)[:, None, None], np.arange(seen.shape[1]), np.zeros(seen.shape)
     for kbar, share in zip(light.kbar(by_level), by_level.frames[:, 0] / shots, strict=True):
         means = (kbar[:, None] * light.profile.levels)[..., None]
-        fit += share * (LEVEL_SHARES @ stats.nbinom.pmf(counts, modes, 1 / (1 + means / modes)))
+        fit += share * (LEVEL_SHARES @ count_law.probability(counts, means, beta))
     axes = axis, Axis("photons", counts)
     return {
         "probability": Quantity(seen / cells, "Measured P(k)", axes=axes, errors=np.sqrt(seen) / cells),

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import chdtri
 
 from felsight.core.arrays import FloatArray
 from felsight.xpfs.visibility.corrections import Corrections, Distortion
@@ -228,6 +228,6 @@ def _is_plausible(chi2: FloatArray, freedom: int, chance: float) -> bool:
     """Whether neither the sum of several χ² nor the largest is too large."""
     if not len(chi2):
         return True
-    in_all = stats.chi2.isf(chance, freedom * len(chi2))
-    largest = stats.chi2.isf(chance / len(chi2), freedom)
+    in_all = chdtri(freedom * len(chi2), chance)
+    largest = chdtri(freedom, chance / len(chi2))
     return bool(chi2.sum() < _NOISE_ALLOWANCE * in_all and chi2.max() < _NOISE_ALLOWANCE * largest)

@@ -4,7 +4,7 @@ It reads low when frames hold few photons, because that mean is fitted to the sa
 """
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 
 from felsight.core.arrays import FloatArray, IntArray
 
@@ -20,7 +20,9 @@ def mean_terms(means: FloatArray, cells: IntArray | int) -> FloatArray:
 def paper_beta(histogram: IntArray, terms: FloatArray) -> tuple[float, float]:
     """β and its standard error, from how often each photon count was seen and from `mean_terms`."""
     at_least = np.cumsum(histogram[::-1])[::-1][1:]
-    misfit = CubicSpline(_BETAS, terms - np.log1p(_BETAS[:, None] * np.arange(len(at_least))) @ at_least)
+    misfit = scipy.interpolate.CubicSpline(
+        _BETAS, terms - np.log1p(_BETAS[:, None] * np.arange(len(at_least))) @ at_least
+    )
     candidates = np.concatenate([misfit.derivative().roots(extrapolate=False), _BETAS[[0, -1]]])
     beta = candidates[np.nanargmin(misfit(candidates))]
     return float(beta), float(max(misfit(beta, 2), 1e-12) ** -0.5)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from felsight.core.arrays import FloatArray
 from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
@@ -123,7 +123,7 @@ def _ensemble(found: Measurement, layout: Layout) -> Findings:
         return Findings()
     contrasts = np.sqrt(found.ensemble.clip(0))
     median = np.median(contrasts, axis=0)
-    half = stats.t.ppf(0.975, len(contrasts) - 1) * contrasts.std(axis=0, ddof=1)
+    half = stdtrit(len(contrasts) - 1, 0.975) * contrasts.std(axis=0, ddof=1)
     quantities = {
         "ensemble_contrast": layout.quantity(found, "Median C over the ensemble", median),
         "ensemble_interval": layout.quantity(found, "Half-width of the ensemble's 95% t interval", half),

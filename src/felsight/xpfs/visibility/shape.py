@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import fftconvolve
 from scipy.special import j1
 
 from felsight.core.arrays import FloatArray
@@ -61,7 +60,8 @@ class Noise(NamedTuple):
         folds = (np.abs(offsets)[:, None] == lags.offsets[:, :, None]).all(axis=0)
         folds = folds / folds.sum(axis=1, keepdims=True)
         down, across = offsets[:, :, None] - offsets[:, None] + 2 * reach
-        twice = fftconvolve(whole, whole, "same")
+        doubled, middle = (2 * len(whole),) * 2, slice(2 * reach, 6 * reach + 1)
+        twice = np.fft.irfft2(np.fft.rfft2(whole, doubled) ** 2, doubled)[middle, middle]
         return cls(4 * folds @ whole[down, across] @ folds.T, 2 * folds @ twice[down, across] @ folds.T)
 
     def averaged(self, means: FloatArray) -> "Noise":

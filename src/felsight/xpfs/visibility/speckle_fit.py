@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.xpfs.physics.speckle import size_from_correlation
@@ -167,7 +167,7 @@ class Pooled:
                 misfit = whiten @ (self.model(trial)[0] - self.ratios)
                 return np.concatenate([misfit, firmness * (trial - start)])
 
-            solution = least_squares(
+            solution = scipy.optimize.least_squares(
                 residuals, parameters, bounds=bounds, x_scale="jac", xtol=1e-12, ftol=1e-12
             )
             parameters = solution.x
