@@ -132,7 +132,8 @@ def test_long_work_shows_its_progress_in_a_notebook(monkeypatch, counts):
     monkeypatch.setitem(sys.modules, "IPython.display", display)
     monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0)
     xpfs.photons(counts, method="counts")
-    assert "<progress value='40' max='40'>" in shown[0]
+    assert any("<progress value='40' max='40'>" in markup for markup in shown)
+    assert "Preparing from the first shots <progress>" in shown[0]
     assert shown[-1] == ""
 
 

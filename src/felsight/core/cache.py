@@ -21,6 +21,7 @@ import platformdirs
 from numpy.typing import NDArray
 
 from felsight.core.atomic import whole_or_nothing
+from felsight.core.progress import waiting
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _WRITABLE_BY_OTHERS = 0o022
@@ -90,7 +91,8 @@ def cached_array(module: str, question: object, answer: Callable[[], NDArray[Any
     key = repr((source_hash(module), np.__version__, question))
     if (content := fetch("arrays", key)) is not None:
         return np.load(io.BytesIO(content))
-    array, buffer = answer(), io.BytesIO()
+    with waiting("Simulating the detector's response, once"):
+        array, buffer = answer(), io.BytesIO()
     np.save(buffer, array)
     store("arrays", key, buffer.getvalue())
     return array

@@ -20,11 +20,13 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from felsight.core import cache
+from felsight.core.progress import waiting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, but NaN keeps its meaning.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _code_blocks(code: CodeType) -> Iterator[CodeType]:
@@ -78,7 +80,7 @@ class _CheckedCache(NullCache):
 
     @cached_property
     def _code(self) -> str:
-        return _fingerprint((self._function, compiled, repr(sorted(_OPTIONS["fastmath"]))), set())
+        return _fingerprint((self._function, compiled, repr(sorted(_FAST_MATH))), set())
 
     def _key(self, signature: Any, codegen: Any) -> str:
         versions = sys.version, numba.__version__, np.__version__
@@ -98,6 +100,8 @@ class _CheckedCache(NullCache):
 
 
 def compiled(function: Function) -> Function:
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(fastmath=_FAST_MATH, **_OPTIONS)(function)
     dispatcher._cache = _CheckedCache(function)
+    # Numba calls this only for a loop that is not in the cache.
+    dispatcher._compiler.compile = waiting("Compiling for this machine, once")(dispatcher._compiler.compile)
     return cast(Function, dispatcher)

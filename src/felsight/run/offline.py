@@ -12,7 +12,7 @@ from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError, Resumable
 from felsight.core.findings import Findings, Quantities, concatenated
 from felsight.core.lead import prepare
-from felsight.core.progress import progress
+from felsight.core.progress import progress, waiting
 from felsight.core.provenance import what_decides
 from felsight.io.parts import Parts, write_part
 from felsight.io.run import Run
@@ -38,6 +38,7 @@ def part_shots(source: Source, block: int) -> int:
     return max(1, min(most, max(least, source.shots // _FEWEST_PARTS)) // batch) * batch
 
 
+@waiting("Preparing from the first shots")
 def _prepared(plan: Plan, source: Source) -> tuple[Analysis, Quantities]:
     """The analysis, and its examples for the figure."""
     analysis, first = prepare(plan, source)
@@ -51,6 +52,7 @@ def _reader(run: Run, source: Source, block: int, start: int, size: int, workers
     return partial(iter, list(read())) if run.in_memory and not workers.is_this_process else read
 
 
+@waiting("Working out the result")
 def _findings(analysis: Analysis, sums: Sums, examples: Quantities, run: Run) -> Findings:
     found = on_one_thread(partial(finish, analysis, sums))
     account, *lines = found.lines

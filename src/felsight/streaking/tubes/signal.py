@@ -1,5 +1,7 @@
 """Whether a shot holds streaked electrons at all, and not just noise or background."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
@@ -16,31 +18,44 @@ _CHANCE_SIGMAS, _CHANCE_PAIRS = 3, 2
 _CHANCE_UNEVENNESS = 6
 
 
+class _Sums(NamedTuple):
+    """By shot, over the healthy tubes, once each tube's straight line is taken off."""
+
+    power: FloatArray
+    # Of each bin times the one before.
+    together: FloatArray
+    # The pixels that were not zero.
+    filled: FloatArray
+
+
 @compiled
+def _add_up(images: FloatArray, used: FloatArray, lines: FloatArray, ramp: FloatArray, sums: _Sums) -> None:
+    """`lines` holds each tube's mean and its slope along `ramp`, as (shot, 2, tube)."""
+    shots, bins, tubes = images.shape
+    for shot in range(shots):
+        power = together = filled = 0.0
+        for e in range(bins):
+            earlier = e - 1 if e else 0
+            for t in range(tubes):
+                mean, slope = lines[shot, 0, t], lines[shot, 1, t]
+                shape = used[shot, t] * (images[shot, e, t] - mean - slope * ramp[e])
+                before = images[shot, earlier, t] - mean - slope * ramp[earlier]
+                power += shape * shape
+                together += shape * before if e else 0.0
+                filled += used[shot, t] if images[shot, e, t] else 0.0
+        sums.power[shot], sums.together[shot], sums.filled[shot] = power, together, filled
+
+
 def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
     """True where neighbouring bins rise and fall together, or the tubes differ far past their noise."""
-    shots, bins, tubes = images.shape
-    found, ramp = np.zeros(shots, np.bool_), np.linspace(-1, 1, bins)
-    means, slopes, before = np.empty(tubes), np.empty(tubes), np.empty(tubes)
-    for shot in range(shots):
-        used = np.where(failed[shot], 0.0, 1.0)
-        means[:], slopes[:], before[:] = 0, 0, 0
-        filled = power = together = 0.0
-        for e in range(bins):
-            for t in range(tubes):
-                means[t] += images[shot, e, t]
-                slopes[t] += images[shot, e, t] * ramp[e]
-                filled += used[t] * (images[shot, e, t] != 0)
-        means /= bins
-        slopes /= (ramp**2).sum()
-        for e in range(bins):
-            for t in range(tubes):
-                shape = used[t] * (images[shot, e, t] - means[t] - slopes[t] * ramp[e])
-                power = power + shape * shape
-                together = together + shape * before[t]
-                before[t] = shape
-        if filled >= _FEWEST_PIXELS and power > _ROUNDING * (means**2 * used).sum():
-            pixels = bins * used.sum()
-            alike = together > (_CHANCE_SIGMAS / np.sqrt(pixels) + _CHANCE_PAIRS / filled) * power
-            found[shot] = alike or bins * means[used > 0].var() > _CHANCE_UNEVENNESS * power / pixels
-    return found
+    bins, used = images.shape[1], np.where(failed, 0.0, 1.0)
+    ramp = np.linspace(-1, 1, bins)
+    lines = np.array([np.full(bins, 1 / bins), ramp / (ramp @ ramp)]) @ images
+    sums = _Sums(*np.empty((3, len(images))))
+    _add_up(images, used, lines, ramp, sums)
+    means, tubes = lines[:, 0] * used, used.sum(axis=1).clip(1)
+    unevenness = (used * (means - (means.sum(axis=1) / tubes)[:, None]) ** 2).sum(axis=1) / tubes
+    by_chance = _CHANCE_SIGMAS / np.sqrt(bins * tubes) + _CHANCE_PAIRS / sums.filled.clip(1)
+    is_filled = (sums.filled >= _FEWEST_PIXELS) & (sums.power > _ROUNDING * (means**2).sum(axis=1))
+    is_uneven = bins * unevenness > _CHANCE_UNEVENNESS * sums.power / (bins * tubes)
+    return is_filled & ((sums.together > by_chance * sums.power) | is_uneven)

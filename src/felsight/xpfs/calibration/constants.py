@@ -8,6 +8,7 @@ import numpy as np
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.errors import InputError, NoSignal
 from felsight.core.pixels import marked
+from felsight.core.progress import waiting
 from felsight.xpfs.calibration.darks import pixel_constants
 from felsight.xpfs.calibration.digitiser import Digitiser
 from felsight.xpfs.calibration.mismatch import check_not_counts
@@ -91,6 +92,7 @@ def _before_digitising(fitted: Response, digitiser: Digitiser) -> Response:
     )
 
 
+@waiting("Calibrating the detector")
 def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, Any], Match]:
     """Detector values from levelled images: roughly by the spectrum's formula, then exactly by a twin."""
     values = np.sort(adu[np.isfinite(adu)][:: 1 + adu.size // _LEVEL_PIXELS])

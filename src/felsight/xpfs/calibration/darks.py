@@ -5,7 +5,7 @@ import numpy as np
 from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.errors import InputError
 from felsight.core.pixels import marked
-from felsight.xpfs.physics.charge import remove_common_mode
+from felsight.xpfs.physics.common_mode import remove_common_mode
 from felsight.xpfs.physics.detector import CommonMode, Detector, PixelMaps, Readout
 
 # With fewer frames, a pixel's pedestal would add over 3% to its noise. More than the most gain nothing.

@@ -11,7 +11,8 @@ from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.core.pixels import MISSING, top_mark
-from felsight.xpfs.physics.detector import Detector, Readout
+from felsight.xpfs.physics.common_mode import remove_common_mode
+from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.patches import MARGIN_PX
 
 # Frames are worked on this many pixels at a time, which stay in the processor's second cache.
@@ -20,12 +21,6 @@ _PASS_PIXELS = 1 << 18
 _MOST_PHOTONS = 1e6
 # Noise does not reach this many standard deviations below zero, and the networks have seen nothing lower.
 _DEEPEST_NOISE = 4.5
-# A common level is the mean of the pixels within this many standard deviations of it.
-_LEVEL_REACH = 2.5
-# Fewer pixels than this would add more noise than their common level takes away.
-_FEWEST_SHARING = 16
-# The lower quartile lies about this many standard deviations under the level, when a few pixels are lit.
-_QUARTILE_DEPTH = 0.6
 
 
 class Drift(NamedTuple):
@@ -62,55 +57,17 @@ def blank_frames(frames: Array) -> BoolArray:
     return blank
 
 
-@compiled
-def _offset(values: FloatArray, noise: float) -> float:
-    """The level of the pixels that hold no photon, or 0 if too few of them are there to tell."""
-    usable = values[np.isfinite(values)]
-    if len(usable) < _FEWEST_SHARING:
-        return 0.0
-    level = np.partition(usable, len(usable) // 4)[len(usable) // 4] + _QUARTILE_DEPTH * noise
-    for _ in range(4):
-        total, count = 0.0, 0
-        for value in usable:
-            if abs(value - level) < _LEVEL_REACH * noise:
-                total += value
-                count += 1
-        if count < len(usable) // 4:
-            return 0.0
-        level = total / count
-    return level
-
-
-@compiled
-def _level(image: FloatArray, bank: tuple[int, int], piece: tuple[int, int], noise: float) -> None:
-    for top in range(0, image.shape[0], bank[0]):
-        for left in range(0, image.shape[1], bank[1]):
-            pixels = image[top : top + bank[0], left : left + bank[1]]
-            for y in range(0, pixels.shape[0], piece[0]):
-                for x in range(0, pixels.shape[1], piece[1]):
-                    shared = pixels[y : y + piece[0], x : x + piece[1]]
-                    shared -= np.float32(_offset(shared.flatten(), noise))
-
-
-def remove_common_mode(images: FloatArray, readout: Readout, noise: float) -> None:
-    """In place, on pedestal-free images (..., row, column) with NaN for unusable pixels."""
-    bank = readout.bank_px or images.shape[-2:]
-    pieces = {"banks": bank, "rows": (1, bank[1]), "columns": (bank[0], 1)}
-    for image in images.reshape(-1, *images.shape[-2:]):
-        for name in (name for name in pieces if name in readout.common_mode):
-            _level(image, bank, pieces[name], noise)
-
-
 def levelled(frames: Array, detector: Detector, good: BoolArray) -> FloatArray:
     """Frames in ADU after the per-pixel and common-mode corrections, with NaN for unusable pixels."""
-    adu = frames.astype(np.float32) - np.float32(detector.pedestal_adu)
-    adu[(frames >= saturation(frames, detector)) | (frames == MISSING) | ~np.isfinite(adu) | ~good] = np.nan
+    least, greatest = _measured_range(frames.dtype, saturation(frames, detector))
+    adu = np.subtract(frames, np.float32(detector.pedestal_adu), dtype=np.float32, order="C")
+    adu[~((frames >= least) & (frames <= greatest) & good)] = np.nan
     if detector.maps:
         adu -= detector.maps.pedestal_adu
     remove_common_mode(adu, detector, detector.noise_adu)
     adu -= np.float32(detector.common_mode_bias_adu)
     if detector.maps:
-        adu /= detector.maps.gain
+        adu *= detector.maps.inverse_gain
     return adu
 
 

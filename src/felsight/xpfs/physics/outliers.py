@@ -33,36 +33,41 @@ _MOST_ALIKE = 2
 
 
 @compiled
-def _add_nearby(sums: FloatArray, counts: FloatArray, index: IntArray) -> None:
+def _add_nearby(values: FloatArray, index: IntArray, running: FloatArray) -> None:
     """In place, along rows: each value becomes the sum over its region within reach."""
-    running = np.zeros((2, index.shape[1] + 1))
-    for y, line in enumerate(index):
-        for x in range(len(line)):
-            running[0, x + 1], running[1, x + 1] = running[0, x] + sums[y, x], running[1, x] + counts[y, x]
+    rows, columns = index.shape
+    for y in range(rows):
+        for x in range(columns):
+            running[x + 1] = running[x] + values[y, x]
         start = stop = 0
-        for x, region in enumerate(line):
+        for x in range(columns):
+            region = index[y, x]
             if region < 0:
                 continue
             if x >= stop:
                 start = stop = x
-                while stop < len(line) and (line[stop] == region or line[stop] < 0):
+                while stop < columns and (index[y, stop] == region or index[y, stop] < 0):
                     stop += 1
-            low, high = max(start, x - _REACH), min(stop, x + _REACH + 1)
-            sums[y, x] = running[0, high] - running[0, low]
-            counts[y, x] = running[1, high] - running[1, low]
+            low = x - _REACH if x - _REACH > start else start
+            high = x + _REACH + 1 if x + _REACH < stop else stop
+            values[y, x] = running[high] - running[low]
 
 
-@compiled
+def _sums_nearby(image: FloatArray, index: IntArray) -> FloatArray:
+    """Rows and columns are scanned in turn, so a region's edge ends the neighbourhood."""
+    sums, running = image, np.zeros(max(index.shape) + 1)
+    for _ in range(2):
+        sums, index = np.array(sums, float, order="C"), np.array(index, np.int32, order="C")
+        _add_nearby(sums.reshape(-1, sums.shape[2]), index.reshape(-1, sums.shape[2]), running)
+        sums, index = sums.swapaxes(1, 2), index.swapaxes(1, 2)
+    return sums
+
+
 def local_mean(image: FloatArray, index: IntArray) -> FloatArray:
-    """The mean of the places nearby that share each one's region, itself aside. Region -1 is unused.
-
-    Rows and columns are scanned in turn, so a region's edge ends the neighbourhood.
-    """
-    sums, counts = np.where(index >= 0, image, 0.0), np.where(index >= 0, 1.0, 0.0)
-    for panel in range(len(image)):
-        _add_nearby(sums[panel], counts[panel], index[panel])
-        _add_nearby(sums[panel].T, counts[panel].T, index[panel].T)
-    return np.maximum((sums - np.where(index >= 0, image, 0.0)) / np.maximum(counts - 1, 1), 0)
+    """The mean of the places nearby that share each one's region, itself aside. Region -1 is unused."""
+    used = np.where(index >= 0, image, 0.0)
+    others = np.maximum(_sums_nearby(index >= 0, index) - 1, 1)
+    return np.maximum((_sums_nearby(used, index) - used) / others, 0)
 
 
 class _Verdict(NamedTuple):

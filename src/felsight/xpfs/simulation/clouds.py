@@ -39,11 +39,10 @@ def _deposit(
     photons: IntArray,
     pitch_px: float,
     table: FloatArray,
-    shares: FloatArray,
+    limits: FloatArray,
     gain_spread: float,
     charge: FloatArray,
 ) -> None:
-    limits = np.cumsum(shares)
     for frame, image in enumerate(charge):
         for i in range(photons.shape[1]):
             for j in range(photons.shape[2]):
@@ -57,12 +56,9 @@ def _deposit(
 
 
 @compiled
-def _noise(rng: np.random.Generator, sigma: float, shape: tuple[int, int, int]) -> FloatArray:
-    noise = np.empty(shape, np.float32)
-    flat = noise.reshape(-1)
-    for pixel in range(flat.size):
-        flat[pixel] = sigma * rng.standard_normal()
-    return noise
+def _fill_with_noise(rng: np.random.Generator, sigma: float, pixels: FloatArray) -> None:
+    for pixel in range(len(pixels)):
+        pixels[pixel] = sigma * rng.standard_normal()
 
 
 def charge_frames(
@@ -73,7 +69,10 @@ def charge_frames(
     Each photon lands anywhere in its grid square. Charge that spreads past the frame's edge is lost.
     """
     shape = len(photons), round(photons.shape[1] * pitch_px), round(photons.shape[2] * pitch_px)
-    charge = _noise(rng, detector.noise_photons, shape)
+    charge = np.empty(shape, np.float32)
+    _fill_with_noise(rng, detector.noise_photons, charge.reshape(-1))
     table = cloud_table(np.array(detector.cloud_sigmas_px))
-    _deposit(rng, photons, float(pitch_px), table, detector.cloud_shares, detector.gain_spread, charge)
+    _deposit(
+        rng, photons, float(pitch_px), table, detector.cloud_shares.cumsum(), detector.gain_spread, charge
+    )
     return np.maximum(charge, 0, out=charge) if detector.clipped else charge

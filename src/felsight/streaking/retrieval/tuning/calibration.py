@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.progress import waiting
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA
 from felsight.streaking.physics.orientation import fit_dipole
@@ -147,6 +148,7 @@ def _ring_errors(estimate: Estimate, instrument: Instrument) -> RingErrors:
     )
 
 
+@waiting("Measuring the ring from the shots")
 def calibrate(
     images: FloatArray, failed: BoolArray, given: Instrument, largest_kick_ev: float
 ) -> Calibration:
