@@ -48,7 +48,7 @@ def recorded(kbar, row_noise=0.0):
 
     frames = raw(xpfs.simulate(DISTINCT, SENSOR, xpfs.Light(kbar=(kbar, kbar)), shape=SHAPE).adu)
     darks = raw(rng.normal(0, SENSOR.noise_adu, frames.shape))
-    return frames, xpfs.calibrate(frames, dark=darks, detector="epix100").detector
+    return frames, xpfs.calibrate(frames, dark=darks, preset="epix100").detector
 
 
 def as_npy(path, frames):
@@ -119,8 +119,8 @@ def stores(folder):
     """To contrast, from the other ways in which frames come."""
     frames, detector = recorded(0.005)
     contrast = partial(xpfs.contrast, detector=detector)
-    tiles = 1 + np.arange(32 * 32).reshape(32, 32).repeat(22, axis=0).repeat(24, axis=1)
-    Runs(folder, frames).show("1,024 regions", partial(contrast, regions=tiles))
+    tiles = 1 + np.arange(22 * 24).reshape(22, 24).repeat(32, axis=0).repeat(32, axis=1)
+    Runs(folder, frames).show("528 regions", partial(contrast, regions=tiles))
     for name, store in {
         "HDF5": as_hdf5,
         "HDF5, bitshuffle": partial(as_hdf5, **hdf5plugin.Bitshuffle()),

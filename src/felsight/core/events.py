@@ -53,7 +53,10 @@ class Events:
 
     def by_frame(self, values: Array) -> Array:
         """Each frame's sum of a value that every event has."""
-        return np.diff(_starts(values)[self.starts])
+        filled = np.flatnonzero(np.diff(self.starts))
+        sums = np.zeros(len(self), np.result_type(values, np.int64))
+        sums[filled] = np.add.reduceat(values, self.starts[filled], dtype=sums.dtype)
+        return sums
 
     @cached_property
     def _totals(self) -> IntArray:
@@ -86,8 +89,10 @@ class Events:
         """From rising flat indices into maps of this shape, (frame, panel, row, column)."""
         firsts = math.prod(shape[1:]) * np.arange(shape[0] + 1)
         starts = np.searchsorted(places, firsts)
-        cells = places - np.repeat(firsts[:-1], np.diff(starts))
-        return cls(shape[1:], starts, cells.astype(np.int32), counts.astype(np.int32, copy=False))
+        # The difference is small, so it comes out right even where 32 bits cut both of its terms.
+        cells = places.astype(np.int32)
+        cells -= np.repeat(firsts[:-1].astype(np.int32), np.diff(starts))
+        return cls(shape[1:], starts, cells, counts.astype(np.int32, copy=False))
 
     @classmethod
     def from_maps(cls, maps: IntArray) -> "Events":

@@ -142,19 +142,19 @@ class Contrast:
         return AddedFrames.of(frames, drift, kbars, counter, self.counting.good, used)
 
     def _cell_sums(self, events: Events, moments: Moments) -> Sums:
-        used = moments.region != UNUSED
-        cell, count = events.cell[used], events.count[used]
+        used = np.flatnonzero(moments.region != UNUSED)
+        cell, count, region = (values.take(used) for values in (events.cell, events.count, moments.region))
         # Only a detector that counts for itself can fill 32 bits, and the narrower image merges faster.
         image = np.zeros(self.regions.index.shape, np.int32 if self.origin.counter else np.int64)
         np.add.at(image.reshape(-1), cell, count.astype(image.dtype, copy=False))
-        bins = moments.region[used] * HISTOGRAM_PHOTONS + count.clip(max=HISTOGRAM_PHOTONS - 1)
+        bins = region * HISTOGRAM_PHOTONS + count.clip(max=HISTOGRAM_PHOTONS - 1)
         histogram = np.bincount(bins, minlength=self.cells.regions * HISTOGRAM_PHOTONS)
         return {
             "image": image,
             "multiples": multiples(cell, count, image.size),
             "histogram": histogram.reshape(-1, HISTOGRAM_PHOTONS),
             "cut": moments.cells_cut.sum(),
-            "all photons": events.count.sum(where=events.count > 0, dtype=np.int64),
+            "all photons": events.totals().sum(),
         }
 
     def process(self, batch: Batch) -> Processed:

@@ -22,8 +22,10 @@ _HARMLESS = 0.005
 
 def multiples(cell: IntArray, count: IntArray, cells: int) -> FloatArray:
     """(pairs or triples, bucket) of events."""
-    several = count > 1
-    buckets, k = cell[several] % _BUCKETS, count[several].astype(float)
+    several = np.flatnonzero(count > 1)
+    places, k = cell.take(several), count.take(several).astype(float)
+    # NumPy divides five times as fast as it takes remainders.
+    buckets = (places - places // _BUCKETS * _BUCKETS).astype(np.intp)
     size = min(cells, _BUCKETS)
     return np.array([np.bincount(buckets, k * (k - 1) * more, size) for more in (1, k - 2)], float)
 
