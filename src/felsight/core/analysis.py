@@ -23,7 +23,7 @@ Key = str | tuple[str | int | float, ...]
 Sums = dict[Key, Array]
 # A batch stays within the processor's last cache, and is large enough to hide the cost of each call.
 _BATCH_VALUES, _BATCH_SHOTS = 1 << 22, 1024
-# Shots that show a value other than zero among this many need no closer look.
+# A value other than zero is sought among this many, and then in stretches each so many times as long.
 _GLANCE_VALUES = 64
 # Per-shot values that say which shot it is. Each is stored under this name, with this title.
 SHOT_LABELS = {
@@ -109,7 +109,11 @@ def nothing_left(skipped: Counter[str]) -> NoSignal:
 
 def _zero_shots(data: Array) -> int:
     flat = data.reshape(len(data), math.prod(data.shape[1:]))
-    return sum(not flat[at].any() for at in np.flatnonzero(~flat[:, :_GLANCE_VALUES].any(axis=1)))
+    blank, start = np.arange(len(flat)), 0
+    while len(blank) and start < flat.shape[1]:
+        stop = _GLANCE_VALUES * (start + 1)
+        blank, start = blank[~flat[blank, start:stop].any(axis=1)], stop
+    return len(blank)
 
 
 def _widened(values: Array) -> Array:

@@ -54,7 +54,8 @@ class PhotonList(Hdf5Shots):
     def stored(self, start: int, stop: int) -> Array:
         shots, columns = self.entries(start, stop)
         frames = np.zeros((stop - start, *(1, *self.layout.shape)[-3:]), np.int32)
-        np.add.at(frames, (shots, *self._pixels(columns, frames.shape[1:])), self._photons(columns))
+        places = np.ravel_multi_index((shots, *self._pixels(columns, frames.shape[1:])), frames.shape)
+        np.add.at(frames.reshape(-1), places, self._photons(columns))
         return frames
 
     def _photons(self, columns: Columns) -> IntArray:

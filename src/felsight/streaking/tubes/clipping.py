@@ -18,8 +18,10 @@ def _at_rail(heights: Array, axis: int | None) -> BoolArray:
     """The samples that pile up at the largest value along `axis`."""
     top = heights.max(axis=axis, keepdims=True)
     at_top = heights == top
-    next_value = np.where(at_top, -np.inf, heights).max(axis=axis, keepdims=True)
     count = at_top.sum(axis=axis, keepdims=True)
+    if (count < _FEWEST_AT_RAIL).all():
+        return np.zeros_like(at_top)
+    next_value = np.where(at_top, -np.inf, heights).max(axis=axis, keepdims=True)
     count_of_next = (heights == next_value).sum(axis=axis, keepdims=True)
     is_baseline = at_top.mean(axis=axis, keepdims=True) > 0.5
     return at_top & (count >= _FEWEST_AT_RAIL) & (count > _PILE_UP * count_of_next) & ~is_baseline
@@ -28,6 +30,8 @@ def _at_rail(heights: Array, axis: int | None) -> BoolArray:
 def _flat_topped(heights: Array) -> BoolArray:
     """Traces whose own top is a rail. That finds one which has moved with a baseline taken off before."""
     at_rail = _at_rail(heights, axis=1)
+    if not at_rail.any():
+        return np.zeros(len(heights), bool)
     return minimum_filter1d(at_rail, _FLAT_TOP_SAMPLES, mode="constant").any(axis=1)
 
 
@@ -40,5 +44,6 @@ def clipped(traces: Array, polarity: int) -> BoolArray:
     rails = list(full_scale_values(traces.dtype))
     if traces.dtype.kind == "u" and polarity < 0:
         rails.append(0)
-    heights = np.nan_to_num(polarity * traces.astype(float), nan=-np.inf)
-    return (np.isin(traces, rails) | _at_rail(heights, axis=None)).any(axis=1) | _flat_topped(heights)
+    heights = np.fmax(polarity * traces.astype(float), -np.inf)
+    at_full_scale = np.logical_or.reduce([traces == rail for rail in rails])
+    return (at_full_scale | _at_rail(heights, axis=None)).any(axis=1) | _flat_topped(heights)

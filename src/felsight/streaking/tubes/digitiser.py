@@ -19,6 +19,8 @@ _BASELINE_REACH = 4.5
 _MEDIAN_SAMPLES, _MOST_QUIET_SAMPLES, _MOST_PATTERN_SAMPLES = 256, 2048, 4096
 # With fewer samples than this outside the signal's stretch, the whole trace gives the baseline.
 _FEWEST_QUIET_SAMPLES = 64
+# Whole numbers of no more bytes than this have no mark for missing data.
+_SHORT_BYTES = 2
 # A pattern is the median of at least this many repeats.
 _FEWEST_REPEATS = 8
 # A longer period always fits the noise a little better. It must beat a shorter one by this factor.
@@ -30,19 +32,28 @@ def robust_sigma(values: FloatArray) -> FloatArray:
     return SIGMA_PER_MAD * np.median(np.abs(values - np.median(values, axis=-1, keepdims=True)), axis=-1)
 
 
+def _medians(rows: FloatArray) -> FloatArray:
+    """NumPy sorts short rows several times as fast as its own median selects from them."""
+    ordered, length = np.sort(rows, axis=1), rows.shape[1]
+    return (ordered[:, (length - 1) // 2] + ordered[:, length // 2]) / 2
+
+
 @compiled
+def _mean_near(traces: FloatArray, middles: FloatArray, reaches: FloatArray, levels: FloatArray) -> None:
+    for row in range(len(traces)):
+        total = count = np.float32(0)
+        for at in range(traces.shape[1]):
+            away = traces[row, at] - middles[row]
+            total += away if abs(away) <= reaches[row] else np.float32(0)
+            count += np.float32(1) if abs(away) <= reaches[row] else np.float32(0)
+        levels[row] = middles[row] + total / count
+
+
 def _means_near_median(traces: FloatArray) -> FloatArray:
     """For each row. A median alone would stick to the digitiser's whole steps."""
-    levels = np.empty(len(traces), np.float32)
-    for row, trace in enumerate(traces):
-        some = trace[:: 1 + len(trace) // _MEDIAN_SAMPLES]
-        middle = np.median(some)
-        reach = _BASELINE_REACH * np.median(np.abs(some - np.float32(middle)))
-        total, count = 0.0, 0
-        for value in trace:
-            if abs(value - middle) <= reach:
-                total, count = total + value, count + 1
-        levels[row] = total / count
+    some, levels = traces[:, :: 1 + traces.shape[1] // _MEDIAN_SAMPLES], np.empty(len(traces), np.float32)
+    middles = _medians(some)
+    _mean_near(traces, middles, _BASELINE_REACH * _medians(np.abs(some - middles[:, None])), levels)
     return levels
 
 
@@ -133,10 +144,13 @@ class Digitiser:
 
     def _less_pattern(self, batch: Batch, samples: Array) -> FloatArray:
         traces = np.take(batch.data, samples, axis=2).astype(np.float32)
-        traces[~np.isfinite(traces) | (traces == MISSING)] = np.nan
+        if batch.data.itemsize > _SHORT_BYTES:
+            traces[~np.isfinite(traces) | (traces == MISSING)] = np.nan
         phases = _first_samples(batch) % PATTERN_SAMPLES
         for phase in np.unique(phases):
-            traces[phases == phase] -= self.pattern[:, (phase + samples) % PATTERN_SAMPLES].astype(np.float32)
+            pattern = self.pattern[:, (phase + samples) % PATTERN_SAMPLES].astype(np.float32)
+            for shot in np.flatnonzero(phases == phase):
+                traces[shot] -= pattern
         return traces
 
     def upright(self, batch: Batch, stretch: slice = slice(None)) -> FloatArray:

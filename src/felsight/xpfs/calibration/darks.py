@@ -1,5 +1,8 @@
 """Per-pixel pedestal and noise, and common mode: from darks, or from frames that are mostly empty."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray
@@ -27,6 +30,8 @@ _SIGMA_A_STEP = 1.05
 _LEAST_PATTERN, _PATTERN_ERRORS = 0.25, 2.2
 # A pixel with this many times the typical noise makes false photons.
 _TOO_NOISY = 2.0
+# No power of two, which would put a pixel's frames all in one set of the cache.
+_PIXELS_AT_A_TIME = 1000
 
 
 def _lower_width(values: FloatArray) -> float:
@@ -37,13 +42,27 @@ def _lower_width(values: FloatArray) -> float:
     return float(np.sqrt(np.mean(np.square(negative[values.size // _WILD_ONE_IN :]))))
 
 
+def _by_pixel(work: Callable[..., FloatArray], frames: FloatArray, *maps: FloatArray) -> FloatArray:
+    """A map from `work` on (frame, pixel) and on the maps, a few pixels at a time for the cache's sake."""
+    flat = [frames.reshape(len(frames), -1), *(values.ravel() for values in maps)]
+    starts = range(0, frames[0].size, _PIXELS_AT_A_TIME)
+    pieces = [work(*(values[..., at : at + _PIXELS_AT_A_TIME] for values in flat)) for at in starts]
+    return np.concatenate(pieces).reshape(frames.shape[1:])
+
+
+def _median(adu: FloatArray) -> FloatArray:
+    """Marks sort last, so this is the median of the frames in which a pixel has a measurement."""
+    middles = (np.isfinite(adu).sum(axis=0, keepdims=True) - 1).clip(0) // 2
+    return np.nan_to_num(np.take_along_axis(np.sort(adu, axis=0), middles, axis=0)[0])
+
+
 def _empty_mean(adu: FloatArray, start: FloatArray, width: float) -> FloatArray:
     """Each pixel's mean over the frames in which it holds no photon."""
     for _ in range(3):
         near = np.abs(adu - start) < _EMPTY_WITHIN * width
-        mean = np.sum(adu, axis=0, where=near) / np.maximum(near.sum(axis=0), 1)
-        start = np.where(near.any(axis=0), mean, start)
-    return start.astype(np.float32)
+        counts = near.sum(axis=0, dtype=np.int16)
+        start = np.where(counts > 0, np.where(near, adu, 0).sum(axis=0) / np.maximum(counts, 1), start)
+    return start
 
 
 def _core_width(values: FloatArray, noise: float) -> float:
@@ -66,7 +85,7 @@ def _common_modes(residual: FloatArray, bank: tuple[int, int] | None, noise: flo
 
 def _pixel_spread(residual: FloatArray) -> FloatArray:
     """Each pixel's standard deviation, less its few largest values, which may be cosmic rays."""
-    squares = np.sort(np.nan_to_num(residual) ** 2, axis=0)
+    squares = np.sort(np.fmax(residual**2, 0), axis=0)
     return np.sqrt(squares[: len(squares) - 1 - len(squares) // 100].mean(axis=0))
 
 
@@ -112,10 +131,10 @@ def pixel_constants(
         raise InputError(
             f"{len(source)} darks would add noise to every pixel. Give at least {_FEWEST_FRAMES}, or none."
         )
-    adu = np.where(marked(source, counted=False) | ~good, np.float32(np.nan), source.astype(np.float32))
-    # Marks sort last, so this is the median of the frames in which a pixel has a measurement.
-    middles = (np.isfinite(adu).sum(axis=0, keepdims=True) - 1).clip(0) // 2
-    pedestal = np.nan_to_num(np.take_along_axis(np.sort(adu, axis=0), middles, axis=0)[0])
+    adu = source.astype(np.float32, order="C")
+    for image, frame in zip(adu, source, strict=True):
+        image[marked(frame, counted=False) | ~good] = np.nan
+    pedestal = _by_pixel(_median, adu)
     if not has_enough:
         pedestal = np.full_like(pedestal, np.median(pedestal[good]))
     some = max(1, _SAMPLE_PIXELS // good.size)
@@ -124,7 +143,7 @@ def pixel_constants(
     if has_darks and not is_empty:
         raise InputError("The darks are constant or clipped, so they tell nothing. Leave them out.")
     if has_enough and is_empty:
-        pedestal = _empty_mean(adu, pedestal, noise)
+        pedestal = _by_pixel(partial(_empty_mean, width=noise), adu, pedestal)
     adu -= pedestal
     if is_empty and "common_mode" not in readout.model_fields_set:
         modes = _common_modes(adu[: some + _MORE_FOR_COMMON_MODE], readout.bank_px, noise)
@@ -133,12 +152,12 @@ def pixel_constants(
         remove_common_mode(adu, readout, noise)
         noise = _lower_width(adu[:some])
         if has_enough:
-            pedestal = pedestal + _empty_mean(adu, np.zeros_like(pedestal), noise)
+            pedestal = pedestal + _by_pixel(partial(_empty_mean, width=noise), adu, np.zeros_like(pedestal))
     has_pattern = has_darks or (has_enough and _shows_pattern(pedestal, good, noise, len(adu), is_empty))
     level = float(np.median(pedestal[good])) if is_empty else 0.0
     maps = None
     if has_darks:
-        spread = _pixel_spread(adu)
+        spread = _by_pixel(_pixel_spread, adu)
         maps = _maps(pedestal - level, spread, good & (spread > 0), gain_map)
     elif has_pattern or gain_map is not None:
         offsets = pedestal - level if has_pattern else np.zeros(good.shape)
