@@ -47,12 +47,15 @@ def counters(detector, folder):
     told = patches.conditions(detector)[: 0 if model.card.trained_for["detector"] else None]
 
     def eight_bit(charge):
-        cells = patches.lit_cells(charge, detector.bin, screen.threshold)
+        cells = patches.lit_cells(charge, detector.bin, plain.threshold)
         parts = np.array_split(cells, 1 + len(cells) // 512)
         rows = (patches.gather(charge, part, detector.bin, told) for part in parts)
         return cells, np.concatenate([session.run(None, {"input": x})[0][:, 0] for x in rows])
 
-    return {"network": replace(screen, table=screen.table * np.nan), "table": screen, "8-bit": eight_bit}
+    plain = replace(
+        screen, threshold=patches.empty_below(detector, detector.bin), table=screen.table * np.nan
+    )
+    return {"network": plain, "table": screen, "8-bit": eight_bit}
 
 
 def compare(detector, kbar, frames, folder):
@@ -82,8 +85,9 @@ def corrected(kbar, frames, folder):
     """β as `contrast` gives it. With no dissent allowed, the table settles nothing."""
     adu = xpfs.simulate(frames, light=xpfs.Light(kbar=(kbar, kbar)), shape=(720, 720)).adu
     betas = []
-    for dissent in (0, screening._DISSENT):
-        screening._DISSENT, os.environ["XDG_CACHE_HOME"] = dissent, str(folder / str(dissent))
+    for dissent, faint in ((0, 0), (screening._DISSENT, screening._MOST_FAINT_CHARGE)):
+        screening._DISSENT, screening._MOST_FAINT_CHARGE = dissent, faint
+        os.environ["XDG_CACHE_HOME"] = str(folder / str(dissent))
         screen_for.cache_clear()
         betas.append(xpfs.contrast(adu, "paper").beta[0])
     return f"the table moves it by {betas[1] - betas[0]:+.4f}"

@@ -15,8 +15,9 @@ import pytest
 import felsight as library
 from felsight import InputError, streaking, xpfs
 from felsight.core import progress
+from felsight.core.events import Events, SparseMaps
 from felsight.core.findings import Axis, Findings, Quantity
-from felsight.io.nexus import nexus_file, write_findings
+from felsight.io.nexus import append_shots, nexus_file, write_findings
 from felsight.run import result as results
 
 STAMPS = np.uint64(2**62) + np.arange(40, dtype=np.uint64)
@@ -144,4 +145,14 @@ def test_maps_of_whole_numbers_read_back_through_hdf5s_own_filters(stored, dtype
     maps = maps.astype(dtype)
     with nexus_file(Path("maps.h5")) as entry:
         write_findings(entry, Findings({"maps": Quantity(maps, "", per_shot=True)}), "maps")
+    assert np.array_equal(stored("maps.h5", "maps"), maps)
+
+
+@pytest.mark.parametrize("brightest", [255, 70_000])
+def test_photon_events_are_stored_as_their_maps(stored, brightest):
+    maps = np.random.default_rng(0).poisson(0.05, (4, 2, 30, 50)).astype(np.int32)
+    maps[1], maps[3, 1, 29, 49] = 0, brightest
+    photons = Quantity(SparseMaps(Events.from_maps(maps), maps.shape[1:]), "", per_shot=True)
+    with nexus_file(Path("maps.h5")) as entry:
+        append_shots(entry, {"maps": photons})
     assert np.array_equal(stored("maps.h5", "maps"), maps)

@@ -90,7 +90,9 @@ def _bar(description: str, total: int | None) -> Iterator[Callable[[str, int], N
             yield lambda text, done: draw(markup(text, done))
     elif sys.stderr.isatty():
         with _terminal_row(description, total) as update:
-            yield lambda text, done: update(description=text, completed=done, count=count(done))
+            yield lambda text, done: update(
+                description=text, completed=done, count=count(done), refresh=total is None
+            )
     else:
         yield lambda text, done: None
 

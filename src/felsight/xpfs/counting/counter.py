@@ -91,7 +91,7 @@ class Counter:
     def _occupied(self, charge: FloatArray, rows: int, columns: int) -> tuple[IntArray, IntArray]:
         """The rising flat places of the cells that hold photons, and their photons."""
         if self.model is None:
-            maps = np.zeros((len(charge), rows, columns), np.int32)
+            maps: IntArray = np.zeros((len(charge), rows, columns), np.int32)
             count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), maps)
         elif self.model.card.architecture == "unet":
             maps = self._by_unet(charge, rows, columns)

@@ -136,7 +136,7 @@ def _answers(
 def _table(network: CellNetwork, detector: Detector, threshold: float) -> FloatArray:
     places, expected, photons = _answers(network, detector, threshold)
 
-    def totals(values: FloatArray | None = None) -> Array:
+    def totals(values: Array | None = None) -> Array:
         return np.bincount(places, values, np.prod(SHAPE))
 
     means = totals(expected) / totals().clip(1)

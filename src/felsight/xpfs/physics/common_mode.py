@@ -57,14 +57,15 @@ def _offset(values: FloatArray, noise: float) -> float:
     if usable < _FEWEST_SHARING:
         return 0.0
     level = _lower_quartile(values, usable, noise) + _QUARTILE_DEPTH * noise
+    count = 0
     for _ in range(_MOST_STEPS):
         count, total = _between(values, level - _LEVEL_REACH * noise, level + _LEVEL_REACH * noise)
-        if count < usable // 4:
-            return 0.0
+        if count == 0:
+            break
         level, before = total / count, level
         if abs(level - before) < _SETTLED * noise:
             break
-    return level
+    return level if count >= usable // 4 else 0.0
 
 
 @compiled

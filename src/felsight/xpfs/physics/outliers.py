@@ -53,7 +53,7 @@ def _add_nearby(values: FloatArray, index: IntArray, running: FloatArray) -> Non
             values[y, x] = running[high] - running[low]
 
 
-def _sums_nearby(image: FloatArray, index: IntArray) -> FloatArray:
+def _sums_nearby(image: Array, index: IntArray) -> FloatArray:
     """Rows and columns are scanned in turn, so a region's edge ends the neighbourhood."""
     sums, running = image, np.zeros(max(index.shape) + 1)
     for _ in range(2):
