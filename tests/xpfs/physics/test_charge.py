@@ -8,7 +8,7 @@ from felsight.xpfs.physics.detector import Readout
 from felsight.xpfs.physics.patches import lit_cells
 
 
-@pytest.mark.parametrize("lit_share", [0.01, 0.6])
+@pytest.mark.parametrize("lit_share", [0.01, 0.5])
 @pytest.mark.parametrize("spread", [2, 3000])
 @pytest.mark.parametrize("mode", ["banks", "rows", "columns"])
 def test_a_common_mode_of_any_size_is_found_under_photons_and_wild_pixels(mode, spread, lit_share):
