@@ -116,11 +116,14 @@ def doors(folder):
 
 
 def stores(folder):
-    """To contrast, from the other ways in which frames come."""
+    """To contrast, from the other ways in which frames come.
+
+    Repeated frames are static speckle, whose profile takes the long run seconds to fit in many regions.
+    """
     frames, detector = recorded(0.005)
     contrast = partial(xpfs.contrast, detector=detector)
     tiles = 1 + np.arange(22 * 24).reshape(22, 24).repeat(32, axis=0).repeat(32, axis=1)
-    Runs(folder, frames).show("528 regions", partial(contrast, regions=tiles))
+    Runs(folder, frames, copies=48).show("528 regions", partial(contrast, regions=tiles))
     for name, store in {
         "HDF5": as_hdf5,
         "HDF5, bitshuffle": partial(as_hdf5, **hdf5plugin.Bitshuffle()),

@@ -63,12 +63,14 @@ if __name__ == "__main__":
             "0.1 GB": measured(tiny, 1),
             "1 GB": measured(small, 1),
             "10 GB": measured(large, 1),
+            "1 GB, two workers": measured(small, 2),
             "10 GB, two workers": measured(large, 2),
         }
     for name, (seconds, megabytes) in found.items():
         print(f"{name:<20} {seconds:6.1f} s {megabytes:6.0f} MB")
-    (t0, _), (t1, m1), (t10, m10), (both, _) = found.values()
+    (t0, _), (t1, m1), (t10, m10), (both1, _), (both10, _) = found.values()
     print(
         f"Seconds a GB: {(t1 - t0) / 0.9:.2f} up to 1 GB, {(t10 - t1) / 9:.2f} beyond. Memory: "
-        f"{m10 / m1:.3f} ×. Two workers: {t10 / both:.2f} ×."
+        f"{m10 / m1:.3f} ×. Two workers: {t10 / both10:.2f} × on 10 GB in all, and "
+        f"{(t10 - t1) / (both10 - both1):.2f} × on its last 9 GB."
     )

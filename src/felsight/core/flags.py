@@ -19,7 +19,6 @@ class Room(NamedTuple):
     filled: IntArray
 
 
-@compiled
 def room_for_flags(length: int) -> Room:
     words = np.zeros(length // _FLAGS_A_WORD + 1, np.uint64)
     return Room(words.view(np.uint8), words, np.empty(len(words) + 1, np.uint64))

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
-from felsight.core.compiling import compiled
 from felsight.streaking.physics.forward import emission
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.tubes.baselines import mean_of_neighbours
@@ -61,27 +60,19 @@ def blocks(index: IntArray) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
 
 
-@compiled
 def _stretches(evidence: FloatArray, suspects: BoolArray) -> BoolArray:
     """For each tube, the stretch of shots with the most evidence, if that is enough."""
-    shots, tubes = evidence.shape
-    failed = np.zeros((shots, tubes), np.bool_)
-    for tube in range(tubes):
-        line = evidence[:, tube]
-        best, first, last, running, start = 0.0, 0, 0, 0.0, 0
-        for shot in range(shots):
-            if running <= 0:
-                running, start = 0.0, shot
-            running += line[shot]
-            if running > best:
-                best, first, last = running, start, shot + 1
-        if best > _VERDICT:
-            # Failures last, so a stretch reaches both ends unless the shots there speak against it.
-            first = 0 if line[:first].sum() > -_ACQUITTAL else first
-            last = shots if line[last:].sum() > -_ACQUITTAL else last
-            failed[first:last, tube] = True
-        elif suspects[tube] and line.sum() > 0:
-            failed[:, tube] = True
+    so_far = np.concatenate([np.zeros_like(evidence[:1]), evidence.cumsum(axis=0)])
+    ending_here = so_far - np.minimum.accumulate(so_far)
+    is_proven = ending_here.max(axis=0) > _VERDICT
+    failed = np.tile(suspects & ~is_proven & (so_far[-1] > 0), (len(evidence), 1))
+    for tube in np.flatnonzero(is_proven):
+        last = ending_here[:, tube].argmax()
+        first = np.flatnonzero(ending_here[:last, tube] == 0)[-1]
+        # Failures last, so a stretch reaches both ends unless the shots there speak against it.
+        first = 0 if so_far[first, tube] > -_ACQUITTAL else first
+        last = len(evidence) if so_far[-1, tube] - so_far[last, tube] > -_ACQUITTAL else last
+        failed[first:last, tube] = True
     return failed
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray
-from felsight.core.compiling import compiled
 
 # A few counted electrons may fall in the same bins twice by chance. A spectrum is stuck if it fills the first
 # number of bins and repeats twice, or the second and repeats once.
@@ -29,27 +28,9 @@ class Readings(NamedTuple):
     line: Array
 
 
-@compiled
-def _sums(images: FloatArray, cosines: FloatArray, sines: FloatArray) -> FloatArray:
-    shots, bins, tubes = images.shape
-    found = np.zeros((7, shots, tubes), np.float32)
-    for shot, image in enumerate(images):
-        total, noise, filled = found[0, shot], found[1, shot], found[2, shot]
-        change, shape, real, imaginary = found[3, shot], found[4, shot], found[5, shot], found[6, shot]
-        other = images[shot - 1 if shot else min(1, shots - 1)]
-        for e in range(bins):
-            for t in range(tubes):
-                value = image[e, t]
-                total[t] += value
-                filled[t] += value != 0
-                change[t] += abs(value - other[e, t])
-                shape[t] += abs(value - image[0, t])
-                real[t] += value * cosines[e]
-                imaginary[t] += value * sines[e]
-        for e in range(1, bins - 1):
-            for t in range(tubes):
-                noise[t] += (image[e - 1, t] + image[e + 1, t] - np.float32(2) * image[e, t]) ** 2
-    return found
+def _along_energy(values: Array) -> FloatArray:
+    """Sums of (shot, energy, detector). NumPy's own are slow along a middle axis."""
+    return (np.ones(values.shape[1], np.float32) @ values.astype(np.float32, copy=False)).astype(float)
 
 
 def _alone_at_zero(values: FloatArray) -> BoolArray:
@@ -59,8 +40,12 @@ def _alone_at_zero(values: FloatArray) -> BoolArray:
 def read_tubes(images: FloatArray) -> Readings:
     bins = images.shape[1]
     phases = ((np.arange(bins, dtype=np.float32) + 0.5) / bins - 0.5) * np.float32(2 * np.pi)
-    sums = _sums(images, np.cos(phases), np.sin(phases)).astype(float)
-    total, squared_bends, filled, change, shape, real, imaginary = sums
+    plain = np.array([np.ones_like(phases), np.cos(phases), np.sin(phases)]) @ images
+    total, real, imaginary = plain.astype(float).swapaxes(0, 1)
+    bends = np.diff(images, 2, axis=1)
+    squared_bends, filled = _along_energy(bends * bends), _along_energy(images != 0)
+    before = images[np.abs(np.arange(len(images)) - 1) % len(images)]
+    change, shape = _along_energy(images != before), _along_energy(images != images[:, :1])
     repeats = _alone_at_zero(change) & (filled >= _FEWEST_STUCK_BINS)
     lasts = np.roll(repeats, 1, axis=0) | np.roll(repeats, -1, axis=0)
     stuck = (repeats & (lasts | (filled >= _SURELY_STUCK_BINS))) | (_alone_at_zero(shape) & (filled > 0))

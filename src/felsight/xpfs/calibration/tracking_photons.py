@@ -13,7 +13,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray, Index, IntArray, interpolation_weights
 from felsight.core.cache import cached_array
 from felsight.core.compiling import compiled
-from felsight.core.flags import places_above, room_for_flags
+from felsight.core.flags import Room, places_above, room_for_flags
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.simulation.clouds import charge_frames
 
@@ -100,16 +100,19 @@ def _look(image: FloatArray, y: int, x: Index, window: Window) -> tuple[float, f
 
 
 @compiled
-def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -> Sighting:
-    """Of images in photons, each the next panel, in one row of every `row_step`.
-
-    `clear` holds the pixels whose window and its border lie on good pixels.
-    """
-    most = images.size // row_step // 4 + images.shape[2] * len(images)
-    charges, squares, levels = np.empty(most), np.empty(most), np.empty(most)
-    empty_px, photons, places, probe = np.zeros(len(images)), 0, 0, 0
-    width = clear.shape[2]
-    lit, room = np.empty(width, np.int32), room_for_flags(width)
+def _search(
+    images: FloatArray,
+    clear: BoolArray,
+    window: Window,
+    row_step: int,
+    room: Room,
+    lit: IntArray,
+    seen: Sighting,
+) -> tuple[int, int]:
+    """Fill `seen`, and give its numbers of lone photons and of empty places."""
+    charges, squares, levels, empty_px = seen
+    width, most = clear.shape[2], len(charges)
+    photons = places = probe = np.int64(0)
     for number in range(len(images)):
         image, allowed = images[number], clear[number % len(clear)]
         for y in range(number % row_step, len(allowed), row_step):
@@ -133,7 +136,20 @@ def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -
                         places += 1
                 probe += _PROBE_STEP
             probe -= width
-    return Sighting(charges[:photons], squares[:photons], levels[:places], empty_px)
+    return int(photons), int(places)
+
+
+def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -> Sighting:
+    """Of images in photons, each the next panel, in one row of every `row_step`.
+
+    `clear` holds the pixels whose window and its border lie on good pixels.
+    """
+    most, width = images.size // row_step // 4 + images.shape[2] * len(images), clear.shape[2]
+    seen = Sighting(np.empty(most), np.empty(most), np.empty(most), np.zeros(len(images)))
+    photons, places = _search(
+        images, clear, window, row_step, room_for_flags(width), np.empty(width, np.int32), seen
+    )
+    return Sighting(seen.charge[:photons], seen.squares[:photons], seen.levels[:places], seen.empty_px)
 
 
 def peak(charge: FloatArray, start: float, width: float) -> tuple[float, float]:

@@ -111,16 +111,21 @@ def _measured_range(dtype: np.dtype, top: float) -> Array:
 
 @compiled
 def _convert(
-    images: Array, good: BoolArray, measured: Array, how: _Conversion, first_frame: int, charge: FloatArray
-) -> BoolArray:
-    """Fill the padded `charge`. Gives the rows, (image, row), in which a good pixel has no measurement.
+    images: Array,
+    good: BoolArray,
+    measured: Array,
+    how: _Conversion,
+    first_frame: int,
+    charge: FloatArray,
+    has_lost: BoolArray,
+) -> None:
+    """Fill the padded `charge`, and mark the rows (image, row) in which a good pixel has no measurement.
 
     The loops along a row have no branch, so that they run on several pixels at once.
     """
     panels, rows, columns = good.shape
     pedestal, pedestals, scales, frame_pedestal, frame_scale, lowest = how
     least, greatest, zero = measured[0], measured[1], np.float32(0)
-    has_lost = np.zeros((len(images), rows), np.bool_)
     for image in range(len(images)):
         frame, panel = divmod(image, panels)
         offset, scale = frame_pedestal[first_frame + frame], frame_scale[first_frame + frame]
@@ -145,7 +150,6 @@ def _convert(
                     (images[image, y, x] >= least) & (images[image, y, x] <= greatest)
                 )
             has_lost[image, y] = lost
-    return has_lost
 
 
 def _lost_pixels(images: Array, good: BoolArray, measured: Array, has_lost: BoolArray) -> IntArray:
@@ -187,7 +191,8 @@ def charge_in_passes(
         some = levelled(frames[part], detector, good) if detector.common_mode else frames[part]
         images, measured = read_only(some.reshape(-1, rows, columns)), _measured_range(some.dtype, top)
         charge = np.empty((len(images), *sides), np.float32)
-        has_lost = _convert(images, good, measured, how, part.start, charge)
+        has_lost = np.empty((len(images), rows), bool)
+        _convert(images, good, measured, how, part.start, charge, has_lost)
         lost = _lost_pixels(images, good, measured, has_lost)
         if lost.size:
             charge[lost[0], MARGIN_PX + lost[1], MARGIN_PX + lost[2]] = 0

@@ -1,11 +1,13 @@
 """What the photon network sees: the pixels round each cell that holds enough charge to matter."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import ndtr
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.core.flags import places_above, room_for_flags
+from felsight.core.flags import Room, places_above, room_for_flags
 from felsight.xpfs.physics.detector import Detector
 
 MARGIN_PX = 2
@@ -54,13 +56,21 @@ def span(cell_px: int) -> tuple[int, ...]:
     return (0,) * cell_px
 
 
+class _Scratch(NamedTuple):
+    """For one row of cells: its pixels summed down, its cells' totals, and the cells that are lit."""
+
+    strip: FloatArray
+    totals: FloatArray
+    lit: IntArray
+    room: Room
+
+
 @compiled
-def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> IntArray:
-    rows = (charge.shape[1] - 2 * MARGIN_PX) // len(cell)
-    columns = (charge.shape[2] - 2 * MARGIN_PX) // len(cell)
-    found = np.empty((len(charge) * rows * columns, 3), np.int32)
-    room, lit, count = room_for_flags(columns), np.empty(columns, np.int32), np.uint64(0)
-    strip, totals = np.empty(columns * len(cell), np.float32), np.empty(columns, np.float32)
+def _find_lit(
+    charge: FloatArray, cell: tuple[int, ...], threshold: float, scratch: _Scratch, found: IntArray
+) -> int:
+    strip, totals, lit, room = scratch
+    rows, columns, count = (charge.shape[1] - 2 * MARGIN_PX) // len(cell), len(totals), np.uint64(0)
     for frame in range(len(charge)):
         for row in range(rows):
             top = MARGIN_PX + row * len(cell)
@@ -80,12 +90,16 @@ def _lit_cells(charge: FloatArray, cell: tuple[int, ...], threshold: float) -> I
             for at in range(places_above(totals, threshold, room, lit)):
                 found[count, 0], found[count, 1], found[count, 2] = frame, row, lit[at]
                 count += np.uint64(1)
-    return found[:count]
+    return int(count)
 
 
 def lit_cells(charge: FloatArray, cell_px: int, threshold: float) -> IntArray:
     """(frame, cell row, cell column) of each cell of padded frames whose charge passes the threshold."""
-    return _lit_cells(charge, span(cell_px), threshold)
+    rows, columns = ((side - 2 * MARGIN_PX) // cell_px for side in charge.shape[1:])
+    strip, totals = np.empty(columns * cell_px, np.float32), np.empty(columns, np.float32)
+    scratch = _Scratch(strip, totals, np.empty(columns, np.int32), room_for_flags(columns))
+    found = np.empty((len(charge) * rows * columns, 3), np.int32)
+    return found[: _find_lit(charge, span(cell_px), threshold, scratch, found)]
 
 
 @compiled

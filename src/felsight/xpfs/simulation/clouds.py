@@ -43,7 +43,8 @@ def _deposit(
     gain_spread: float,
     charge: FloatArray,
 ) -> None:
-    for frame, image in enumerate(charge):
+    for frame in range(len(charge)):
+        image = charge[frame]
         for i in range(photons.shape[1]):
             for j in range(photons.shape[2]):
                 for _ in range(photons[frame, i, j]):

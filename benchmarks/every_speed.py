@@ -1,0 +1,23 @@
+"""Every figure of docs/benchmarks.md, in about twenty minutes on a quiet machine."""
+
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+BENCHMARKS = [
+    ("frames.py", "doors"),
+    ("frames.py", "stores"),
+    *([("frames.py", "peer")] if find_spec("droplets_gpu") else []),
+    ("speed.py",),
+    ("pulses.py", "speed"),
+    ("starting.py", "warm"),
+    ("starting.py", "first"),
+    ("scale.py", tempfile.gettempdir()),
+]
+
+if __name__ == "__main__":
+    for script, *arguments in BENCHMARKS:
+        print(f"\n## {script}", *arguments, flush=True)
+        subprocess.run([sys.executable, Path(__file__).with_name(script), *arguments], check=True)
