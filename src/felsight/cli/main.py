@@ -14,7 +14,7 @@ from felsight.core.calls import COMMAND_LINE, holding, with_groups
 from felsight.core.errors import InputError, Resumable
 from felsight.run.launch import share_or_go_on
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -15,12 +15,14 @@ import numpy as np
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import NoSignal
+from felsight.core.events import SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
 
 # A statistic's name, alone or with what it is kept apart by: "image", or ("skipped", reason).
 Key = str | tuple[str | int | float, ...]
-# Sufficient statistics. They merge by addition, and a missing one is zero.
-Sums = dict[Key, Array]
+# Sufficient statistics. They merge by addition, and a missing one is zero. Each is an array, or until its
+# first merge a `SparseSum`.
+Sums = dict[Key, Any]
 # A batch stays within the processor's last cache, and is large enough to hide the cost of each call.
 _BATCH_VALUES, _BATCH_SHOTS = 1 << 22, 1024
 # A value other than zero is sought among this many, and then in stretches each so many times as long.
@@ -79,8 +81,21 @@ class Plan(Protocol):
     def prepare(self, first: Batch) -> Analysis: ...
 
 
+def add_to(total: Sums, more: Sums) -> None:
+    """In place, to sums that were made by this function alone."""
+    for name, value in more.items():
+        if name not in total:
+            total[name] = np.array(value)
+        elif isinstance(value, SparseSum):
+            value.add_to(total[name])
+        else:
+            total[name] = total[name] + value
+
+
 def merge(total: Sums, more: Sums) -> Sums:
-    return total | {name: total[name] + value if name in total else value for name, value in more.items()}
+    merged = total | {name: np.array(total[name]) for name in total.keys() & more.keys()}
+    add_to(merged, more)
+    return merged
 
 
 def kept_apart(sums: Sums, name: str) -> dict[tuple[Any, ...], Array]:

@@ -68,9 +68,10 @@ class Events:
 
     def image(self) -> IntArray:
         """Each cell's photons, summed over the frames."""
-        sums = np.zeros(self.shape, np.int64)
-        np.add.at(sums.reshape(-1), self.cell, self.count.clip(0).astype(np.int64))
-        return sums
+        return np.asarray(self.sparse_image())
+
+    def sparse_image(self) -> "SparseSum":
+        return SparseSum(self.shape, self.cell, self.count.clip(0))
 
     @classmethod
     def joined(cls, pieces: Sequence["Events"]) -> "Events":
@@ -131,6 +132,24 @@ class Events:
             cells = np.zeros(self.shape, dtype)
             cells.reshape(-1)[self.cell[start:stop]] = self.count[start:stop]
             yield cells
+
+
+@dataclass(frozen=True)
+class SparseSum:
+    """Stands in for an array of whole numbers, nearly all zero, until it is added to another."""
+
+    shape: tuple[int, ...]
+    # Flat indices, which may repeat.
+    places: IntArray
+    values: IntArray
+
+    def add_to(self, total: IntArray) -> None:
+        np.add.at(total.reshape(-1), self.places, self.values.astype(total.dtype))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> IntArray:
+        total = np.zeros(self.shape, dtype or np.int64)
+        self.add_to(total)
+        return total
 
 
 def _starts(lengths: Array) -> Array:

@@ -1,43 +1,65 @@
 """Finding the few values of a row that pass a threshold, with no branch for each of the others."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 
-_FLAGS_A_WORD = 8
+_WORD_BITS = 64
+# So many places of each word are written whether it has them or not, which is quicker than asking.
+_USUAL_PLACES = 3
 
 
-class Room(NamedTuple):
-    """Scratch space. `words` is the memory of `flags`, and `filled` lists those with any flag set."""
+@intrinsic
+def _flags(_: Any, values: Any, start: Any, threshold: Any) -> Any:
+    """A bit for each of the next 64 values, set if it is above the threshold. Numba would make bytes."""
 
-    flags: IntArray
-    words: IntArray
-    filled: IntArray
+    def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        vector, lanes = ir.VectorType(ir.FloatType(), _WORD_BITS), ir.VectorType(ir.IntType(32), _WORD_BITS)
+        first = code.gep(
+            context.make_array(signature.args[0])(context, code, arguments[0]).data, [arguments[1]]
+        )
+        level = code.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
+        given = code.load(code.bitcast(first, vector.as_pointer()), align=4)
+        above = code.fcmp_ordered(">", given, code.shuffle_vector(level, level, lanes(None)))
+        return code.bitcast(above, ir.IntType(_WORD_BITS))
+
+    if values != types.float32[::1]:
+        return None
+    return types.uint64(values, types.int64, types.float32), emit
 
 
-def room_for_flags(length: int) -> Room:
-    words = np.zeros(length // _FLAGS_A_WORD + 1, np.uint64)
-    return Room(words.view(np.uint8), words, np.empty(len(words) + 1, np.uint64))
+@intrinsic
+def _set_bits(_: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda context, code, signature, arguments: code.ctpop(arguments[0])
+
+
+def room_for_places(length: int) -> IntArray:
+    """For `places_above`, on rows of this length."""
+    return np.empty(length + _USUAL_PLACES, np.int32)
 
 
 @compiled
-def places_above(values: FloatArray, threshold: float, room: Room, places: IntArray) -> int:
+def places_above(values: FloatArray, threshold: float, places: IntArray) -> int:
     """Put the indices of the values above the threshold at the start of `places`, and give their number."""
-    (flags, words, filled), level = room, np.float32(threshold)
-    for at in range(len(values)):
-        flags[at] = values[at] > level
-    listed = found = np.uint64(0)
-    for word in range(len(words)):
-        filled[listed] = word
-        listed += np.uint64(words[word] != 0)
-    for at in range(listed):
-        left, first = words[filled[at]], filled[at] * np.uint64(_FLAGS_A_WORD)
-        while left:
-            places[found] = first + trailing_zeros(left) // np.uint64(8)  # type: ignore[call-arg]
-            found += np.uint64(1)
-            left &= left - np.uint64(1)
+    level, whole, found = np.float32(threshold), len(values) - len(values) % _WORD_BITS, np.uint64(0)
+    for start in range(0, whole, _WORD_BITS):
+        flags = _flags(values, start, level)  # type: ignore[call-arg]
+        stop = found + _set_bits(flags)  # type: ignore[call-arg]
+        while True:
+            for _ in range(_USUAL_PLACES):
+                places[found] = start + np.int64(trailing_zeros(flags))  # type: ignore[call-arg]
+                found, flags = found + np.uint64(1), flags & (flags - np.uint64(1))
+            if not flags:
+                break
+        found = stop
+    for at in range(whole, len(values)):
+        places[found] = at
+        found += np.uint64(values[at] > level)
     return int(found)

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
-from felsight.core.analysis import Analysis, Key, Sums, merge, process
+from felsight.core.analysis import Analysis, Key, Sums, add_to, process
+from felsight.core.arrays import Array
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
@@ -72,7 +74,7 @@ class Parts:
         held_bytes = 0
         with nexus_file(self.path(start)) as entry:
             for sums, per_shot in pieces:
-                total = merge(total, sums)
+                add_to(total, sums)
                 if per_shot:
                     held.append(per_shot)
                     held_bytes += sum(value.data.nbytes for value in per_shot.values())
@@ -82,13 +84,15 @@ class Parts:
             append_shots(entry, concatenated(held) if held else {})
             stored = entry.create_group("sums")
             for number, (key, value) in enumerate(total.items()):
-                stored.create_dataset(str(number), data=value).attrs["key"] = json.dumps(jsonable(key))
+                stored.create_dataset(str(number), data=_narrowed(value)).attrs["key"] = json.dumps(
+                    jsonable(key)
+                )
 
     def sums(self) -> Sums:
         total: Sums = {}
         for path in self.files:
             with open_hdf5(path) as part:
-                total = merge(total, {_key(value): value[()] for value in part["entry/sums"].values()})
+                add_to(total, {_key(value): _widened(value[()]) for value in part["entry/sums"].values()})
         return total
 
     def join(self, found: Findings, shown: str) -> None:
@@ -100,6 +104,17 @@ class Parts:
 
     def remove(self) -> None:
         self.work.remove((_PARTS, _SETTINGS, LIVE_FILES))
+
+
+def _narrowed(values: Array) -> Array:
+    """Counts in as few bytes as hold them, since a summed frame would be most of a part."""
+    values = np.asarray(values)
+    are_counts = values.dtype.kind == "i" and values.min(initial=0) >= 0
+    return values.astype(np.min_scalar_type(values.max(initial=0))) if are_counts else values
+
+
+def _widened(values: Array) -> Array:
+    return values.astype(np.int64) if values.dtype.kind == "u" else values
 
 
 def _key(stored: h5py.Dataset) -> Key:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from felsight.core.analysis import Analysis, Plan, Sums, batch_shots, batches, finish, merge, process
+from felsight.core.analysis import Analysis, Plan, Sums, add_to, batch_shots, batches, finish, process
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError, Resumable
 from felsight.core.findings import Findings, Quantities, concatenated
@@ -23,7 +23,7 @@ from felsight.run.workers import Workers, on_one_thread
 _PART_VALUES, _PART_SHOTS = 1 << 28, 1 << 13
 # A short run is cut into this many parts to keep workers busy, but not into parts so small that writing
 # them takes the time.
-_FEWEST_PARTS, _SMALL_PART_SHOTS = 16, 256
+_FEWEST_PARTS, _SMALL_PART_SHOTS = 16, 512
 # A refusal leaves nothing behind, unless that would throw away more work than this.
 _WORTH_KEEPING_SECONDS = 30
 
@@ -34,7 +34,7 @@ def part_shots(source: Source, block: int) -> int:
     """Shots a part. It depends on the run alone, so a run resumes with any number of workers."""
     batch = batch_shots(source.shape, block)
     most = min(_PART_VALUES // math.prod(source.shape), _PART_SHOTS)
-    least = min(most // 2, _SMALL_PART_SHOTS)
+    least = min(most, _SMALL_PART_SHOTS)
     return max(1, min(most, max(least, source.shots // _FEWEST_PARTS)) // batch) * batch
 
 
@@ -75,7 +75,7 @@ def _process_part(analysis: Analysis, start: int, read: Batches) -> _Part:
     pieces = []
     for batch in read():
         sums, per_shot = process(analysis, batch)
-        total = merge(total, sums)
+        add_to(total, sums)
         if per_shot:
             pieces.append(per_shot)
     return _Part(start, total, pieces)
@@ -92,7 +92,8 @@ def analyse_in_memory(plan: Plan, run: Run, source: Source, shown: str, workers:
         total: Sums = {}
         pieces: dict[int, list[Quantities]] = {}
         for part in do(tasks):
-            total, pieces[part.start] = merge(total, part.sums), part.pieces
+            add_to(total, part.sums)
+            pieces[part.start] = part.pieces
             advance(min(len(pieces) * size, source.shots))
     found = _findings(analysis, total, examples, run)
     per_shot = concatenated([piece for start in sorted(pieces) for piece in pieces[start]])

@@ -4,6 +4,7 @@ A window counts only if the pixels round it are empty. So what is found depends 
 how bright the light is or on its speckle.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray, Index, IntArray, interpolation_weights
 from felsight.core.cache import cached_array
 from felsight.core.compiling import compiled
-from felsight.core.flags import Room, places_above, room_for_flags
+from felsight.core.flags import places_above, room_for_places
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.simulation.clouds import charge_frames
 
@@ -31,6 +32,7 @@ _PROBE_STEP = 101
 _REFERENCE_PHOTONS_A_SIDE, _REFERENCE_FRAMES = 40, 16
 # A photon is in the one-photon peak within this many of the peak's widths.
 _PEAK_REACH = 2.0
+_FEWEST_IN_PEAK = 10
 
 
 class Window(NamedTuple):
@@ -105,7 +107,6 @@ def _search(
     clear: BoolArray,
     window: Window,
     row_step: int,
-    room: Room,
     lit: IntArray,
     seen: Sighting,
 ) -> tuple[int, int]:
@@ -117,7 +118,7 @@ def _search(
         image, allowed = images[number], clear[number % len(clear)]
         for y in range(number % row_step, len(allowed), row_step):
             line = image[y, :width]
-            for at in range(places_above(line, window.lit, room, lit)):
+            for at in range(places_above(line, window.lit, lit)):
                 x = np.int64(lit[at])
                 if not allowed[y, x] or line[x] <= max(line[x + 1], image[y + 1, x]):
                     continue
@@ -146,9 +147,7 @@ def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -
     """
     most, width = images.size // row_step // 4 + images.shape[2] * len(images), clear.shape[2]
     seen = Sighting(np.empty(most), np.empty(most), np.empty(most), np.zeros(len(images)))
-    photons, places = _search(
-        images, clear, window, row_step, room_for_flags(width), np.empty(width, np.int32), seen
-    )
+    photons, places = _search(images, clear, window, row_step, room_for_places(width), seen)
     return Sighting(seen.charge[:photons], seen.squares[:photons], seen.levels[:places], seen.empty_px)
 
 
@@ -156,14 +155,15 @@ def peak(charge: FloatArray, start: float, width: float) -> tuple[float, float]:
     """The nearest top of the smoothed spectrum, which other lines hardly move, and its standard error."""
     place, error = start, np.inf
     # The first steps look further, for a narrow peak that has moved by several of its widths.
-    for reach in np.maximum(width, [0.08, 0.08, 0.05, 0.03, 0, 0, 0, 0, 0, 0]):
-        weights = np.exp(-0.5 * ((charge - place) / reach) ** 2)
-        if weights.sum() < 10:
+    for reach in np.maximum(width, [0.08, 0.08, 0.05, 0.03, 0, 0, 0, 0, 0, 0]).tolist():
+        away = charge - place
+        weights = np.exp(away * away * (-0.5 / reach**2))
+        total, pulls = weights.sum(), weights * away
+        if total < _FEWEST_IN_PEAK:
             return start, np.inf
-        pulls = weights * (charge - place)
-        place += pulls.sum() / weights.sum()
+        place += pulls.sum() / total
         # Half of a move of the peak shows in one step, where the weights are as wide as the peak.
-        error = 2 * np.sqrt((pulls**2).sum()) / weights.sum()
+        error = 2 * math.sqrt(pulls @ pulls) / total
     return float(place), float(error)
 
 

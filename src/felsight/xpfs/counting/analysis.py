@@ -96,7 +96,7 @@ class Photons:
         }
         sums |= {
             "histogram": np.bincount(events.count.clip(max=HISTOGRAM_PHOTONS - 1), None, HISTOGRAM_PHOTONS),
-            "image": events.image(),
+            "image": events.sparse_image(),
             "unknown": unknown.sum(),
             "cosmic": cosmic.sum(),
         }

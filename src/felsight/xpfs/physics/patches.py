@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.core.flags import Room, places_above, room_for_flags
+from felsight.core.flags import places_above, room_for_places
 from felsight.xpfs.physics.detector import Detector
 
 MARGIN_PX = 2
@@ -62,14 +62,13 @@ class _Scratch(NamedTuple):
     strip: FloatArray
     totals: FloatArray
     lit: IntArray
-    room: Room
 
 
 @compiled
 def _find_lit(
     charge: FloatArray, cell: tuple[int, ...], threshold: float, scratch: _Scratch, found: IntArray
 ) -> int:
-    strip, totals, lit, room = scratch
+    strip, totals, lit = scratch
     rows, columns, count = (charge.shape[1] - 2 * MARGIN_PX) // len(cell), len(totals), np.uint64(0)
     for frame in range(len(charge)):
         for row in range(rows):
@@ -87,7 +86,7 @@ def _find_lit(
                     for x in range(len(cell)):
                         total += strip[column * len(cell) + x]
                     totals[column] = total
-            for at in range(places_above(totals, threshold, room, lit)):
+            for at in range(places_above(totals, threshold, lit)):
                 found[count, 0], found[count, 1], found[count, 2] = frame, row, lit[at]
                 count += np.uint64(1)
     return int(count)
@@ -97,7 +96,7 @@ def lit_cells(charge: FloatArray, cell_px: int, threshold: float) -> IntArray:
     """(frame, cell row, cell column) of each cell of padded frames whose charge passes the threshold."""
     rows, columns = ((side - 2 * MARGIN_PX) // cell_px for side in charge.shape[1:])
     strip, totals = np.empty(columns * cell_px, np.float32), np.empty(columns, np.float32)
-    scratch = _Scratch(strip, totals, np.empty(columns, np.int32), room_for_flags(columns))
+    scratch = _Scratch(strip, totals, room_for_places(columns))
     found = np.empty((len(charge) * rows * columns, 3), np.int32)
     return found[: _find_lit(charge, span(cell_px), threshold, scratch, found)]
 

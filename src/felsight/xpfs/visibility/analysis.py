@@ -9,7 +9,7 @@ from felsight.core.analysis import Processed, Sums
 from felsight.core.arrays import Array, digest
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
-from felsight.core.events import Events
+from felsight.core.events import Events, SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.xpfs.calibration.tracking_state import SensorState
 from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS, PhotonsPlan
@@ -144,14 +144,12 @@ class Contrast:
     def _cell_sums(self, events: Events, moments: Moments) -> Sums:
         used = np.flatnonzero(moments.region != UNUSED)
         cell, count, region = (values.take(used) for values in (events.cell, events.count, moments.region))
-        # Only a detector that counts for itself can fill 32 bits, and the narrower image merges faster.
-        image = np.zeros(self.regions.index.shape, np.int32 if self.origin.counter else np.int64)
-        np.add.at(image.reshape(-1), cell, count.astype(image.dtype, copy=False))
+        image = SparseSum(self.regions.index.shape, cell, count)
         bins = region * HISTOGRAM_PHOTONS + count.clip(max=HISTOGRAM_PHOTONS - 1)
         histogram = np.bincount(bins, minlength=self.cells.regions * HISTOGRAM_PHOTONS)
         return {
             "image": image,
-            "multiples": multiples(cell, count, image.size),
+            "multiples": multiples(cell, count, self.regions.index.size),
             "histogram": histogram.reshape(-1, HISTOGRAM_PHOTONS),
             "cut": moments.cells_cut.sum(),
             "all photons": events.totals().sum(),

@@ -50,41 +50,39 @@ def _count_pairs(
     frame: int,
     out: Moments,
 ) -> None:
-    # Rows and panels are set `reach` apart, so that a window of places never wraps round.
-    stride = shape[2] + reach
-    place, photons = np.empty(len(cell) + 1, np.int64), np.empty(len(cell))
-    home, used = np.empty(len(cell), np.uint32), 0
+    """Each event is paired with the earlier ones, which each column keeps in a chain from its latest."""
+    # Events are numbered from 1 here. Number 0 ends every chain, and lies out of all reach.
+    lines, homes, earlier = (
+        np.empty(len(cell) + 1, np.int64),
+        np.empty(len(cell) + 1, np.int64),
+        np.empty(len(cell) + 1, np.int64),
+    )
+    latest, lines[0] = np.zeros(shape[2] + 2 * reach, np.int64), -reach - 1
     pairs, lag_pairs = out.pairs[frame], out.lag_pairs
     for event in range(len(cell)):
         if region[event] == UNUSED:
             continue
-        line = np.uint32(cell[event]) // np.uint32(shape[2])
-        place[used] = cell[event] + reach * (line + stride * (line // np.uint32(shape[1])))
         k, here = np.float64(count[event]), np.uint32(region[event])
-        photons[used], home[used] = k, here
-        used += 1
         out.photons[frame, here] += k
         if k > 1:
             pairs[here, SAME] += k * (k - 1)
             lag_pairs[here, 0] += k * (k - 1)
             out.triples[frame, here] += k * (k - 1) * (k - 2)
-    place[used] = np.iinfo(np.int64).max
-    one = np.uint64(1)
-    for down in range(reach + 1):
-        first = np.uint64(0)
-        for event in range(used):
-            centre = place[event] + down * stride
-            lowest = centre - reach if down else centre + 1
-            while place[first] < lowest:
-                first += one
-            other = first
-            while place[other] <= centre + reach:
-                if home[other] == home[event]:
-                    lag = np.uint64(down * (reach + 1) + abs(place[other] - centre))
-                    both_orders = 2 * photons[event] * photons[other]
-                    lag_pairs[home[event], lag] += both_orders
-                    pairs[home[event], np.uint64(band[lag])] += both_orders * weight[lag]
-                other += one
+        row = np.uint32(cell[event]) // np.uint32(shape[2])
+        # Panels are set `reach` rows apart, so that no pair spans two.
+        line, column = row + reach * (np.uint32(row) // np.uint32(shape[1])), cell[event] - row * shape[2]
+        for step in range(2 * reach + 1):
+            other = np.uint64(latest[np.uint64(column + step)])
+            while line - lines[other] <= reach:
+                if homes[other] == here:
+                    lag = np.uint64((line - lines[other]) * (reach + 1) + abs(step - reach))
+                    both_orders = 2 * k * count[other - np.uint64(1)]
+                    lag_pairs[here, lag] += both_orders
+                    pairs[here, np.uint64(band[lag])] += both_orders * weight[lag]
+                other = np.uint64(earlier[other])
+        own = np.uint64(column + reach)
+        lines[event + 1], homes[event + 1], earlier[event + 1] = line, here, latest[own]
+        latest[own] = event + 1
 
 
 @compiled

@@ -1,11 +1,13 @@
 """The speckle's shape, and the noise of pair ratios that follows from it."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import j1
 
 from felsight.core.arrays import FloatArray
+from felsight.xpfs.physics.charge import read_only
 from felsight.xpfs.visibility.lags import SAME, Lags
 
 # Points along a cell's side, over which the correlation is averaged.
@@ -28,6 +30,7 @@ class Shape(NamedTuple):
     def size(self) -> float:
         return float(np.sqrt(self.down * self.across))
 
+    @lru_cache(maxsize=64)  # noqa: B019 (a shape is three numbers)
     def correlation(self, reach: int) -> FloatArray:
         """The correlation coefficient of whole cells, (down, across) from 0 to `reach`."""
         offsets = np.arange((reach + 1) * _POINTS) / _POINTS
@@ -39,7 +42,7 @@ class Shape(NamedTuple):
         airy = (2 * j1(_AIRY_HALF * half_widths) / (_AIRY_HALF * half_widths)) ** 2
         points = (1 - self.edge) * 0.5 ** (half_widths**2) + self.edge * airy
         cells = overlap @ points @ overlap.T
-        return cells / cells[0, 0]
+        return read_only(cells / cells[0, 0])
 
 
 class Noise(NamedTuple):

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.xpfs.physics.speckle import size_from_correlation
 from felsight.xpfs.visibility.corrections import Distortion
 from felsight.xpfs.visibility.lags import SAME, SIDE, Lags
+from felsight.xpfs.visibility.least_squares import solve_one
 from felsight.xpfs.visibility.ratios import leverage
 from felsight.xpfs.visibility.shape import Noise, Shape, tolerance
 from felsight.xpfs.visibility.twin import simulation_error
@@ -167,18 +167,16 @@ class Pooled:
                 misfit = whiten @ (self.model(trial)[0] - self.ratios)
                 return np.concatenate([misfit, firmness * (trial - start)])
 
-            solution = scipy.optimize.least_squares(
-                residuals, parameters, bounds=bounds, x_scale="jac", xtol=1e-12, ftol=1e-12
-            )
-            parameters = solution.x
-        posterior = np.linalg.pinv(solution.jac.T @ solution.jac, hermitian=True)
+            solution = solve_one(residuals, parameters, bounds)
+            parameters = solution.parameters
+        posterior = np.linalg.pinv(solution.slopes.T @ solution.slopes, hermitian=True)
         # (parameter, lag): how the parameters follow the ratios.
-        follows = posterior @ solution.jac[: len(whiten)].T @ whiten
+        follows = posterior @ solution.slopes[: len(whiten)].T @ whiten
         replicas = self.model(parameters)
         return SpeckleFit(
             parameters,
             np.sqrt(posterior.diagonal()),
-            2 * solution.cost,
+            solution.chi2,
             len(whiten) - 3,
             slack,
             (replicas[0] - replicas) @ follows.T,
