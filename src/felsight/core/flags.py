@@ -50,11 +50,11 @@ def places_above(values: FloatArray, threshold: float, places: IntArray) -> int:
     """Put the indices of the values above the threshold at the start of `places`, and give their number."""
     level, whole, found = np.float32(threshold), len(values) - len(values) % _WORD_BITS, np.uint64(0)
     for start in range(0, whole, _WORD_BITS):
-        flags = _flags(values, start, level)  # type: ignore[call-arg]
-        stop = found + _set_bits(flags)  # type: ignore[call-arg]
+        flags: Any = _flags(values, start, level)  # type: ignore[call-arg]
+        stop = found + _set_bits(flags)
         while True:
             for _ in range(_USUAL_PLACES):
-                places[found] = start + np.int64(trailing_zeros(flags))  # type: ignore[call-arg]
+                places[found] = start + np.int64(trailing_zeros(flags))
                 found, flags = found + np.uint64(1), flags & (flags - np.uint64(1))
             if not flags:
                 break
