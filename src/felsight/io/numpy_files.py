@@ -15,6 +15,8 @@ from felsight.io.stack import Stack
 
 # An NPZ array cannot be read in part.
 LARGEST_NPZ_BYTES = 2 << 30
+# Less is copied, because a mapping keeps its file open and a batch may span a thousand small files.
+_LEAST_MAPPED_BYTES = 1 << 22
 
 
 def _mapped(path: Path) -> Array:
@@ -28,7 +30,8 @@ def _mapped(path: Path) -> Array:
 class NpyStack(Stack):
     def stored(self, start: int, stop: int) -> Array:
         # Mapped anew for each read, or the pages read would count as memory to the end of the run.
-        return np.asarray(_mapped(self.path)[() if self.layout.single else slice(start, stop)])
+        shots = _mapped(self.path)[() if self.layout.single else slice(start, stop)]
+        return np.array(shots) if shots.nbytes < _LEAST_MAPPED_BYTES else np.asarray(shots)
 
 
 def npy_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list[Stack]:

@@ -84,9 +84,8 @@ class Parts:
             append_shots(entry, concatenated(held) if held else {})
             stored = entry.create_group("sums")
             for number, (key, value) in enumerate(total.items()):
-                stored.create_dataset(str(number), data=_narrowed(value)).attrs["key"] = json.dumps(
-                    jsonable(key)
-                )
+                stored[str(number)] = _narrowed(value)
+                stored[str(number)].attrs["key"] = json.dumps(jsonable(key))
 
     def sums(self) -> Sums:
         total: Sums = {}

@@ -310,4 +310,4 @@ def read_image(path: Image, shape: tuple[int, ...], meaning: str) -> Array:
             f"The {meaning} {path} is {stored[stored[0] == 1 :]}, but the frames are {shape}.{swapped}"
         )
     with reading(stack.path):
-        return stack.layout.arrange(stack.stored(0, stack.layout.shots)).reshape(shape)
+        return stack.layout.arrange(stack.stored(0, stack.layout.shots)).reshape(shape).copy()
