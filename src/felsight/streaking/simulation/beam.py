@@ -12,9 +12,11 @@ from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.pulse_shape import full_width, mean_and_rms
 from felsight.streaking.simulation.xray_pulses import (
     Pulse,
+    classical_pulse,
     gaussian_pulse,
     log_uniform,
-    sase_pulse,
+    sase_wave,
+    shortest_window_fs,
     spiky_pulse,
 )
 
@@ -53,7 +55,8 @@ class Beam(Settings):
         energy = instrument.centre_ev + self.jitter_ev * rng.standard_normal()
         if self.pulse == "sase":
             bandwidth = self.bandwidth_ev or _USUAL_SASE_BANDWIDTH_BINS * instrument.energy_step_ev
-            return sase_pulse(rng, instrument, arrival, energy, fwhm, bandwidth)
+            wave = sase_wave(rng, instrument, arrival, energy, fwhm, bandwidth)
+            return classical_pulse(wave, instrument, shortest_window_fs(bandwidth))
         least, most = self.delay_fs or period * np.array(_USUAL_DELAY)
         delay = rng.uniform(least, most) if self.pulse == "double" else None
         return gaussian_pulse(instrument, arrival, energy, fwhm, self.bandwidth_ev or 0.0, delay)

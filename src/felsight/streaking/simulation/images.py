@@ -21,7 +21,7 @@ _FAINTEST = 3e-4
 _DEGREES_A_RAY = 3.0
 
 
-class _Streaking(NamedTuple):
+class Streaking(NamedTuple):
     """The laser, and the grid that electrons are gathered on, in kinetic energy."""
 
     push: float
@@ -33,6 +33,27 @@ class _Streaking(NamedTuple):
     first_cell_ev: float
     cell_ev: float
 
+    @classmethod
+    def of(cls, instrument: Instrument, kick_ev: float) -> "Streaking":
+        step = instrument.energy_step_ev
+        first_bin_ev = instrument.energy_start_ev - instrument.centre_ev + instrument.centre_kinetic_ev
+        return cls(
+            push=kick_ev / (2 * math.sqrt(instrument.centre_kinetic_ev)),
+            angular_frequency_per_fs=instrument.angular_frequency_per_fs,
+            ellipticity=float(instrument.ellipticity),
+            tilt_rad=math.radians(instrument.tilt_deg),
+            paper_field=instrument.field == "paper",
+            polarisation_rad=math.radians(instrument.polarisation_deg),
+            first_cell_ev=first_bin_ev - step * (_MARGIN_BINS + 0.5 - 0.5 / _CELLS_A_BIN),
+            cell_ev=step / _CELLS_A_BIN,
+        )
+
+
+def empty_cells(instrument: Instrument) -> FloatArray:
+    """The grid (tube, cell) that electrons are gathered on."""
+    bins, tubes = instrument.shape
+    return np.zeros((tubes, _CELLS_A_BIN * (bins + 2 * _MARGIN_BINS)))
+
 
 @compiled
 def _gather(
@@ -42,7 +63,7 @@ def _gather(
     kinetic_ev: FloatArray,
     density: FloatArray,
     beta2: float,
-    laser: _Streaking,
+    laser: Streaking,
 ) -> None:
     """Add one line's electrons to `cells` (tube, cell), along each tube's `rays_rad` (tube, ray)."""
     faintest = _FAINTEST * density.max()
@@ -132,22 +153,17 @@ def expected_image(pulse: Pulse, kick_ev: float, instrument: Instrument) -> Floa
 
     The kick is that of an electron at the window's centre, on the ellipse's major axis.
     """
-    bins, tubes = instrument.shape
-    step, binding = instrument.energy_step_ev, instrument.centre_ev - instrument.centre_kinetic_ev
-    laser = _Streaking(
-        push=kick_ev / (2 * math.sqrt(instrument.centre_kinetic_ev)),
-        angular_frequency_per_fs=instrument.angular_frequency_per_fs,
-        ellipticity=float(instrument.ellipticity),
-        tilt_rad=math.radians(instrument.tilt_deg),
-        paper_field=instrument.field == "paper",
-        polarisation_rad=math.radians(instrument.polarisation_deg),
-        first_cell_ev=instrument.energy_start_ev - binding - step * (_MARGIN_BINS + 0.5 - 0.5 / _CELLS_A_BIN),
-        cell_ev=step / _CELLS_A_BIN,
-    )
+    laser, cells = Streaking.of(instrument, kick_ev), empty_cells(instrument)
+    binding = instrument.centre_ev - instrument.centre_kinetic_ev
     rays = instrument.angles_rad[:, None] + _ray_angles_rad(instrument.acceptance_deg)
-    cells = np.zeros((tubes, _CELLS_A_BIN * (bins + 2 * _MARGIN_BINS)))
     for line, beta2 in _lines(pulse, instrument):
         _gather(cells, rays, line.times_fs, line.energies_ev - binding, line.density, float(beta2), laser)
+    return measured_image(cells, instrument)
+
+
+def measured_image(cells: FloatArray, instrument: Instrument) -> FloatArray:
+    """What the tubes make of the gathered electrons, scaled to sum to 1."""
+    step = instrument.energy_step_ev
     image = _measure(cells, instrument.resolutions_ev / FWHM_PER_SIGMA / step, instrument.offsets_ev / step)
     image *= instrument.transmission
     return image / max(image.sum(), np.float32(1e-30))

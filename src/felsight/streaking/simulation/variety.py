@@ -7,15 +7,30 @@ import numpy as np
 from felsight.core.arrays import FloatArray
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.simulation.images import expected_image
+from felsight.streaking.simulation.interference import coherent_image
 from felsight.streaking.simulation.physical import Noise, record, tube_gains
-from felsight.streaking.simulation.xray_pulses import Pulse, gaussian_pulse, sase_pulse, spiky_pulse
+from felsight.streaking.simulation.xray_pulses import (
+    classical_pulse,
+    gaussian_pulse,
+    sase_wave,
+    shortest_window_fs,
+    spiky_pulse,
+)
 
 # An image costs as much to make as to learn from, so each is recorded this often, with other noise.
 _USES_OF_AN_IMAGE = 2
-_SHARE_WITHOUT_BEAM = 1 / 30
+_SHARE_WITHOUT_BEAM = 1 / 40
+_SHARE_OF_SHOT_NOISE_ALONE = 0.42
+# Of the shots with other noise, these shares are counted, and are whole numbers from a digitiser.
+_SHARE_COUNTED, _SHARE_DIGITISED = 0.2, 0.08
 # Ranges of electrons a shot, and how often each is drawn: all, the usual, and the bright.
 _ELECTRONS = ((50.0, 2e5), (200.0, 2e4), (2e4, 1e6))
-_ELECTRONS_SHARES = (0.33, 0.57, 0.1)
+_ELECTRONS_SHARES = (0.27, 0.65, 0.08)
+# Kinds of pulse, and the share of the images that each makes with those before it.
+_PULSES, _PULSES_UP_TO = ("spiky", "gaussian", "coherent sase", "classical sase"), (0.24, 0.3, 0.46, 1.0)
+# The classical picture leaves open how finely a SASE spectrum is resolved, so its window is varied up to
+# this many times the shortest.
+_LONGEST_WINDOWS = 3
 # Kinetic energy is at least this many kicks, or the laser would turn electrons back.
 _LEAST_KICKS_OF_ENERGY = 2.0
 
@@ -40,7 +55,8 @@ def varied_angles_deg(rng: np.random.Generator) -> tuple[float, ...]:
     """8 to 32 tubes: evenly spaced, unevenly, or with a gap of up to half the ring."""
     if rng.random() < 0.35:
         return Instrument().angles_deg
-    tubes = int(log_uniform(rng, 7.5, 32.5) + 0.5)
+    # Few tubes are the hardest, and the cheapest to learn from.
+    tubes = int(log_uniform(rng, 7.5, often(rng, 0.4, 15.5, 32.5)) + 0.5)
     unevenness = often(rng, 0.4, 0, rng.uniform(0.1, 0.6))
     steps = np.exp(unevenness * rng.standard_normal(tubes))
     steps *= 360 / steps.sum()
@@ -84,18 +100,26 @@ def _varied_lines(rng: np.random.Generator, centre_ev: float, window_ev: float) 
     return lines
 
 
-def _varied_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev: float) -> Pulse:
+def _image_of_any_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev: float) -> FloatArray:
     period = experiment.period_fs
-    arrival, kind = period * rng.random(), rng.random()
-    if kind < 0.4:
-        return spiky_pulse(rng, experiment, arrival, kick_ev, period * log_uniform(rng, 0.02, 0.7))
+    arrival, kind = period * rng.random(), _PULSES[np.searchsorted(_PULSES_UP_TO, rng.random())]
+    if kind == "spiky":
+        pulse = spiky_pulse(rng, experiment, arrival, kick_ev, period * log_uniform(rng, 0.02, 0.7))
+        return expected_image(pulse, kick_ev, experiment)
     room = max(experiment.window_ev / 2 - kick_ev, experiment.window_ev / 10)
     energy = experiment.centre_ev + room * rng.triangular(-1, 0, 1)
-    fwhm = max(0.25, period * log_uniform(rng, 0.012, 0.33))
-    if kind < 0.92:
-        return sase_pulse(rng, experiment, arrival, energy, fwhm, log_uniform(rng, 2, 7))
-    delay = often(rng, 0.5, None, period * rng.uniform(0.02, 0.3))
-    return gaussian_pulse(experiment, arrival, energy, fwhm, log_uniform(rng, 0.5, 8), delay)
+    # Experiments scan durations evenly as often as they do by factors.
+    fwhm = max(0.25, period * often(rng, 0.5, log_uniform(rng, 0.012, 0.33), rng.uniform(0.012, 0.33)))
+    if kind == "gaussian":
+        delay = often(rng, 0.5, None, period * rng.uniform(0.02, 0.3))
+        pulse = gaussian_pulse(experiment, arrival, energy, fwhm, log_uniform(rng, 0.5, 8), delay)
+        return expected_image(pulse, kick_ev, experiment)
+    bandwidth = log_uniform(rng, 2, 7)
+    wave = sase_wave(rng, experiment, arrival, energy, fwhm, bandwidth)
+    if kind == "coherent sase":
+        return coherent_image(wave, kick_ev, experiment)
+    window_fs = shortest_window_fs(bandwidth) * log_uniform(rng, 1, _LONGEST_WINDOWS)
+    return expected_image(classical_pulse(wave, experiment, window_fs), kick_ev, experiment)
 
 
 def varied_image(
@@ -123,30 +147,50 @@ def varied_image(
     others["polarisation_deg"] = peak_deg if experiment.beta2 >= 0 else peak_deg + 90
     experiment = experiment.model_copy(update=others | known)
     kick_ev = min(kick_ev, experiment.centre_kinetic_ev / _LEAST_KICKS_OF_ENERGY)
-    return expected_image(_varied_pulse(rng, experiment, kick_ev), kick_ev, experiment)
+    return _image_of_any_pulse(rng, experiment, kick_ev)
 
 
 def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
     fewest, most = _ELECTRONS[np.searchsorted(np.cumsum(_ELECTRONS_SHARES), rng.random())]
     electrons = log_uniform(rng, fewest, most)
-    if rng.random() < 0.35:
+    if rng.random() < _SHARE_OF_SHOT_NOISE_ALONE:
         return Noise(electrons=electrons)
-    loudest = max(0.7, 0.4 * min(electrons, 2e5) / pixels)
-    return Noise(
+    faults = Noise(
         electrons=electrons,
-        pulse_height_spread=often(rng, 0.45, 0, rng.uniform(0, 0.7)),
         background=often(rng, 0.45, 0, log_uniform(rng, 0.005, 0.4)),
-        electronic=often(rng, 0.45, 0, log_uniform(rng, 0.02, loudest)),
-        spike_probability=often(rng, 0.75, 0, log_uniform(rng, 1e-3, 3e-2)),
         gain_spread=often(rng, 0.45, 0, rng.uniform(0, 0.22)),
     )
+    if rng.random() < _SHARE_COUNTED:
+        return faults
+    loudest = max(0.7, 0.4 * min(electrons, 2e5) / pixels)
+    analogue = {
+        "pulse_height_spread": often(rng, 0.35, 0, rng.uniform(0, 0.7)),
+        "electronic": often(rng, 0.4, 0, log_uniform(rng, 0.02, loudest)),
+        "spike_probability": often(rng, 0.75, 0, log_uniform(rng, 1e-3, 3e-2)),
+    }
+    return faults.model_copy(update=analogue)
+
+
+def _recorded(rng: np.random.Generator, image: FloatArray, noise: Noise) -> FloatArray:
+    tubes = image.shape[1]
+    gains = tube_gains(rng, tubes, noise.gain_spread)
+    if not (noise.pulse_height_spread or noise.electronic):
+        # A counting tube loses electrons, and does not make them smaller.
+        return record(rng, image * gains.astype(np.float32), noise, np.ones(tubes))
+    recorded = record(rng, image, noise, gains)
+    # What is left of a baseline after its removal.
+    recorded += noise.electronic * often(rng, 0.6, 0, 0.3) * rng.standard_normal(tubes)
+    if rng.random() < _SHARE_DIGITISED:
+        # These pass for counts of far smaller electrons.
+        step = log_uniform(rng, 0.01, 0.5)
+        return step * np.rint(recorded / step).clip(0)
+    return recorded
 
 
 def varied_shots(
     rng: np.random.Generator, ring: Instrument, peaks_deg: FloatArray, units: int, known: dict[str, Any]
 ) -> VariedShots:
     """A shot for each of `peaks_deg`, as `varied_image` makes them. A few have noise but no beam."""
-    tubes = ring.shape[1]
     noisy, clean = np.empty((2, len(peaks_deg), *ring.shape), np.float32)
     noises = []
     for shot, peak_deg in enumerate(peaks_deg):
@@ -156,9 +200,7 @@ def varied_shots(
         if rng.random() < _SHARE_WITHOUT_BEAM:
             image = np.zeros_like(image)
             noise = noise.model_copy(update={"electronic": often(rng, 0.2, noise.electronic, 0.3)})
-        noisy[shot] = record(rng, image, noise, tube_gains(rng, tubes, noise.gain_spread))
-        # What is left of a baseline after its removal.
-        noisy[shot] += noise.electronic * often(rng, 0.6, 0, 0.3) * rng.standard_normal(tubes)
+        noisy[shot] = _recorded(rng, image, noise)
         clean[shot] = noise.electrons * image
         noises.append(noise)
     return VariedShots(noisy, clean, noises)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import ComplexArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, HBAR_EV_FS
@@ -26,6 +27,16 @@ class Pulse(NamedTuple):
     density: FloatArray
     # Between the two halves of a double pulse.
     delay_fs: float = np.nan
+
+
+class Wave(NamedTuple):
+    """A pulse's complex envelope, at times that rise in equal steps, round a carrier of `energy_ev`."""
+
+    times_fs: FloatArray
+    field: ComplexArray
+    energy_ev: float
+    # The rms width of its average spectrum.
+    sigma_ev: float
 
 
 @compiled
@@ -62,56 +73,59 @@ def gaussian_pulse(
 
 
 @compiled
-def _sase_density(
-    rng: np.random.Generator, times: FloatArray, energies: FloatArray, sigma_fs: float, coherence_fs: float
-) -> FloatArray:
-    step = times[1] - times[0]
-    reach = int(2 * _REACH * coherence_fs / step)
-    lags = step * np.arange(-reach, reach + 1)
-    smoothing = np.exp(-((lags / coherence_fs) ** 2) / 4)
-    field = np.zeros(len(times), np.complex128)
-    for source in range(-reach, len(times) + reach):
+def _filtered_noise(rng: np.random.Generator, samples: int, coherence_steps: float) -> ComplexArray:
+    reach = int(2 * _REACH * coherence_steps)
+    smoothing = np.exp(-((np.arange(-reach, reach + 1) / coherence_steps) ** 2) / 4)
+    field = np.zeros(samples, np.complex128)
+    for source in range(-reach, samples + reach):
         amplitude = complex(rng.standard_normal(), rng.standard_normal())
-        for at in range(max(0, source - reach), min(len(times), source + reach + 1)):
+        for at in range(max(0, source - reach), min(samples, source + reach + 1)):
             field[at] += amplitude * smoothing[at - source + reach]
-    for at in range(len(times)):
-        field[at] *= np.exp(-((times[at] / sigma_fs) ** 2) / 4)
-    waves = np.empty((len(lags), len(energies)), np.complex128)
-    for lag in range(len(lags)):
-        for node in range(len(energies)):
-            waves[lag, node] = np.sqrt(smoothing[lag]) * np.exp(1j * lags[lag] * energies[node] / HBAR_EV_FS)
-    density = np.empty((len(times), len(energies)))
-    for at in range(len(times)):
-        spectrum = np.zeros(len(energies), np.complex128)
-        for source in range(max(0, at - reach), min(len(times), at + reach + 1)):
-            for node in range(len(energies)):
-                spectrum[node] += field[source] * waves[source - at + reach, node]
-        power = spectrum.real**2 + spectrum.imag**2
-        scale = abs(field[at]) ** 2 / power.sum()
-        for node in range(len(energies)):
-            density[at, node] = scale * power[node]
-    return density
+    return field
 
 
-def sase_pulse(
+def sase_wave(
     rng: np.random.Generator,
     instrument: Instrument,
     arrival_fs: float,
     energy_ev: float,
     fwhm_fs: float,
     bandwidth_ev: float,
-) -> Pulse:
-    """Filtered noise under a Gaussian envelope; the two widths are those of the average pulse.
-
-    Electrons are born as |E(t)|², each with the spectrum of the field in a short window round its birth.
-    """
-    sigma_fs, sigma_ev = fwhm_fs / FWHM_PER_SIGMA, bandwidth_ev / FWHM_PER_SIGMA
-    coherence_fs = HBAR_EV_FS / (2 * sigma_ev)
+) -> Wave:
+    """Filtered noise under a Gaussian envelope; the two widths are those of the average pulse."""
+    sigma_fs, coherence_fs = fwhm_fs / FWHM_PER_SIGMA, HBAR_EV_FS * FWHM_PER_SIGMA / (2 * bandwidth_ev)
     spike_fs = (coherence_fs**-2 + sigma_fs**-2) ** -0.5
-    times = _grid((_REACH - 0.5) * sigma_fs, min(0.7 * spike_fs, instrument.period_fs / SLICES_A_PERIOD))
-    energies = energy_grid(1.1 * HBAR_EV_FS / (2 * spike_fs), instrument)
-    density = _sase_density(rng, times, energies, sigma_fs, coherence_fs)
-    return Pulse(arrival_fs + times, energy_ev + energies, density / density.sum())
+    step_fs = min(0.7 * spike_fs, instrument.period_fs / SLICES_A_PERIOD)
+    times = _grid((_REACH - 0.5) * sigma_fs, step_fs)
+    field = _filtered_noise(rng, len(times), coherence_fs / step_fs) * np.exp(-((times / sigma_fs) ** 2) / 4)
+    return Wave(arrival_fs + times, field, energy_ev, HBAR_EV_FS / (2 * spike_fs))
+
+
+def _windowed_spectra(wave: Wave, detunings_ev: FloatArray, window_fs: float) -> FloatArray:
+    """(time, energy): the power spectrum of the field in a Gaussian window round each time."""
+    step = wave.times_fs[1] - wave.times_fs[0]
+    reach = min(int(np.sqrt(2) * _REACH * window_fs / step), len(wave.field))
+    lags = step * np.arange(-reach, reach + 1)[:, None]
+    tones = np.exp(-((lags / window_fs) ** 2) / 4 + 1j * lags * detunings_ev / HBAR_EV_FS)
+    nearby = np.ascontiguousarray(sliding_window_view(np.pad(wave.field, reach), len(lags)))
+    spectra = nearby @ tones
+    return spectra.real**2 + spectra.imag**2
+
+
+def classical_pulse(wave: Wave, instrument: Instrument, window_fs: float) -> Pulse:
+    """Electrons are born as |E(t)|², each with the spectrum of the field round its birth.
+
+    `window_fs` is the rms length of what "round" takes in. A longer one keeps finer spectral spikes.
+    """
+    detunings = energy_grid(1.1 * wave.sigma_ev, instrument)
+    spectra = _windowed_spectra(wave, detunings, window_fs)
+    density = spectra * (np.abs(wave.field) ** 2 / spectra.sum(axis=1))[:, None]
+    return Pulse(wave.times_fs, wave.energy_ev + detunings, density / density.sum())
+
+
+def shortest_window_fs(bandwidth_ev: float) -> float:
+    """√2 coherence times, which show a SASE pulse's spikes in time and few of those in energy."""
+    return HBAR_EV_FS * FWHM_PER_SIGMA / (np.sqrt(2) * bandwidth_ev)
 
 
 @compiled
