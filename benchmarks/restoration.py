@@ -1,4 +1,4 @@
-"""Accuracy on counted electrons: `rings`, `brightness`, `specialised MODEL` or `other DATA_FOLDER`."""
+"""Accuracy of `default`: `rings`, `fringes`, `brightness`, `specialised MODEL` or `other DATA_FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -11,8 +11,10 @@ from felsight import streaking
 from felsight.streaking import Instrument, Noise, Restorer
 from felsight.streaking.physics.failures import Scenario
 from felsight.streaking.simulation.beam import Beam
+from felsight.streaking.simulation.interference import coherent_image
 from felsight.streaking.simulation.physical import record
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
+from felsight.streaking.simulation.xray_pulses import sase_wave
 from felsight.streaking.training.evaluation import bright_pixels
 from felsight.streaking.tubes.baselines import mean_of_neighbours
 
@@ -20,6 +22,7 @@ SHOTS = 100
 SASE = Beam(pulse="sase", fwhm_fs=(0.5, 10), bandwidth_ev=4)
 UNEVEN = Instrument.read(Path(__file__).with_name("uneven_ring.toml"))
 REAL_NOISE = {"pulse_height_spread": 0.2, "background": 0.05, "electronic": 0.1}
+LOUD_NOISE = REAL_NOISE | {"electronic": 3}
 
 
 def even_ring(bins, step_ev, tubes):
@@ -54,8 +57,8 @@ def scores(ring, shapes, noise, failures=0, model="default"):
     return mse / smoothed, mse / ((filled - clean) ** 2).mean(), inside[judged].mean()
 
 
-def ring_row(name, ring, model="default"):
-    shapes = images(ring)
+def ring_row(name, ring, model="default", shapes=None):
+    shapes = images(ring) if shapes is None else shapes
     cases = [(300, 0), (2000, 0), (10_000, 0), (2000, ring.shape[1] // 3)]
     found = [
         scores(ring, shapes, Noise(electrons=electrons), failures, model) for electrons, failures in cases
@@ -71,6 +74,19 @@ def rings():
     ring_row("{} × {}, uneven".format(*UNEVEN.shape), UNEVEN)
 
 
+def fringes():
+    """The same for SASE pulses whose electrons interfere."""
+    for bins, step_ev, tubes in ((60, 1, 16), (120, 0.5, 16)):
+        ring, rng = even_ring(bins, step_ev, tubes), np.random.default_rng(22)
+        arrivals, lengths, kicks = rng.uniform((0, 0.5, 12), (ring.period_fs, 10, 20), (SHOTS, 3)).T
+        waves = [
+            sase_wave(rng, ring, at, ring.centre_ev, fwhm, 4)
+            for at, fwhm in zip(arrivals, lengths, strict=True)
+        ]
+        shapes = [coherent_image(wave, kick, ring) for wave, kick in zip(waves, kicks, strict=True)]
+        ring_row(f"{bins} × {tubes}, with fringes", ring, shapes=np.array(shapes))
+
+
 def specialised(model):
     for name in ("default", model):
         ring_row(name, UNEVEN, name)
@@ -80,7 +96,7 @@ def brightness():
     ring = even_ring(60, 1, 16)
     shapes, powers = images(ring, Beam()), range(2, 8)
     print("| Electrons |", " | ".join(f"1e{power}" for power in powers), "|")
-    for name, faults in (("Counted", {}), ("Analogue", REAL_NOISE)):
+    for name, faults in (("Counted", {}), ("Analogue", REAL_NOISE), ("Noisy", LOUD_NOISE)):
         found = [scores(ring, shapes, Noise(electrons=10**power, **faults)) for power in powers]
         print(f"| {name} |", " | ".join(f"{ratio:.2f}; {covered:.0%}" for _, ratio, covered in found), "|")
 
@@ -95,5 +111,11 @@ def other(folder):
 
 
 if __name__ == "__main__":
-    jobs = {"rings": rings, "brightness": brightness, "specialised": specialised, "other": other}
+    jobs = {
+        "rings": rings,
+        "fringes": fringes,
+        "brightness": brightness,
+        "specialised": specialised,
+        "other": other,
+    }
     jobs[sys.argv[1]](*sys.argv[2:])

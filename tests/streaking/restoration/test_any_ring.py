@@ -11,9 +11,11 @@ from felsight import streaking
 from felsight.streaking import Instrument, Noise, Restorer
 from felsight.streaking.restoration import views
 from felsight.streaking.restoration.knots import tube_weights
-from felsight.streaking.restoration.shot_noise import analogue_noise, counted_electron
+from felsight.streaking.restoration.shot_noise import shot_noise
 from felsight.streaking.simulation.beam import Beam
+from felsight.streaking.simulation.interference import coherent_image
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
+from felsight.streaking.simulation.xray_pulses import sase_wave
 
 UNEVEN_DEG = (5, 30, 48, 70, 85, 101, 125, 150, 178, 200, 230, 245, 262, 280, 300, 318, 335, 350)
 
@@ -157,11 +159,54 @@ def test_views_of_a_long_shot_join_up_to_that_shot():
     assert cuts.joined(cuts.views(images)[:, None], 3, 173)[:, 0] == pytest.approx(images, abs=1e-5)
 
 
+def noise_of(image):
+    return shot_noise(image[None].astype(np.float32), np.zeros((1, image.shape[1]), bool))
+
+
 def test_the_size_of_an_electron_is_found_in_any_units():
     counts, rng = counted("usual", 1e5)[0][0], np.random.default_rng(3)
     heights = 12 * rng.gamma(counts / 0.04, 0.04)
-    assert counted_electron(340 * counts, np.zeros(16, bool)) == 340
-    assert counted_electron(heights.astype(np.float32), np.zeros(16, bool)) == 0
-    noise = analogue_noise(heights + rng.normal(0, 0.6, counts.shape))
+    assert noise_of(340 * counts).counted_electron == 340
+    assert noise_of(heights).counted_electron == 0
+    noise = noise_of(heights + rng.normal(0, 0.6, counts.shape))
     assert noise.electronic == pytest.approx(0.6, rel=0.15)
     assert 6 < noise.least_electron < 12 < 1.5 * noise.electron < 36
+
+
+@pytest.mark.parametrize("electronic", [0, 2])
+def test_a_digitisers_whole_numbers_are_not_taken_for_counted_electrons(electronic):
+    (counts, clean), rng = counted("usual", 2000), np.random.default_rng(4)
+    heights = 20 * rng.gamma(counts / 0.2, 0.2) + rng.normal(0, electronic, counts.shape)
+    stored = heights.round().clip(0).astype(np.uint16)
+    restored = streaking.restore_in_full(stored, instrument=RINGS["usual"]).quantities["restored"]
+    assert mse(restored.data, 20 * clean) < 0.3 * mse(stored, 20 * clean)
+    assert 0.85 < coverage(restored, 20 * clean) < 0.96
+
+
+@cache
+def fringed(name):
+    """As `shapes`, where electrons that are born at different times interfere."""
+    ring, rng = RINGS[name], np.random.default_rng(5)
+    waves = [sase_wave(rng, ring, rng.uniform(0, 35), 120, rng.uniform(1, 10), 4) for _ in range(32)]
+    return np.array([coherent_image(wave, rng.uniform(10, 20), ring) for wave in waves])
+
+
+@pytest.mark.parametrize("name", ["usual", "wide window", "uneven"])
+def test_fringes_are_not_taken_for_noise(name):
+    for electrons in (1e4, 1e5, 3e5, 1e7):
+        clean = electrons * fringed(name)
+        noisy = np.random.default_rng(6).poisson(clean).astype(np.float32)
+        restored = streaking.restore_in_full(noisy, instrument=RINGS[name]).quantities["restored"]
+        by_shot = np.array(
+            [mse(a, c) / mse(b, c) for a, b, c in zip(restored.data, noisy, clean, strict=True)]
+        )
+        assert by_shot.mean() < 1.005
+        assert by_shot.max() < 1.25
+        assert 0.84 < coverage(restored, clean) < 0.95
+
+
+def test_a_bright_shots_errors_allow_for_gain_differences_that_stay_in():
+    noisy, clean = counted("usual", 1e6)
+    noisy *= np.random.default_rng(7).normal(1, 0.08, (len(noisy), 1, 16)).astype(np.float32)
+    restored = streaking.restore_in_full(noisy, instrument=RINGS["usual"], find_failed=False)
+    assert coverage(restored.quantities["restored"], clean) > 0.8

@@ -5,48 +5,78 @@ Each function gives (shot, 2, energy, detector): the image, and the half-width o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.streaking.restoration import views
 from felsight.streaking.restoration.features import view_planes
-from felsight.streaking.restoration.knots import peak_knots
+from felsight.streaking.restoration.knots import KNOTS, peak_knots
+from felsight.streaking.restoration.shot_noise import ShotNoise
 
 Network = Callable[[FloatArray], FloatArray]
 # The network's errors are those of pooled bins, which hide finer detail. This brings the intervals of the
 # shot's own bins to 90% in bright pixels, as measured on simulated pulses.
-_POOLED_WIDENING = 1.15
+_POOLED_WIDENING = 1.07
+# A ring with few tubes is restored twice, which takes 2% off its MSE. The rest of a shot is centred in its
+# view, so leaving out these bins moves it by half a patch. The second answer fades in over the next few.
+_LEFT_OUT_BINS, _FADING_BINS = 6, 6
 
 
-def _restored_views(network: Network, images: FloatArray, failed: BoolArray) -> FloatArray:
+class _Shots(NamedTuple):
+    images: FloatArray
+    failed: BoolArray
+    # The size of one electron where they were counted, and else 0.
+    electrons: FloatArray
+
+    def picked(self, rows: Array) -> "_Shots":
+        return _Shots(self.images[rows], self.failed[rows], self.electrons[rows])
+
+
+def _restored_views(network: Network, shots: _Shots) -> FloatArray:
     """Of images with no more than 60 bins."""
-    planes, scales = view_planes(images, failed)
-    output = network(planes)[:, :, views.own_bins(images.shape[1])]
+    planes, scales = view_planes(*shots)
+    output = network(planes)[:, :, views.own_bins(shots.images.shape[1])]
     output *= scales[:, None, None, None]
     return output
 
 
-def _restored_whole(network: Network, images: FloatArray, failed: BoolArray) -> FloatArray:
-    shots, bins, _ = images.shape
+def _restored_whole(network: Network, shots: _Shots) -> FloatArray:
+    count, bins, _ = shots.images.shape
     if bins <= views.VIEW_BINS:
-        return _restored_views(network, images, failed)
-    cuts = views.Cuts.of(images, failed)
-    return cuts.joined(_restored_views(network, cuts.views(images), failed[cuts.shots]), shots, bins)
+        return _restored_views(network, shots)
+    cuts = views.Cuts.of(shots.images, shots.failed)
+    cut = _Shots(cuts.views(shots.images), shots.failed[cuts.shots], shots.electrons[cuts.shots])
+    return cuts.joined(_restored_views(network, cut), count, bins)
 
 
-def _restored_pooled(network: Network, images: FloatArray, failed: BoolArray, length: int) -> FloatArray:
-    bins = images.shape[1]
-    pooled = _restored_whole(network, views.pooling(bins, length) @ images, failed)
+def _restored_pooled(network: Network, shots: _Shots, length: int) -> FloatArray:
+    bins = shots.images.shape[1]
+    pooled = _restored_whole(network, shots._replace(images=views.pooling(bins, length) @ shots.images))
     restored, half_width = (views.unpooled(pooled[:, plane], bins) for plane in range(2))
     return np.stack([restored, np.float32(_POOLED_WIDENING) * half_width], axis=1)
 
 
-def _restored(network: Network, images: FloatArray, failed: BoolArray, length: int) -> FloatArray:
-    if length == images.shape[1]:
-        return _restored_whole(network, images, failed)
+def _restored_twice(network: Network, shots: _Shots) -> FloatArray:
+    """The second time with its lowest bins left out, so that other bins share a patch."""
+    output = _restored_whole(network, shots)
+    second = _restored_whole(
+        network, shots._replace(images=np.ascontiguousarray(shots.images[:, _LEFT_OUT_BINS:]))
+    )
+    weights = np.minimum(np.arange(second.shape[2], dtype=np.float32) / _FADING_BINS, 1)[:, None] / 2
+    output[:, :, _LEFT_OUT_BINS:] += weights * (second - output[:, :, _LEFT_OUT_BINS:])
+    return output
+
+
+def _restored(network: Network, shots: _Shots, length: int) -> FloatArray:
+    _, bins, tubes = shots.images.shape
+    if length == bins and bins <= views.VIEW_BINS and tubes < KNOTS:
+        return _restored_twice(network, shots)
+    if length == bins:
+        return _restored_whole(network, shots)
     # With one bin fewer, the pooled bins' edges fall between the first ones, and catch what those blur.
-    first, second = (_restored_pooled(network, images, failed, some) for some in (length, length - 1))
+    first, second = (_restored_pooled(network, shots, some) for some in (length, length - 1))
     return (first + second) / 2
 
 
@@ -56,16 +86,20 @@ class AnyRing:
     # The network for this ring, given the knot that its emission peaks on.
     network_for: Callable[[int], Network]
 
-    def __call__(self, images: FloatArray, failed: BoolArray) -> FloatArray:
+    def __call__(self, images: FloatArray, failed: BoolArray, noise: ShotNoise) -> FloatArray:
         """Every choice is made from the shot itself, so its answer does not depend on its batch."""
-        knots, lengths = peak_knots(images, failed, self.angles_rad), views.pooled_lengths(images, failed)
+        knots, lengths = (
+            peak_knots(images, failed, self.angles_rad),
+            views.pooled_lengths(images, failed, noise),
+        )
+        shots = _Shots(images, failed, noise.counted_electron)
         choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
         output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
         for knot, length in choices:
             alike = (knots == knot) & (lengths == length)
             if alike.all() and length == images.shape[1]:
-                return _restored(self.network_for(knot), images, failed, length)
-            output[alike] = _restored(self.network_for(knot), images[alike], failed[alike], length)
+                return _restored(self.network_for(knot), shots, length)
+            output[alike] = _restored(self.network_for(knot), shots.picked(alike), length)
         # Pooling's rounding would make a faint pattern of a shot with one value throughout.
         if images.shape[1] > views.VIEW_BINS:
             output[((images == images[:, :1]) | failed[:, None]).all(axis=(1, 2))] = 0

@@ -1,93 +1,68 @@
 """Keeping the network from harming a shot that is more exact than it is.
 
-The network has an error of its own, about 1% of a bright pixel. Its correction to a shot is kept where it is
-well above that, as it is for noise, background or unequal gains. A smaller one is cut down to what the shot's
-noise accounts for, so the answer tends to the input as the shot gets brighter.
+The network has an error of its own, about 1% of a bright pixel. Where the error that it predicts is well
+above the shot's noise, its correction is cut down, so the answer tends to the input as the shot gets
+brighter. The constants were measured on simulated shots.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.core.compiling import compiled
-from felsight.streaking.restoration.intervals import calibrate, sharpness_factors
-from felsight.streaking.restoration.shot_noise import counted_electron, shot_noise
+from felsight.streaking.restoration.correction import Correction, quotient
+from felsight.streaking.restoration.shot_noise import ShotNoise
 
-# A correction mends a real fault if its mean square is this many times the variance that is predicted.
-_FAULT_OVER_PREDICTED = 4.0
-# It is taken for noise if it is this share of that variance, and of the image's mean square,
-_NOISE_OVER_PREDICTED, _NOISE_OVER_POWER = 0.5, 1e-3
-# unless the shot's noise is known, and the correction is this many times as large.
-_MOST_OVER_NOISE = 3
-# The share of a bright shot's noise that the correction removes, as measured on simulated shots. It is
-# less for sharp lines.
-_NOISE_REMOVED = 0.35
-# Where noise is less than this share of a correction, the rest would outweigh what its removal gains.
-_LEAST_NOISE_SHARE = 0.25
-
-
-class _Means(NamedTuple):
-    """Over each shot's healthy tubes: of the image, and the squares of it, its correction and its error."""
-
-    level: FloatArray
-    power: FloatArray
-    change: FloatArray
-    predicted: FloatArray
-    # And the size of one electron where they were counted, or else 0.
-    electron: FloatArray
+# Between these predicted variances, over the noise's, the network goes from trusted to not.
+_PREDICTED_OVER_NOISE = (0.8, 1.8)
+# Where the noise is known only roughly, it is taken as no more than this many times the correction.
+_MOST_NOISE_OVER_CHANGE = 3.0
+# Between these mean squares, over the predicted variance, a correction comes to mend a real fault, such as a
+# spike, and is trusted again.
+_FAULT_OVER_PREDICTED = (4.0, 8.0)
+# Well before that it may mend one, such as a gain difference or background, and the errors must allow for it.
+_SUSPECT_OVER_PREDICTED = (0.15, 0.3)
+# Of a bright shot's noise, the correction removes this share even where there are fringes.
+_NOISE_REMOVED = 0.035
+# Where noise is less than this share of a correction, its removal would gain next to nothing.
+_LEAST_NOISE_SHARE = 0.5
+# A correction of less than this share of the noise says nothing of any fault.
+_WITHIN_NOISE = 0.7
 
 
-@compiled
-def _means(images: FloatArray, restored: FloatArray, errors: FloatArray, failed: BoolArray) -> _Means:
-    shots, bins, tubes = images.shape
-    means = _Means(np.zeros(shots), np.zeros(shots), np.zeros(shots), np.zeros(shots), np.zeros(shots))
-    for shot in range(shots):
-        share = (~failed[shot]) / (bins * (tubes - failed[shot].sum()))
-        level = power = change = predicted = 0.0
-        for e in range(bins):
-            for tube in range(tubes):
-                value = np.float64(images[shot, e, tube])
-                level += share[tube] * value
-                power += share[tube] * value**2
-                change += share[tube] * (restored[shot, e, tube] - value) ** 2
-                predicted += share[tube] * np.float64(errors[shot, e, tube]) ** 2
-        means.level[shot], means.power[shot] = level, power
-        means.change[shot], means.predicted[shot] = change, predicted
-        means.electron[shot] = counted_electron(images[shot], failed[shot])
-    return means
+def trust_in(correction: Correction) -> FloatArray:
+    """From 1 for a shot whose correction is kept whole, to 0 for one where the input is the better."""
+    noise = np.clip(_MOST_NOISE_OVER_CHANGE * correction.change, correction.least_noise, correction.noise)
+    for_noise = np.interp(quotient(correction.predicted, noise), _PREDICTED_OVER_NOISE, (1, 0))
+    for_fault = np.interp(quotient(correction.change, correction.predicted), _FAULT_OVER_PREDICTED, (0, 1))
+    return np.maximum(for_noise, for_fault)
 
 
-def _share_above(change: FloatArray, threshold: FloatArray) -> FloatArray:
-    """Rises from 0 at the threshold to 1 at twice that."""
-    return np.divide(change - threshold, threshold, out=np.ones_like(change), where=threshold > 0).clip(0, 1)
-
-
-def _share_beyond_doubt(means: _Means) -> FloatArray:
-    """How much of each correction to keep for its size alone."""
-    as_fault = _share_above(means.change, _FAULT_OVER_PREDICTED * means.predicted)
-    least_noise = np.maximum(_NOISE_OVER_PREDICTED * means.predicted, _NOISE_OVER_POWER * means.power)
-    is_no_noise = (means.electron > 0) & (means.change > _MOST_OVER_NOISE * means.electron * means.level)
-    return np.maximum(as_fault, np.where(is_no_noise, 0, _share_above(means.change, least_noise)))
-
-
-def keep_to_input(images: FloatArray, failed: BoolArray, restored: FloatArray, errors: FloatArray) -> None:
+def keep_to_input(
+    images: FloatArray,
+    failed: BoolArray,
+    noise: ShotNoise,
+    correction: Correction,
+    restored: FloatArray,
+    errors: FloatArray,
+) -> None:
     """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
-    means = _means(images, restored, errors, failed)
-    beyond_doubt = _share_beyond_doubt(means)
-    calibrate(restored, errors, failed, beyond_doubt)
-    removed = _NOISE_REMOVED / sharpness_factors(restored) ** 3
-    for shot in np.flatnonzero((beyond_doubt < 1) & (means.change > 0)):
-        healthy, noise = ~failed[shot], shot_noise(images[shot], failed[shot])
-        spectra = images[shot][:, healthy].astype(float)
-        variance = noise.electronic**2 + noise.least_electron * max(means.level[shot], 0)
-        for_noise = removed[shot] * (variance / means.change[shot] - _LEAST_NOISE_SHARE)
-        kept = np.clip(for_noise, beyond_doubt[shot], 1)
-        blend = (kept * restored[shot][:, healthy] + (1 - kept) * spectra).clip(0)
-        # Even an empty pixel's mean is uncertain, by about half an electron.
-        scatter = np.sqrt(noise.electronic**2 + noise.electron * (blend + noise.electron / 4))
-        if not means.electron[shot]:
-            # What is held back may have been a real gain difference or background, which then stays in.
-            scatter = np.hypot(scatter, restored[shot][:, healthy] - spectra)
-        restored[shot][:, healthy] = blend
-        errors[shot][:, healthy] = kept * errors[shot][:, healthy] + (1 - kept) * scatter
+    trust = trust_in(correction)
+    held = np.flatnonzero(trust < 1)
+
+    def of_held(by_shot: FloatArray) -> FloatArray:
+        return by_shot[held, None, None].astype(np.float32)
+
+    # That share of a correction leaves the least error.
+    for_noise = _NOISE_REMOVED * (quotient(correction.least_noise, correction.change) - _LEAST_NOISE_SHARE)
+    kept = of_held(np.clip(for_noise, trust, 1))
+    change, predicted = restored[held] - images[held], errors[held]
+    blend = (images[held] + kept * change).clip(0)
+    # Even an empty pixel's mean is uncertain, by about half an electron.
+    scatter = of_held(noise.electronic) ** 2 + of_held(noise.electron) * (blend + of_held(noise.electron) / 4)
+    beyond_noise = quotient(correction.change - _WITHIN_NOISE * correction.noise, correction.predicted)
+    suspicion = of_held(np.interp(beyond_noise, _SUSPECT_OVER_PREDICTED, (0, 1)))
+    # What is held back of a real fault stays in the answer, and is known no better than the network says.
+    fault = suspicion * (1 - kept) ** 2 * (change**2 + of_held(beyond_noise.clip(0, 1)) ** 2 * predicted**2)
+    blend_errors = of_held(trust) * predicted + (1 - of_held(trust)) * np.sqrt(scatter + fault)
+    is_healthy = ~failed[held, None]
+    restored[held] = np.where(is_healthy, blend, restored[held])
+    errors[held] = np.where(is_healthy, blend_errors, predicted)

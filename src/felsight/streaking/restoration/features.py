@@ -4,6 +4,8 @@ Plane 0 is the image itself, which a network scales and shifts pixel by pixel to
 weights depend on every number here.
 """
 
+import math
+
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
@@ -31,6 +33,8 @@ _BRIGHT_GAIN = 4
 
 # A counted pixel is empty, more or less, under this share of its image's root mean square.
 _EMPTY_BELOW = 1 / 16
+# The noise of a shot with so few electrons that its root mean square is a quarter of one.
+_LOUDEST_COUNTING = 2
 # The inverse of a smaller number would overflow single precision.
 _TINY = 1e-35
 
@@ -103,48 +107,57 @@ def paper_planes(images: FloatArray, failed: BoolArray) -> FloatArray:
     return planes
 
 
-@compiled
-def _is_flat(image: FloatArray, healthy: FloatArray) -> bool:
+def _are_flat(images: FloatArray, failed: BoolArray) -> BoolArray:
     """Whether each healthy tube holds one value throughout, which is no signal whatever that value is."""
-    for e in range(1, len(image)):
-        for tube in range(len(healthy)):
-            if healthy[tube] and image[e, tube] != image[0, tube]:
-                return False
-    return True
+    changes = np.einsum("set->st", (images != images[:, :1]).astype(np.float32))
+    return np.asarray(((changes == 0) | failed).all(axis=1))
 
 
 @compiled
+def _fill_count_planes(
+    images: FloatArray, healthy: FloatArray, gains: FloatArray, planes: FloatArray
+) -> None:
+    shots, bins, tubes = images.shape
+    for shot in range(shots):
+        for e in range(bins):
+            for tube in range(tubes):
+                value = images[shot, e, tube] * healthy[shot, tube] * gains[shot]
+                planes[shot, 0, e, tube] = value
+                planes[shot, 1, e, tube] = math.copysign(math.sqrt(abs(value)), value)
+                planes[shot, 2, e, tube] = min(abs(value) * np.float32(1 / _EMPTY_BELOW), np.float32(1))
+                planes[shot, 3, e, tube] = np.float32(1) - healthy[shot, tube]
+
+
 def count_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
     """For images in any unit: the scaled image, its root, its empty pixels and the failures; and the scale.
 
     The scale is the root mean square over healthy detectors, and zero for a blank shot.
     """
-    shots, bins, tubes = images.shape
-    planes = np.empty((shots, PLANES, bins, tubes), np.float32)
-    scales = np.empty(shots, np.float32)
-    for shot in range(shots):
-        healthy = (~failed[shot]).astype(np.float32)
-        power = 0.0
-        for e in range(bins):
-            for tube in range(tubes):
-                power += np.float64(images[shot, e, tube] * healthy[tube]) ** 2
-        scales[shot] = 0 if _is_flat(images[shot], healthy) else np.sqrt(power / (bins * healthy.sum()))
-        gain = np.float32(1 / scales[shot] if scales[shot] > _TINY else 0)
-        for e in range(bins):
-            for tube in range(tubes):
-                value = images[shot, e, tube] * healthy[tube] * gain
-                planes[shot, 0, e, tube] = value
-                planes[shot, 1, e, tube] = np.copysign(np.sqrt(abs(value)), value)
-                planes[shot, 2, e, tube] = min(abs(value) * np.float32(1 / _EMPTY_BELOW), np.float32(1))
-                planes[shot, 3, e, tube] = np.float32(1) - healthy[tube]
+    healthy, planes = (
+        (~failed).astype(np.float32),
+        np.empty((len(images), PLANES, *images.shape[1:]), np.float32),
+    )
+    powers = (np.einsum("set,set->st", images, images, dtype=float) * healthy).sum(axis=1)
+    scales = np.sqrt(powers / (images.shape[1] * healthy.sum(axis=1))).astype(np.float32)
+    scales[_are_flat(images, failed)] = 0
+    gains = np.divide(1, scales, out=np.zeros_like(scales), where=scales > _TINY)
+    _fill_count_planes(np.ascontiguousarray(images), healthy, gains, planes)
     return planes, scales
 
 
-def view_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
-    """`count_planes` of images with up to 60 bins. The bins that pad them are marked as failed."""
+def view_planes(
+    images: FloatArray, failed: BoolArray, electrons: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """`count_planes` of images with up to 60 bins. The bins that pad them are marked as failed.
+
+    `electrons` is the size of one in each shot that was counted, and else 0. The last plane holds the noise
+    that it implies, below zero, so that the network can tell fringes from noise.
+    """
     planes, scales = count_planes(padded(images), failed)
+    noise = np.sqrt(electrons / np.maximum(scales, _TINY)).clip(max=_LOUDEST_COUNTING)
+    planes[:, -1] = np.where(failed, 1, -noise[:, None])[:, None]
     if images.shape[1] < VIEW_BINS:
         own = own_bins(images.shape[1])
         planes[:, -1, : own.start] = planes[:, -1, own.stop :] = 1
-        scales[[_is_flat(image, 1.0 - tubes) for image, tubes in zip(images, failed, strict=True)]] = 0
+        scales[_are_flat(images, failed)] = 0
     return planes, scales

@@ -1,40 +1,66 @@
 """The last correction to the any-ring network's errors, measured on the project's simulated pulses.
 
-The network learned them on a mixture of rings and pulses. On a SASE pulse it misses more fine structure than
-it expects, and the more so the fewer the tubes. In rebuilt tubes it is too cautious.
+The network learned them on a mixture of rings and pulses, so it misses more than it expects of a shot with
+fringes or sharp lines. Where electrons were counted, the shot itself shows how much.
 """
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
+from felsight.streaking.restoration.correction import Correction, quotient
 from felsight.streaking.restoration.views import VIEW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.
 _TUBES = (8, 16, 32)
-_HEALTHY = (1.22, 1.1, 1.0)
-_REBUILT = (1.1, 0.9, 0.76)
+_COUNTED = (1.02, 0.98, 0.93)
+_ANALOGUE = (1.15, 1.08, 1.0)
+_REBUILT = (0.97, 0.8, 0.72)
+# This share of a correction's mean square is noise that it removed.
+_NOISE_IN_CHANGE = 0.92
+# How much that mean square scatters, over how much the predicted variance does. Both are relative.
+_CHANGE_SCATTER = 0.25
+# The variance that a shot shows is kept within these multiples of the predicted one.
+_SHOWN_VARIANCES = (0.3, 4.0)
 # The factor for an empty pixel, whose error is the restored value itself and so is known closely. It gives
 # way to the others up to this share of the shot's maximum.
 _EMPTY, _SIGNAL_SHARE = 0.995, 0.02
-# Lines narrower than a bin are harder still. Sharpness is the mean square step from bin to bin, over the
-# image's mean square. Between these two sharpnesses, errors grow from the first factor to the second.
-_SHARPNESSES, _SHARP_FACTORS = (0.12, 0.42), (1.0, 1.85)
+# Sharpness is the mean square step from bin to bin, over the image's mean square. Between these two
+# sharpnesses, errors grow from the first factor to the second.
+_SHARPNESSES, _SHARP_FACTORS = (0.12, 0.42), (1.0, 1.6)
+# Where electrons were counted, the noise shows most of that, and this power of the factor is left.
+_SHARP_POWER_IF_COUNTED = 0.25
 
 
-def sharpness_factors(restored: FloatArray) -> FloatArray:
-    """By shot. Only a ring with less than a view of bins is likely to have such lines."""
+def _factors_from_sharpness(restored: FloatArray) -> FloatArray:
+    """By shot. Only a ring with less than a view of bins is likely to have lines narrower than a bin."""
     if restored.shape[1] >= VIEW_BINS:
         return np.ones(len(restored))
     images = restored.astype(float)
     steps, power = ((values**2).sum(axis=(1, 2)) for values in (np.diff(images, axis=1), images))
-    return np.interp(steps / power.clip(1e-300), _SHARPNESSES, _SHARP_FACTORS)
+    return np.interp(quotient(steps, power), _SHARPNESSES, _SHARP_FACTORS)
 
 
-def calibrate(restored: FloatArray, errors: FloatArray, failed: BoolArray, noisy: FloatArray) -> None:
-    """Scale `errors` in place. `noisy` is 1 for a shot where noise rules, and 0 for a very bright one."""
-    healthy, rebuilt = (np.interp(failed.shape[1], _TUBES, factors) for factors in (_HEALTHY, _REBUILT))
-    factors = np.where(failed, rebuilt, ((healthy * sharpness_factors(restored)) ** noisy)[:, None]).astype(
-        np.float32
-    )[:, None]
+def _factors_from_noise(correction: Correction) -> FloatArray:
+    """Where the noise is known, the error is what the correction left of it."""
+    change, predicted, noise = correction.change, correction.predicted, correction.noise
+    # A correction as large as the noise mends more than noise, and then says nothing of the error.
+    least = predicted * np.minimum(quotient(change, noise), 1) ** 2
+    shown = quotient(np.maximum(noise - _NOISE_IN_CHANGE * change, least), predicted).clip(*_SHOWN_VARIANCES)
+    weight = 1 / (1 + (_CHANGE_SCATTER * quotient(change, predicted)) ** 2)
+    return np.sqrt(1 + weight * (shown - 1))
+
+
+def calibrate(
+    restored: FloatArray, errors: FloatArray, failed: BoolArray, correction: Correction, is_counted: BoolArray
+) -> None:
+    """Scale `errors` in place."""
+    counted, analogue, rebuilt = (
+        np.interp(failed.shape[1], _TUBES, row) for row in (_COUNTED, _ANALOGUE, _REBUILT)
+    )
+    sharp = _factors_from_sharpness(restored)
+    shown = np.where(is_counted, _factors_from_noise(correction) * sharp**_SHARP_POWER_IF_COUNTED, sharp)
+    healthy = shown * np.where(is_counted, counted, analogue)
+    # What the network misses in the healthy tubes, it misses in the rebuilt ones too.
+    factors = np.where(failed, rebuilt * shown.clip(1)[:, None], healthy[:, None]).astype(np.float32)[:, None]
     knee = _SIGNAL_SHARE * restored.max(axis=(1, 2), keepdims=True).clip(1e-30)
     errors *= _EMPTY + np.minimum(restored, knee) * ((factors - _EMPTY) / knee)

@@ -16,9 +16,12 @@ from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.orientation import turn, turns_to_standard
 from felsight.streaking.restoration.any_ring import AnyRing, Network
 from felsight.streaking.restoration.bright_shots import keep_to_input
+from felsight.streaking.restoration.correction import Correction
 from felsight.streaking.restoration.features import PLANES, count_planes, min_max_of_healthy, paper_planes
+from felsight.streaking.restoration.intervals import calibrate
 from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
 from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, Scope
+from felsight.streaking.restoration.shot_noise import shot_noise
 from felsight.streaking.restoration.views import VIEW_BINS
 from felsight.streaking.tubes.baselines import mean_of_neighbours, wiener
 
@@ -113,21 +116,24 @@ class Restorer:
         """Restored images, and their standard errors if the model gives them."""
         if self.model is None or self.scope is None:
             return BASELINES[self.name](images, failed), None
+        if self.adapts_to_ring and not self.follows_paper:
+            return self._on_any_ring(self.model, self.scope.instrument, images, failed)
         if self.follows_paper:
             output = self._by_papers_protocol(self.model, images, failed)
-        elif self.adapts_to_ring:
-            angles_deg = self.angles_deg or self.scope.instrument.angles_deg
-            network_for = partial(_any_ring_network, self.model, angles_deg, self.device)
-            output = AnyRing(np.radians(angles_deg), network_for)(images, failed)
         else:
             output = self._on_its_own_ring(self.model, self.scope.instrument, images, failed)
-        if output.shape[1] == 1:
-            return output[:, 0], None
-        # In about one pixel in 10,000 the learned width runs away, past anything that the shot holds.
-        widest = output[:, 0].max(axis=(1, 2), keepdims=True)
-        restored, errors = output[:, 0], np.minimum(output[:, 1], widest) / np.float32(SIGMAS_90)
-        if self.adapts_to_ring:
-            keep_to_input(images, failed, restored, errors)
+        return output[:, 0], _standard_errors(output) if output.shape[1] > 1 else None
+
+    def _on_any_ring(
+        self, model: Model, ring: Instrument, images: FloatArray, failed: BoolArray
+    ) -> tuple[FloatArray, FloatArray]:
+        angles_deg, noise = self.angles_deg or ring.angles_deg, shot_noise(images, failed)
+        network_for = partial(_any_ring_network, model, angles_deg, self.device)
+        output = AnyRing(np.radians(angles_deg), network_for)(images, failed, noise)
+        restored, errors = output[:, 0], _standard_errors(output)
+        correction = Correction.of(images, failed, noise, restored, errors)
+        calibrate(restored, errors, failed, correction, noise.is_counted)
+        keep_to_input(images, failed, noise, correction, restored, errors)
         return restored, errors
 
     def _by_papers_protocol(self, model: Model, images: FloatArray, failed: BoolArray) -> FloatArray:
@@ -146,6 +152,12 @@ class Restorer:
         planes, scales = count_planes(turn(images, turns), turn(failed, turns))
         output = _fixed_ring_network(model, planes.shape[1:], self.device)(planes)
         return turn(output, -turns) * scales[:, None, None, None]
+
+
+def _standard_errors(output: FloatArray) -> FloatArray:
+    """In about one pixel in 10,000 the learned width runs away, past anything that the shot holds."""
+    widest = output[:, 0].max(axis=(1, 2), keepdims=True)
+    return np.minimum(output[:, 1], widest) / np.float32(SIGMAS_90)
 
 
 def _check_same_ring(name: str, own: Instrument, given: Instrument) -> None:

@@ -1,9 +1,10 @@
 """What one shot says about its own noise, in whatever units it has."""
 
+import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
@@ -16,76 +17,141 @@ _TUBES_A_LONE_ELECTRON = 4
 _SMALL_PULSE_SHARE = 0.6
 # They crowd together: in the logarithm, the next few span less than this share of their gap above the noise.
 _CROWDED = 0.3
-_FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
-_MEDIAN_OF_CHI_SQUARED = 0.455
+_FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1], np.float32)
+_MEDIAN_OF_CHI_SQUARED, _MEDIAN_OF_HALF_NORMAL = 0.455, 0.674
+# Noise that was clipped at zero leaves less than this share of the zeros between two others.
+_MOST_ENCLOSED = 0.5
 # Counted electrons are told by the pixels with fewer than this many, which all hold whole numbers of them.
 _FEW_ELECTRONS, _WHOLE_TOLERANCE = 20, 1e-3
+# A pulse stands alone if it is this many times the two bins on each side of it together.
+_ALONE = 8
+# Whole numbers whose lone pulses are larger than this are a digitiser's steps, and not electrons.
+_MOST_ALONE = 3
 
 
 class ShotNoise(NamedTuple):
-    """A pixel's variance is electronic² + electron × its mean."""
+    """By shot. A pixel's variance is electronic² + electron × its mean."""
 
-    electronic: float
-    # The size of one electron: the least that it can be, and the likeliest.
-    least_electron: float
-    electron: float
+    electronic: FloatArray
+    # The size of one electron: the least that it can be, and what it hardly exceeds.
+    least_electron: FloatArray
+    electron: FloatArray
+    # Whether they were counted, so that their size is exact.
+    is_counted: BoolArray
+
+    @property
+    def counted_electron(self) -> FloatArray:
+        return np.where(self.is_counted, self.electron, 0)
+
+    def variance(self, means: FloatArray) -> FloatArray:
+        """At the most, for each shot's mean pixel."""
+        return self.electronic**2 + self.electron * np.maximum(means, 0)
 
 
 @compiled
-def counted_electron(image: FloatArray, failed: BoolArray) -> float:
-    """The size of one electron, if they were counted and so are all alike. Otherwise 0."""
-    smallest = np.inf
-    for line in image:
-        for tube, value in enumerate(line):
-            if value != 0 and not failed[tube]:
-                smallest = min(smallest, value)
-    if not 0 < smallest < np.inf:
-        return 0.0
-    few, has_empty_pixel = 0, False
-    for line in image:
-        for tube, value in enumerate(line):
-            if value < _FEW_ELECTRONS * smallest and not failed[tube]:
-                electrons = value / smallest
-                if abs(electrons - np.rint(electrons)) > _WHOLE_TOLERANCE:
-                    return 0.0
-                has_empty_pixel = has_empty_pixel or value == 0
-                few += 1 if value > 0 else 0
-    return smallest if few > 1 and has_empty_pixel else 0.0
+def _fill_steps(images: FloatArray, failed: BoolArray, steps: FloatArray) -> None:
+    """Fill `steps` with the value of which each shot's faint pixels are whole multiples, or else 0."""
+    shots, bins, tubes = images.shape
+    for shot in range(shots):
+        smallest = np.inf
+        for e in range(bins):
+            for tube in range(tubes):
+                value = np.inf if failed[shot, tube] or images[shot, e, tube] == 0 else images[shot, e, tube]
+                smallest = value if value < smallest else smallest
+        few = empty = fractions = 0
+        for e in range(bins if 0 < smallest < np.inf else 0):
+            for tube in range(tubes):
+                multiple = images[shot, e, tube] / smallest
+                if multiple < _FEW_ELECTRONS and not failed[shot, tube]:
+                    fractions += abs(multiple - np.rint(multiple)) > _WHOLE_TOLERANCE
+                    empty += multiple == 0
+                    few += multiple > 0
+        steps[shot] = smallest if few > 1 and empty and not fractions else 0
 
 
-def _electron_by_roughness(spectra: FloatArray, empty_below: float) -> float:
+def _whole_steps(images: FloatArray, failed: BoolArray) -> FloatArray:
+    steps = np.empty(len(images))
+    _fill_steps(np.ascontiguousarray(images), np.ascontiguousarray(failed), steps)
+    return steps
+
+
+def _by_shot_in_order(values: FloatArray) -> FloatArray:
+    return np.sort(values.reshape(len(values), math.prod(values.shape[1:])), axis=1)
+
+
+def _medians(values: FloatArray, chosen: BoolArray) -> FloatArray:
+    """Of each shot's chosen values, or 0 if it has none."""
+    ordered, count = (
+        _by_shot_in_order(np.where(chosen, values, np.inf)),
+        np.count_nonzero(chosen, axis=(1, 2)),
+    )
+    return np.where(count > 0, ordered[np.arange(len(values)), count // 2], 0)
+
+
+def _neighbours(images: FloatArray) -> list[FloatArray]:
+    """For each bin but the two at each end: the values from two bins below it to two above."""
+    return [images[:, first : images.shape[1] - 4 + first] for first in range(5)]
+
+
+def _lone_pulses(images: FloatArray, rank: int) -> FloatArray:
+    """The pulse of this rank from the largest, among those that stand alone. 0 if there are fewer."""
+    *below, own, above, further = _neighbours(np.maximum(images, 0))
+    return _by_shot_in_order(np.where(own > _ALONE * (sum(below) + above + further), own, 0))[:, -rank]
+
+
+def _electrons_by_roughness(images: FloatArray, empty_below: FloatArray) -> FloatArray:
     """From the scatter between neighbouring bins. A sharp line makes this too large."""
-    windows = sliding_window_view(spectra, len(_FOURTH_DIFFERENCE), axis=0)
-    squares = _FOURTH_DIFFERENCE**2
-    rough, level = windows @ _FOURTH_DIFFERENCE, windows @ squares
-    filled = level > empty_below * squares.sum()
-    if not filled.any():
-        return 0.0
-    return float(np.median(rough[filled] ** 2 / level[filled])) / _MEDIAN_OF_CHI_SQUARED
+    weighted = list(zip(_FOURTH_DIFFERENCE, _neighbours(images), strict=True))
+    rough = reduce(np.add, (weight * values for weight, values in weighted))
+    level = reduce(np.add, (weight**2 * values for weight, values in weighted))
+    filled = level > (empty_below * (_FOURTH_DIFFERENCE**2).sum())[:, None, None]
+    return _medians(rough * rough / np.where(filled, level, 1), filled) / _MEDIAN_OF_CHI_SQUARED
 
 
-def _share_trusted(small: float, larger: float, empty_below: float) -> float:
+def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArray) -> FloatArray:
     """1 if the faintest pulses are lone electrons, and 0 if they are just the first to clear the noise."""
-    if empty_below == 0:
-        return 1
-    gap = small / empty_below
-    return min(gap - 1, 1) if larger / small < gap**_CROWDED else 0
+    gap = np.divide(small, empty_below, out=np.full_like(small, np.inf), where=empty_below > 0)
+    return np.where(larger < small * gap**_CROWDED, np.minimum(gap - 1, 1), 0)
 
 
-def analogue_noise(spectra: FloatArray) -> ShotNoise:
-    """Of healthy tubes (energy, tube), from their faintest pulses."""
-    negative = spectra[spectra < 0]
-    electronic = float(np.sqrt((negative**2).mean())) if negative.size else 0.0
-    empty_below, lone = _ELECTRON_SIGMAS * electronic, spectra.shape[1] // _TUBES_A_LONE_ELECTRON
-    filled = np.sort(spectra[spectra > empty_below])
-    if len(filled) < 2 * lone:
-        return ShotNoise(electronic, 0, 0)
-    small, larger = float(filled[lone - 1]), float(filled[2 * lone - 1])
-    by_roughness = _electron_by_roughness(spectra, empty_below)
-    least = min(small * _share_trusted(small, larger, empty_below), by_roughness)
-    return ShotNoise(electronic, least, electron=min(small / _SMALL_PULSE_SHARE, by_roughness))
+def _clipped_noise(images: FloatArray, failed: BoolArray) -> FloatArray:
+    """The electronic noise of shots whose zeros are scattered, as clipping leaves them, and else 0."""
+    zero = (images == 0) & ~failed[:, None]
+    own, before, after = zero[:, 1:-1], zero[:, :-2], zero[:, 2:]
+    enclosed = np.count_nonzero(own & before & after, axis=(1, 2))
+    noise = np.zeros(len(images))
+    is_clipped = (enclosed < _MOST_ENCLOSED * np.count_nonzero(own, axis=(1, 2))) & (
+        images.min(axis=(1, 2)) >= 0
+    )
+    beside_zero = (~own & (before | after))[is_clipped]
+    noise[is_clipped] = _medians(images[is_clipped, 1:-1], beside_zero) / _MEDIAN_OF_HALF_NORMAL
+    return noise
 
 
-def shot_noise(image: FloatArray, failed: BoolArray) -> ShotNoise:
-    electron = counted_electron(np.ascontiguousarray(image), np.ascontiguousarray(failed))
-    return ShotNoise(0, electron, electron) if electron else analogue_noise(image[:, ~failed].astype(float))
+def _analogue_noise(
+    images: FloatArray, clipped_noise: FloatArray, lone: int
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The first three fields of `ShotNoise`, from the faintest pulses. Failed tubes hold zeros."""
+    negative = np.minimum(images, 0)
+    squares, count = np.einsum("set,set->s", negative, negative), np.count_nonzero(negative, axis=(1, 2))
+    electronic = np.sqrt(squares / count.clip(1)) + clipped_noise
+    empty_below = (_ELECTRON_SIGMAS * electronic).astype(np.float32)
+    filled = _by_shot_in_order(np.where(images > empty_below[:, None, None], images, np.inf))
+    has_pulses = np.isfinite(filled[:, 2 * lone - 1])
+    small, larger = (np.where(has_pulses, filled[:, rank - 1], 1 + empty_below) for rank in (lone, 2 * lone))
+    by_roughness = np.where(has_pulses, _electrons_by_roughness(images, empty_below), 0)
+    least = np.minimum(small * _shares_trusted(small, larger, empty_below), by_roughness)
+    return electronic, least, np.minimum(small / _SMALL_PULSE_SHARE, by_roughness)
+
+
+def shot_noise(images: FloatArray, failed: BoolArray) -> ShotNoise:
+    healthy, lone = np.where(failed[:, None], 0, images), images.shape[2] // _TUBES_A_LONE_ELECTRON
+    steps, pulses = _whole_steps(images, failed), _lone_pulses(healthy, lone)
+    clipped_noise = _clipped_noise(healthy, failed)
+    is_counted = (steps > 0) & (clipped_noise == 0) & (pulses <= (_MOST_ALONE + 0.5) * steps)
+    noise = ShotNoise(np.zeros(len(images)), steps.copy(), steps, is_counted)
+    analogue = ~is_counted
+    electronic, least, electron = _analogue_noise(healthy[analogue], clipped_noise[analogue], lone)
+    noise.electronic[analogue], noise.least_electron[analogue] = electronic, least
+    noise.electron[analogue] = np.maximum(electron, pulses[analogue] - _ELECTRON_SIGMAS * electronic)
+    return noise

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import rfft
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
-from felsight.streaking.restoration.shot_noise import shot_noise
+from felsight.streaking.restoration.shot_noise import ShotNoise
 
 VIEW_BINS = 60
 _STRIDE_BINS = 40
@@ -23,9 +23,9 @@ _CENTRAL_WEIGHT = 30
 _FEWEST_A_PERIOD, _MOST_A_PERIOD = 2.4, 4.5
 # Within those limits, the signal is pooled until it spans this many bins, not counting its faint ends.
 _SIGNAL_BINS, _FAINT_END = 40, 0.01
-# Where the finest waves hold less than this share of a shot's mean power, they may be signal too. Their noise
-# is then taken as no more than so many times what its electrons account for.
-_BRIGHT_BELOW, _NOISE_MARGIN = 0.03, 2
+# The finest waves may be fringes too, so their noise is taken as no more than so many times what the
+# shot's electrons account for.
+_COUNTED_MARGIN, _ANALOGUE_MARGIN = 1.2, 2
 # Successive choices of pooling differ by this factor.
 _POOLING_STEP = 2 ** (1 / 4)
 
@@ -58,16 +58,14 @@ def unpooled(pooled: FloatArray, bins: int) -> FloatArray:
     return np.maximum(first + unpool @ (pooled - pool @ first), 0)
 
 
-def _finest_periods(images: FloatArray, failed: BoolArray) -> IntArray:
+def _finest_periods(images: FloatArray, noise: ShotNoise) -> IntArray:
     """The periods across each shot's window, of the finest wave along energy that stands above its noise."""
     power = (np.abs(rfft(images, axis=1)).astype(float) ** 2).sum(axis=2)
-    noise = power[:, -power.shape[1] // 4 :].mean(axis=1, keepdims=True)
-    for shot in np.flatnonzero(noise[:, 0] < _BRIGHT_BELOW * power.mean(axis=1)):
-        found = shot_noise(images[shot], failed[shot])
-        variance = found.electron * images[shot].sum(dtype=float) + found.electronic**2 * images[shot].size
-        noise[shot] = np.minimum(noise[shot], _NOISE_MARGIN * variance)
+    finest = power[:, -power.shape[1] // 4 :].mean(axis=1)
+    variance = noise.variance(images.mean(axis=(1, 2), dtype=float)) * images[0].size
+    floor = np.minimum(finest, np.where(noise.is_counted, _COUNTED_MARGIN, _ANALOGUE_MARGIN) * variance)
     # Keeping a wave lets its noise through, and dropping it loses its signal: its power less the noise.
-    return np.cumsum(power - 2 * noise, axis=1).argmax(axis=1)
+    return np.cumsum(power - 2 * floor[:, None], axis=1).argmax(axis=1)
 
 
 def _signal_spans(images: FloatArray) -> IntArray:
@@ -78,13 +76,13 @@ def _signal_spans(images: FloatArray) -> IntArray:
     return inside.sum(axis=1) + 1
 
 
-def pooled_lengths(images: FloatArray, failed: BoolArray) -> IntArray:
+def pooled_lengths(images: FloatArray, failed: BoolArray, noise: ShotNoise) -> IntArray:
     """How many bins to pool each shot to: few enough that one view holds its signal, if no detail is lost."""
     bins = images.shape[1]
     if bins <= VIEW_BINS:
         return np.full(len(images), bins)
     healthy = np.where(failed[:, None], 0, images)
-    periods, fitting = _finest_periods(healthy, failed), bins * _SIGNAL_BINS / _signal_spans(healthy)
+    periods, fitting = _finest_periods(healthy, noise), bins * _SIGNAL_BINS / _signal_spans(healthy)
     wanted = fitting.clip(_FEWEST_A_PERIOD * periods, _MOST_A_PERIOD * periods).clip(VIEW_BINS)
     steps = np.rint(np.log(wanted / VIEW_BINS) / np.log(_POOLING_STEP))
     lengths = np.rint(VIEW_BINS * _POOLING_STEP**steps).astype(int)

@@ -17,6 +17,7 @@ from felsight.streaking.restoration.knots import (
     tube_weights,
 )
 from felsight.streaking.restoration.scope import USUAL_REGIME, Scope
+from felsight.streaking.restoration.shot_noise import shot_noise
 from felsight.streaking.restoration.views import VIEW_BINS, padded, pooling
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.variety import often, varied_angles_deg, varied_shots
@@ -32,7 +33,9 @@ _LEAST_POWER = 0.1
 _HIDDEN_GAIN_SHARE = 0.3
 # How far a dim shot's fitted emission peak strays from the true one.
 _PEAK_SCATTER_DEG = 7.0
-_SHARE_WITH_NO_FAILURE = 0.6
+_SHARE_WITH_NO_FAILURE = 0.65
+# Counts that were rebinned, or divided by their tubes' gains, no longer show the size of an electron.
+_SHARE_RESCALED = 0.1
 # A model for one ring takes its instrument file at its word in this share of the batches. The rest keep it
 # sound when the laser or the gas is changed.
 _SHARE_AS_DESCRIBED = 0.85
@@ -149,7 +152,10 @@ def counted_batch(rng: np.random.Generator, shots: int, scope: Scope) -> tuple[A
     start = int(rng.integers(max(layout.pooled_bins - VIEW_BINS, 0) + 1))
     noisy, clean = _cut(made.noisy, layout, start), padded(_cut(made.clean, layout, start))
     failed = _failures(rng, shots, len(angles_deg), scope)
-    planes, scales = view_planes(noisy, failed)
+    electrons = np.where(
+        rng.random(shots) < _SHARE_RESCALED, 0, shot_noise(made.noisy, failed).counted_electron
+    )
+    planes, scales = view_planes(noisy, failed, electrons)
     scales[scales == 0] = 1
     variances = _variances(made.noises, clean, layout) / scales**2
     clean /= scales[:, None, None]
