@@ -174,7 +174,7 @@ def finish(analysis: Analysis, sums: Sums) -> Findings:
     shots, skipped = int(sums.get("shots", 0)), skipped_shots(sums)
     if not shots:
         raise nothing_left(skipped)
-    found = analysis.finish(sums)
+    found = analysis.finish({name: np.asarray(value) for name, value in sums.items()})
     account = "1 shot analysed" if shots == 1 else f"{shots:,} shots analysed"
     if skipped:
         account += f"; skipped {describe_skipped(skipped)}"

@@ -130,9 +130,12 @@ def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, s
         pytest.approx(bend, abs=0.05),
     )
     restored = centres(stored("out.h5", "restored"))
-    # Shot noise moves the dimmest tubes' centres by about 0.1. The same electrons as images share that noise.
+    # Shot noise moves the dimmest tubes' centres by about 0.1.
     assert restored == pytest.approx(centres(run.clean * share), abs=0.3)
-    assert restored == pytest.approx(centres(streaking.restore(electrons, instrument="ring.toml")), abs=0.03)
+    # Binning shares electrons between bins, which changes the network's answer but must not move the centres.
+    images = binned(RING, traces_of(electrons))
+    assert centres(images) == pytest.approx(centres(electrons), abs=0.02)
+    assert restored == pytest.approx(centres(streaking.restore(images, instrument="ring.toml")), abs=0.02)
     assert "energy window" in felsight.refusal("streaking restore run.h5 -o other.h5")
 
 
