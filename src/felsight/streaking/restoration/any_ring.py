@@ -11,16 +11,18 @@ import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.streaking.restoration import views
-from felsight.streaking.restoration.features import view_planes
-from felsight.streaking.restoration.knots import KNOTS, peak_knots
+from felsight.streaking.restoration.features import are_flat, view_planes
+from felsight.streaking.restoration.knots import peak_knots
 from felsight.streaking.restoration.shot_noise import ShotNoise
 
 Network = Callable[[FloatArray], FloatArray]
 # The network's errors are those of pooled bins, which hide finer detail. This brings the intervals of the
 # shot's own bins to 90% in bright pixels, as measured on simulated pulses.
 _POOLED_WIDENING = 1.07
-# A ring with few tubes is restored twice, which takes 2% off its MSE. The rest of a shot is centred in its
-# view, so leaving out these bins moves it by half a patch. The second answer fades in over the next few.
+# A ring with fewer tubes than this is restored twice, which takes 2% off its MSE.
+_ENOUGH_TUBES = 16
+# The rest of a shot is centred in its view, so leaving out these bins moves it by half a patch. The second
+# answer fades in over the next few.
 _LEFT_OUT_BINS, _FADING_BINS = 6, 6
 
 
@@ -71,7 +73,7 @@ def _restored_twice(network: Network, shots: _Shots) -> FloatArray:
 
 def _restored(network: Network, shots: _Shots, length: int) -> FloatArray:
     _, bins, tubes = shots.images.shape
-    if length == bins and bins <= views.VIEW_BINS and tubes < KNOTS:
+    if length == bins and bins <= views.VIEW_BINS and tubes < _ENOUGH_TUBES:
         return _restored_twice(network, shots)
     if length == bins:
         return _restored_whole(network, shots)
@@ -88,10 +90,8 @@ class AnyRing:
 
     def __call__(self, images: FloatArray, failed: BoolArray, noise: ShotNoise) -> FloatArray:
         """Every choice is made from the shot itself, so its answer does not depend on its batch."""
-        knots, lengths = (
-            peak_knots(images, failed, self.angles_rad),
-            views.pooled_lengths(images, failed, noise),
-        )
+        knots = peak_knots(images, failed, self.angles_rad)
+        lengths = views.pooled_lengths(images, failed, noise)
         shots = _Shots(images, failed, noise.counted_electron)
         choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
         output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
@@ -102,5 +102,5 @@ class AnyRing:
             output[alike] = _restored(self.network_for(knot), shots.picked(alike), length)
         # Pooling's rounding would make a faint pattern of a shot with one value throughout.
         if images.shape[1] > views.VIEW_BINS:
-            output[((images == images[:, :1]) | failed[:, None]).all(axis=(1, 2))] = 0
+            output[are_flat(images, failed)] = 0
         return output

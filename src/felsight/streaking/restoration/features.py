@@ -107,7 +107,7 @@ def paper_planes(images: FloatArray, failed: BoolArray) -> FloatArray:
     return planes
 
 
-def _are_flat(images: FloatArray, failed: BoolArray) -> BoolArray:
+def are_flat(images: FloatArray, failed: BoolArray) -> BoolArray:
     """Whether each healthy tube holds one value throughout, which is no signal whatever that value is."""
     changes = np.einsum("set->st", (images != images[:, :1]).astype(np.float32))
     return np.asarray(((changes == 0) | failed).all(axis=1))
@@ -133,13 +133,11 @@ def count_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, Flo
 
     The scale is the root mean square over healthy detectors, and zero for a blank shot.
     """
-    healthy, planes = (
-        (~failed).astype(np.float32),
-        np.empty((len(images), PLANES, *images.shape[1:]), np.float32),
-    )
+    healthy = (~failed).astype(np.float32)
+    planes = np.empty((len(images), PLANES, *images.shape[1:]), np.float32)
     powers = (np.einsum("set,set->st", images, images, dtype=float) * healthy).sum(axis=1)
     scales = np.sqrt(powers / (images.shape[1] * healthy.sum(axis=1))).astype(np.float32)
-    scales[_are_flat(images, failed)] = 0
+    scales[are_flat(images, failed)] = 0
     gains = np.divide(1, scales, out=np.zeros_like(scales), where=scales > _TINY)
     _fill_count_planes(np.ascontiguousarray(images), healthy, gains, planes)
     return planes, scales
@@ -159,5 +157,5 @@ def view_planes(
     if images.shape[1] < VIEW_BINS:
         own = own_bins(images.shape[1])
         planes[:, -1, : own.start] = planes[:, -1, own.stop :] = 1
-        scales[_are_flat(images, failed)] = 0
+        scales[are_flat(images, failed)] = 0
     return planes, scales

@@ -118,10 +118,8 @@ class Counter:
         parts = passes(frames) if self.device == CPU else [slice(0, None)]
         charges = charge_in_passes(frames, self.detector, good, self.cell_px, drift, parts)
         for some, (charge, (image, row, column)) in zip(parts, charges, strict=True):
-            first, (found, counts) = (
-                some.start * panels * rows * columns,
-                self._occupied(charge, rows, columns),
-            )
+            first = some.start * panels * rows * columns
+            found, counts = self._occupied(charge, rows, columns)
             places.append(first + found)
             photons.append(counts)
             if len(image):

@@ -173,14 +173,12 @@ def charge_in_passes(
         pedestal, top, maps = 0.0, np.inf, None
     elif maps:
         pedestal += detector.common_mode_bias_adu
+    pixel_pedestal = maps.pedestal_adu if maps else np.zeros(columns)
+    pixel_scale = maps.inverse_gain if maps else np.ones(columns)
     how = _Conversion(
         np.float32(pedestal),
-        np.ascontiguousarray(maps.pedestal_adu if maps else np.zeros(columns), np.float32).reshape(
-            -1, columns
-        ),
-        np.ascontiguousarray(maps.inverse_gain if maps else np.ones(columns), np.float32).reshape(
-            -1, columns
-        ),
+        np.ascontiguousarray(pixel_pedestal, np.float32).reshape(-1, columns),
+        np.ascontiguousarray(pixel_scale, np.float32).reshape(-1, columns),
         drift.pedestal_adu.astype(np.float32),
         (1 / (detector.adu_per_photon * drift.gain)).astype(np.float32),
         np.float32(0 if detector.clipped else -_DEEPEST_NOISE * detector.noise_photons),
