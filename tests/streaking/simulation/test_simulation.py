@@ -98,6 +98,17 @@ def test_a_streak_has_exact_energies_and_yields():
     assert yields[0] / yields[8] == pytest.approx((1.1 / 0.9) ** 2, rel=0.01)
 
 
+def test_a_large_kick_leaves_no_false_fringes():
+    ring = Instrument(ellipticity=1, beta2=0, energy_bins=200, energy_start_ev=1e5, resolution_ev=1)
+    spectrum = expected_image(gaussian_pulse(ring, 0, ring.centre_ev, 4), 90, ring)[:, 4]
+    # The streak sweeps past this tube, so an electron born at t gains 90 eV × sin(ωt).
+    middle = slice(40, 160)
+    sines = (ring.energies_ev[middle] - ring.centre_ev) / 90
+    times_fs = np.arcsin(sines) / ring.angular_frequency_per_fs
+    expected = np.exp(-4 * np.log(2) * (times_fs / 4) ** 2) / np.sqrt(1 - sines**2)
+    assert spectrum[middle] / spectrum[middle].sum() == pytest.approx(expected / expected.sum(), rel=0.01)
+
+
 def test_resolution_widens_every_tube_and_acceptance_only_those_that_the_streak_sweeps():
     def variances(**keys):
         ring = Instrument(ellipticity=1, beta2=0, energy_start_ev=2000, **keys)

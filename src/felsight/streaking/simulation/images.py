@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import irfft, rfft
 
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
@@ -19,6 +20,9 @@ _MARGIN_BINS = 8
 _FAINTEST = 3e-4
 # A tube's opening is sampled at one more angle for each so many degrees of its half angle.
 _DEGREES_A_RAY = 3.0
+# From one slice of time to the next, a line may move by this many of its standard deviations as measured.
+# That leaves a ripple of under 1%. With more, the slices would show as false fringes.
+_LARGEST_MOVE = 1.2
 
 
 class Streaking(NamedTuple):
@@ -148,6 +152,26 @@ def _lines(pulse: Pulse, instrument: Instrument) -> Iterator[tuple[Pulse, float]
         yield Pulse(times, energy + offsets, np.outer(profile, share * line / line.sum())), 0.0
 
 
+def _finely_sliced(line: Pulse, kick_ev: float, instrument: Instrument) -> Pulse:
+    """In as many more slices of time as a large kick needs."""
+    if min(line.density.shape) < 2:
+        return line
+    step_fs, node_ev = line.times_fs[1] - line.times_fs[0], line.energies_ev[1] - line.energies_ev[0]
+    move_ev = kick_ev * instrument.angular_frequency_per_fs * step_fs
+    slopes = np.diff(line.density, axis=1) / node_ev
+    # For a Gaussian this is its variance, and for several it is about that of one.
+    own_variance = np.vdot(line.density, line.density) / (2 * np.vdot(slopes, slopes))
+    blur_variance = (
+        instrument.resolutions_ev.min() / FWHM_PER_SIGMA
+    ) ** 2 + instrument.energy_step_ev**2 / 12
+    parts = math.ceil(move_ev / (_LARGEST_MOVE * math.sqrt(own_variance + blur_variance)))
+    if parts <= 1:
+        return line
+    slices = parts * len(line.times_fs)
+    density = irfft(rfft(line.density, axis=0), slices, axis=0).clip(0)
+    return line._replace(times_fs=line.times_fs[0] + step_fs / parts * np.arange(slices), density=density)
+
+
 def expected_image(pulse: Pulse, kick_ev: float, instrument: Instrument) -> FloatArray:
     """The mean image (energy, tube), scaled to sum to 1.
 
@@ -156,7 +180,8 @@ def expected_image(pulse: Pulse, kick_ev: float, instrument: Instrument) -> Floa
     laser, cells = Streaking.of(instrument, kick_ev), empty_cells(instrument)
     binding = instrument.centre_ev - instrument.centre_kinetic_ev
     rays = instrument.angles_rad[:, None] + _ray_angles_rad(instrument.acceptance_deg)
-    for line, beta2 in _lines(pulse, instrument):
+    for coarse, beta2 in _lines(pulse, instrument):
+        line = _finely_sliced(coarse, kick_ev, instrument)
         _gather(cells, rays, line.times_fs, line.energies_ev - binding, line.density, float(beta2), laser)
     return measured_image(cells, instrument)
 

@@ -10,7 +10,7 @@ from felsight.core.compiling import compiled
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, HBAR_EV_FS
 
-# Over one slice of time, a kick of 20 bins moves the line by less than a bin.
+# Over one slice of time, a kick of 20 bins moves the line by less than a bin. For more, `images` cuts finer.
 SLICES_A_PERIOD = 160
 NODES_A_BIN = 2
 # A Gaussian is followed this far, in standard deviations.
