@@ -1,7 +1,8 @@
-"""Rates on "cuda", or on the device named: of a recorded graph alone, and from arrays to arrays."""
+"""Rates on "cuda", or on the device named, beside those of one core of the same machine."""
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,28 +12,47 @@ from felsight.learning.accelerated import Accelerated, with_weights
 from felsight.learning.model import load_model
 from felsight.streaking.restoration.features import paper_planes
 from felsight.streaking.restoration.ring_network import RingNetwork
+from felsight.xpfs.counting.counter import Counter
+
+SECONDS = 1.5
 
 
 def rate(job, shots, device):
     job()
     start, repeats = time.perf_counter(), 0
-    while time.perf_counter() - start < 2:
+    while time.perf_counter() - start < SECONDS:
         job()
         torch.get_device_module(torch.device(device)).synchronize()
         repeats += 1
-    return f"{repeats * shots / (time.perf_counter() - start):,.0f}/s"
+    return repeats * shots / (time.perf_counter() - start)
+
+
+def row(name, job_on, shots, device):
+    on_cpu, on_device = (rate(job_on(place), shots, device) for place in ("cpu", device))
+    print(f"| {name} | {on_cpu:,.0f} | {on_device:,.0f} | {on_device / on_cpu:.1f} |")
+
+
+def restoring(name, run, device):
+    return partial(streaking.Restorer.load(name, device), run.noisy, run.failed)
+
+
+def counting(frames, device):
+    counter = Counter(xpfs.PAPER, xpfs.PAPER.bin, load_model("xpfs", "paper"), device)
+    return partial(counter.events, frames, np.ones(frames.shape[1:], bool))
 
 
 if __name__ == "__main__":
     device = sys.argv[1] if sys.argv[1:] else "cuda"
-    shots = 8192 if device.startswith("cuda") else 16
+    shots = 2048 if device.startswith("cuda") else 16
+    print(f"| Shots a second | One core | {device} | Ratio |")
     for name, noise in (("default", streaking.Noise()), ("paper", None)):
-        run, restorer = streaking.simulate(shots, noise), streaking.Restorer.load(name, device)
-        print(
-            f"{name}, with its scaling: {rate(lambda r=restorer, s=run: r(s.noisy, s.failed), shots, device)}"
-        )
+        run = streaking.simulate(shots, noise)
+        row(f"`{name}`, with its scaling", partial(restoring, name, run), shots, device)
+    for kbar in (0.01, 0.1, 1):
+        frames = np.asarray(xpfs.simulate(shots, xpfs.PAPER, xpfs.Light(kbar=(kbar, kbar))).adu)[:, None]
+        row(f"90 × 90 frames to photons, k̄ = {kbar}", partial(counting, frames), shots, device)
     planes = paper_planes(run.noisy, run.failed)
     network = Accelerated(with_weights(RingNetwork(), load_model("streaking", "paper")), device)
-    print(f"The network's graph alone: {rate(network.lanes(planes.shape)[0].replay, shots, device)}")
-    frames = np.asarray(xpfs.simulate(shots).adu)
-    print(f"Frames to photons: {rate(lambda: xpfs.photons(frames, 'paper', device=device), shots, device)}")
+    print(
+        f"`paper`'s recorded graph alone: {rate(network.lanes(planes.shape)[0].replay, shots, device):,.0f}"
+    )

@@ -52,12 +52,16 @@ def test_a_device_that_answers_wrongly_is_refused(device, monkeypatch):
 
 
 def test_batches_that_are_made_ahead_come_in_order():
-    assert list(made_ahead(lambda step: step * step, range(3, 40))) == [step * step for step in range(3, 40)]
+    batches = made_ahead(lambda step: np.full(2, step * step), range(3, 40), pinned=False)
+    assert [batch[1] for batch in batches] == [step * step for step in range(3, 40)]
 
 
-def test_a_seed_gives_the_same_training_on_any_device(device):
+@pytest.mark.parametrize("noise", ["physical", "paper"])
+def test_a_seed_gives_the_same_training_on_any_device(device, noise):
+    # Enough steps for a card to record some and replay them, at a learning rate that changes.
+    options = {"steps": 12, "batch": 4, "epochs": 3, "learning_rate": 0.001, "half": False}
     on_cpu, on_device = (
-        streaking.train(folder, steps=3, batch=4, epochs=3, half=False, device=name)["loss"]
+        streaking.train(folder, noise=noise, device=name, **options)["loss"]
         for folder, name in (("first", "cpu"), ("second", device))
     )
     assert on_device == pytest.approx(on_cpu, rel=1e-2)

@@ -1,6 +1,7 @@
 """Progress bars for long work, on a terminal or in a notebook."""
 
 import itertools
+import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -85,10 +86,12 @@ def _bar(description: str, total: int | None) -> Iterator[Callable[[str, int], N
         extent = "" if total is None else f" value='{done}' max='{total}'"
         return f"<label>{text} <progress{extent}></progress> {count(done)}</label>"
 
-    if "ipykernel" in sys.modules:
+    # A worker would draw over its parent's bars.
+    is_shown = multiprocessing.parent_process() is None
+    if is_shown and "ipykernel" in sys.modules:
         with _notebook_line() as draw:
             yield lambda text, done: draw(markup(text, done))
-    elif sys.stderr.isatty():
+    elif is_shown and sys.stderr.isatty():
         with _terminal_row(description, total) as update:
             yield lambda text, done: update(
                 description=text, completed=done, count=count(done), refresh=total is None

@@ -1,22 +1,41 @@
 """Training batches, which are always simulated on the CPU: a seed gives the same data on any device."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
 
-Made = TypeVar("Made")
-# More threads than this mostly wait for Python's lock.
-_MOST_THREADS = 8
+from threadpoolctl import threadpool_limits
+from torch.utils.data import DataLoader, Dataset
 
 
-def made_ahead(make: Callable[[int], Made], steps: range) -> Generator[Made, None, None]:
-    """`make(step)` for each step in order, from threads that work while a GPU does."""
-    threads, waiting = min(_MOST_THREADS, os.cpu_count() or 1), iter(steps)
-    with ThreadPoolExecutor(threads) as pool:
-        coming = deque(pool.submit(make, step) for step in islice(waiting, threads))
-        while coming:
-            coming.extend(pool.submit(make, step) for step in islice(waiting, 1))
-            yield coming.popleft().result()
+class _Batches(Dataset):
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self._make = make
+
+    def __getitem__(self, step: int) -> Any:
+        return self._make(step)
+
+
+def _spare_cores() -> int:
+    """Of those that this process may use. Workers are forked to share a stored set, which needs Linux."""
+    return len(os.sched_getaffinity(0)) - 1 if sys.platform == "linux" else 0
+
+
+def made_ahead(make: Callable[[int], Any], steps: range, pinned: bool) -> Iterator[Any]:
+    """`make(step)` for each step in order, as tensors, from processes that work while a GPU does.
+
+    Threads would not do, because simulating counted electrons holds Python's lock most of the time.
+    """
+    workers = min(_spare_cores(), len(steps))
+    return iter(
+        DataLoader(
+            _Batches(make),
+            batch_size=None,
+            sampler=steps,
+            num_workers=workers,
+            pin_memory=pinned,
+            multiprocessing_context="fork" if workers else None,
+            worker_init_fn=lambda worker: threadpool_limits(1),
+        )
+    )

@@ -21,6 +21,7 @@ from felsight.learning.model import CARD, SNAPSHOTS, WEIGHTS, Card, Job, Model
 from felsight.learning.muon import Muon
 from felsight.learning.publishing import publish
 from felsight.learning.recipe import Recipe
+from felsight.learning.recording import RecordedSteps
 
 _CHECKPOINT_SECONDS = 60
 # What the work folder holds.
@@ -45,26 +46,27 @@ class Task(Protocol):
         """An earlier model's weights, made to suit this task as far as they can be."""
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]:
-        """Several threads may call this at once."""
+        """Forked processes may call this, after one call in their parent."""
 
     def loss(self, output: Tensor, *batch: Tensor) -> Tensor: ...
     def validate(self, rng: np.random.Generator, predict: Callable[[Any], Any]) -> dict[str, float]:
         """Scores on fresh data. The one named "loss" is lower for a better network."""
 
 
-def _optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    rate, decay = recipe.learning_rate, recipe.weight_decay
+def _optimisers(network: nn.Module, recipe: Recipe, rate: Tensor) -> list[torch.optim.Optimizer]:
+    decay = recipe.weight_decay
+    recordable: dict[str, Any] = {"fused": True, "capturable": rate.is_cuda}
     if recipe.optimiser == "adam":
-        return [torch.optim.Adam(network.parameters(), rate)]
+        return [torch.optim.Adam(network.parameters(), rate, **recordable)]
     if recipe.optimiser == "adamw":
-        return [torch.optim.AdamW(network.parameters(), rate, weight_decay=decay)]
+        return [torch.optim.AdamW(network.parameters(), rate, weight_decay=decay, **recordable)]
     matrices: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
     for name, weight in network.named_parameters():
         is_hidden_matrix = weight.ndim > 1 and name.endswith("weight") and "head" not in name
         if weight.requires_grad:
             (matrices if is_hidden_matrix else others).append(weight)
-    adam = torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=0, fused=True)
+    adam = torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=0, **recordable)
     return [Muon(matrices, rate, decay), adam]
 
 
@@ -79,10 +81,10 @@ def _inherit(task: Task, network: nn.Module, start: Model) -> None:
 
 
 def _tensors(arrays: Any, device: str) -> tuple[Tensor, ...]:
-    """Of an array or a tuple of them."""
-    if isinstance(arrays, tuple):
+    """Of an array or a sequence of them."""
+    if isinstance(arrays, tuple | list):
         return tuple(tensor for array in arrays for tensor in _tensors(array, device))
-    tensor = torch.as_tensor(arrays, device=device)
+    tensor = torch.as_tensor(arrays).to(device, non_blocking=True)
     return (tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor,)
 
 
@@ -100,7 +102,10 @@ class _Training:
             _inherit(task, self.network, start)
         for name, weight in self.network.named_parameters():
             weight.requires_grad_(name.startswith(recipe.only))
-        self.optimisers = _optimisers(self.network, recipe)
+        # A tensor, which a recorded step reads anew each time.
+        self.rate = torch.tensor(recipe.learning_rate, device=device)
+        self.optimisers = _optimisers(self.network, recipe, self.rate)
+        self.step = RecordedSteps(self._step, device) if self.rate.is_cuda else self._step
         self.example = _tensors(task.batch(np.random.default_rng(recipe.seed), 2)[0], device)
         self.checkpoint, self.built = work.path / _CHECKPOINT, work.path / _BUILT
         settings = json.dumps(
@@ -120,20 +125,28 @@ class _Training:
             )
 
         steps = range(self.progress.step, self.recipe.steps)
-        return map(make, steps) if self.device == CPU else made_ahead(make, steps)
+        if self.device == CPU:
+            return map(make, steps)
+        return made_ahead(make, steps, pinned=self.rate.is_cuda)
 
-    def learn_from(self, batch: tuple[Any, ...]) -> None:
-        inputs, truth = _tensors(batch[0], self.device), _tensors(tuple(batch[1:]), self.device)
+    def _step(self, *batch: Tensor) -> None:
+        inputs, truth = batch[: len(self.example)], batch[len(self.example) :]
         # Training a part must leave the running means of the rest as they are.
         self.network.train(not self.recipe.only).zero_grad()
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=self.recipe.half):
+        with torch.autocast(self.rate.device.type, torch.bfloat16, self.recipe.half, cache_enabled=False):
             output = self.network(*inputs)
         self.task.loss(output.float(), inputs[0], *truth).backward()
-        # One overflowing batch would otherwise poison every weight.
-        if torch.isfinite(nn.utils.clip_grad_norm_(self.network.parameters(), _LARGEST_GRADIENT)):
-            for optimiser in self.optimisers:
-                optimiser.param_groups[0]["lr"] = self.recipe.rate(self.progress.step, self.progress.losses)
-                optimiser.step()
+        nn.utils.clip_grad_norm_(self.network.parameters(), _LARGEST_GRADIENT)
+        # Clipping leaves an overflowing batch with only zeros and NaN, which would poison every weight.
+        for weight in self.network.parameters():
+            if weight.grad is not None:
+                weight.grad.nan_to_num_(0)
+        for optimiser in self.optimisers:
+            optimiser.step()
+
+    def learn_from(self, batch: tuple[Any, ...]) -> None:
+        self.rate.fill_(self.recipe.rate(self.progress.step, self.progress.losses))
+        self.step(*_tensors(batch, self.device))
         self.progress.step += 1
 
     @torch.no_grad()

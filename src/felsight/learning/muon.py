@@ -23,15 +23,20 @@ def orthogonal(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Updates are sized like Adam's, so that one learning rate serves both."""
 
-    def __init__(self, weights: Iterable[nn.Parameter], lr: float, weight_decay: float) -> None:
+    def __init__(self, weights: Iterable[nn.Parameter], lr: Tensor, weight_decay: float) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.95})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            shrinking = 1 - group["lr"] * group["weight_decay"]
             for weight in group["params"]:
-                velocity = self.state[weight].setdefault("velocity", torch.zeros_like(weight))
+                if not self.state[weight]:
+                    self.state[weight]["velocity"] = torch.zeros_like(weight)
+                velocity = self.state[weight]["velocity"]
                 velocity.lerp_(weight.grad, 1 - group["momentum"])
                 update = orthogonal(weight.grad.lerp(velocity, group["momentum"]).flatten(1))
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * 0.2 * max(update.shape) ** 0.5)
+                weight.mul_(shrinking)
+                weight.addcmul_(
+                    update.reshape(weight.shape), group["lr"], value=-0.2 * max(update.shape) ** 0.5
+                )

@@ -76,9 +76,40 @@ def clean_images(
     return min_max(np.ascontiguousarray(tubes.transpose(0, 2, 1)) * _EMISSION), kicks
 
 
+@compiled
+def _stretch(pixels: FloatArray) -> None:
+    """`min_max` of one flat image, in place."""
+    low = high = pixels[0]
+    for value in pixels:
+        low, high = min(low, value), max(high, value)
+    span = high - low if high > low else np.float32(1)
+    for at in range(len(pixels)):
+        pixels[at] = (pixels[at] - low) / span
+
+
+@compiled
+def _spoil(rng: np.random.Generator, images: FloatArray, failed: BoolArray) -> None:
+    for shot in range(len(images)):
+        image = images[shot]
+        pixels = image.reshape(-1)
+        # The gaps between saturated pixels are fewer to draw than the pixels.
+        at = rng.geometric(_SATURATED_SHARE) - 1
+        while at < len(pixels):
+            pixels[at] = 1
+            at += rng.geometric(_SATURATED_SHARE)
+        _stretch(pixels)
+        sigma = _LARGEST_SIGMA * rng.random()
+        for at in range(len(pixels)):
+            pixels[at] += sigma * rng.standard_normal()
+        _stretch(pixels)
+        for tube in range(image.shape[1]):
+            if failed[shot, tube]:
+                image[:, tube] = 0
+        _stretch(pixels)
+
+
 def add_noise(rng: np.random.Generator, clean: FloatArray, failed: BoolArray) -> FloatArray:
     """Saturate a tenth of the pixels, add Gaussian noise of σ ~ U(0, 0.1), and zero the failed detectors."""
-    noisy = np.where(rng.random(clean.shape, np.float32) < _SATURATED_SHARE, np.float32(1), clean)
-    sigma = _LARGEST_SIGMA * rng.random((len(clean), 1, 1), np.float32)
-    noisy = min_max(min_max(noisy) + sigma * rng.standard_normal(clean.shape, np.float32))
-    return min_max(noisy * ~failed[:, None, :])
+    noisy = np.array(clean, np.float32, order="C")
+    _spoil(rng, noisy, failed)
+    return noisy
