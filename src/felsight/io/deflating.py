@@ -1,16 +1,22 @@
 """Maps of whole numbers as the chunks that HDF5's shuffle and gzip filters would store, made quicker."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from isal import isal_zlib as zlib
 
-from felsight.core.events import SparseMaps
+from felsight.core.arrays import Array
+from felsight.core.events import Events, SparseMaps
+from felsight.io.sparse_deflate import sparse_block
 
 _ZLIB_HEADER = b"\x78\x01"
 _ADLER_MODULUS = 65521
+# With photons in more than this share of the cells, the library's chunks are clearly smaller.
+_SPARSE_SHARE = 0.02
 
 
 def _packer() -> Any:
@@ -30,20 +36,39 @@ def _adler_after_zeros(checksum: int, count: int) -> int:
     return (sums + count * total) % _ADLER_MODULUS << 16 | total
 
 
-def _deflated(filled: Any, zeros: int) -> bytes:
-    """Of these bytes, and then so many zeros."""
+def _stream(blocks: bytes, checksum: int, zeros: int) -> bytes:
+    """From blocks that end on a byte's edge and the checksum of their content, and then so many zeros."""
+    return (
+        _ZLIB_HEADER + blocks + _final_zeros(zeros) + _adler_after_zeros(checksum, zeros).to_bytes(4, "big")
+    )
+
+
+def _dense_chunk(shot: Array, itemsize: int) -> bytes:
+    shuffled = np.ascontiguousarray(shot.view(np.uint8).reshape(-1, shot.itemsize).T).ravel()
     packer = _packer()
-    # A full flush ends on a byte's edge, where blocks that were packed apart may follow.
-    blocks = packer.compress(filled) + packer.flush(zlib.Z_FULL_FLUSH) + _final_zeros(zeros)
-    return _ZLIB_HEADER + blocks + _adler_after_zeros(zlib.adler32(filled), zeros).to_bytes(4, "big")
+    blocks = packer.compress(shuffled) + packer.flush(zlib.Z_FULL_FLUSH)
+    return _stream(blocks, zlib.adler32(shuffled), shot.size * (itemsize - shot.itemsize))  # type: ignore[arg-type]
+
+
+def _sparse_chunks(events: Events, itemsize: int) -> Iterator[bytes]:
+    size = math.prod(events.shape)
+    # Adler's first sum starts at 1 and takes in each byte, and its second adds up the first after each byte.
+    totals = 1 + events.by_frame(events.count)
+    sums = size + events.by_frame(events.count * (size - events.cell.astype(np.int64)))
+    checksums = sums % _ADLER_MODULUS << 16 | totals % _ADLER_MODULUS
+    for (start, stop), checksum in zip(pairwise(events.starts.tolist()), checksums.tolist(), strict=True):
+        block = sparse_block(events.cell[start:stop], events.count[start:stop], size)
+        yield _stream(block, checksum, size * (itemsize - 1))
 
 
 def chunks_of(maps: Any, dtype: np.dtype) -> Iterator[bytes]:
     """One a shot. Shuffling puts every value's first byte first, and photons mostly have no other."""
-    values = maps.events.count if isinstance(maps, SparseMaps) else maps
+    events = maps.events if isinstance(maps, SparseMaps) else None
+    values = maps if events is None else events.count
     fits_a_byte = values.min(initial=0) >= 0 and values.max(initial=0) <= np.iinfo(np.uint8).max
-    stored = np.dtype(np.uint8) if fits_a_byte and dtype == dtype.newbyteorder("<") else dtype
-    shots = maps.events.each_map(stored) if isinstance(maps, SparseMaps) else maps.astype(stored, order="C")
-    for shot in shots:
-        shuffled = np.ascontiguousarray(shot.view(np.uint8).reshape(-1, stored.itemsize).T)
-        yield _deflated(shuffled.ravel(), shot.size * (dtype.itemsize - stored.itemsize))
+    is_one_plane = fits_a_byte and dtype == dtype.newbyteorder("<")
+    if events is not None and is_one_plane and len(values) < _SPARSE_SHARE * math.prod(maps.shape):
+        return _sparse_chunks(events, dtype.itemsize)
+    stored = np.dtype(np.uint8) if is_one_plane else dtype
+    shots = maps.astype(stored, order="C") if events is None else events.each_map(stored)
+    return (_dense_chunk(shot, dtype.itemsize) for shot in shots)
