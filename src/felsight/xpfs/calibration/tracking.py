@@ -33,9 +33,9 @@ from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.patches import MARGIN_PX
 
 # A block holds about this many pixels, in no more than this many frames.
-_BLOCK_PIXELS, _BLOCK_FRAMES = 1 << 22, 64
-# The pixels that are looked at in each block, and in the first frames.
-_SAMPLE_PIXELS, _FIRST_PIXELS = 1 << 18, 1 << 21
+_BLOCK_PIXELS, _BLOCK_FRAMES = 1 << 23, 64
+# This share of a block's pixels is looked at, and no fewer than this many. The last is for the first frames.
+_SAMPLE_SHARE, _SAMPLE_PIXELS, _FIRST_PIXELS = 1 / 16, 1 << 18, 1 << 21
 # In crowded frames few photons stand alone, so the sample grows up to this many times.
 # Such frames are slow to count anyway.
 _MOST_ENLARGED = 4
@@ -105,7 +105,8 @@ class Tracker:
         seen, picked = tracker._sight(as_panels(first), 0, _FIRST_PIXELS)
         looked_at = len(picked) * tracker._clear.sum() / tracker._row_step(_FIRST_PIXELS)
         enlarged = np.clip(looked_at / max(seen.empty_px.sum(), 1), 1, _MOST_ENLARGED)
-        return replace(tracker, steady=tracker._setting(seen), sample_pixels=int(enlarged * _SAMPLE_PIXELS))
+        usual = max(_SAMPLE_SHARE * tracker.block * good.size, _SAMPLE_PIXELS)
+        return replace(tracker, steady=tracker._setting(seen), sample_pixels=int(enlarged * usual))
 
     @property
     def block(self) -> int:

@@ -3,8 +3,10 @@
 The gain, the clouds and the other doubts are fitted with them, each held by its own standard error.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +31,7 @@ BETA, SHAPE, EDGE, DOUBTS = 0, slice(1, 4), 3, slice(4, None)
 
 def shape_of(parameters: FloatArray) -> Shape:
     log_down, log_across, edge = parameters[SHAPE].tolist()
-    return Shape(float(np.exp(log_down)), float(np.exp(log_across)), edge)
+    return Shape(math.exp(log_down), math.exp(log_across), edge)
 
 
 class Local(NamedTuple):
@@ -132,13 +134,23 @@ class Pooled:
         same, side = excess[0, [SAME, SIDE]]
         return bool(side > _SIGNIFICANT * error and side > _LEAST_CORRELATION * same)
 
-    def model(self, parameters: FloatArray) -> FloatArray:
-        """(replica, lag)"""
-        correlation = shape_of(parameters).correlation(self.lags.reach).ravel()
+    def _shaped(self, shape: Shape) -> tuple[FloatArray, float]:
+        """The ratios (replica, lag) that each unit of β adds, and the speckle's share."""
+        correlation = shape.correlation(self.lags.reach).ravel()
         template = self.distortion.template(correlation, correlation[self.lags.band == SIDE].mean())[:, 0]
-        doubts = np.where(self.fitted, parameters[DOUBTS], 0) @ self.distortion.doubts[:, 0]
-        ratios = self.distortion.offset[:, 0] + parameters[BETA] * template + doubts
-        return ratios / (1 + max(parameters[BETA], 0) * self._share(correlation))
+        return template, self._share(correlation)
+
+    @cached_property
+    def _recently_shaped(self) -> Callable[[Shape], tuple[FloatArray, float]]:
+        """Most of a fit's trials move only a doubt."""
+        return lru_cache(maxsize=8)(self._shaped)
+
+    def model(self, parameters: FloatArray, replicas: int | slice = slice(None)) -> FloatArray:
+        """(replica, lag)"""
+        template, share = self._recently_shaped(shape_of(parameters))
+        doubts = (self.fitted * parameters[DOUBTS]) @ self.distortion.doubts[:, 0]
+        ratios = self.distortion.offset[replicas, 0] + parameters[BETA] * template[replicas] + doubts
+        return ratios / (1 + max(parameters[BETA], 0) * share)
 
     def fit(self, slack: float) -> SpeckleFit:
         """Generalised least squares, with `slack` as the scale of the shape's tolerance."""
@@ -164,7 +176,7 @@ class Pooled:
             whiten = _whitening(whole[used][:, used]) @ np.eye(len(used))[used]
 
             def residuals(trial: FloatArray, whiten: FloatArray = whiten) -> FloatArray:
-                misfit = whiten @ (self.model(trial)[0] - self.ratios)
+                misfit = whiten @ (self.model(trial, replicas=0) - self.ratios)
                 return np.concatenate([misfit, firmness * (trial - start)])
 
             solution = solve_one(residuals, parameters, bounds)
