@@ -8,13 +8,16 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.stats import norm
 
 from felsight import streaking
+from felsight.core.findings import Quantity
 from felsight.streaking import Instrument, Noise, Restorer
 from felsight.streaking.restoration import views
 from felsight.streaking.restoration.knots import tube_weights
 from felsight.streaking.restoration.shot_noise import shot_noise
 from felsight.streaking.simulation.beam import Beam
 from felsight.streaking.simulation.interference import coherent_image
+from felsight.streaking.simulation.physical import record
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
+from felsight.streaking.simulation.variety import varied_image
 from felsight.streaking.simulation.xray_pulses import sase_wave
 
 UNEVEN_DEG = (5, 30, 48, 70, 85, 101, 125, 150, 178, 200, 230, 245, 262, 280, 300, 318, 335, 350)
@@ -102,11 +105,36 @@ def test_no_brightness_leaves_a_shot_worse_than_it_was(name, height_spread):
         assert mse(restored, clean) <= 1.001 * mse(noisy, clean)
 
 
+@pytest.mark.parametrize("name", ["usual", "few bins", "wide window"])
+@pytest.mark.parametrize(
+    "faults", [{}, {"pulse_height_spread": 0.3, "electronic": 3}], ids=["counted", "loud"]
+)
+def test_no_experiment_is_left_much_worse_than_it_was(name, faults):
+    ring, rng = RINGS[name], np.random.default_rng(12)
+    restorer = Restorer.load("default").for_ring(ring)
+    images = np.array([varied_image(rng, ring, 90, int(ring.window_ev), {}) for _ in range(64)])
+    for electrons in (1e4, 1e5, 1e6, 1e7):
+        noise = Noise(electrons=electrons, **faults)
+        noisy = np.array([record(rng, image, noise, np.ones(ring.shape[1])) for image in images])
+        restored, _ = restorer(noisy, np.zeros(noisy.shape[::2], bool))
+        after, before = (((shots - electrons * images) ** 2).sum(axis=(1, 2)) for shots in (restored, noisy))
+        assert after.sum() < 1.02 * before.sum()
+        assert (after < 4 * before).all()
+
+
 def test_a_bright_shots_faint_sharp_lines_are_not_pooled_away():
     ring = Instrument(energy_bins=200)
     run = streaking.simulate(60, Noise(electrons=1e7), instrument=ring, seed=6)
     restored, _ = Restorer.load("default").for_ring(ring)(run.noisy, run.failed)
     assert mse(restored, run.clean) <= 1.001 * mse(run.noisy, run.clean)
+
+
+@pytest.mark.parametrize("electrons", [30, 100, 300])
+def test_a_signal_that_electronic_noise_hides_lies_within_its_errors(electrons):
+    (counts, clean), rng = counted("usual", electrons), np.random.default_rng(10)
+    noisy = (counts + rng.normal(0, 3, counts.shape)).astype(np.float32)
+    restored, errors = Restorer.load("default")(noisy, np.zeros(noisy.shape[::2], bool))
+    assert coverage(Quantity(restored, "", errors=errors), clean) > 0.85
 
 
 def test_a_bright_shot_still_loses_its_spikes():

@@ -29,11 +29,10 @@ _LEFT_OUT_BINS, _FADING_BINS = 6, 6
 class _Shots(NamedTuple):
     images: FloatArray
     failed: BoolArray
-    # The size of one electron where they were counted, and else 0.
-    electrons: FloatArray
+    noise: ShotNoise
 
     def picked(self, rows: Array) -> "_Shots":
-        return _Shots(self.images[rows], self.failed[rows], self.electrons[rows])
+        return _Shots(self.images[rows], self.failed[rows], self.noise.picked(rows))
 
 
 def _restored_views(network: Network, shots: _Shots) -> FloatArray:
@@ -49,13 +48,16 @@ def _restored_whole(network: Network, shots: _Shots) -> FloatArray:
     if bins <= views.VIEW_BINS:
         return _restored_views(network, shots)
     cuts = views.Cuts.of(shots.images, shots.failed)
-    cut = _Shots(cuts.views(shots.images), shots.failed[cuts.shots], shots.electrons[cuts.shots])
+    cut = _Shots(cuts.views(shots.images), shots.failed[cuts.shots], shots.noise.picked(cuts.shots))
     return cuts.joined(_restored_views(network, cut), count, bins)
 
 
 def _restored_pooled(network: Network, shots: _Shots, length: int) -> FloatArray:
     bins = shots.images.shape[1]
-    pooled = _restored_whole(network, shots._replace(images=views.pooling(bins, length) @ shots.images))
+    coarse = _Shots(
+        views.pooling(bins, length) @ shots.images, shots.failed, shots.noise.pooled(bins / length)
+    )
+    pooled = _restored_whole(network, coarse)
     restored, half_width = (views.unpooled(pooled[:, plane], bins) for plane in range(2))
     return np.stack([restored, np.float32(_POOLED_WIDENING) * half_width], axis=1)
 
@@ -92,7 +94,7 @@ class AnyRing:
         """Every choice is made from the shot itself, so its answer does not depend on its batch."""
         knots = peak_knots(images, failed, self.angles_rad)
         lengths = views.pooled_lengths(images, failed, noise)
-        shots = _Shots(images, failed, noise.counted_electron)
+        shots = _Shots(images, failed, noise)
         choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
         output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
         for knot, length in choices:

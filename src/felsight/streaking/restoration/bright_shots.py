@@ -1,8 +1,9 @@
 """Keeping the network from harming a shot that is more exact than it is.
 
-The network has an error of its own, about 1% of a bright pixel. Where the error that it predicts is well
-above the shot's noise, its correction is cut down, so the answer tends to the input as the shot gets
-brighter. The constants were measured on simulated shots.
+The network leaves a very bright shot nearly as it is, unless it sees a fault. It is at times wrong about a
+smooth one, such as a tube's gain, and that would cost far more than the shot's noise. So a correction is cut
+down to what noise or spikes can explain, and the errors allow for the rest. The constants were measured on
+simulated shots.
 """
 
 import numpy as np
@@ -12,28 +13,39 @@ from felsight.streaking.restoration.correction import Correction, quotient
 from felsight.streaking.restoration.shot_noise import ShotNoise
 
 # Between these predicted variances, over the noise's, the network goes from trusted to not.
-_PREDICTED_OVER_NOISE = (0.8, 1.8)
+_PREDICTED_OVER_NOISE = (0.8, 1.5)
 # Where the noise is known only roughly, it is taken as no more than this many times the correction.
-_MOST_NOISE_OVER_CHANGE = 3.0
-# Between these mean squares, over the predicted variance, a correction comes to mend a real fault, such as a
-# spike, and is trusted again.
-_FAULT_OVER_PREDICTED = (4.0, 8.0)
-# Well before that it may mend one, such as a gain difference or background, and the errors must allow for it.
-_SUSPECT_OVER_PREDICTED = (0.15, 0.3)
-# Of a bright shot's noise, the correction removes this share even where there are fringes.
-_NOISE_REMOVED = 0.035
-# Where noise is less than this share of a correction, its removal would gain next to nothing.
-_LEAST_NOISE_SHARE = 0.5
+_MOST_NOISE_OVER_CHANGE = 2.0
+# A correction is kept whole up to this many times the noise's variance, and in inverse proportion beyond.
+_MOST_CHANGE_OVER_NOISE = 1.2
+# Its smooth part may pass the noise that is certain by this share of its rough part.
+_MOST_SMOOTH_OVER_ROUGH = 0.5
+# A correction comes to be one of spikes between these roughnesses, and between these multiples of both the
+# noise's variance and the predicted one.
+_SPIKE_ROUGHNESS, _SPIKE_SIZE = (0.6, 0.85), (1.5, 3.0)
+# Between these mean squares, over the predicted variance, a correction comes to be of a real fault.
+_SUSPECT_OVER_PREDICTED = (0.05, 0.2)
 # A correction of less than this share of the noise says nothing of any fault.
 _WITHIN_NOISE = 0.7
 
 
-def trust_in(correction: Correction) -> FloatArray:
-    """From 1 for a shot whose correction is kept whole, to 0 for one where the input is the better."""
-    noise = np.clip(_MOST_NOISE_OVER_CHANGE * correction.change, correction.least_noise, correction.noise)
-    for_noise = np.interp(quotient(correction.predicted, noise), _PREDICTED_OVER_NOISE, (1, 0))
-    for_fault = np.interp(quotient(correction.change, correction.predicted), _FAULT_OVER_PREDICTED, (0, 1))
-    return np.maximum(for_noise, for_fault)
+def _trust_in_network(correction: Correction, is_counted: BoolArray) -> FloatArray:
+    """From 1 where the error that it predicts is under the shot's noise, to 0 where it is far above."""
+    rough_noise = np.minimum(_MOST_NOISE_OVER_CHANGE * correction.change, correction.noise)
+    noise = np.where(is_counted, correction.noise, rough_noise)
+    return np.interp(quotient(correction.predicted, noise), _PREDICTED_OVER_NOISE, (1, 0))
+
+
+def _share_that_noise_explains(correction: Correction) -> FloatArray:
+    rough = correction.change * correction.roughness
+    too_large = quotient(correction.change, _MOST_CHANGE_OVER_NOISE * correction.noise)
+    too_smooth = quotient(correction.change - rough, correction.least_noise + _MOST_SMOOTH_OVER_ROUGH * rough)
+    return 1 / np.maximum(too_large, too_smooth).clip(1)
+
+
+def _share_that_spikes_explain(correction: Correction) -> FloatArray:
+    size = quotient(correction.change, np.maximum(correction.noise, correction.predicted))
+    return np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1)) * np.interp(size, _SPIKE_SIZE, (0, 1))
 
 
 def keep_to_input(
@@ -45,15 +57,17 @@ def keep_to_input(
     errors: FloatArray,
 ) -> None:
     """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
-    trust = trust_in(correction)
-    held = np.flatnonzero(trust < 1)
+    trusts = _trust_in_network(correction, noise.is_counted)
+    shares = np.maximum(
+        trusts * _share_that_noise_explains(correction), _share_that_spikes_explain(correction)
+    )
+    # A shot that the network calls blank, with no error, stays blank.
+    held = np.flatnonzero(((shares < 1) | (trusts < 1)) & (correction.predicted > 0))
 
     def of_held(by_shot: FloatArray) -> FloatArray:
         return by_shot[held, None, None].astype(np.float32)
 
-    # That share of a correction leaves the least error.
-    for_noise = _NOISE_REMOVED * (quotient(correction.least_noise, correction.change) - _LEAST_NOISE_SHARE)
-    kept = of_held(np.clip(for_noise, trust, 1))
+    kept, trust = of_held(shares), of_held(trusts)
     change, predicted = restored[held] - images[held], errors[held]
     blend = (images[held] + kept * change).clip(0)
     # Even an empty pixel's mean is uncertain, by about half an electron.
@@ -61,8 +75,8 @@ def keep_to_input(
     beyond_noise = quotient(correction.change - _WITHIN_NOISE * correction.noise, correction.predicted)
     suspicion = of_held(np.interp(beyond_noise, _SUSPECT_OVER_PREDICTED, (0, 1)))
     # What is held back of a real fault stays in the answer, and is known no better than the network says.
-    fault = suspicion * (1 - kept) ** 2 * (change**2 + of_held(beyond_noise.clip(0, 1)) ** 2 * predicted**2)
-    blend_errors = of_held(trust) * predicted + (1 - of_held(trust)) * np.sqrt(scatter + fault)
+    fault = suspicion * (((1 - kept) * change) ** 2 + ((1 - trust) * predicted) ** 2)
+    blend_errors = np.sqrt((trust * predicted + (1 - trust) * np.sqrt(scatter)) ** 2 + fault)
     is_healthy = ~failed[held, None]
     restored[held] = np.where(is_healthy, blend, restored[held])
     errors[held] = np.where(is_healthy, blend_errors, predicted)

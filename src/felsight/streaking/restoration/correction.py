@@ -12,6 +12,8 @@ class Correction(NamedTuple):
     """By shot, mean squares over the healthy tubes."""
 
     change: FloatArray
+    # That of the change's steps from bin to bin, over twice its own: 1 for noise or spikes, and 0 if smooth.
+    roughness: FloatArray
     predicted: FloatArray
     # The noise's variance: the least that it can be, and what it hardly exceeds.
     least_noise: FloatArray
@@ -26,11 +28,16 @@ class Correction(NamedTuple):
         def mean(by_tube: FloatArray) -> FloatArray:
             return np.where(failed, 0, by_tube).sum(axis=1, dtype=float) / pixels
 
+        def mean_product(first: FloatArray, second: FloatArray) -> FloatArray:
+            return mean(np.einsum("set,set->st", first, second, dtype=float))
+
         level = mean(np.einsum("set->st", images)).clip(0)
+        squares = mean_product(change, change)
         return cls(
-            change=mean(np.einsum("set,set->st", change, change, dtype=float)),
-            predicted=mean(np.einsum("set,set->st", errors, errors, dtype=float)),
-            least_noise=noise.electronic**2 + noise.least_electron * level,
+            change=squares,
+            roughness=quotient(squares - mean_product(change[:, 1:], change[:, :-1]), squares),
+            predicted=mean_product(errors, errors),
+            least_noise=noise.least_variance(level),
             noise=noise.variance(level),
         )
 

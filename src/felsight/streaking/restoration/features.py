@@ -10,6 +10,7 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
+from felsight.streaking.restoration.shot_noise import ShotNoise
 from felsight.streaking.restoration.views import VIEW_BINS, own_bins, padded
 
 PLANES = 4
@@ -35,6 +36,9 @@ _BRIGHT_GAIN = 4
 _EMPTY_BELOW = 1 / 16
 # The noise of a shot with so few electrons that its root mean square is a quarter of one.
 _LOUDEST_COUNTING = 2
+# Variances are told between these shares of the image's mean square, by their logarithm. The lower one is
+# that of about a hundred million electrons.
+_TOLD_VARIANCES, _DECADES_A_UNIT = (1e-5, 10.0), 5
 # The inverse of a smaller number would overflow single precision.
 _TINY = 1e-35
 
@@ -143,17 +147,25 @@ def count_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, Flo
     return planes, scales
 
 
-def view_planes(
-    images: FloatArray, failed: BoolArray, electrons: FloatArray
-) -> tuple[FloatArray, FloatArray]:
+def _noise_readings(noise: ShotNoise, scales: FloatArray) -> FloatArray:
+    """(shot, 3): the noise of counted electrons, and the most and the least variance of a bright pixel."""
+    units = np.maximum(scales, _TINY).astype(float)
+    counting = np.sqrt(noise.counted_electron / units).clip(max=_LOUDEST_COUNTING)
+    variances = np.array([noise.variance(units), noise.least_variance(units)]) / units**2
+    decades = np.log10(variances.clip(*_TOLD_VARIANCES) / _TOLD_VARIANCES[0])
+    return np.column_stack([counting, *(decades / _DECADES_A_UNIT)])
+
+
+def view_planes(images: FloatArray, failed: BoolArray, noise: ShotNoise) -> tuple[FloatArray, FloatArray]:
     """`count_planes` of images with up to 60 bins. The bins that pad them are marked as failed.
 
-    `electrons` is the size of one in each shot that was counted, and else 0. The last plane holds the noise
-    that it implies, below zero, so that the network can tell fringes from noise.
+    In a healthy tube, the last plane's bins take turns to hold three readings of the shot's noise, below
+    zero. With them the network can tell fringes from noise, or know that it cannot.
     """
     planes, scales = count_planes(padded(images), failed)
-    noise = np.sqrt(electrons / np.maximum(scales, _TINY)).clip(max=_LOUDEST_COUNTING)
-    planes[:, -1] = np.where(failed, 1, -noise[:, None])[:, None]
+    readings = _noise_readings(noise, scales).astype(np.float32)
+    told = np.tile(readings, VIEW_BINS // readings.shape[1])
+    planes[:, -1] = np.where(failed[:, None], np.float32(1), -told[:, :, None])
     if images.shape[1] < VIEW_BINS:
         own = own_bins(images.shape[1])
         planes[:, -1, : own.start] = planes[:, -1, own.stop :] = 1

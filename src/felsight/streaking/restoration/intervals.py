@@ -8,6 +8,7 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.restoration.correction import Correction, quotient
+from felsight.streaking.restoration.shot_noise import ShotNoise
 from felsight.streaking.restoration.views import VIEW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.
@@ -29,6 +30,9 @@ _EMPTY, _SIGNAL_SHARE = 0.995, 0.02
 _SHARPNESSES, _SHARP_FACTORS = (0.12, 0.42), (1.0, 1.6)
 # Where electrons were counted, the noise shows most of that, and this power of the factor is left.
 _SHARP_POWER_IF_COUNTED = 0.25
+# Electronic noise can hide a whole signal, which then comes back as nearly blank. Its errors are at least this
+# share of that noise, and that floor goes as its peak rises through these multiples of the noise.
+_HIDDEN_ERROR, _HIDDEN_PEAKS = 0.5, (0.5, 2.0)
 
 
 def _factors_from_sharpness(restored: FloatArray) -> FloatArray:
@@ -51,9 +55,10 @@ def _factors_from_noise(correction: Correction) -> FloatArray:
 
 
 def calibrate(
-    restored: FloatArray, errors: FloatArray, failed: BoolArray, correction: Correction, is_counted: BoolArray
+    restored: FloatArray, errors: FloatArray, failed: BoolArray, correction: Correction, noise: ShotNoise
 ) -> None:
     """Scale `errors` in place."""
+    is_counted = noise.is_counted
     counted, analogue, rebuilt = (
         np.interp(failed.shape[1], _TUBES, row) for row in (_COUNTED, _ANALOGUE, _REBUILT)
     )
@@ -62,5 +67,11 @@ def calibrate(
     healthy = shown * np.where(is_counted, counted, analogue)
     # What the network misses in the healthy tubes, it misses in the rebuilt ones too.
     factors = np.where(failed, rebuilt * shown.clip(1)[:, None], healthy[:, None]).astype(np.float32)[:, None]
-    knee = _SIGNAL_SHARE * restored.max(axis=(1, 2), keepdims=True).clip(1e-30)
+    peaks = restored.max(axis=(1, 2))
+    knee = _SIGNAL_SHARE * peaks[:, None, None].clip(1e-30)
     errors *= _EMPTY + np.minimum(restored, knee) * ((factors - _EMPTY) / knee)
+    hidden = noise.electronic * np.interp(
+        quotient(peaks, noise.electronic), _HIDDEN_PEAKS, (_HIDDEN_ERROR, 0)
+    )
+    dim = np.flatnonzero(hidden)
+    errors[dim] = np.hypot(errors[dim], hidden[dim, None, None])

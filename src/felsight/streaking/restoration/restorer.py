@@ -132,7 +132,7 @@ class Restorer:
         output = AnyRing(np.radians(angles_deg), network_for)(images, failed, noise)
         restored, errors = output[:, 0], _standard_errors(output)
         correction = Correction.of(images, failed, noise, restored, errors)
-        calibrate(restored, errors, failed, correction, noise.is_counted)
+        calibrate(restored, errors, failed, correction, noise)
         keep_to_input(images, failed, noise, correction, restored, errors)
         return restored, errors
 

@@ -25,6 +25,8 @@ _CHANNELS, _HIDDEN, _TRUNK, _SQUEEZED, _SUMMARY = 32, 48, 64, 32, 128
 _INTERVAL_HIDDEN = 16
 # The answer is floored smoothly at zero, over about this share of a bright pixel, so as to keep a gradient.
 _FLOOR_WIDTH = 0.02
+# Before any training, a pixel keeps (tanh of this + 1) / 2 of its measured value, which is an eighth.
+_FIRST_KEPT = -1.0
 
 
 def _silent(layer: nn.Conv2d) -> nn.Conv2d:
@@ -134,6 +136,12 @@ class RingNetwork(nn.Module):
     def forward(self, planes: Tensor) -> Tensor:
         return self._restored(planes, self.position, None, None)
 
+    def _answer(
+        self, features: Tensor, measured: Tensor, image: Tensor, gain: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The final image, and how much of the measured one it holds."""
+        return image, gain
+
     def _restored(
         self, planes: Tensor, position: Tensor, reading: Tensor | None, writing: Tensor | None
     ) -> Tensor:
@@ -143,7 +151,8 @@ class RingNetwork(nn.Module):
         measured, head = planes.narrow(1, 0, 1) / self.typical, self.head(features)
         shift, gain = (_per_pixel(head.narrow(1, start, PATCH), measured) for start in (0, PATCH))
         guess = measured * gain + shift
-        image = (guess + torch.sqrt(guess * guess + _FLOOR_WIDTH**2)) / 2
+        floored = (guess + torch.sqrt(guess * guess + _FLOOR_WIDTH**2)) / 2
+        image, gain = self._answer(features, measured, floored, gain)
         # The interval learns from the restoration without disturbing it.
         level, residual = torch.log(image.detach().clamp_min(1e-6)), measured - image.detach()
         last_plane = planes.narrow(1, PLANES - 1, 1)
@@ -162,6 +171,14 @@ class AnyRingNetwork(RingNetwork):
         super().__init__(typical=1.0)
         # Tells each tube how far it is from its neighbours.
         self.spacing = nn.Parameter(torch.zeros(1, _CHANNELS, 1, 1))
+        self.keeping_head = _silent(nn.Conv2d(_CHANNELS, PATCH, 1))
+
+    def _answer(
+        self, features: Tensor, measured: Tensor, image: Tensor, gain: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each pixel keeps a share of its measured value. A gain alone could not come near enough to 1."""
+        kept = (torch.tanh(_per_pixel(self.keeping_head(features), measured) + _FIRST_KEPT) + 1) / 2
+        return image + kept * (measured.clamp_min(0) - image), gain - kept * (gain - 1)
 
     def train(self, mode: bool = True) -> "AnyRingNetwork":
         """A batch holds one ring, so its statistics would not be those that are used after training."""

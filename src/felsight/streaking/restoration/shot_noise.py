@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.compiling import compiled
 
 # A value this many times the electronic noise holds an electron.
@@ -17,7 +17,11 @@ _TUBES_A_LONE_ELECTRON = 4
 _SMALL_PULSE_SHARE = 0.6
 # They crowd together: in the logarithm, the next few span less than this share of their gap above the noise.
 _CROWDED = 0.3
-_FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1], np.float32)
+# Scaled so that white noise keeps its variance.
+_FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1], np.float32) / math.sqrt(70)
+# The faintest pixels with signal are this share of them, and no fewer than this. So few give an electron's
+# size only roughly, and it may be this many times larger.
+_FAINT_SHARE, _FEWEST_FAINT, _FAINT_MARGIN = 0.3, 12, 1.3
 _MEDIAN_OF_CHI_SQUARED, _MEDIAN_OF_HALF_NORMAL = 0.455, 0.674
 # Noise that was clipped at zero leaves less than this share of the zeros between two others.
 _MOST_ENCLOSED = 0.5
@@ -42,6 +46,15 @@ class ShotNoise(NamedTuple):
     @property
     def counted_electron(self) -> FloatArray:
         return np.where(self.is_counted, self.electron, 0)
+
+    def picked(self, shots: Array) -> "ShotNoise":
+        return ShotNoise._make(values[shots] for values in self)
+
+    def pooled(self, bins_in_one: float) -> "ShotNoise":
+        return self._replace(electronic=self.electronic * math.sqrt(bins_in_one))
+
+    def least_variance(self, means: FloatArray) -> FloatArray:
+        return self.electronic**2 + self.least_electron * np.maximum(means, 0)
 
     def variance(self, means: FloatArray) -> FloatArray:
         """At the most, for each shot's mean pixel."""
@@ -79,13 +92,12 @@ def _by_shot_in_order(values: FloatArray) -> FloatArray:
     return np.sort(values.reshape(len(values), math.prod(values.shape[1:])), axis=1)
 
 
-def _medians(values: FloatArray, chosen: BoolArray) -> FloatArray:
+def _quantiles(values: FloatArray, chosen: BoolArray, share: float = 0.5, least_rank: int = 0) -> FloatArray:
     """Of each shot's chosen values, or 0 if it has none."""
-    ordered, count = (
-        _by_shot_in_order(np.where(chosen, values, np.inf)),
-        np.count_nonzero(chosen, axis=(1, 2)),
-    )
-    return np.where(count > 0, ordered[np.arange(len(values)), count // 2], 0)
+    ordered = _by_shot_in_order(np.where(chosen, values, np.inf))
+    count = np.count_nonzero(chosen, axis=(1, 2))
+    ranks = np.minimum(np.maximum((share * count).astype(int), least_rank), count - 1)
+    return np.where(count > 0, ordered[np.arange(len(values)), ranks], 0)
 
 
 def _neighbours(images: FloatArray) -> list[FloatArray]:
@@ -99,13 +111,17 @@ def _lone_pulses(images: FloatArray, rank: int) -> FloatArray:
     return _by_shot_in_order(np.where(own > _ALONE * (sum(below) + above + further), own, 0))[:, -rank]
 
 
-def _electrons_by_roughness(images: FloatArray, empty_below: FloatArray) -> FloatArray:
-    """From the scatter between neighbouring bins. A sharp line makes this too large."""
+def _electrons_by_roughness(images: FloatArray, electronic: FloatArray) -> FloatArray:
+    """From the scatter between neighbouring bins. Fringes add to it, and least so in the faintest pixels."""
     weighted = list(zip(_FOURTH_DIFFERENCE, _neighbours(images), strict=True))
     rough = reduce(np.add, (weight * values for weight, values in weighted))
     level = reduce(np.add, (weight**2 * values for weight, values in weighted))
-    filled = level > (empty_below * (_FOURTH_DIFFERENCE**2).sum())[:, None, None]
-    return _medians(rough * rough / np.where(filled, level, 1), filled) / _MEDIAN_OF_CHI_SQUARED
+    filled = level > (_ELECTRON_SIGMAS * electronic)[:, None, None]
+    sizes = rough * rough / np.where(filled, level, 1) / _MEDIAN_OF_CHI_SQUARED
+    faint = filled & (level <= _quantiles(level, filled, _FAINT_SHARE, _FEWEST_FAINT)[:, None, None])
+    faint_level = _quantiles(level, faint)
+    by_faint = _quantiles(sizes, faint) - electronic**2 / np.where(faint_level > 0, faint_level, 1)
+    return np.minimum(_quantiles(sizes, filled), _FAINT_MARGIN * by_faint.clip(0))
 
 
 def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArray) -> FloatArray:
@@ -124,7 +140,7 @@ def _clipped_noise(images: FloatArray, failed: BoolArray) -> FloatArray:
         images.min(axis=(1, 2)) >= 0
     )
     beside_zero = (~own & (before | after))[is_clipped]
-    noise[is_clipped] = _medians(images[is_clipped, 1:-1], beside_zero) / _MEDIAN_OF_HALF_NORMAL
+    noise[is_clipped] = _quantiles(images[is_clipped, 1:-1], beside_zero) / _MEDIAN_OF_HALF_NORMAL
     return noise
 
 
@@ -139,7 +155,7 @@ def _analogue_noise(
     filled = _by_shot_in_order(np.where(images > empty_below[:, None, None], images, np.inf))
     has_pulses = np.isfinite(filled[:, 2 * lone - 1])
     small, larger = (np.where(has_pulses, filled[:, rank - 1], 1 + empty_below) for rank in (lone, 2 * lone))
-    by_roughness = np.where(has_pulses, _electrons_by_roughness(images, empty_below), 0)
+    by_roughness = np.where(has_pulses, _electrons_by_roughness(images, electronic), 0)
     least = np.minimum(small * _shares_trusted(small, larger, empty_below), by_roughness)
     return electronic, least, np.minimum(small / _SMALL_PULSE_SHARE, by_roughness)
 

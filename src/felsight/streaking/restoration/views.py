@@ -25,7 +25,7 @@ _FEWEST_A_PERIOD, _MOST_A_PERIOD = 2.4, 4.5
 _SIGNAL_BINS, _FAINT_END = 40, 0.01
 # The finest waves may be fringes too, so their noise is taken as no more than so many times what the
 # shot's electrons account for.
-_COUNTED_MARGIN, _ANALOGUE_MARGIN = 1.2, 2
+_NOISE_MARGIN = 1.2
 # Successive choices of pooling differ by this factor.
 _POOLING_STEP = 2 ** (1 / 4)
 
@@ -63,7 +63,7 @@ def _finest_periods(images: FloatArray, noise: ShotNoise) -> IntArray:
     power = (np.abs(rfft(images, axis=1)).astype(float) ** 2).sum(axis=2)
     finest = power[:, -power.shape[1] // 4 :].mean(axis=1)
     variance = noise.variance(images.mean(axis=(1, 2), dtype=float)) * images[0].size
-    floor = np.minimum(finest, np.where(noise.is_counted, _COUNTED_MARGIN, _ANALOGUE_MARGIN) * variance)
+    floor = np.minimum(finest, _NOISE_MARGIN * variance)
     # Keeping a wave lets its noise through, and dropping it loses its signal: its power less the noise.
     return np.cumsum(power - 2 * floor[:, None], axis=1).argmax(axis=1)
 

@@ -18,14 +18,16 @@ from felsight.streaking.simulation.xray_pulses import (
 )
 
 # An image costs as much to make as to learn from, so each is recorded this often, with other noise.
-_USES_OF_AN_IMAGE = 2
+_USES_OF_AN_IMAGE = 3
 _SHARE_WITHOUT_BEAM = 1 / 40
 _SHARE_OF_SHOT_NOISE_ALONE = 0.42
 # Of the shots with other noise, these shares are counted, and are whole numbers from a digitiser.
 _SHARE_COUNTED, _SHARE_DIGITISED = 0.2, 0.08
+# Counts that were divided by their tubes' gains no longer show the size of an electron.
+_SHARE_RESCALED = 0.1
 # Ranges of electrons a shot, and how often each is drawn: all, the usual, and the bright.
-_ELECTRONS = ((50.0, 2e5), (200.0, 2e4), (2e4, 1e6))
-_ELECTRONS_SHARES = (0.27, 0.65, 0.08)
+_ELECTRONS = ((50.0, 2e5), (200.0, 2e4), (2e4, 1e7))
+_ELECTRONS_SHARES = (0.25, 0.62, 0.13)
 # Kinds of pulse, and the share of the images that each makes with those before it.
 _PULSES, _PULSES_UP_TO = ("spiky", "gaussian", "coherent sase", "classical sase"), (0.24, 0.3, 0.46, 1.0)
 # The classical picture leaves open how finely a SASE spectrum is resolved, so its window is varied up to
@@ -162,7 +164,7 @@ def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
     )
     if rng.random() < _SHARE_COUNTED:
         return faults
-    loudest = max(0.7, 0.4 * min(electrons, 2e5) / pixels)
+    loudest = max(often(rng, 0.7, 0.7, 5), 0.4 * min(electrons, 2e5) / pixels)
     analogue = {
         "pulse_height_spread": often(rng, 0.35, 0, rng.uniform(0, 0.7)),
         "electronic": often(rng, 0.4, 0, log_uniform(rng, 0.02, loudest)),
@@ -176,7 +178,8 @@ def _recorded(rng: np.random.Generator, image: FloatArray, noise: Noise) -> Floa
     gains = tube_gains(rng, tubes, noise.gain_spread)
     if not (noise.pulse_height_spread or noise.electronic):
         # A counting tube loses electrons, and does not make them smaller.
-        return record(rng, image * gains.astype(np.float32), noise, np.ones(tubes))
+        known_gains = tube_gains(rng, tubes, often(rng, _SHARE_RESCALED, rng.uniform(0.02, 0.2), 0))
+        return record(rng, image * (gains * known_gains).astype(np.float32), noise, 1 / known_gains)
     recorded = record(rng, image, noise, gains)
     # What is left of a baseline after its removal.
     recorded += noise.electronic * often(rng, 0.6, 0, 0.3) * rng.standard_normal(tubes)

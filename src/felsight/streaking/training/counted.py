@@ -20,7 +20,7 @@ from felsight.streaking.restoration.scope import USUAL_REGIME, Scope
 from felsight.streaking.restoration.shot_noise import shot_noise
 from felsight.streaking.restoration.views import VIEW_BINS, padded, pooling
 from felsight.streaking.simulation.physical import Noise
-from felsight.streaking.simulation.variety import often, varied_angles_deg, varied_shots
+from felsight.streaking.simulation.variety import log_uniform, often, varied_angles_deg, varied_shots
 
 # Errors count relative to what the shot's noise allows, or bright shots would not count at all. An error's
 # weight is (variance + floor) ** -_NOISE_POWER, with the variance as a share of the image's mean square.
@@ -28,14 +28,12 @@ _NOISE_POWER = 0.85
 _HEALTHY_FLOOR, _REBUILT_FLOOR = 0.0005, 0.05
 _REBUILT_WEIGHT = 0.5
 # Keeps the weights of a shot without beam finite.
-_LEAST_POWER = 0.1
+_LEAST_POWER, _LEAST_INPUTS_ERROR = 0.1, 0.01
 # The share of the variance of the tubes' gains that can never be told from the emission pattern.
 _HIDDEN_GAIN_SHARE = 0.3
 # How far a dim shot's fitted emission peak strays from the true one.
 _PEAK_SCATTER_DEG = 7.0
 _SHARE_WITH_NO_FAILURE = 0.65
-# Counts that were rebinned, or divided by their tubes' gains, no longer show the size of an electron.
-_SHARE_RESCALED = 0.1
 # A model for one ring takes its instrument file at its word in this share of the batches. The rest keep it
 # sound when the laser or the gas is changed.
 _SHARE_AS_DESCRIBED = 0.85
@@ -66,7 +64,7 @@ def varied_layout(rng: np.random.Generator) -> Layout:
         return Layout(VIEW_BINS, VIEW_BINS)
     if kind < 0.72:
         return Layout(int(rng.integers(VIEW_BINS + 1, 2 * VIEW_BINS)), VIEW_BINS)
-    bins = int(rng.integers(16, VIEW_BINS) if kind < 0.9 else rng.integers(VIEW_BINS + 1, 140))
+    bins = int(rng.integers(16, VIEW_BINS) if kind < 0.88 else log_uniform(rng, VIEW_BINS + 1, 5 * VIEW_BINS))
     return Layout(bins, bins)
 
 
@@ -137,8 +135,14 @@ def _error_weights(clean: FloatArray, variances: FloatArray, failed: BoolArray) 
     return (np.where(failed, rebuilt, healthy) / power)[:, None]
 
 
+def _over_inputs_error(measured: FloatArray, clean: FloatArray, is_healthy: BoolArray) -> FloatArray:
+    """Weights that sum the squared errors of a view's healthy pixels to a share of its input's."""
+    inputs_error = (is_healthy * (measured - clean) ** 2).sum(axis=(1, 2), keepdims=True)
+    return is_healthy / np.maximum(inputs_error, np.float32(_LEAST_INPUTS_ERROR))
+
+
 def counted_batch(rng: np.random.Generator, shots: int, scope: Scope) -> tuple[Any, ...]:
-    """The network's inputs, the clean views in the planes' units, and each pixel's weight in the loss."""
+    """The network's inputs, the clean views in the planes' units, and two weights for each pixel's error."""
     own = scope.instrument
     angles_deg = varied_angles_deg(rng) if scope.any_ring else own.angles_deg
     layout = varied_layout(rng) if scope.any_ring else _own_layout(rng, own.energy_bins)
@@ -152,12 +156,11 @@ def counted_batch(rng: np.random.Generator, shots: int, scope: Scope) -> tuple[A
     start = int(rng.integers(max(layout.pooled_bins - VIEW_BINS, 0) + 1))
     noisy, clean = _cut(made.noisy, layout, start), padded(_cut(made.clean, layout, start))
     failed = _failures(rng, shots, len(angles_deg), scope)
-    electrons = np.where(
-        rng.random(shots) < _SHARE_RESCALED, 0, shot_noise(made.noisy, failed).counted_electron
-    )
-    planes, scales = view_planes(noisy, failed, electrons)
+    noise = shot_noise(made.noisy, failed).pooled(layout.bins / layout.pooled_bins)
+    planes, scales = view_planes(noisy, failed, noise)
     scales[scales == 0] = 1
     variances = _variances(made.noises, clean, layout) / scales**2
     clean /= scales[:, None, None]
     weights = padded(np.repeat(_error_weights(clean, variances, failed), noisy.shape[1], axis=1))
-    return (planes, *tube_weights(from_emission_peak(ring.angles_rad, knot))), clean, weights
+    inputs = planes, *tube_weights(from_emission_peak(ring.angles_rad, knot))
+    return inputs, clean, weights, _over_inputs_error(planes[:, 0], clean, (weights > 0) & ~failed[:, None])

@@ -1,7 +1,8 @@
 """The restoration tasks that the training loop learns."""
 
-import threading
+from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import relu
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.learning.model import Job, Model
@@ -26,11 +28,17 @@ Predict = Callable[[Any], FloatArray]
 _VALIDATION_BATCHES = 32
 _PAPER_VALIDATION_BATCH, _PHYSICAL_VALIDATION_BATCH = 64, 48
 _STORED_SEED, _STORED_AT_ONCE = 2025, 4096
-_STORING = threading.Lock()
 # The protocol has no shots without beam, and a network that never saw one invents a signal.
 _BLANK_SHARE = 0.005
 # Past about twice the usual, a shot's loss counts by its logarithm, or a few shots would set every step.
 _OUTLYING_LOSS = 0.7
+# That alone would accept harming a few shots badly. So a shot also pays for the error that it leaves in its
+# healthy tubes, as a share of its input's, beyond the first number; and by its logarithm only past the last.
+_HARMLESS_SHARE, _HARM_WEIGHT, _OUTLYING_HARM = 0.9, 0.5, 3.0
+# A shot that is left with this many times its input's error counts as harmed.
+_HARMED = 1.25
+# The weights that the network for any ring has, and the one for the paper's lacks.
+_ANY_RING_ONLY = ("spacing", "keeping_head")
 # How much an empty pixel's interval counts, beside 1 more for a bright one's.
 _EMPTY_PIXEL_WEIGHT = 0.1
 
@@ -60,24 +68,28 @@ class PaperRestoration(_Restoration):
     """The paper's protocol. The validation loss is the MSE of its tables' 1-3 column."""
 
     def adapted(self, start: Model) -> dict[str, FloatArray]:
-        return {name: values for name, values in start.weights().items() if name != "spacing"}
+        return {
+            name: values for name, values in start.weights().items() if not name.startswith(_ANY_RING_ONLY)
+        }
 
     @cached_property
     def _stored(self) -> FloatArray:
-        rng, count = np.random.default_rng(_STORED_SEED), self.scope.stored_images
+        count = self.scope.stored_images
         peaks = 1 + np.arange(count) % paper_protocol.MOST_PEAKS
         stored = np.empty((count, *PAPER.shape), np.float16)
-        for at in range(0, count, _STORED_AT_ONCE):
-            part = peaks[at : at + _STORED_AT_ONCE]
+
+        def fill(at: int) -> None:
+            rng, part = np.random.default_rng([_STORED_SEED, at]), peaks[at : at + _STORED_AT_ONCE]
             stored[at : at + _STORED_AT_ONCE] = paper_protocol.clean_images(rng, len(part), part)[0]
+
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(fill, range(0, count, _STORED_AT_ONCE)))
         return stored
 
     def _clean(self, rng: np.random.Generator, size: int) -> FloatArray:
         if not self.scope.stored_images:
             return paper_protocol.clean_images(rng, size)[0]
-        with _STORING:
-            stored = self._stored
-        return stored[rng.integers(len(stored), size=size)].astype(np.float32)
+        return self._stored[rng.integers(len(self._stored), size=size)].astype(np.float32)
 
     def _failures(self, rng: np.random.Generator, shots: int) -> BoolArray:
         regime = replace(REGIMES[self.scope.regime], related=self.scope.neighbour_probability)
@@ -121,30 +133,35 @@ class PhysicalRestoration(_Restoration):
     """Counted electrons, on one ring or on any."""
 
     def adapted(self, start: Model) -> dict[str, FloatArray]:
-        """A network for 16 even tubes is one for any ring that has yet to learn about spacing."""
-        weights = start.weights()
-        if "position" in weights:
-            weights.setdefault("spacing", np.zeros_like(weights["position"][:, :, :1, :1]))
-        return weights
+        """A network for 16 even tubes is one for any ring, with a few weights that have yet to learn."""
+        fresh = self.network().state_dict().items()
+        return {
+            name: values.numpy() for name, values in fresh if name.startswith(_ANY_RING_ONLY)
+        } | start.weights()
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]:
         return counted_batch(rng, size, self.scope)
 
     def loss(self, output: Tensor, *batch: Tensor) -> Tensor:
-        _, clean, weights = batch
-        by_shot = (weights * (output[:, 0] - clean) ** 2).mean(dim=(1, 2))
+        _, clean, weights, over_input = batch
+        squared_error = (output[:, 0] - clean) ** 2
+        by_shot = (weights * squared_error).mean(dim=(1, 2))
         tempered = _OUTLYING_LOSS * torch.log1p(by_shot / _OUTLYING_LOSS)
+        harm = relu((over_input * squared_error).sum(dim=(1, 2)) - _HARMLESS_SHARE)
+        tempered = tempered + _HARM_WEIGHT * _OUTLYING_HARM * torch.log1p(harm / _OUTLYING_HARM)
         brightness = output[:, 0].detach().clamp(max=1)
         attention = torch.where(weights > 0, brightness + _EMPTY_PIXEL_WEIGHT, 0)
         return tempered.mean() + 0.03 * (attention * _pinball(output, clean)).mean()
 
     def validate(self, rng: np.random.Generator, predict: Predict) -> dict[str, float]:
-        scores: dict[str, list[float]] = {"loss": [], "coverage_90": [], "bright_coverage_90": []}
+        scores: dict[str, list[float]] = defaultdict(list)
         for _ in range(_VALIDATION_BATCHES):
-            inputs, clean, weights = self.batch(rng, _PHYSICAL_VALIDATION_BATCH)
+            inputs, clean, weights, over_input = self.batch(rng, _PHYSICAL_VALIDATION_BATCH)
             restored, half_width = predict(inputs).swapaxes(0, 1)
             inside = np.abs(restored - clean) <= half_width
             scores["loss"].append((weights * (restored - clean) ** 2).mean())
+            left = (over_input * (restored - clean) ** 2).sum(axis=(1, 2))
+            scores["harmed_share"].append((left > _HARMED).mean())
             scores["coverage_90"].append(inside[weights > 0].mean())
             scores["bright_coverage_90"].append(inside[bright_pixels(clean)].mean())
         return {name: float(np.mean(values)) for name, values in scores.items()}
