@@ -1,4 +1,4 @@
-"""Whether `default`, or the model named, leaves any shot worse than it was: over rings, noises and brightness."""
+"""Whether `default`, or the model named, leaves any shot worse: over rings, noises and brightness."""
 
 import sys
 

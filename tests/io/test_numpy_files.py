@@ -19,6 +19,10 @@ def test_a_batch_may_span_more_files_than_can_be_open(counts):
     assert np.array_equal(photons, np.tile(counts, (10, 1, 1)))
 
 
+def test_a_buffer_is_read_as_its_array(counts):
+    assert np.array_equal(xpfs.photons(memoryview(counts), method="counts"), counts)
+
+
 @pytest.mark.parametrize("instrument", ["xpfs", "streaking"])
 def test_shots_that_stay_mapped_give_what_an_array_gives(monkeypatch, instrument):
     monkeypatch.setattr(numpy_files, "_LEAST_MAPPED_BYTES", 0)

@@ -55,6 +55,15 @@ def test_the_plateau_schedule_falls_tenfold_after_more_than_three_idle_epochs():
     assert [recipe.rate(0, [3, 2, *[2] * idle]) for idle in (3, 4, 8)] == pytest.approx([1e-4, 1e-5, 1e-6])
 
 
+def test_a_batch_that_overflows_leaves_the_weights_sound():
+    class Overflowing(Sums):
+        def loss(self, output, values, sums):
+            self.steps = getattr(self, "steps", 0) + 1
+            return super().loss(output, values, sums) * (np.inf if self.steps == 2 else 1)
+
+    assert np.isfinite(train(Overflowing(), RECIPE, Path("mine"), "").scores["loss"])
+
+
 def test_an_interrupted_training_ends_with_the_weights_of_an_unbroken_one():
     def interrupt(step, scores):
         if step == 4:

@@ -24,3 +24,10 @@ def interpolation_weights(
 def digest(array: Array) -> str:
     """Stands for an array in a result's settings."""
     return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()
+
+
+def read_only(array: Array) -> Array:
+    """A contiguous view that cannot be written. Mapped files are so, and one compiled loop serves all."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

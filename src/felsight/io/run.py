@@ -218,7 +218,7 @@ def _stacks_of(shots: Shots, dataset: str | None, wanted: Wanted) -> list[Stack]
     name, detail = split_dataset(dataset)
     if name:
         raise InputError("An array has no named datasets. Leave out `dataset`.")
-    array = np.asarray(shots) if isinstance(shots, list) else shots
+    array = np.asarray(shots) if isinstance(shots, list | memoryview) else shots
     layout = wanted.layout(array.shape, "The array", detail or "energy,detector")
     return [ArrayStack(Path("The array"), layout, shots=array)]
 

@@ -1,6 +1,7 @@
 """live.streaking"""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -8,14 +9,13 @@ from felsight.core.analysis import Plan
 from felsight.core.calls import command
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
-from felsight.core.outputs import claimed
 from felsight.io.layout import Wanted
 from felsight.live.api.following import follow
 from felsight.live.api.options import Job, LiveOptions
 from felsight.live.page.streaking import StreakingView
 from felsight.run.result import Result
 from felsight.streaking.api.options import Failed, InstrumentLike, trace_cutter
-from felsight.streaking.api.pulses import PulseOptions
+from felsight.streaking.api.pulses import PulseOptions, saving_instrument
 from felsight.streaking.api.restore import RestoreOptions
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.analysis import PulseMethod
@@ -55,18 +55,6 @@ def _fitting(pulses: PulseOptions, instrument: InstrumentLike | None, failed: Fa
     return _job("streaking pulses", "profile", plan, plan.instrument, view, pulses.monitor)
 
 
-def _follow_pulses(
-    url: str | Path, job: Job, live: LiveOptions, save_instrument: str | Path | None
-) -> Result:
-    if save_instrument is None:
-        return follow(url, job, live)
-    with claimed(save_instrument, "TOML", live.overwrite) as saved:
-        result = follow(url, job, live)
-        Instrument(**result.summary["instrument"]).write_toml(saved.path)
-    result.written["instrument"] = saved.path
-    return result
-
-
 @command("streaking live")
 def streaking(
     url: str | Path,
@@ -88,7 +76,8 @@ def streaking(
     if analysis == "pulses":
         if model != "default" or device != CPU:
             raise InputError("--analysis pulses uses no network. Leave out --model and --device.")
-        return _follow_pulses(url, _fitting(pulses, instrument, failed), live, save_instrument)
+        following = partial(follow, url, _fitting(pulses, instrument, failed), live)
+        return saving_instrument(following, save_instrument, live.overwrite)
     if analysis != "restore":
         raise InputError(f"Unknown analysis {analysis}. Choose restore or pulses.")
     if save_instrument:

@@ -1,7 +1,8 @@
 """streaking.pulses"""
 
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from felsight.core.calls import Group, command
@@ -33,6 +34,19 @@ class PulseOptions(Group):
         )
 
 
+def saving_instrument(
+    analyse: Callable[[], Result], path: str | Path | None, overwrite: bool, inputs: Iterable[Path] = ()
+) -> Result:
+    """Analyse, and write the instrument that was calibrated. Its file is claimed before the work begins."""
+    if not path:
+        return analyse()
+    with claimed(path, "TOML", overwrite, inputs) as saved:
+        result = analyse()
+        Instrument(**result.summary["instrument"]).write_toml(saved.path)
+    result.written["instrument"] = saved.path
+    return result
+
+
 @command("streaking pulses")
 def pulses(
     images: Shots,
@@ -50,12 +64,8 @@ def pulses(
     """
     plan = options.plan(instrument, failed)
     run = selection.open(images, Wanted(plan.instrument.shape), [options.monitor])
-    saving = claimed(save_instrument, "TOML", work.overwrite, run.files) if save_instrument else nullcontext()
-    with saving as saved:
-        result = work.analyse(plan, run, "profile", shots_of(run, plan.instrument))
-        if saved:
-            Instrument(**result.summary["instrument"]).write_toml(saved.path)
-            result.written["instrument"] = saved.path
+    analyse = partial(work.analyse, plan, run, "profile", shots_of(run, plan.instrument))
+    result = saving_instrument(analyse, save_instrument, work.overwrite, run.files)
     if run.in_memory:
         check_none_skipped(result, run)
     return result

@@ -30,8 +30,8 @@ _EMPTY, _SIGNAL_SHARE = 0.995, 0.02
 _SHARPNESSES, _SHARP_FACTORS = (0.12, 0.42), (1.0, 1.6)
 # Where electrons were counted, the noise shows most of that, and this power of the factor is left.
 _SHARP_POWER_IF_COUNTED = 0.25
-# Electronic noise can hide a whole signal, which then comes back as nearly blank. Its errors are at least this
-# share of that noise, and that floor goes as its peak rises through these multiples of the noise.
+# Electronic noise can hide a whole signal, which then comes back as nearly blank. Its errors are at least
+# this share of that noise, and that floor goes as its peak rises through these multiples of the noise.
 _HIDDEN_ERROR, _HIDDEN_PEAKS = 0.5, (0.5, 2.0)
 
 

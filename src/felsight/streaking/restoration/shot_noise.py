@@ -166,6 +166,8 @@ def shot_noise(images: FloatArray, failed: BoolArray) -> ShotNoise:
     clipped_noise = _clipped_noise(healthy, failed)
     is_counted = (steps > 0) & (clipped_noise == 0) & (pulses <= (_MOST_ALONE + 0.5) * steps)
     noise = ShotNoise(np.zeros(len(images)), steps.copy(), steps, is_counted)
+    if is_counted.all():
+        return noise
     analogue = ~is_counted
     electronic, least, electron = _analogue_noise(healthy[analogue], clipped_noise[analogue], lone)
     noise.electronic[analogue], noise.least_electron[analogue] = electronic, least

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from felsight.core.arrays import Array, BoolArray, IntArray
+from felsight.core.arrays import Array, BoolArray, IntArray, read_only
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.core.events import UNKNOWN, Events
 from felsight.core.pixels import marked
-from felsight.xpfs.physics.charge import Drift, passes, read_only
+from felsight.xpfs.physics.charge import Drift, passes
 
 # Whole numbers with under this share of lit pixels are searched a word at a time, in passes of this length.
 _SPARSE_SHARE, _SPARSE_PASS_PIXELS = 0.08, 1 << 21

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray, read_only
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.core.pixels import MISSING, top_mark
@@ -202,10 +202,3 @@ def padded_charge(
 ) -> tuple[FloatArray, IntArray]:
     """Each panel of each frame as a padded image in photons; and (image, row, column) of its lost pixels."""
     return next(charge_in_passes(frames, detector, good, cell_px, drift, [slice(0, None)]))
-
-
-def read_only(array: Array) -> Array:
-    """A contiguous view that cannot be written. Mapped files are so, and one compiled loop serves all."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import j1
 
-from felsight.core.arrays import FloatArray
-from felsight.xpfs.physics.charge import read_only
+from felsight.core.arrays import FloatArray, read_only
 from felsight.xpfs.visibility.lags import SAME, Lags
 
 # Points along a cell's side, over which the correlation is averaged.
