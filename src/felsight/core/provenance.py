@@ -67,7 +67,7 @@ def _recorded(value: Any, hashed: bool = True) -> Any:
         return {str(key): _recorded(np.asarray(value[key])) for key in value}
     if isinstance(value, list | tuple | range | set):
         return [_recorded(item, hashed) for item in value]
-    if hasattr(value, "shape") and np.prod(value.shape) > _LONGEST_LISTED_ARRAY:
+    if hasattr(value, "dtype") and np.prod(value.shape) > _LONGEST_LISTED_ARRAY:
         record = {"shape": list(value.shape), "dtype": str(value.dtype)}
         if hashed and value.dtype != object:
             record["sha256"] = digest(value)

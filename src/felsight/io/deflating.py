@@ -47,7 +47,7 @@ def _dense_chunk(shot: Array, itemsize: int) -> bytes:
     shuffled = np.ascontiguousarray(shot.view(np.uint8).reshape(-1, shot.itemsize).T).ravel()
     packer = _packer()
     blocks = packer.compress(shuffled) + packer.flush(zlib.Z_FULL_FLUSH)
-    return _stream(blocks, zlib.adler32(shuffled), shot.size * (itemsize - shot.itemsize))  # type: ignore[arg-type]
+    return _stream(blocks, zlib.adler32(shuffled), shot.size * (itemsize - shot.itemsize))
 
 
 def _sparse_chunks(events: Events, itemsize: int) -> Iterator[bytes]:
