@@ -15,7 +15,9 @@ from felsight.streaking.restoration.views import VIEW_BINS
 _TUBES = (8, 16, 32)
 _COUNTED = (1.02, 0.98, 0.93)
 _ANALOGUE = (1.15, 1.08, 1.0)
-_REBUILT = (0.97, 0.8, 0.72)
+_REBUILT = (0.92, 0.75, 0.68)
+# What the network misses in the healthy tubes, it misses in the rebuilt ones by this power of that factor.
+_REBUILT_POWER = 1.5
 # This share of a correction's mean square is noise that it removed.
 _NOISE_IN_CHANGE = 0.92
 # How much that mean square scatters, over how much the predicted variance does. Both are relative.
@@ -65,8 +67,8 @@ def calibrate(
     sharp = _factors_from_sharpness(restored)
     shown = np.where(is_counted, _factors_from_noise(correction) * sharp**_SHARP_POWER_IF_COUNTED, sharp)
     healthy = shown * np.where(is_counted, counted, analogue)
-    # What the network misses in the healthy tubes, it misses in the rebuilt ones too.
-    factors = np.where(failed, rebuilt * shown.clip(1)[:, None], healthy[:, None]).astype(np.float32)[:, None]
+    in_rebuilt = rebuilt * shown.clip(1) ** _REBUILT_POWER
+    factors = np.where(failed, in_rebuilt[:, None], healthy[:, None]).astype(np.float32)[:, None]
     peaks = restored.max(axis=(1, 2))
     knee = _SIGNAL_SHARE * peaks[:, None, None].clip(1e-30)
     errors *= _EMPTY + np.minimum(restored, knee) * ((factors - _EMPTY) / knee)

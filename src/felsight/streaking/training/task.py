@@ -134,10 +134,9 @@ class PhysicalRestoration(_Restoration):
 
     def adapted(self, start: Model) -> dict[str, FloatArray]:
         """A network for 16 even tubes is one for any ring, with a few weights that have yet to learn."""
-        fresh = self.network().state_dict().items()
-        return {
-            name: values.numpy() for name, values in fresh if name.startswith(_ANY_RING_ONLY)
-        } | start.weights()
+        fresh = self.network().state_dict()
+        added = {name: values.numpy() for name, values in fresh.items() if name.startswith(_ANY_RING_ONLY)}
+        return added | start.weights()
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]:
         return counted_batch(rng, size, self.scope)
