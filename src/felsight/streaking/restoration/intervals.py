@@ -13,9 +13,8 @@ from felsight.streaking.restoration.views import VIEW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.
 _TUBES = (8, 16, 32)
-_COUNTED = (1.02, 0.98, 0.93)
-_ANALOGUE = (1.15, 1.08, 1.0)
-_REBUILT = (0.92, 0.75, 0.68)
+_COUNTED, _COUNTED_REBUILT = (1.02, 0.98, 0.93), (0.92, 0.73, 0.65)
+_ANALOGUE, _ANALOGUE_REBUILT = (1.15, 1.08, 1.0), (1.05, 0.85, 0.76)
 # What the network misses in the healthy tubes, it misses in the rebuilt ones by this power of that factor.
 _REBUILT_POWER = 1.5
 # This share of a correction's mean square is noise that it removed.
@@ -56,24 +55,27 @@ def _factors_from_noise(correction: Correction) -> FloatArray:
     return np.sqrt(1 + weight * (shown - 1))
 
 
+def _allow_for_hidden_signal(errors: FloatArray, peaks: FloatArray, electronic: FloatArray) -> None:
+    floors = electronic * np.interp(quotient(peaks, electronic), _HIDDEN_PEAKS, (_HIDDEN_ERROR, 0))
+    dim = np.flatnonzero(floors)
+    errors[dim] = np.hypot(errors[dim], floors[dim, None, None])
+
+
 def calibrate(
     restored: FloatArray, errors: FloatArray, failed: BoolArray, correction: Correction, noise: ShotNoise
 ) -> None:
     """Scale `errors` in place."""
     is_counted = noise.is_counted
-    counted, analogue, rebuilt = (
-        np.interp(failed.shape[1], _TUBES, row) for row in (_COUNTED, _ANALOGUE, _REBUILT)
-    )
+
+    def for_this_ring(counted: tuple[float, ...], analogue: tuple[float, ...]) -> FloatArray:
+        return np.where(is_counted, *(np.interp(failed.shape[1], _TUBES, row) for row in (counted, analogue)))
+
     sharp = _factors_from_sharpness(restored)
     shown = np.where(is_counted, _factors_from_noise(correction) * sharp**_SHARP_POWER_IF_COUNTED, sharp)
-    healthy = shown * np.where(is_counted, counted, analogue)
-    in_rebuilt = rebuilt * shown.clip(1) ** _REBUILT_POWER
-    factors = np.where(failed, in_rebuilt[:, None], healthy[:, None]).astype(np.float32)[:, None]
+    healthy = for_this_ring(_COUNTED, _ANALOGUE) * shown
+    rebuilt = for_this_ring(_COUNTED_REBUILT, _ANALOGUE_REBUILT) * shown.clip(1) ** _REBUILT_POWER
+    factors = np.where(failed, rebuilt[:, None], healthy[:, None]).astype(np.float32)[:, None]
     peaks = restored.max(axis=(1, 2))
     knee = _SIGNAL_SHARE * peaks[:, None, None].clip(1e-30)
     errors *= _EMPTY + np.minimum(restored, knee) * ((factors - _EMPTY) / knee)
-    hidden = noise.electronic * np.interp(
-        quotient(peaks, noise.electronic), _HIDDEN_PEAKS, (_HIDDEN_ERROR, 0)
-    )
-    dim = np.flatnonzero(hidden)
-    errors[dim] = np.hypot(errors[dim], hidden[dim, None, None])
+    _allow_for_hidden_signal(errors, peaks, noise.electronic)
