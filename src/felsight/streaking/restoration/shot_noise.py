@@ -1,12 +1,11 @@
 """What one shot says about its own noise, in whatever units it has."""
 
 import math
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import Array, BoolArray, FloatArray
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
 
 # A value this many times the electronic noise holds an electron.
@@ -92,12 +91,17 @@ def _by_shot_in_order(values: FloatArray) -> FloatArray:
     return np.sort(values.reshape(len(values), math.prod(values.shape[1:])), axis=1)
 
 
-def _quantiles(values: FloatArray, chosen: BoolArray, share: float = 0.5, least_rank: int = 0) -> FloatArray:
+def _at_ranks(ordered: FloatArray, ranks: IntArray) -> FloatArray:
+    """One of each shot's ordered values, or 0 where it is infinite."""
+    values = ordered[np.arange(len(ordered)), ranks]
+    return np.where(np.isinf(values), 0, values)
+
+
+def _medians(values: FloatArray, chosen: BoolArray) -> FloatArray:
     """Of each shot's chosen values, or 0 if it has none."""
-    ordered = _by_shot_in_order(np.where(chosen, values, np.inf))
-    count = np.count_nonzero(chosen, axis=(1, 2))
-    ranks = np.minimum(np.maximum((share * count).astype(int), least_rank), count - 1)
-    return np.where(count > 0, ordered[np.arange(len(values)), ranks], 0)
+    return _at_ranks(
+        _by_shot_in_order(np.where(chosen, values, np.inf)), np.count_nonzero(chosen, axis=(1, 2)) // 2
+    )
 
 
 def _neighbours(images: FloatArray) -> list[FloatArray]:
@@ -111,17 +115,42 @@ def _lone_pulses(images: FloatArray, rank: int) -> FloatArray:
     return _by_shot_in_order(np.where(own > _ALONE * (sum(below) + above + further), own, 0))[:, -rank]
 
 
+@compiled
+def _fill_scatter(
+    images: FloatArray, empty_below: FloatArray, levels: FloatArray, sizes: FloatArray
+) -> IntArray:
+    """Each pixel's level, and the electron that its scatter shows; both infinite if it is empty.
+
+    It gives each shot's number of the others.
+    """
+    filled, tubes = np.zeros(len(images), np.int64), images.shape[2]
+    for shot in range(len(images)):
+        pixels, own_levels, own_sizes = images[shot].ravel(), levels[shot].ravel(), sizes[shot].ravel()
+        count, least = 0, np.float32(empty_below[shot])
+        for at in range(len(own_levels)):
+            rough = level = np.float32(0)
+            for step in range(len(_FOURTH_DIFFERENCE)):
+                term = _FOURTH_DIFFERENCE[step] * pixels[np.uint64(at + step * tubes)]
+                rough += term
+                level += _FOURTH_DIFFERENCE[step] * term
+            size = rough * rough / (level * np.float32(_MEDIAN_OF_CHI_SQUARED))
+            own_levels[at] = level if level > least else np.float32(np.inf)
+            own_sizes[at] = size if level > least else np.float32(np.inf)
+            count += level > least
+        filled[shot] = count
+    return filled
+
+
 def _electrons_by_roughness(images: FloatArray, electronic: FloatArray) -> FloatArray:
     """From the scatter between neighbouring bins. Fringes add to it, and least so in the faintest pixels."""
-    weighted = list(zip(_FOURTH_DIFFERENCE, _neighbours(images), strict=True))
-    rough = reduce(np.add, (weight * values for weight, values in weighted))
-    level = reduce(np.add, (weight**2 * values for weight, values in weighted))
-    filled = level > (_ELECTRON_SIGMAS * electronic)[:, None, None]
-    sizes = rough * rough / np.where(filled, level, 1) / _MEDIAN_OF_CHI_SQUARED
-    faint = filled & (level <= _quantiles(level, filled, _FAINT_SHARE, _FEWEST_FAINT)[:, None, None])
-    faint_level = _quantiles(level, faint)
-    by_faint = _quantiles(sizes, faint) - electronic**2 / np.where(faint_level > 0, faint_level, 1)
-    return np.minimum(_quantiles(sizes, filled), _FAINT_MARGIN * by_faint.clip(0))
+    levels, sizes = np.empty((2, *_neighbours(images)[0].shape), np.float32)
+    filled = _fill_scatter(np.ascontiguousarray(images), _ELECTRON_SIGMAS * electronic, levels, sizes)
+    ordered_levels = _by_shot_in_order(levels)
+    last_faint = np.minimum((_FAINT_SHARE * filled).astype(int).clip(_FEWEST_FAINT), filled - 1)
+    is_faint = levels <= _at_ranks(ordered_levels, last_faint)[:, None, None]
+    faint_level = _at_ranks(ordered_levels, (last_faint + 1) // 2)
+    by_faint = _medians(sizes, is_faint) - electronic**2 / np.where(faint_level > 0, faint_level, 1)
+    return np.minimum(_at_ranks(_by_shot_in_order(sizes), filled // 2), _FAINT_MARGIN * by_faint.clip(0))
 
 
 def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArray) -> FloatArray:
@@ -140,7 +169,7 @@ def _clipped_noise(images: FloatArray, failed: BoolArray) -> FloatArray:
         images.min(axis=(1, 2)) >= 0
     )
     beside_zero = (~own & (before | after))[is_clipped]
-    noise[is_clipped] = _quantiles(images[is_clipped, 1:-1], beside_zero) / _MEDIAN_OF_HALF_NORMAL
+    noise[is_clipped] = _medians(images[is_clipped, 1:-1], beside_zero) / _MEDIAN_OF_HALF_NORMAL
     return noise
 
 
