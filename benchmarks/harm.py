@@ -10,7 +10,7 @@ from felsight.streaking.simulation.physical import record, tube_gains
 from felsight.streaking.simulation.variety import varied_image
 from felsight.streaking.training.evaluation import bright_pixels
 
-SHOTS, ELECTRONS, SEED = 128, (1e3, 1e4, 1e5, 1e6, 1e7), 77
+SHOTS, ELECTRONS, SEED = 512, (1e3, 1e4, 1e5, 1e6, 1e7), 77
 # A shot counts as harmed past this many times its input's MSE.
 HARMED = 1.25
 RINGS = [

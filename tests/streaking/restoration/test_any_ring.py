@@ -137,6 +137,24 @@ def test_a_signal_that_electronic_noise_hides_lies_within_its_errors(electrons):
     assert coverage(Quantity(restored, "", errors=errors), clean) > 0.85
 
 
+@pytest.mark.parametrize("electrons", [1e4, 1e6])
+@pytest.mark.parametrize("sigma_bins", [0.4, 0.6])
+def test_narrow_lines_are_not_taken_for_spikes_even_at_the_windows_edge(electrons, sigma_bins):
+    ring = RINGS["few bins"]
+    centres = 11.5 + 14 * np.cos(ring.angles_rad - 0.1)
+    lines = np.diff(norm.cdf(np.arange(25)[:, None] - 0.5, centres, sigma_bins), axis=0)
+    clean = electrons / lines.sum() * (lines * (0.1 + np.cos(ring.angles_rad) ** 2))[None].repeat(8, axis=0)
+    noisy = np.random.default_rng(11).poisson(clean).astype(np.float32)
+    restored, _ = Restorer.load("default").for_ring(ring)(noisy, np.zeros(noisy.shape[::2], bool))
+    assert mse(restored, clean) < 2 * mse(noisy, clean)
+
+
+def test_narrow_sidebands_are_not_taken_for_single_electrons():
+    clean = 1e6 * shapes("wide window")[0]
+    clean[10:30:4, :4] = 0.2 * clean.max()
+    assert noise_of(np.random.default_rng(13).poisson(clean)).electron < 2
+
+
 def test_a_bright_shot_still_loses_its_spikes():
     noisy, clean = counted("usual", 1e7)
     noisy[:, 3, 5] = 2 * clean.max(axis=(1, 2))
@@ -231,6 +249,15 @@ def test_fringes_are_not_taken_for_noise(name):
         assert by_shot.mean() < 1.005
         assert by_shot.max() < 1.25
         assert 0.84 < coverage(restored, clean) < 0.95
+
+
+@pytest.mark.parametrize("name", ["usual", "many bins"])
+def test_gain_differences_that_outweigh_the_noise_are_removed(name):
+    clean, rng = 1e4 * shapes(name), np.random.default_rng(7)
+    gains = np.exp(rng.normal(0, 0.15, (len(clean), 1, clean.shape[2])))
+    noisy = rng.poisson(clean * gains / gains.mean(axis=2, keepdims=True)).astype(np.float32)
+    restored, _ = Restorer.load("default").for_ring(RINGS[name])(noisy, np.zeros(noisy.shape[::2], bool))
+    assert mse(restored, clean) < 0.22 * mse(noisy, clean)
 
 
 def test_a_bright_shots_errors_allow_for_gain_differences_that_stay_in():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import Array, BoolArray, FloatArray
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.streaking.restoration import views
 from felsight.streaking.restoration.features import are_flat, view_planes
 from felsight.streaking.restoration.knots import peak_knots
@@ -90,10 +90,11 @@ class AnyRing:
     # The network for this ring, given the knot that its emission peaks on.
     network_for: Callable[[int], Network]
 
-    def __call__(self, images: FloatArray, failed: BoolArray, noise: ShotNoise) -> FloatArray:
-        """Every choice is made from the shot itself, so its answer does not depend on its batch."""
+    def __call__(
+        self, images: FloatArray, failed: BoolArray, noise: ShotNoise, lengths: IntArray
+    ) -> FloatArray:
+        """Each shot is pooled to its length. Every choice is made from it alone, and not from its batch."""
         knots = peak_knots(images, failed, self.angles_rad)
-        lengths = views.pooled_lengths(images, failed, noise)
         shots = _Shots(images, failed, noise)
         choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
         output = np.empty((len(images), 2, *images.shape[1:]), np.float32)

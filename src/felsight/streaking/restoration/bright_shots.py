@@ -1,9 +1,9 @@
 """Keeping the network from harming a shot that is more exact than it is.
 
-The network leaves a very bright shot nearly as it is, unless it sees a fault. It is at times wrong about a
-smooth one, such as a tube's gain, and that would cost far more than the shot's noise. So a correction is cut
-down to what noise or spikes can explain, and the errors allow for the rest. The constants were measured on
-simulated shots.
+Where the error that the network predicts passes the shot's noise, its correction is dropped unless it removes
+spikes. It may also take a strong line for a tube's gain, above all where it sees only part of a shot. So
+unless a shot is dim and seen whole, its correction is cut down to what noise can explain. The errors allow
+for the rest. The constants were measured on simulated shots.
 """
 
 import numpy as np
@@ -20,9 +20,13 @@ _MOST_NOISE_OVER_CHANGE = 2.0
 _MOST_CHANGE_OVER_NOISE = 1.2
 # Its smooth part may pass the noise that is certain by this share of its rough part.
 _MOST_SMOOTH_OVER_ROUGH = 0.5
+# Between these shares of noise in a shot's mean square, a mistaken gain comes to cost less than that noise.
+_DIM_NOISE_SHARES = (0.005, 0.01)
+# There, gain differences and background seldom pass this many times the noise's variance.
+_MOST_FAULT_OVER_NOISE = 10
 # A correction comes to be one of spikes between these roughnesses, and between these multiples of both the
-# noise's variance and the predicted one.
-_SPIKE_ROUGHNESS, _SPIKE_SIZE = (0.6, 0.85), (1.5, 3.0)
+# noise's variance and the predicted one. Removing a line that is just wider than a bin has less roughness.
+_SPIKE_ROUGHNESS, _SPIKE_SIZE = (0.88, 0.95), (1.5, 3.0)
 # Between these mean squares, over the predicted variance, a correction comes to be of a real fault.
 _SUSPECT_OVER_PREDICTED = (0.05, 0.2)
 # A correction of less than this share of the noise says nothing of any fault.
@@ -43,6 +47,11 @@ def _share_that_noise_explains(correction: Correction) -> FloatArray:
     return 1 / np.maximum(too_large, too_smooth).clip(1)
 
 
+def _share_that_faults_explain(correction: Correction) -> FloatArray:
+    dimness = np.interp(quotient(correction.noise, correction.measured), _DIM_NOISE_SHARES, (0, 1))
+    return dimness / quotient(correction.change, _MOST_FAULT_OVER_NOISE * correction.noise).clip(1)
+
+
 def _share_that_spikes_explain(correction: Correction) -> FloatArray:
     size = quotient(correction.change, np.maximum(correction.noise, correction.predicted))
     return np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1)) * np.interp(size, _SPIKE_SIZE, (0, 1))
@@ -53,14 +62,18 @@ def keep_to_input(
     failed: BoolArray,
     noise: ShotNoise,
     correction: Correction,
+    is_cut: BoolArray,
     restored: FloatArray,
     errors: FloatArray,
 ) -> None:
-    """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
+    """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be.
+
+    A shot `is_cut` if the network saw it in several views.
+    """
     trusts = _trust_in_network(correction, noise.is_counted)
-    shares = np.maximum(
-        trusts * _share_that_noise_explains(correction), _share_that_spikes_explain(correction)
-    )
+    as_faults = np.where(is_cut, 0, _share_that_faults_explain(correction))
+    explained = np.maximum(_share_that_noise_explains(correction), as_faults)
+    shares = np.maximum(trusts * explained, _share_that_spikes_explain(correction))
     # A shot that the network calls blank, with no error, stays blank.
     held = np.flatnonzero(((shares < 1) | (trusts < 1)) & (correction.predicted > 0))
 

@@ -15,6 +15,7 @@ class Correction(NamedTuple):
     # That of the change's steps from bin to bin, over twice its own: 1 for noise or spikes, and 0 if smooth.
     roughness: FloatArray
     predicted: FloatArray
+    measured: FloatArray
     # The noise's variance: the least that it can be, and what it hardly exceeds.
     least_noise: FloatArray
     noise: FloatArray
@@ -37,6 +38,7 @@ class Correction(NamedTuple):
             change=squares,
             roughness=quotient(squares - mean_product(change[:, 1:], change[:, :-1]), squares),
             predicted=mean_product(errors, errors),
+            measured=mean_product(images, images),
             least_noise=noise.least_variance(level),
             noise=noise.variance(level),
         )

@@ -17,12 +17,13 @@ from felsight.streaking.physics.orientation import turn, turns_to_standard
 from felsight.streaking.restoration.any_ring import AnyRing, Network
 from felsight.streaking.restoration.bright_shots import keep_to_input
 from felsight.streaking.restoration.correction import Correction
+from felsight.streaking.restoration.edge_lines import keep_edge_lines
 from felsight.streaking.restoration.features import PLANES, count_planes, min_max_of_healthy, paper_planes
 from felsight.streaking.restoration.intervals import calibrate
 from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
 from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, Scope
 from felsight.streaking.restoration.shot_noise import shot_noise
-from felsight.streaking.restoration.views import VIEW_BINS
+from felsight.streaking.restoration.views import VIEW_BINS, pooled_lengths
 from felsight.streaking.tubes.baselines import mean_of_neighbours, wiener
 
 BASELINES = {"mean": mean_of_neighbours, "wiener": wiener}
@@ -129,11 +130,13 @@ class Restorer:
     ) -> tuple[FloatArray, FloatArray]:
         angles_deg, noise = self.angles_deg or ring.angles_deg, shot_noise(images, failed)
         network_for = partial(_any_ring_network, model, angles_deg, self.device)
-        output = AnyRing(np.radians(angles_deg), network_for)(images, failed, noise)
+        lengths = pooled_lengths(images, failed, noise)
+        output = AnyRing(np.radians(angles_deg), network_for)(images, failed, noise, lengths)
         restored, errors = output[:, 0], _standard_errors(output)
+        keep_edge_lines(images, failed, noise, restored)
         correction = Correction.of(images, failed, noise, restored, errors)
         calibrate(restored, errors, failed, correction, noise)
-        keep_to_input(images, failed, noise, correction, restored, errors)
+        keep_to_input(images, failed, noise, correction, lengths > VIEW_BINS, restored, errors)
         return restored, errors
 
     def _by_papers_protocol(self, model: Model, images: FloatArray, failed: BoolArray) -> FloatArray:

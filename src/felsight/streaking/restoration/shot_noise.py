@@ -30,6 +30,8 @@ _FEW_ELECTRONS, _WHOLE_TOLERANCE = 20, 1e-3
 _ALONE = 8
 # Whole numbers whose lone pulses are larger than this are a digitiser's steps, and not electrons.
 _MOST_ALONE = 3
+# Lone pulses of this many times the electron that the roughness shows are narrow lines, such as sidebands.
+_MOST_LONE_OVER_ROUGHNESS = 3
 
 
 class ShotNoise(NamedTuple):
@@ -136,7 +138,7 @@ def _fill_scatter(
             size = rough * rough / (level * np.float32(_MEDIAN_OF_CHI_SQUARED))
             own_levels[at] = level if level > least else np.float32(np.inf)
             own_sizes[at] = size if level > least else np.float32(np.inf)
-            count += level > least
+            count += int(level > least)
         filled[shot] = count
     return filled
 
@@ -174,9 +176,9 @@ def _clipped_noise(images: FloatArray, failed: BoolArray) -> FloatArray:
 
 
 def _analogue_noise(
-    images: FloatArray, clipped_noise: FloatArray, lone: int
+    images: FloatArray, clipped_noise: FloatArray, lone: int, pulses: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The first three fields of `ShotNoise`, from the faintest pulses. Failed tubes hold zeros."""
+    """`ShotNoise`'s first three fields, from the faintest and the lone `pulses`. Failed tubes hold 0."""
     negative = np.minimum(images, 0)
     squares, count = np.einsum("set,set->s", negative, negative), np.count_nonzero(negative, axis=(1, 2))
     electronic = np.sqrt(squares / count.clip(1)) + clipped_noise
@@ -186,7 +188,9 @@ def _analogue_noise(
     small, larger = (np.where(has_pulses, filled[:, rank - 1], 1 + empty_below) for rank in (lone, 2 * lone))
     by_roughness = np.where(has_pulses, _electrons_by_roughness(images, electronic), 0)
     least = np.minimum(small * _shares_trusted(small, larger, empty_below), by_roughness)
-    return electronic, least, np.minimum(small / _SMALL_PULSE_SHARE, by_roughness)
+    by_faintest = np.minimum(small / _SMALL_PULSE_SHARE, by_roughness)
+    by_lone = np.where(pulses < _MOST_LONE_OVER_ROUGHNESS * by_roughness, pulses - empty_below, 0)
+    return electronic, least, np.maximum(by_faintest, by_lone)
 
 
 def shot_noise(images: FloatArray, failed: BoolArray) -> ShotNoise:
@@ -198,7 +202,9 @@ def shot_noise(images: FloatArray, failed: BoolArray) -> ShotNoise:
     if is_counted.all():
         return noise
     analogue = ~is_counted
-    electronic, least, electron = _analogue_noise(healthy[analogue], clipped_noise[analogue], lone)
+    electronic, least, electron = _analogue_noise(
+        healthy[analogue], clipped_noise[analogue], lone, pulses[analogue]
+    )
     noise.electronic[analogue], noise.least_electron[analogue] = electronic, least
-    noise.electron[analogue] = np.maximum(electron, pulses[analogue] - _ELECTRON_SIGMAS * electronic)
+    noise.electron[analogue] = electron
     return noise
