@@ -46,6 +46,7 @@ def _stream(blocks: bytes, checksum: int, zeros: int) -> bytes:
 def _dense_chunk(shot: Array, itemsize: int) -> bytes:
     shuffled = np.ascontiguousarray(shot.view(np.uint8).reshape(-1, shot.itemsize).T).ravel()
     packer = _packer()
+    # A full flush ends on a byte's edge, where blocks that were packed apart may follow.
     blocks = packer.compress(shuffled) + packer.flush(zlib.Z_FULL_FLUSH)
     return _stream(blocks, zlib.adler32(shuffled), shot.size * (itemsize - shot.itemsize))
 

@@ -42,9 +42,9 @@ def _more_zeros(count: int) -> _Code:
     extra_bits = max(beyond.bit_length() - 3, 0)
     symbol = _symbol(_END_OF_BLOCK + 1 + 4 * extra_bits + (beyond >> extra_bits))
     length = symbol.then(_Code(beyond % (1 << extra_bits), extra_bits))
-    return (_symbol(_LONGEST_MATCH_SYMBOL) if count == _LONGEST_MATCH else length).then(
-        _Code(0, _DISTANCE_BITS)
-    )
+    if count == _LONGEST_MATCH:
+        length = _symbol(_LONGEST_MATCH_SYMBOL)
+    return length.then(_Code(0, _DISTANCE_BITS))
 
 
 # By byte, and by number of further zeros: (bits, length).

@@ -161,9 +161,8 @@ def _finely_sliced(line: Pulse, kick_ev: float, instrument: Instrument) -> Pulse
     slopes = np.diff(line.density, axis=1) / node_ev
     # For a Gaussian this is its variance, and for several it is about that of one.
     own_variance = np.vdot(line.density, line.density) / (2 * np.vdot(slopes, slopes))
-    blur_variance = (
-        instrument.resolutions_ev.min() / FWHM_PER_SIGMA
-    ) ** 2 + instrument.energy_step_ev**2 / 12
+    tube_sigma_ev = instrument.resolutions_ev.min() / FWHM_PER_SIGMA
+    blur_variance = tube_sigma_ev**2 + instrument.energy_step_ev**2 / 12
     parts = math.ceil(move_ev / (_LARGEST_MOVE * math.sqrt(own_variance + blur_variance)))
     if parts <= 1:
         return line
