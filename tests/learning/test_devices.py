@@ -52,7 +52,7 @@ def test_a_device_that_answers_wrongly_is_refused(device, monkeypatch):
 
 
 def test_batches_that_are_made_ahead_come_in_order():
-    batches = made_ahead(lambda step: np.full(2, step * step), range(3, 40), pinned=False)
+    batches = made_ahead(lambda step: np.full(2, step * step), range(3, 40), workers=2, pinned=False)
     assert [batch[1] for batch in batches] == [step * step for step in range(3, 40)]
 
 

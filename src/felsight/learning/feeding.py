@@ -17,17 +17,17 @@ class _Batches(Dataset):
         return self._make(step)
 
 
-def _spare_cores() -> int:
+def spare_cores(busy: int) -> int:
     """Of those that this process may use. Workers are forked to share a stored set, which needs Linux."""
-    return len(os.sched_getaffinity(0)) - 1 if sys.platform == "linux" else 0
+    return max(len(os.sched_getaffinity(0)) - busy, 0) if sys.platform == "linux" else 0
 
 
-def made_ahead(make: Callable[[int], Any], steps: range, pinned: bool) -> Iterator[Any]:
-    """`make(step)` for each step in order, as tensors, from processes that work while a GPU does.
+def made_ahead(make: Callable[[int], Any], steps: range, workers: int, pinned: bool) -> Iterator[Any]:
+    """`make(step)` for each step in order, as tensors, from processes that work while the network learns.
 
     Threads would not do, because simulating counted electrons holds Python's lock most of the time.
     """
-    workers = min(_spare_cores(), len(steps))
+    workers = min(workers, len(steps))
     return iter(
         DataLoader(
             _Batches(make),

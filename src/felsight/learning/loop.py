@@ -16,7 +16,7 @@ from felsight.core.errors import InputError
 from felsight.core.outputs import WorkFolder
 from felsight.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
 from felsight.learning.export import write_network
-from felsight.learning.feeding import made_ahead
+from felsight.learning.feeding import made_ahead, spare_cores
 from felsight.learning.model import CARD, SNAPSHOTS, WEIGHTS, Card, Job, Model
 from felsight.learning.muon import Muon
 from felsight.learning.publishing import publish
@@ -125,9 +125,9 @@ class _Training:
             )
 
         steps = range(self.progress.step, self.recipe.steps)
-        if self.device == CPU:
-            return map(make, steps)
-        return made_ahead(make, steps, pinned=self.rate.is_cuda)
+        # A CPU learns from a batch more slowly than one worker makes it.
+        workers = min(spare_cores(torch.get_num_threads()), 1) if self.device == CPU else spare_cores(1)
+        return made_ahead(make, steps, workers, pinned=self.rate.is_cuda)
 
     def _step(self, *batch: Tensor) -> None:
         inputs, truth = batch[: len(self.example)], batch[len(self.example) :]
