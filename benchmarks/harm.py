@@ -1,39 +1,42 @@
-"""Whether `default`, or the model named, leaves any shot worse: over rings, noises and brightness."""
+"""Whether `default` leaves any run or shot worse: over experiments, rings, noises and brightness.
+
+It takes a model's name and a seed.
+"""
 
 import sys
+from typing import NamedTuple
 
 import numpy as np
 from restoration import REAL_NOISE, UNEVEN, even_ring
 
 from felsight.streaking import Noise, Restorer
 from felsight.streaking.simulation.physical import record, tube_gains
-from felsight.streaking.simulation.variety import varied_image
+from felsight.streaking.simulation.variety import image_of_any_pulse, varied_experiment
 from felsight.streaking.training.evaluation import bright_pixels
 
-SHOTS, ELECTRONS, SEED = 512, (1e3, 1e4, 1e5, 1e6, 1e7), 77
+RUNS_A_RING, SHOTS_A_RUN, ELECTRONS = 8, 64, (1e3, 1e4, 1e5, 1e6, 1e7)
 # A shot counts as harmed past this many times its input's MSE.
 HARMED = 1.25
-RINGS = [
-    *(even_ring(*size) for size in ((60, 1, 16), (120, 0.5, 16), (24, 2.5, 20), (60, 1, 8), (200, 0.8, 16))),
-    UNEVEN,
-]
+SIZES = (60, 1, 16), (120, 0.5, 16), (24, 2.5, 20), (60, 1, 8), (200, 0.8, 16), (16, 6, 16)
+RINGS = [*(even_ring(*size) for size in SIZES), UNEVEN]
 
 
 def plain(**faults):
-    def recorded(rng, image, electrons):
+    def recorded(rng, images, electrons):
         noise = Noise(electrons=electrons, **faults)
-        return record(rng, image, noise, tube_gains(rng, image.shape[1], noise.gain_spread))
+        gains = tube_gains(rng, images.shape[2], noise.gain_spread)
+        return np.array([record(rng, image, noise, gains) for image in images])
 
     return recorded
 
 
-def rescaled(rng, image, electrons):
-    gains = tube_gains(rng, image.shape[1], 0.1)
-    return record(rng, image * gains.astype(np.float32), Noise(electrons=electrons), 1 / gains)
+def rescaled(rng, images, electrons):
+    gains = tube_gains(rng, images.shape[2], 0.1).astype(np.float32)
+    return plain()(rng, images * gains, electrons) / gains
 
 
-def digitised(rng, image, electrons):
-    return np.rint(20 * plain(pulse_height_spread=0.3, electronic=0.1)(rng, image, electrons)).clip(0) / 20
+def digitised(rng, images, electrons):
+    return np.rint(20 * plain(pulse_height_spread=0.3, electronic=0.1)(rng, images, electrons)).clip(0) / 20
 
 
 NOISES = {
@@ -46,31 +49,52 @@ NOISES = {
 }
 
 
-def case(restorer, noisy, clean):
-    """Each shot's MSE after and before, and the share of the bright pixels that their interval covers."""
-    restored, errors = restorer(noisy, np.zeros(noisy.shape[::2], bool))
+class Scores(NamedTuple):
+    """By shot: the MSE after and before, and how many bright pixels it has and its intervals cover."""
+
+    after: np.ndarray
+    before: np.ndarray
+    bright: np.ndarray
+    covered: np.ndarray
+
+
+def runs(rng, ring):
+    """Noiseless images of one experiment each, with pulses of every kind."""
+    for _ in range(RUNS_A_RING):
+        experiment, kick_ev = varied_experiment(rng, ring, 90, max(60, int(ring.window_ev)), {})
+        yield np.array([image_of_any_pulse(rng, experiment, kick_ev) for _ in range(SHOTS_A_RUN)])
+
+
+def scores(model, ring, noisy, clean):
+    failed = np.zeros(noisy.shape[::2], bool)
+    restored, errors = model.for_run(ring, noisy, failed)(noisy, failed)
     after, before = (((images - clean).astype(float) ** 2).mean(axis=(1, 2)) for images in (restored, noisy))
-    return after, before, (np.abs(restored - clean) <= 1.645 * errors)[bright_pixels(clean)].mean()
+    bright = bright_pixels(clean)
+    covered = bright & (np.abs(restored - clean) <= 1.645 * errors)
+    return Scores(after, before, bright.sum(axis=(1, 2)), covered.sum(axis=(1, 2)))
+
+
+def main(name="default", seed=77):
+    rng, model = np.random.default_rng(int(seed)), Restorer.load(name)
+    experiments = [(ring, images) for ring in RINGS for images in runs(rng, ring)]
+    print("| Noise | Median run | Worst run | Shots harmed | Worst shot | Coverage |")
+    for title, recorded in NOISES.items():
+        by_brightness = [
+            [
+                scores(model, ring, recorded(rng, images, count), count * images)
+                for ring, images in experiments
+            ]
+            for count in ELECTRONS
+        ]
+        # Each is (brightness, run, shot).
+        after, before, bright, covered = np.moveaxis(np.array(by_brightness), 2, 0)
+        by_run, by_shot = after.sum(axis=2) / before.sum(axis=2), after / before
+        coverage = covered.sum(axis=(1, 2)) / bright.sum(axis=(1, 2))
+        print(
+            f"| {title} | {np.median(by_run):.2f} | {by_run.max():.2f} | {(by_shot > HARMED).mean():.2%} "
+            f"| {by_shot.max():.1f} | {coverage.min():.0%} to {coverage.max():.0%} |"
+        )
 
 
 if __name__ == "__main__":
-    rng, model = np.random.default_rng(SEED), Restorer.load(sys.argv[1] if sys.argv[1:] else "default")
-    shapes = [
-        np.array([varied_image(rng, ring, 90, max(60, int(ring.window_ev)), {}) for _ in range(SHOTS)])
-        for ring in RINGS
-    ]
-    print("| Noise | Worst case | Shots harmed | Worst shot | Coverage |")
-    for name, recorded in NOISES.items():
-        cases = [
-            case(
-                model.for_ring(ring), np.array([recorded(rng, one, count) for one in images]), count * images
-            )
-            for ring, images in zip(RINGS, shapes, strict=True)
-            for count in ELECTRONS
-        ]
-        after, before, covered = map(np.array, zip(*cases, strict=True))
-        by_case, by_shot = after.sum(axis=1) / before.sum(axis=1), after / before
-        print(
-            f"| {name} | {by_case.max():.2f} | {(by_shot > HARMED).mean():.1%} | {by_shot.max():.1f} "
-            f"| {covered.min():.0%} to {covered.max():.0%} |"
-        )
+    main(*sys.argv[1:])

@@ -71,12 +71,12 @@ def test_the_ring_network_is_pytorchs_for_any_number_of_shots():
 
 def test_the_any_ring_networks_steps_and_graph_serve_other_numbers_of_tubes():
     network = disturbed(AnyRingNetwork())
-    write_network(network, (torch.rand(2, 4, 60, 16), torch.eye(16), torch.eye(16)), Path("model"))
+    write_network(network, (torch.rand(2, 6, 60, 16), torch.eye(16), torch.eye(16)), Path("model"))
     session, steps = open_session(Path("model/model.onnx").read_bytes()), stepped(network)
     for tubes in (9, 32):
-        ring, planes = tube_weights(np.linspace(0, 5.5, tubes)), torch.rand(3, 4, 60, tubes)
+        ring, planes = tube_weights(np.linspace(0, 5.5, tubes)), torch.rand(3, 6, 60, tubes)
         expected = network(planes, *map(torch.tensor, ring)).numpy()
-        interpreter = Interpreter(steps.given(**ring._asdict()), (4, 60, tubes), 6)
+        interpreter = Interpreter(steps.given(**ring._asdict()), (6, 60, tubes), 6)
         np.testing.assert_allclose(interpreter(planes.numpy()), expected, 2e-3, 1e-4)
         (from_graph,) = session.run(None, {"input": planes.numpy(), **ring._asdict()})
         np.testing.assert_allclose(from_graph, expected, 2e-3, 1e-4)

@@ -208,6 +208,8 @@ class Layout:
         if step.operation in VIEWS:
             arrays = (argument.places if isinstance(argument, Placed) else argument for argument in arguments)
             return Placed(arguments[0].block, VIEWS[step.operation](*arrays))
+        if step.operation in ("mul", "truediv") and step.arguments[1] == 1:
+            return arguments[0]
         if step.operation == "cat":
             return self._joined(arguments)
         if step.operation == "mean":

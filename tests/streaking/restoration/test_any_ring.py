@@ -17,7 +17,7 @@ from felsight.streaking.simulation.beam import Beam
 from felsight.streaking.simulation.interference import coherent_image
 from felsight.streaking.simulation.physical import record
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
-from felsight.streaking.simulation.variety import varied_image
+from felsight.streaking.simulation.variety import image_of_any_pulse, varied_experiment
 from felsight.streaking.simulation.xray_pulses import sase_wave
 
 UNEVEN_DEG = (5, 30, 48, 70, 85, 101, 125, 150, 178, 200, 230, 245, 262, 280, 300, 318, 335, 350)
@@ -112,7 +112,12 @@ def test_no_brightness_leaves_a_shot_worse_than_it_was(name, height_spread):
 def test_no_experiment_is_left_much_worse_than_it_was(name, faults):
     ring, rng = RINGS[name], np.random.default_rng(12)
     restorer = Restorer.load("default").for_ring(ring)
-    images = np.array([varied_image(rng, ring, 90, int(ring.window_ev), {}) for _ in range(64)])
+    images = np.array(
+        [
+            image_of_any_pulse(rng, *varied_experiment(rng, ring, 90, int(ring.window_ev), {}))
+            for _ in range(64)
+        ]
+    )
     for electrons in (1e4, 1e5, 1e6, 1e7):
         noise = Noise(electrons=electrons, **faults)
         noisy = np.array([record(rng, image, noise, np.ones(ring.shape[1])) for image in images])
@@ -138,14 +143,14 @@ def test_a_signal_that_electronic_noise_hides_lies_within_its_errors(electrons):
 
 
 @pytest.mark.parametrize("electrons", [1e4, 1e6])
-@pytest.mark.parametrize("sigma_bins", [0.4, 0.6])
+@pytest.mark.parametrize("sigma_bins", [0.25, 0.4, 0.6])
 def test_narrow_lines_are_not_taken_for_spikes_even_at_the_windows_edge(electrons, sigma_bins):
     ring = RINGS["few bins"]
     centres = 11.5 + 14 * np.cos(ring.angles_rad - 0.1)
     lines = np.diff(norm.cdf(np.arange(25)[:, None] - 0.5, centres, sigma_bins), axis=0)
     clean = electrons / lines.sum() * (lines * (0.1 + np.cos(ring.angles_rad) ** 2))[None].repeat(8, axis=0)
     noisy = np.random.default_rng(11).poisson(clean).astype(np.float32)
-    restored, _ = Restorer.load("default").for_ring(ring)(noisy, np.zeros(noisy.shape[::2], bool))
+    restored = streaking.restore(noisy, instrument=ring, find_failed=False)
     assert mse(restored, clean) < 2 * mse(noisy, clean)
 
 
@@ -200,8 +205,8 @@ def test_a_line_one_pooled_bin_wide_survives_pooling(bins):
 
 
 def test_views_of_a_long_shot_join_up_to_that_shot():
-    images, failed = np.random.default_rng(0).random((3, 173, 8), np.float32), np.zeros((3, 8), bool)
-    cuts = views.Cuts.of(images, failed)
+    images = np.random.default_rng(0).random((3, 173, 8), np.float32)
+    cuts = views.Cuts.of(images)
     assert cuts.joined(cuts.views(images)[:, None], 3, 173)[:, 0] == pytest.approx(images, abs=1e-5)
 
 

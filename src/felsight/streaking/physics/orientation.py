@@ -6,6 +6,26 @@ from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
 
 
+def harmonics(angles_rad: FloatArray, count: int) -> FloatArray:
+    """(count, detector): 1, cos α, sin α, cos 2α, sin 2α and so on."""
+    rows = np.arange(1, count + 1)[:, None]
+    is_sine = (rows % 2 == 1) & (rows > 1)
+    return np.cos(rows // 2 * angles_rad - is_sine * np.pi / 2)
+
+
+def fit_harmonics(
+    values: FloatArray, weights: FloatArray, angles_rad: FloatArray, sizes: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The likeliest sum of harmonics for values of these inverse variances, and its terms.
+
+    `sizes` says how large each term usually is.
+    """
+    basis = harmonics(angles_rad, len(sizes))
+    normal = np.tensordot(weights, basis.T[:, None] * basis.T[:, :, None], 1) + np.diag(sizes**-2.0)
+    found = np.linalg.solve(normal, ((weights * values) @ basis.T)[..., None])[..., 0]
+    return found @ basis, found
+
+
 def dipole_basis(angles_rad: FloatArray) -> FloatArray:
     """Every dipole emission pattern is a sum of these columns: 1, cos 2α and sin 2α."""
     return np.array([np.ones(len(angles_rad)), np.cos(2 * angles_rad), np.sin(2 * angles_rad)]).T

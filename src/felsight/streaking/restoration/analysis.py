@@ -85,6 +85,7 @@ class RestorePlan:
             shots = intake.shots(first)
             _check_orientation(shots, restorer)
             (check_protocol if restorer.follows_paper else check_counts)(shots)
+            restorer = restorer.for_run(instrument, shots.images, shots.failed)
         return Restoration(intake, restorer)
 
 
@@ -118,9 +119,14 @@ class Restoration:
         return self.intake.examples(first[: self.block])
 
     def finish(self, sums: Sums) -> Findings:
-        found = self.intake.findings(sums)
-        return Findings(
-            found.quantities,
-            found.summary | self.restorer.settings,
-            [f"Restored with the model {self.restorer.name}.", *found.lines],
-        )
+        found, gains = self.intake.findings(sums), self.restorer.calibration.gains
+        quantities, lines = found.quantities, [f"Restored with the model {self.restorer.name}.", *found.lines]
+        if gains:
+            axes = (self.intake.instrument.detector_axis,)
+            errors = gains.values * gains.errors
+            quantities |= {
+                "tube_gain": Quantity(gains.values, "The gain that was divided out", "", axes, errors)
+            }
+            low, high = gains.values.min(), gains.values.max()
+            lines.append(f"The tubes' gains, from {low:.2f} to {high:.2f} of their mean, were divided out.")
+        return Findings(quantities, found.summary | self.restorer.settings, lines)

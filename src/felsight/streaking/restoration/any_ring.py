@@ -1,6 +1,7 @@
 """Restoring counted electrons on any ring: all that goes on round the network.
 
 Each function gives (shot, 2, energy, detector): the image, and the half-width of its 90% interval.
+Failed tubes hold 0 in what they are given.
 """
 
 from collections.abc import Callable
@@ -11,9 +12,10 @@ import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.streaking.restoration import views
-from felsight.streaking.restoration.features import are_flat, view_planes
+from felsight.streaking.restoration.features import are_flat
 from felsight.streaking.restoration.knots import peak_knots
 from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.view_planes import view_planes
 
 Network = Callable[[FloatArray], FloatArray]
 # The network's errors are those of pooled bins, which hide finer detail. This brings the intervals of the
@@ -35,52 +37,57 @@ class _Shots(NamedTuple):
         return _Shots(self.images[rows], self.failed[rows], self.noise.picked(rows))
 
 
-def _restored_views(network: Network, shots: _Shots) -> FloatArray:
+class _Ring(NamedTuple):
+    network: Network
+    angles_rad: FloatArray
+
+
+def _restored_views(ring: _Ring, shots: _Shots) -> FloatArray:
     """Of images with no more than 60 bins."""
-    planes, scales = view_planes(*shots)
-    output = network(planes)[:, :, views.own_bins(shots.images.shape[1])]
+    planes, scales = view_planes(*shots, ring.angles_rad)
+    output = ring.network(planes)[:, :, views.own_bins(shots.images.shape[1])]
     output *= scales[:, None, None, None]
     return output
 
 
-def _restored_whole(network: Network, shots: _Shots) -> FloatArray:
+def _restored_whole(ring: _Ring, shots: _Shots) -> FloatArray:
     count, bins, _ = shots.images.shape
     if bins <= views.VIEW_BINS:
-        return _restored_views(network, shots)
-    cuts = views.Cuts.of(shots.images, shots.failed)
+        return _restored_views(ring, shots)
+    cuts = views.Cuts.of(shots.images)
     cut = _Shots(cuts.views(shots.images), shots.failed[cuts.shots], shots.noise.picked(cuts.shots))
-    return cuts.joined(_restored_views(network, cut), count, bins)
+    return cuts.joined(_restored_views(ring, cut), count, bins)
 
 
-def _restored_pooled(network: Network, shots: _Shots, length: int) -> FloatArray:
+def _restored_pooled(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     bins = shots.images.shape[1]
     coarse = _Shots(
         views.pooling(bins, length) @ shots.images, shots.failed, shots.noise.pooled(bins / length)
     )
-    pooled = _restored_whole(network, coarse)
+    pooled = _restored_whole(ring, coarse)
     restored, half_width = (views.unpooled(pooled[:, plane], bins) for plane in range(2))
     return np.stack([restored, np.float32(_POOLED_WIDENING) * half_width], axis=1)
 
 
-def _restored_twice(network: Network, shots: _Shots) -> FloatArray:
+def _restored_twice(ring: _Ring, shots: _Shots) -> FloatArray:
     """The second time with its lowest bins left out, so that other bins share a patch."""
-    output = _restored_whole(network, shots)
+    output = _restored_whole(ring, shots)
     second = _restored_whole(
-        network, shots._replace(images=np.ascontiguousarray(shots.images[:, _LEFT_OUT_BINS:]))
+        ring, shots._replace(images=np.ascontiguousarray(shots.images[:, _LEFT_OUT_BINS:]))
     )
     weights = np.minimum(np.arange(second.shape[2], dtype=np.float32) / _FADING_BINS, 1)[:, None] / 2
     output[:, :, _LEFT_OUT_BINS:] += weights * (second - output[:, :, _LEFT_OUT_BINS:])
     return output
 
 
-def _restored(network: Network, shots: _Shots, length: int) -> FloatArray:
+def _restored(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     _, bins, tubes = shots.images.shape
     if length == bins and bins <= views.VIEW_BINS and tubes < _ENOUGH_TUBES:
-        return _restored_twice(network, shots)
+        return _restored_twice(ring, shots)
     if length == bins:
-        return _restored_whole(network, shots)
+        return _restored_whole(ring, shots)
     # With one bin fewer, the pooled bins' edges fall between the first ones, and catch what those blur.
-    first, second = (_restored_pooled(network, shots, some) for some in (length, length - 1))
+    first, second = (_restored_pooled(ring, shots, some) for some in (length, length - 1))
     return (first + second) / 2
 
 
@@ -99,11 +106,14 @@ class AnyRing:
         choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
         output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
         for knot, length in choices:
-            alike = (knots == knot) & (lengths == length)
+            alike, ring = (
+                (knots == knot) & (lengths == length),
+                _Ring(self.network_for(knot), self.angles_rad),
+            )
             if alike.all() and length == images.shape[1]:
-                return _restored(self.network_for(knot), shots, length)
-            output[alike] = _restored(self.network_for(knot), shots.picked(alike), length)
+                return _restored(ring, shots, length)
+            output[alike] = _restored(ring, shots.picked(alike), length)
         # Pooling's rounding would make a faint pattern of a shot with one value throughout.
         if images.shape[1] > views.VIEW_BINS:
-            output[are_flat(images, failed)] = 0
+            output[are_flat(images)] = 0
         return output

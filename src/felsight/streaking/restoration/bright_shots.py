@@ -6,6 +6,8 @@ unless a shot is dim and seen whole, its correction is cut down to what noise ca
 for the rest. The constants were measured on simulated shots.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
@@ -57,39 +59,64 @@ def _share_that_spikes_explain(correction: Correction) -> FloatArray:
     return np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1)) * np.interp(size, _SPIKE_SIZE, (0, 1))
 
 
+class Doubts(NamedTuple):
+    """By shot, what makes the network's mistakes likelier."""
+
+    # It saw the shot in several views.
+    is_cut: BoolArray
+    # The lines may pass for spikes. Unless electrons were counted, they may pass for those too.
+    is_narrow: BoolArray
+
+
+def _shares_kept(correction: Correction, trusts: FloatArray, doubts: Doubts) -> FloatArray:
+    as_faults = np.where(doubts.is_cut | doubts.is_narrow, 0, _share_that_faults_explain(correction))
+    as_spikes = np.where(doubts.is_narrow, 0, _share_that_spikes_explain(correction))
+    return np.maximum(trusts * np.maximum(_share_that_noise_explains(correction), as_faults), as_spikes)
+
+
+def _by_pixel(by_shot: FloatArray) -> FloatArray:
+    return by_shot[:, None, None].astype(np.float32)
+
+
+def _errors_of_blend(
+    blend: FloatArray,
+    held_back: FloatArray,
+    predicted: FloatArray,
+    trusts: FloatArray,
+    noise: ShotNoise,
+    correction: Correction,
+) -> FloatArray:
+    trust, electron = _by_pixel(trusts), _by_pixel(noise.electron)
+    # Even an empty pixel's mean is uncertain, by about half an electron.
+    scatter = _by_pixel(noise.electronic) ** 2 + electron * (blend + electron / 4)
+    beyond_noise = quotient(correction.change - _WITHIN_NOISE * correction.noise, correction.predicted)
+    suspicion = _by_pixel(np.interp(beyond_noise, _SUSPECT_OVER_PREDICTED, (0, 1)))
+    # What is held back of a real fault stays in the answer, and is known no better than the network says.
+    fault = suspicion * (held_back**2 + ((1 - trust) * predicted) ** 2)
+    return np.sqrt((trust * predicted + (1 - trust) * np.sqrt(scatter)) ** 2 + fault)
+
+
 def keep_to_input(
     images: FloatArray,
     failed: BoolArray,
     noise: ShotNoise,
     correction: Correction,
-    is_cut: BoolArray,
+    doubts: Doubts,
     restored: FloatArray,
     errors: FloatArray,
 ) -> None:
-    """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be.
-
-    A shot `is_cut` if the network saw it in several views.
-    """
-    trusts = _trust_in_network(correction, noise.is_counted)
-    as_faults = np.where(is_cut, 0, _share_that_faults_explain(correction))
-    explained = np.maximum(_share_that_noise_explains(correction), as_faults)
-    shares = np.maximum(trusts * explained, _share_that_spikes_explain(correction))
+    """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
+    trusts = np.where(
+        doubts.is_narrow & ~noise.is_counted, 0, _trust_in_network(correction, noise.is_counted)
+    )
+    shares = _shares_kept(correction, trusts, doubts)
     # A shot that the network calls blank, with no error, stays blank.
     held = np.flatnonzero(((shares < 1) | (trusts < 1)) & (correction.predicted > 0))
-
-    def of_held(by_shot: FloatArray) -> FloatArray:
-        return by_shot[held, None, None].astype(np.float32)
-
-    kept, trust = of_held(shares), of_held(trusts)
-    change, predicted = restored[held] - images[held], errors[held]
+    change, kept = restored[held] - images[held], _by_pixel(shares[held])
     blend = (images[held] + kept * change).clip(0)
-    # Even an empty pixel's mean is uncertain, by about half an electron.
-    scatter = of_held(noise.electronic) ** 2 + of_held(noise.electron) * (blend + of_held(noise.electron) / 4)
-    beyond_noise = quotient(correction.change - _WITHIN_NOISE * correction.noise, correction.predicted)
-    suspicion = of_held(np.interp(beyond_noise, _SUSPECT_OVER_PREDICTED, (0, 1)))
-    # What is held back of a real fault stays in the answer, and is known no better than the network says.
-    fault = suspicion * (((1 - kept) * change) ** 2 + ((1 - trust) * predicted) ** 2)
-    blend_errors = np.sqrt((trust * predicted + (1 - trust) * np.sqrt(scatter)) ** 2 + fault)
+    blend_errors = _errors_of_blend(
+        blend, (1 - kept) * change, errors[held], trusts[held], noise.picked(held), correction.picked(held)
+    )
     is_healthy = ~failed[held, None]
     restored[held] = np.where(is_healthy, blend, restored[held])
-    errors[held] = np.where(is_healthy, blend_errors, predicted)
+    errors[held] = np.where(is_healthy, blend_errors, errors[held])

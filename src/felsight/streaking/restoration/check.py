@@ -69,6 +69,8 @@ class Check:
         restored = restorer(images, hidden)[0].astype(float)
         if restorer.follows_paper:
             restored = _in_units_of(images, restored, hidden)
+        elif gains := restorer.calibration.gains:
+            restored *= gains.values
 
         def squared_error(guess: FloatArray) -> float:
             return ((guess - measured) ** 2).mean(axis=1).sum()

@@ -8,10 +8,8 @@ import math
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.streaking.restoration.shot_noise import ShotNoise
-from felsight.streaking.restoration.views import VIEW_BINS, own_bins, padded
 
 PLANES = 4
 
@@ -34,11 +32,6 @@ _BRIGHT_GAIN = 4
 
 # A counted pixel is empty, more or less, under this share of its image's root mean square.
 _EMPTY_BELOW = 1 / 16
-# The noise of a shot with so few electrons that its root mean square is a quarter of one.
-_LOUDEST_COUNTING = 2
-# Variances are told between these shares of the image's mean square, by their logarithm. The lower one is
-# that of about a hundred million electrons.
-_TOLD_VARIANCES, _DECADES_A_UNIT = (1e-5, 10.0), 5
 # The inverse of a smaller number would overflow single precision.
 _TINY = 1e-35
 
@@ -111,63 +104,48 @@ def paper_planes(images: FloatArray, failed: BoolArray) -> FloatArray:
     return planes
 
 
-def are_flat(images: FloatArray, failed: BoolArray) -> BoolArray:
-    """Whether each healthy tube holds one value throughout, which is no signal whatever that value is."""
-    changes = np.einsum("set->st", (images != images[:, :1]).astype(np.float32))
-    return np.asarray(((changes == 0) | failed).all(axis=1))
+def without_failed(images: FloatArray, failed: BoolArray) -> FloatArray:
+    """A copy in single precision, with failed tubes at 0."""
+    healthy, (shots, tubes) = np.array(images, np.float32, order="C"), np.nonzero(failed)
+    healthy[shots, :, tubes] = 0
+    return healthy
 
 
 @compiled
-def _fill_count_planes(
-    images: FloatArray, healthy: FloatArray, gains: FloatArray, planes: FloatArray
-) -> None:
-    shots, bins, tubes = images.shape
-    for shot in range(shots):
-        for e in range(bins):
-            for tube in range(tubes):
-                value = images[shot, e, tube] * healthy[shot, tube] * gains[shot]
-                planes[shot, 0, e, tube] = value
-                planes[shot, 1, e, tube] = math.copysign(math.sqrt(abs(value)), value)
-                planes[shot, 2, e, tube] = min(abs(value) * np.float32(1 / _EMPTY_BELOW), np.float32(1))
-                planes[shot, 3, e, tube] = np.float32(1) - healthy[shot, tube]
+def are_flat(images: FloatArray) -> BoolArray:
+    """Whether each tube holds one value throughout, which is no signal whatever that value is."""
+    flat, tubes = np.ones(len(images), np.bool_), images.shape[2]
+    for shot in range(len(images)):
+        pixels = images[shot].ravel()
+        for at in range(tubes, len(pixels)):
+            if pixels[at] != pixels[at - tubes]:
+                flat[shot] = False
+                break
+    return flat
+
+
+@compiled
+def fill_image_planes(images: FloatArray, healthy_tubes: IntArray, planes: FloatArray) -> FloatArray:
+    """The first three, for images in any unit with failed tubes at 0: the scaled image, its root and its
+    empty pixels. It gives the scales: the root mean square over healthy tubes, and zero for a blank shot.
+    """
+    scales, is_flat = np.zeros(len(images), np.float32), are_flat(images)
+    for shot in range(len(images)):
+        pixels, power = images[shot].ravel(), 0.0
+        for at in range(0 if is_flat[shot] else len(pixels)):
+            power += np.float64(pixels[at]) ** 2
+        scales[shot] = math.sqrt(power / (images.shape[1] * healthy_tubes[shot]))
+        gain = np.float32(1 / scales[shot] if scales[shot] > _TINY else 0)
+        values, roots, filled = planes[shot, 0].ravel(), planes[shot, 1].ravel(), planes[shot, 2].ravel()
+        for at in range(len(pixels)):
+            value = pixels[at] * gain
+            values[at], roots[at] = value, math.copysign(math.sqrt(abs(value)), value)
+            filled[at] = min(abs(value) * np.float32(1 / _EMPTY_BELOW), np.float32(1))
+    return scales
 
 
 def count_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
-    """For images in any unit: the scaled image, its root, its empty pixels and the failures; and the scale.
-
-    The scale is the root mean square over healthy detectors, and zero for a blank shot.
-    """
-    healthy = (~failed).astype(np.float32)
+    """For a stored model of one ring: `fill_image_planes`, and then the failures."""
     planes = np.empty((len(images), PLANES, *images.shape[1:]), np.float32)
-    powers = (np.einsum("set,set->st", images, images, dtype=float) * healthy).sum(axis=1)
-    scales = np.sqrt(powers / (images.shape[1] * healthy.sum(axis=1))).astype(np.float32)
-    scales[are_flat(images, failed)] = 0
-    gains = np.divide(1, scales, out=np.zeros_like(scales), where=scales > _TINY)
-    _fill_count_planes(np.ascontiguousarray(images), healthy, gains, planes)
-    return planes, scales
-
-
-def _noise_readings(noise: ShotNoise, scales: FloatArray) -> FloatArray:
-    """(shot, 3): the noise of counted electrons, and the most and the least variance of a bright pixel."""
-    units = np.maximum(scales, _TINY).astype(float)
-    counting = np.sqrt(noise.counted_electron / units).clip(max=_LOUDEST_COUNTING)
-    variances = np.array([noise.variance(units), noise.least_variance(units)]) / units**2
-    decades = np.log10(variances.clip(*_TOLD_VARIANCES) / _TOLD_VARIANCES[0])
-    return np.column_stack([counting, *(decades / _DECADES_A_UNIT)])
-
-
-def view_planes(images: FloatArray, failed: BoolArray, noise: ShotNoise) -> tuple[FloatArray, FloatArray]:
-    """`count_planes` of images with up to 60 bins. The bins that pad them are marked as failed.
-
-    In a healthy tube, the last plane's bins take turns to hold three readings of the shot's noise, below
-    zero. With them the network can tell fringes from noise, or know that it cannot.
-    """
-    planes, scales = count_planes(padded(images), failed)
-    readings = _noise_readings(noise, scales).astype(np.float32)
-    told = np.tile(readings, VIEW_BINS // readings.shape[1])
-    planes[:, -1] = np.where(failed[:, None], np.float32(1), -told[:, :, None])
-    if images.shape[1] < VIEW_BINS:
-        own = own_bins(images.shape[1])
-        planes[:, -1, : own.start] = planes[:, -1, own.stop :] = 1
-        scales[are_flat(images, failed)] = 0
-    return planes, scales
+    planes[:, -1] = failed[:, None]
+    return planes, fill_image_planes(without_failed(images, failed), (~failed).sum(axis=1), planes)

@@ -1,6 +1,6 @@
 """A restoration model or baseline, with the scaling that it needs round it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -15,14 +15,21 @@ from felsight.streaking.physics.failures import REGIMES, most_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.orientation import turn, turns_to_standard
 from felsight.streaking.restoration.any_ring import AnyRing, Network
-from felsight.streaking.restoration.bright_shots import keep_to_input
+from felsight.streaking.restoration.bright_shots import Doubts, keep_to_input
 from felsight.streaking.restoration.correction import Correction
-from felsight.streaking.restoration.edge_lines import keep_edge_lines
-from felsight.streaking.restoration.features import PLANES, count_planes, min_max_of_healthy, paper_planes
+from felsight.streaking.restoration.features import (
+    count_planes,
+    min_max_of_healthy,
+    paper_planes,
+    without_failed,
+)
 from felsight.streaking.restoration.intervals import calibrate
 from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
+from felsight.streaking.restoration.narrow_lines import have_narrow_lines, keep_edge_lines
+from felsight.streaking.restoration.run_calibration import UNCALIBRATED, RunCalibration, calibrate_run
 from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, Scope
 from felsight.streaking.restoration.shot_noise import shot_noise
+from felsight.streaking.restoration.view_planes import VIEW_PLANES
 from felsight.streaking.restoration.views import VIEW_BINS, pooled_lengths
 from felsight.streaking.tubes.baselines import mean_of_neighbours, wiener
 
@@ -54,7 +61,7 @@ def _any_ring_network(model: Model, angles_deg: tuple[float, ...], device: str, 
     constants = tube_weights(from_emission_peak(np.radians(angles_deg), peak_knot))._asdict()
     if device != CPU:
         return _on_device(model, device, **constants)
-    return network_on_cpu(model, (PLANES, VIEW_BINS, len(angles_deg)), _BATCH, **constants)
+    return network_on_cpu(model, (VIEW_PLANES, VIEW_BINS, len(angles_deg)), _BATCH, **constants)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,7 @@ class Restorer:
     device: str = CPU
     # Of the tubes whose shots it is given, where they are not the model's own.
     angles_deg: tuple[float, ...] | None = None
+    calibration: RunCalibration = field(default=UNCALIBRATED, compare=False)
 
     @classmethod
     def load(cls, name: str, device: str = CPU) -> "Restorer":
@@ -113,6 +121,15 @@ class Restorer:
             _check_same_ring(self.name, self.scope.instrument, instrument)
         return replace(self, angles_deg=instrument.angles_deg)
 
+    def for_run(self, instrument: Instrument, images: FloatArray, failed: BoolArray) -> "Restorer":
+        """`for_ring`, with what the run's first shots show of its gains and noise."""
+        restorer = self.for_ring(instrument)
+        if not self.adapts_to_ring:
+            return restorer
+        return replace(
+            restorer, calibration=calibrate_run(images, failed, instrument.angles_rad, instrument.tube_gains)
+        )
+
     def __call__(self, images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray | None]:
         """Restored images, and their standard errors if the model gives them."""
         if self.model is None or self.scope is None:
@@ -128,15 +145,22 @@ class Restorer:
     def _on_any_ring(
         self, model: Model, ring: Instrument, images: FloatArray, failed: BoolArray
     ) -> tuple[FloatArray, FloatArray]:
-        angles_deg, noise = self.angles_deg or ring.angles_deg, shot_noise(images, failed)
+        angles_deg, gains = self.angles_deg or ring.angles_deg, self.calibration.gains
+        images = without_failed(images, failed)
+        noise = shot_noise(images, failed, self.calibration.bound)
+        if gains:
+            images /= gains.values.astype(np.float32)
         network_for = partial(_any_ring_network, model, angles_deg, self.device)
-        lengths = pooled_lengths(images, failed, noise)
+        lengths = pooled_lengths(images, noise)
         output = AnyRing(np.radians(angles_deg), network_for)(images, failed, noise, lengths)
-        restored, errors = output[:, 0], _standard_errors(output)
+        restored, errors = np.ascontiguousarray(output[:, 0]), _standard_errors(output)
         keep_edge_lines(images, failed, noise, restored)
         correction = Correction.of(images, failed, noise, restored, errors)
         calibrate(restored, errors, failed, correction, noise)
-        keep_to_input(images, failed, noise, correction, lengths > VIEW_BINS, restored, errors)
+        doubts = Doubts(lengths > VIEW_BINS, have_narrow_lines(images, np.radians(angles_deg)))
+        keep_to_input(images, failed, noise, correction, doubts, restored, errors)
+        if gains:
+            errors = np.sqrt(errors**2 + (gains.errors.astype(np.float32) * restored) ** 2)
         return restored, errors
 
     def _by_papers_protocol(self, model: Model, images: FloatArray, failed: BoolArray) -> FloatArray:

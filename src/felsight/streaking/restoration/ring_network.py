@@ -15,6 +15,7 @@ from torch.nn.functional import linear, relu
 
 from felsight.streaking.restoration.features import PLANES
 from felsight.streaking.restoration.knots import KNOTS
+from felsight.streaking.restoration.view_planes import CONSENSUS_PLANE, VIEW_PLANES
 from felsight.streaking.restoration.views import VIEW_BINS
 
 PATCH = 6
@@ -101,17 +102,21 @@ class _Interval(nn.Module):
         self.head = _silent(nn.Conv2d(_INTERVAL_HIDDEN, PATCH, 1))
 
     def forward(
-        self, features: Tensor, last_plane: Tensor, level: Tensor, gain: Tensor, residual: Tensor
+        self, features: Tensor, failures: Tensor, level: Tensor, gain: Tensor, residual: Tensor
     ) -> Tensor:
         # The factors bring each input to about 1 in size.
         noise = torch.log(residual.abs().mean(dim=(1, 2, 3), keepdim=True) + 1e-3).expand_as(level)
-        pixels = torch.cat([0.3 * level, gain.clamp_min(-2).clamp_max(2), last_plane, noise], dim=1)
+        pixels = torch.cat([0.3 * level, gain.clamp_min(-2).clamp_max(2), failures, noise], dim=1)
         return self.head(relu(self.pixels(pixels) + self.context(torch.tanh(0.2 * features))))
 
 
 def _per_pixel(patches: Tensor, like: Tensor) -> Tensor:
     """(shot, bin of a patch, row, tube) as (shot, 1, energy, tube), in single precision."""
     return patches.float().permute(0, 2, 1, 3).reshape_as(like)
+
+
+def _floored(guess: Tensor) -> Tensor:
+    return (guess + torch.sqrt(guess * guess + _FLOOR_WIDTH**2)) / 2
 
 
 class RingNetwork(nn.Module):
@@ -122,10 +127,10 @@ class RingNetwork(nn.Module):
 
     steps_from = "forward"
 
-    def __init__(self, typical: float = 0.25) -> None:
+    def __init__(self, typical: float = 0.25, planes: int = PLANES) -> None:
         super().__init__()
         self.typical = typical
-        self.embed = nn.Conv2d(PLANES, _CHANNELS, (2 * PATCH, 1), (PATCH, 1), (PATCH // 2, 0))
+        self.embed = nn.Conv2d(planes, _CHANNELS, (2 * PATCH, 1), (PATCH, 1), (PATCH // 2, 0))
         self.position = nn.Parameter(torch.zeros(1, _CHANNELS, ROWS, KNOTS))
         self.body = nn.ModuleList([_Block(_CHANNELS, _HIDDEN)])
         for _ in range(_TRUNKS):
@@ -136,11 +141,9 @@ class RingNetwork(nn.Module):
     def forward(self, planes: Tensor) -> Tensor:
         return self._restored(planes, self.position, None, None)
 
-    def _answer(
-        self, features: Tensor, measured: Tensor, image: Tensor, gain: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _answer(self, features: Tensor, planes: Tensor, guess: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
         """The final image, and how much of the measured one it holds."""
-        return image, gain
+        return _floored(guess), gain
 
     def _restored(
         self, planes: Tensor, position: Tensor, reading: Tensor | None, writing: Tensor | None
@@ -150,13 +153,11 @@ class RingNetwork(nn.Module):
             features = part(features, reading, writing) if isinstance(part, _Trunk) else part(features)
         measured, head = planes.narrow(1, 0, 1) / self.typical, self.head(features)
         shift, gain = (_per_pixel(head.narrow(1, start, PATCH), measured) for start in (0, PATCH))
-        guess = measured * gain + shift
-        floored = (guess + torch.sqrt(guess * guess + _FLOOR_WIDTH**2)) / 2
-        image, gain = self._answer(features, measured, floored, gain)
+        image, gain = self._answer(features, planes, measured * gain + shift, gain)
         # The interval learns from the restoration without disturbing it.
         level, residual = torch.log(image.detach().clamp_min(1e-6)), measured - image.detach()
-        last_plane = planes.narrow(1, PLANES - 1, 1)
-        log_error = self.interval(features.detach(), last_plane, level, gain.detach(), residual)
+        failures = planes.narrow(1, PLANES - 1, 1)
+        log_error = self.interval(features.detach(), failures, level, gain.detach(), residual)
         # Before any training, the width is a small share of the root of the image.
         width = torch.exp(0.5 * level + _per_pixel(log_error, measured) - 2)
         return torch.cat([image * self.typical, width * self.typical], dim=1)
@@ -168,15 +169,20 @@ class AnyRingNetwork(RingNetwork):
     free_axes: ClassVar = {"input": {3: "tubes"}, "reading": {0: "tubes"}, "writing": {0: "tubes"}}
 
     def __init__(self) -> None:
-        super().__init__(typical=1.0)
+        super().__init__(typical=1.0, planes=VIEW_PLANES)
         # Tells each tube how far it is from its neighbours.
         self.spacing = nn.Parameter(torch.zeros(1, _CHANNELS, 1, 1))
+        self.sharing_head = _silent(nn.Conv2d(_CHANNELS, PATCH, 1))
         self.keeping_head = _silent(nn.Conv2d(_CHANNELS, PATCH, 1))
 
-    def _answer(
-        self, features: Tensor, measured: Tensor, image: Tensor, gain: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each pixel keeps a share of its measured value. A gain alone could not come near enough to 1."""
+    def _answer(self, features: Tensor, planes: Tensor, guess: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pixel takes a share of the ring's consensus, and keeps a share of its measured value.
+
+        A gain alone could not come near enough to 1.
+        """
+        measured, agreed = (planes.narrow(1, plane, 1) for plane in (0, CONSENSUS_PLANE))
+        shared = _per_pixel(self.sharing_head(features), measured)
+        image = _floored(guess + shared * (agreed - guess))
         kept = (torch.tanh(_per_pixel(self.keeping_head(features), measured) + _FIRST_KEPT) + 1) / 2
         return image + kept * (measured.clamp_min(0) - image), gain - kept * (gain - 1)
 

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
+from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.compiling import compiled
+from felsight.streaking.restoration.pulse_heights import faintest_pulses, lone_pulses, whole_steps
+from felsight.streaking.restoration.roughness import electrons_by_roughness, medians
 
 # A value this many times the electronic noise holds an electron.
 _ELECTRON_SIGMAS = 4
@@ -16,22 +18,16 @@ _TUBES_A_LONE_ELECTRON = 4
 _SMALL_PULSE_SHARE = 0.6
 # They crowd together: in the logarithm, the next few span less than this share of their gap above the noise.
 _CROWDED = 0.3
-# Scaled so that white noise keeps its variance.
-_FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1], np.float32) / math.sqrt(70)
-# The faintest pixels with signal are this share of them, and no fewer than this. So few give an electron's
-# size only roughly, and it may be this many times larger.
-_FAINT_SHARE, _FEWEST_FAINT, _FAINT_MARGIN = 0.3, 12, 1.3
-_MEDIAN_OF_CHI_SQUARED, _MEDIAN_OF_HALF_NORMAL = 0.455, 0.674
-# Noise that was clipped at zero leaves less than this share of the zeros between two others.
-_MOST_ENCLOSED = 0.5
-# Counted electrons are told by the pixels with fewer than this many, which all hold whole numbers of them.
-_FEW_ELECTRONS, _WHOLE_TOLERANCE = 20, 1e-3
-# A pulse stands alone if it is this many times the two bins on each side of it together.
-_ALONE = 8
+_MEDIAN_OF_HALF_NORMAL = 0.674
+# Noise that was clipped at zero leaves less than this share of the zeros between two others. A bright shot's
+# few empty bins may be scattered too, so zeros show the noise only if they are this share of the pixels.
+_MOST_ENCLOSED, _FEWEST_ZEROS = 0.5, 0.08
 # Whole numbers whose lone pulses are larger than this are a digitiser's steps, and not electrons.
 _MOST_ALONE = 3
 # Lone pulses of this many times the electron that the roughness shows are narrow lines, such as sidebands.
 _MOST_LONE_OVER_ROUGHNESS = 3
+# A shot whose noise is up to this many times the run's usual one is in the same units.
+_SAME_UNITS = 1.25
 
 
 class ShotNoise(NamedTuple):
@@ -54,6 +50,13 @@ class ShotNoise(NamedTuple):
     def pooled(self, bins_in_one: float) -> "ShotNoise":
         return self._replace(electronic=self.electronic * math.sqrt(bins_in_one))
 
+    def in_units_of(self, scales: FloatArray) -> "ShotNoise":
+        """A shot whose scale is zero is blank, and has no noise."""
+        units = np.where(scales > 0, scales, np.inf)
+        return ShotNoise(
+            self.electronic / units, self.least_electron / units, self.electron / units, self.is_counted
+        )
+
     def least_variance(self, means: FloatArray) -> FloatArray:
         return self.electronic**2 + self.least_electron * np.maximum(means, 0)
 
@@ -62,97 +65,27 @@ class ShotNoise(NamedTuple):
         return self.electronic**2 + self.electron * np.maximum(means, 0)
 
 
-@compiled
-def _fill_steps(images: FloatArray, failed: BoolArray, steps: FloatArray) -> None:
-    """Fill `steps` with the value of which each shot's faint pixels are whole multiples, or else 0."""
-    shots, bins, tubes = images.shape
-    for shot in range(shots):
-        smallest = np.inf
-        for e in range(bins):
-            for tube in range(tubes):
-                value = np.inf if failed[shot, tube] or images[shot, e, tube] == 0 else images[shot, e, tube]
-                smallest = value if value < smallest else smallest
-        few = empty = fractions = 0
-        for e in range(bins if 0 < smallest < np.inf else 0):
-            for tube in range(tubes):
-                multiple = images[shot, e, tube] / smallest
-                if multiple < _FEW_ELECTRONS and not failed[shot, tube]:
-                    fractions += abs(multiple - np.rint(multiple)) > _WHOLE_TOLERANCE
-                    empty += multiple == 0
-                    few += multiple > 0
-        steps[shot] = smallest if few > 1 and empty and not fractions else 0
+class ElectronBound(NamedTuple):
+    """What a run shows that an electron does not exceed, in shots whose noise is of the sizes beside it."""
+
+    largest: FloatArray | float = np.inf
+    electronic: float = 0.0
+    least_electron: float = 0.0
+
+    @classmethod
+    def of(cls, largest: float, noise: ShotNoise) -> "ElectronBound":
+        return cls(largest, float(np.median(noise.electronic)), float(np.median(noise.least_electron)))
+
+    def for_shots(self, noise: ShotNoise) -> FloatArray:
+        """It grows with a shot's units: a gain may be raised, or each shot divided by its pulse energy."""
+        growth = np.ones(len(noise.electron))
+        for own, usual in ((noise.electronic, self.electronic), (noise.least_electron, self.least_electron)):
+            if usual > 0:
+                growth = np.maximum(growth, own / (_SAME_UNITS * usual))
+        return self.largest * growth
 
 
-def _whole_steps(images: FloatArray, failed: BoolArray) -> FloatArray:
-    steps = np.empty(len(images))
-    _fill_steps(np.ascontiguousarray(images), np.ascontiguousarray(failed), steps)
-    return steps
-
-
-def _by_shot_in_order(values: FloatArray) -> FloatArray:
-    return np.sort(values.reshape(len(values), math.prod(values.shape[1:])), axis=1)
-
-
-def _at_ranks(ordered: FloatArray, ranks: IntArray) -> FloatArray:
-    """One of each shot's ordered values, or 0 where it is infinite."""
-    values = ordered[np.arange(len(ordered)), ranks]
-    return np.where(np.isinf(values), 0, values)
-
-
-def _medians(values: FloatArray, chosen: BoolArray) -> FloatArray:
-    """Of each shot's chosen values, or 0 if it has none."""
-    return _at_ranks(
-        _by_shot_in_order(np.where(chosen, values, np.inf)), np.count_nonzero(chosen, axis=(1, 2)) // 2
-    )
-
-
-def _neighbours(images: FloatArray) -> list[FloatArray]:
-    """For each bin but the two at each end: the values from two bins below it to two above."""
-    return [images[:, first : images.shape[1] - 4 + first] for first in range(5)]
-
-
-def _lone_pulses(images: FloatArray, rank: int) -> FloatArray:
-    """The pulse of this rank from the largest, among those that stand alone. 0 if there are fewer."""
-    *below, own, above, further = _neighbours(np.maximum(images, 0))
-    return _by_shot_in_order(np.where(own > _ALONE * (sum(below) + above + further), own, 0))[:, -rank]
-
-
-@compiled
-def _fill_scatter(
-    images: FloatArray, empty_below: FloatArray, levels: FloatArray, sizes: FloatArray
-) -> IntArray:
-    """Each pixel's level, and the electron that its scatter shows; both infinite if it is empty.
-
-    It gives each shot's number of the others.
-    """
-    filled, tubes = np.zeros(len(images), np.int64), images.shape[2]
-    for shot in range(len(images)):
-        pixels, own_levels, own_sizes = images[shot].ravel(), levels[shot].ravel(), sizes[shot].ravel()
-        count, least = 0, np.float32(empty_below[shot])
-        for at in range(len(own_levels)):
-            rough = level = np.float32(0)
-            for step in range(len(_FOURTH_DIFFERENCE)):
-                term = _FOURTH_DIFFERENCE[step] * pixels[np.uint64(at + step * tubes)]
-                rough += term
-                level += _FOURTH_DIFFERENCE[step] * term
-            size = rough * rough / (level * np.float32(_MEDIAN_OF_CHI_SQUARED))
-            own_levels[at] = level if level > least else np.float32(np.inf)
-            own_sizes[at] = size if level > least else np.float32(np.inf)
-            count += int(level > least)
-        filled[shot] = count
-    return filled
-
-
-def _electrons_by_roughness(images: FloatArray, electronic: FloatArray) -> FloatArray:
-    """From the scatter between neighbouring bins. Fringes add to it, and least so in the faintest pixels."""
-    levels, sizes = np.empty((2, *_neighbours(images)[0].shape), np.float32)
-    filled = _fill_scatter(np.ascontiguousarray(images), _ELECTRON_SIGMAS * electronic, levels, sizes)
-    ordered_levels = _by_shot_in_order(levels)
-    last_faint = np.minimum((_FAINT_SHARE * filled).astype(int).clip(_FEWEST_FAINT), filled - 1)
-    is_faint = levels <= _at_ranks(ordered_levels, last_faint)[:, None, None]
-    faint_level = _at_ranks(ordered_levels, (last_faint + 1) // 2)
-    by_faint = _medians(sizes, is_faint) - electronic**2 / np.where(faint_level > 0, faint_level, 1)
-    return np.minimum(_at_ranks(_by_shot_in_order(sizes), filled // 2), _FAINT_MARGIN * by_faint.clip(0))
+UNBOUNDED = ElectronBound()
 
 
 def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArray) -> FloatArray:
@@ -161,17 +94,32 @@ def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArr
     return np.where(larger < small * gap**_CROWDED, np.minimum(gap - 1, 1), 0)
 
 
-def _clipped_noise(images: FloatArray, failed: BoolArray) -> FloatArray:
-    """The electronic noise of shots whose zeros are scattered, as clipping leaves them, and else 0."""
-    zero = (images == 0) & ~failed[:, None]
+def _clipped_noise(images: FloatArray, failed: BoolArray) -> tuple[BoolArray, FloatArray]:
+    """Whether a shot's zeros are scattered, as clipping leaves them, and the noise that they show."""
+    are_scattered, noise = np.zeros(len(images), bool), np.zeros(len(images))
+    rows = np.flatnonzero(images.min(axis=(1, 2)) >= 0)
+    zero = (images == 0)[rows] & ~failed[rows, None]
     own, before, after = zero[:, 1:-1], zero[:, :-2], zero[:, 2:]
-    enclosed = np.count_nonzero(own & before & after, axis=(1, 2))
-    noise = np.zeros(len(images))
-    is_clipped = (enclosed < _MOST_ENCLOSED * np.count_nonzero(own, axis=(1, 2))) & (
-        images.min(axis=(1, 2)) >= 0
-    )
-    beside_zero = (~own & (before | after))[is_clipped]
-    noise[is_clipped] = _medians(images[is_clipped, 1:-1], beside_zero) / _MEDIAN_OF_HALF_NORMAL
+    zeros, enclosed = (np.count_nonzero(pixels, axis=(1, 2)) for pixels in (own, own & before & after))
+    are_scattered[rows] = enclosed < _MOST_ENCLOSED * zeros
+    is_clipped = are_scattered[rows] & (zeros >= _FEWEST_ZEROS * math.prod(images.shape[1:]))
+    if is_clipped.any():
+        rows, beside_zero = rows[is_clipped], (~own & (before | after))[is_clipped]
+        values = images[rows, 1:-1].reshape(len(rows), -1)
+        noise[rows] = medians(values, beside_zero.reshape(values.shape)) / _MEDIAN_OF_HALF_NORMAL
+    return are_scattered, noise
+
+
+@compiled
+def _noise_below_zero(images: FloatArray) -> FloatArray:
+    """The root mean square of each shot's negative values."""
+    noise = np.empty(len(images))
+    for shot in range(len(images)):
+        pixels, squares, count = images[shot].ravel(), np.float32(0), np.float32(0)
+        for at in range(len(pixels)):
+            squares += min(pixels[at], np.float32(0)) ** 2
+            count += np.float32(pixels[at] < 0)
+        noise[shot] = math.sqrt(squares / count) if count else 0
     return noise
 
 
@@ -179,32 +127,39 @@ def _analogue_noise(
     images: FloatArray, clipped_noise: FloatArray, lone: int, pulses: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """`ShotNoise`'s first three fields, from the faintest and the lone `pulses`. Failed tubes hold 0."""
-    negative = np.minimum(images, 0)
-    squares, count = np.einsum("set,set->s", negative, negative), np.count_nonzero(negative, axis=(1, 2))
-    electronic = np.sqrt(squares / count.clip(1)) + clipped_noise
-    empty_below = (_ELECTRON_SIGMAS * electronic).astype(np.float32)
-    filled = _by_shot_in_order(np.where(images > empty_below[:, None, None], images, np.inf))
-    has_pulses = np.isfinite(filled[:, 2 * lone - 1])
-    small, larger = (np.where(has_pulses, filled[:, rank - 1], 1 + empty_below) for rank in (lone, 2 * lone))
-    by_roughness = np.where(has_pulses, _electrons_by_roughness(images, electronic), 0)
+    electronic = _noise_below_zero(images) + clipped_noise
+    empty_below = _ELECTRON_SIGMAS * electronic
+    faintest = faintest_pulses(images, empty_below, 2 * lone)
+    has_pulses = np.isfinite(faintest[:, -1])
+    small, larger = (
+        np.where(has_pulses, faintest[:, rank - 1], 1 + empty_below) for rank in (lone, 2 * lone)
+    )
+    by_roughness = np.where(has_pulses, electrons_by_roughness(images, electronic, empty_below), 0)
     least = np.minimum(small * _shares_trusted(small, larger, empty_below), by_roughness)
     by_faintest = np.minimum(small / _SMALL_PULSE_SHARE, by_roughness)
     by_lone = np.where(pulses < _MOST_LONE_OVER_ROUGHNESS * by_roughness, pulses - empty_below, 0)
     return electronic, least, np.maximum(by_faintest, by_lone)
 
 
-def shot_noise(images: FloatArray, failed: BoolArray) -> ShotNoise:
-    healthy, lone = np.where(failed[:, None], 0, images), images.shape[2] // _TUBES_A_LONE_ELECTRON
-    steps, pulses = _whole_steps(images, failed), _lone_pulses(healthy, lone)
-    clipped_noise = _clipped_noise(healthy, failed)
-    is_counted = (steps > 0) & (clipped_noise == 0) & (pulses <= (_MOST_ALONE + 0.5) * steps)
-    noise = ShotNoise(np.zeros(len(images)), steps.copy(), steps, is_counted)
-    if is_counted.all():
+def shot_noise(images: FloatArray, failed: BoolArray, bound: ElectronBound = UNBOUNDED) -> ShotNoise:
+    """Of contiguous images in single precision, with failed tubes at 0."""
+    lone = images.shape[2] // _TUBES_A_LONE_ELECTRON
+    steps, pulses = whole_steps(images, np.ascontiguousarray(failed)), lone_pulses(images, lone)[:, -1]
+    may_be_clipped, clipped_noise = _clipped_noise(images, failed)
+
+    def counted_if(electrons: FloatArray) -> BoolArray:
+        return (steps > 0) & ~may_be_clipped & (electrons <= (_MOST_ALONE + 0.5) * steps)
+
+    noise = ShotNoise(np.zeros(len(images)), steps.copy(), steps.copy(), counted_if(pulses))
+    if noise.is_counted.all():
         return noise
-    analogue = ~is_counted
-    electronic, least, electron = _analogue_noise(
-        healthy[analogue], clipped_noise[analogue], lone, pulses[analogue]
+    analogue = ~noise.is_counted if noise.is_counted.any() else slice(None)
+    found = _analogue_noise(images[analogue], clipped_noise[analogue], lone, pulses[analogue])
+    noise.electronic[analogue], noise.least_electron[analogue], noise.electron[analogue] = found
+    largest = bound.for_shots(noise)
+    is_counted = noise.is_counted | counted_if(largest)
+    least, most = (
+        np.where(is_counted, steps, np.minimum(sizes, largest))
+        for sizes in (noise.least_electron, noise.electron)
     )
-    noise.electronic[analogue], noise.least_electron[analogue] = electronic, least
-    noise.electron[analogue] = electron
-    return noise
+    return ShotNoise(noise.electronic, least, most, is_counted)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import rfft
 
-from felsight.core.arrays import BoolArray, FloatArray, IntArray
+from felsight.core.arrays import FloatArray, IntArray
 from felsight.streaking.restoration.shot_noise import ShotNoise
 
 VIEW_BINS = 60
@@ -76,13 +76,12 @@ def _signal_spans(images: FloatArray) -> IntArray:
     return inside.sum(axis=1) + 1
 
 
-def pooled_lengths(images: FloatArray, failed: BoolArray, noise: ShotNoise) -> IntArray:
+def pooled_lengths(images: FloatArray, noise: ShotNoise) -> IntArray:
     """How many bins to pool each shot to: few enough that one view holds its signal, if no detail is lost."""
     bins = images.shape[1]
     if bins <= VIEW_BINS:
         return np.full(len(images), bins)
-    healthy = np.where(failed[:, None], 0, images)
-    periods, fitting = _finest_periods(healthy, noise), bins * _SIGNAL_BINS / _signal_spans(healthy)
+    periods, fitting = _finest_periods(images, noise), bins * _SIGNAL_BINS / _signal_spans(images)
     wanted = fitting.clip(_FEWEST_A_PERIOD * periods, _MOST_A_PERIOD * periods).clip(VIEW_BINS)
     steps = np.rint(np.log(wanted / VIEW_BINS) / np.log(_POOLING_STEP))
     lengths = np.rint(VIEW_BINS * _POOLING_STEP**steps).astype(int)
@@ -112,10 +111,10 @@ class Cuts(NamedTuple):
     weights: FloatArray
 
     @classmethod
-    def of(cls, images: FloatArray, failed: BoolArray) -> "Cuts":
+    def of(cls, images: FloatArray) -> "Cuts":
         """One view is centred on each shot's signal, and others go on from it to both ends."""
         last = images.shape[1] - VIEW_BINS
-        spectra = images.sum(axis=2, where=~failed[:, None])
+        spectra = images.sum(axis=2)
         central = (sliding_window_view(spectra, VIEW_BINS, axis=1) @ np.sqrt(_TAPER)).argmax(axis=1)
         reach = -(-last // _STRIDE_BINS)
         starts = (central[:, None] + _STRIDE_BINS * np.arange(-reach, reach + 1)).clip(0, last)

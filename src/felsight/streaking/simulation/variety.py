@@ -102,7 +102,7 @@ def _varied_lines(rng: np.random.Generator, centre_ev: float, window_ev: float) 
     return lines
 
 
-def _image_of_any_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev: float) -> FloatArray:
+def image_of_any_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev: float) -> FloatArray:
     period = experiment.period_fs
     arrival, kind = period * rng.random(), _PULSES[np.searchsorted(_PULSES_UP_TO, rng.random())]
     if kind == "spiky":
@@ -124,10 +124,10 @@ def _image_of_any_pulse(rng: np.random.Generator, experiment: Instrument, kick_e
     return expected_image(classical_pulse(wave, experiment, window_fs), kick_ev, experiment)
 
 
-def varied_image(
+def varied_experiment(
     rng: np.random.Generator, ring: Instrument, peak_deg: float, units: int, known: dict[str, Any]
-) -> FloatArray:
-    """A noiseless image on this ring's tubes and bins, of any experiment whose emission peaks at `peak_deg`.
+) -> tuple[Instrument, float]:
+    """Any experiment on this ring's tubes and bins whose emission peaks at `peak_deg`, and its kick in eV.
 
     The window is `units` times as wide as a typical line. `known` holds keys that are not to be varied.
     """
@@ -148,8 +148,7 @@ def varied_image(
     others = _varied_lines(rng, experiment.centre_ev, window_ev)
     others["polarisation_deg"] = peak_deg if experiment.beta2 >= 0 else peak_deg + 90
     experiment = experiment.model_copy(update=others | known)
-    kick_ev = min(kick_ev, experiment.centre_kinetic_ev / _LEAST_KICKS_OF_ENERGY)
-    return _image_of_any_pulse(rng, experiment, kick_ev)
+    return experiment, min(kick_ev, experiment.centre_kinetic_ev / _LEAST_KICKS_OF_ENERGY)
 
 
 def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
@@ -193,12 +192,12 @@ def _recorded(rng: np.random.Generator, image: FloatArray, noise: Noise) -> Floa
 def varied_shots(
     rng: np.random.Generator, ring: Instrument, peaks_deg: FloatArray, units: int, known: dict[str, Any]
 ) -> VariedShots:
-    """A shot for each of `peaks_deg`, as `varied_image` makes them. A few have noise but no beam."""
+    """A shot for each of `peaks_deg`, each few of another experiment. A few have noise but no beam."""
     noisy, clean = np.empty((2, len(peaks_deg), *ring.shape), np.float32)
     noises = []
     for shot, peak_deg in enumerate(peaks_deg):
         if shot % _USES_OF_AN_IMAGE == 0:
-            with_beam = varied_image(rng, ring, peak_deg, units, known)
+            with_beam = image_of_any_pulse(rng, *varied_experiment(rng, ring, peak_deg, units, known))
         image, noise = with_beam, varied_noise(rng, with_beam.size)
         if rng.random() < _SHARE_WITHOUT_BEAM:
             image = np.zeros_like(image)

@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.physics.failures import REGIMES, Scenario
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.restoration.features import view_planes
+from felsight.streaking.restoration.features import without_failed
 from felsight.streaking.restoration.knots import (
     KNOT_STEP_RAD,
     KNOTS,
@@ -17,7 +17,8 @@ from felsight.streaking.restoration.knots import (
     tube_weights,
 )
 from felsight.streaking.restoration.scope import USUAL_REGIME, Scope
-from felsight.streaking.restoration.shot_noise import shot_noise
+from felsight.streaking.restoration.shot_noise import ElectronBound, shot_noise
+from felsight.streaking.restoration.view_planes import view_planes
 from felsight.streaking.restoration.views import VIEW_BINS, padded, pooling
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.variety import log_uniform, often, varied_angles_deg, varied_shots
@@ -34,6 +35,12 @@ _HIDDEN_GAIN_SHARE = 0.3
 # How far a dim shot's fitted emission peak strays from the true one.
 _PEAK_SCATTER_DEG = 7.0
 _SHARE_WITH_NO_FAILURE = 0.65
+# This share of the rings have bins that are up to so many times wider than usual, so that a line may lie in
+# one.
+_SHARE_COARSE, _COARSEST = 0.08, 4
+# This share of the shots come with others, which bound an electron's size: by the least, the usual and the
+# most multiple of it.
+_SHARE_IN_A_RUN, _BOUNDS_OF_A_RUN = 0.75, (1.0, 1.15, 1.9)
 # A model for one ring takes its instrument file at its word in this share of the batches. The rest keep it
 # sound when the laser or the gas is changed.
 _SHARE_AS_DESCRIBED = 0.85
@@ -111,6 +118,13 @@ def _failures(rng: np.random.Generator, shots: int, tubes: int, scope: Scope) ->
     return failed
 
 
+def _largest_electrons(rng: np.random.Generator, noises: list[Noise]) -> FloatArray:
+    """Pulses of unequal heights scatter as larger ones of one height would."""
+    sizes = np.array([1 + noise.pulse_height_spread**2 for noise in noises])
+    is_in_a_run = rng.random(len(sizes)) < _SHARE_IN_A_RUN
+    return np.where(is_in_a_run, sizes * rng.triangular(*_BOUNDS_OF_A_RUN, len(sizes)), np.inf)
+
+
 def _variances(noises: list[Noise], clean: FloatArray, layout: Layout) -> FloatArray:
     """The mean variance of each view's pixels, in electrons squared."""
     pixels = layout.pooled_bins * clean.shape[2]
@@ -151,13 +165,16 @@ def counted_batch(rng: np.random.Generator, shots: int, scope: Scope) -> tuple[A
     knows_peak = as_described and "polarisation_deg" in own.model_fields_set
     knot, peaks_deg = _own_peaks(rng, own, shots) if knows_peak else _varied_peaks(rng, ring, shots)
     known = _described(own) if as_described else {}
-    made = varied_shots(rng, ring, peaks_deg, max(layout.pooled_bins, VIEW_BINS), known)
+    coarseness = often(rng, _SHARE_COARSE, rng.uniform(1, _COARSEST), 1)
+    made = varied_shots(rng, ring, peaks_deg, int(coarseness * max(layout.pooled_bins, VIEW_BINS)), known)
 
     start = int(rng.integers(max(layout.pooled_bins - VIEW_BINS, 0) + 1))
-    noisy, clean = _cut(made.noisy, layout, start), padded(_cut(made.clean, layout, start))
     failed = _failures(rng, shots, len(angles_deg), scope)
-    noise = shot_noise(made.noisy, failed).pooled(layout.bins / layout.pooled_bins)
-    planes, scales = view_planes(noisy, failed, noise)
+    whole = without_failed(made.noisy, failed)
+    noisy, clean = _cut(whole, layout, start), padded(_cut(made.clean, layout, start))
+    bound = ElectronBound(_largest_electrons(rng, made.noises))
+    noise = shot_noise(whole, failed, bound).pooled(layout.bins / layout.pooled_bins)
+    planes, scales = view_planes(noisy, failed, noise, ring.angles_rad)
     scales[scales == 0] = 1
     variances = _variances(made.noises, clean, layout) / scales**2
     clean /= scales[:, None, None]

@@ -16,9 +16,10 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.learning.model import Job, Model
 from felsight.streaking.physics.failures import REGIMES, SCENARIOS
 from felsight.streaking.physics.instrument import PAPER
-from felsight.streaking.restoration.features import paper_planes
+from felsight.streaking.restoration.features import PLANES, paper_planes
 from felsight.streaking.restoration.networks import build_network
 from felsight.streaking.restoration.scope import PAPER_RING, USUAL_REGIME, Scope
+from felsight.streaking.restoration.view_planes import VIEW_PLANES
 from felsight.streaking.simulation import paper_protocol
 from felsight.streaking.training.counted import counted_batch
 from felsight.streaking.training.evaluation import bright_pixels
@@ -38,7 +39,8 @@ _HARMLESS_SHARE, _HARM_WEIGHT, _OUTLYING_HARM = 0.9, 0.5, 3.0
 # A shot that is left with this many times its input's error counts as harmed.
 _HARMED = 1.25
 # The weights that the network for any ring has, and the one for the paper's lacks.
-_ANY_RING_ONLY = ("spacing", "keeping_head")
+_ANY_RING_ONLY = ("spacing", "sharing_head", "keeping_head")
+_FIRST_LAYER = "embed.weight"
 # How much an empty pixel's interval counts, beside 1 more for a bright one's.
 _EMPTY_PIXEL_WEIGHT = 0.1
 
@@ -48,6 +50,15 @@ def _pinball(output: Tensor, clean: Tensor) -> Tensor:
     restored, half_width = output.unbind(dim=1)
     excess = torch.log((restored.detach() - clean).abs() + 1e-7) - torch.log(half_width)
     return torch.maximum(0.9 * excess, -0.1 * excess)
+
+
+def _for_planes(start: Model, planes: int) -> dict[str, FloatArray]:
+    """Its weights, for a network that sees so many planes. Those that it never saw have no effect yet."""
+    weights = start.weights()
+    if _FIRST_LAYER in weights:
+        first = weights[_FIRST_LAYER][:, :planes]
+        weights[_FIRST_LAYER] = np.pad(first, [(0, 0), (0, planes - first.shape[1]), (0, 0), (0, 0)])
+    return weights
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,9 @@ class PaperRestoration(_Restoration):
 
     def adapted(self, start: Model) -> dict[str, FloatArray]:
         return {
-            name: values for name, values in start.weights().items() if not name.startswith(_ANY_RING_ONLY)
+            name: values
+            for name, values in _for_planes(start, PLANES).items()
+            if not name.startswith(_ANY_RING_ONLY)
         }
 
     @cached_property
@@ -136,7 +149,7 @@ class PhysicalRestoration(_Restoration):
         """A network for 16 even tubes is one for any ring, with a few weights that have yet to learn."""
         fresh = self.network().state_dict()
         added = {name: values.numpy() for name, values in fresh.items() if name.startswith(_ANY_RING_ONLY)}
-        return added | start.weights()
+        return added | _for_planes(start, VIEW_PLANES)
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]:
         return counted_batch(rng, size, self.scope)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray
+from felsight.core.compiling import compiled
 
 # A few counted electrons may fall in the same bins twice by chance. A spectrum is stuck if it fills the first
 # number of bins and repeats twice, or the second and repeats once.
@@ -28,9 +29,28 @@ class Readings(NamedTuple):
     line: Array
 
 
-def _along_energy(values: Array) -> FloatArray:
-    """Sums of (shot, energy, detector). NumPy's own are slow along a middle axis."""
-    return (np.ones(values.shape[1], np.float32) @ values.astype(np.float32, copy=False)).astype(float)
+@compiled
+def _sums_along_energy(spectra: FloatArray) -> FloatArray:
+    """For (shot, detector, energy): the squared second differences, and how many bins differ from zero, from
+    the shot before and from the first bin. The first shot is compared with the second.
+    """
+    shots, tubes, bins = spectra.shape
+    sums, zero, one = np.empty((4, shots, tubes)), np.float32(0), np.float32(1)
+    for shot in range(shots):
+        earlier = abs(shot - 1) % shots
+        for tube in range(tubes):
+            bends = filled = change = shape = zero
+            for e in range(bins):
+                value = spectra[shot, tube, e]
+                filled += one if value != 0 else zero
+                change += one if value != spectra[earlier, tube, e] else zero
+                shape += one if value != spectra[shot, tube, 0] else zero
+            for e in range(bins - 2):
+                middle = spectra[shot, tube, e + 1]
+                bends += ((spectra[shot, tube, e + 2] - middle) - (middle - spectra[shot, tube, e])) ** 2
+            for row, total in enumerate((bends, filled, change, shape)):
+                sums[row, shot, tube] = total
+    return sums
 
 
 def _alone_at_zero(values: FloatArray) -> BoolArray:
@@ -42,10 +62,9 @@ def read_tubes(images: FloatArray) -> Readings:
     phases = ((np.arange(bins, dtype=np.float32) + 0.5) / bins - 0.5) * np.float32(2 * np.pi)
     plain = np.array([np.ones_like(phases), np.cos(phases), np.sin(phases)]) @ images
     total, real, imaginary = plain.astype(float).swapaxes(0, 1)
-    bends = np.diff(images, 2, axis=1)
-    squared_bends, filled = _along_energy(bends * bends), _along_energy(images != 0)
-    before = images[np.abs(np.arange(len(images)) - 1) % len(images)]
-    change, shape = _along_energy(images != before), _along_energy(images != images[:, :1])
+    squared_bends, filled, change, shape = _sums_along_energy(
+        np.ascontiguousarray(images.swapaxes(1, 2), np.float32)
+    )
     repeats = _alone_at_zero(change) & (filled >= _FEWEST_STUCK_BINS)
     lasts = np.roll(repeats, 1, axis=0) | np.roll(repeats, -1, axis=0)
     stuck = (repeats & (lasts | (filled >= _SURELY_STUCK_BINS))) | (_alone_at_zero(shape) & (filled > 0))

@@ -7,8 +7,8 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
+from felsight.core.lanes import WIDTH, Lanes, filled, load, store, total
 from felsight.streaking.retrieval.fit.algebra import factorised, solved
-from felsight.streaking.retrieval.fit.lanes import WIDTH, Lanes, filled, load, store, total
 from felsight.streaking.retrieval.fit.mixture import (
     BACKGROUND,
     EACH,

@@ -10,7 +10,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.streaking.retrieval.fit.lanes import WIDTH, Lanes, largest, load, smallest, store
+from felsight.core.lanes import WIDTH, Lanes, largest, load, smallest, store
 from felsight.streaking.retrieval.fit.mixture import (
     BACKGROUND,
     COVARIANCE,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import Array, FloatArray
+from felsight.core.lanes import WIDTH
 from felsight.streaking.physics.forward import emission, time_pattern
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, HBAR_EV_FS
-from felsight.streaking.retrieval.fit.lanes import WIDTH
 
 # Each line is a copy of the pulse. The photoline and its satellites follow the photon energy, and `energy`
 # is their offset; an Auger line has an energy and a variance of its own.

@@ -7,7 +7,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
-from felsight.streaking.retrieval.fit.lanes import WIDTH, load, store
+from felsight.core.lanes import WIDTH, load, store
 from felsight.streaking.retrieval.fit.mixture import (
     EACH,
     ELECTRONS,

@@ -7,8 +7,8 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
+from felsight.core.lanes import WIDTH, filled, largest, load, store
 from felsight.streaking.retrieval.fit.descent import Fit, Shot
-from felsight.streaking.retrieval.fit.lanes import WIDTH, filled, largest, load, store
 from felsight.streaking.retrieval.fit.mixture import (
     BACKGROUND,
     KICK,

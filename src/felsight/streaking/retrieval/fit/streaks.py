@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.compiling import compiled
+from felsight.core.lanes import Lanes, filled
 from felsight.streaking.physics.kinematics import streak_vector, streaked_electron
-from felsight.streaking.retrieval.fit.lanes import Lanes, filled
 from felsight.streaking.retrieval.fit.mixture import Gaussian
 from felsight.streaking.retrieval.fit.optics import Laser
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
+from felsight.core.lanes import WIDTH, load, store
 from felsight.streaking.physics.pulse_shape import full_width
 from felsight.streaking.retrieval.fit.growth import GAUSSIAN_COST
-from felsight.streaking.retrieval.fit.lanes import WIDTH, load, store
 from felsight.streaking.retrieval.fit.mixture import EACH, MOST_GAUSSIANS, SHARED
 from felsight.streaking.retrieval.fit.profiles import Profile, add_scaled
 

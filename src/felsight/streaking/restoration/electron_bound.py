@@ -1,0 +1,52 @@
+"""How large an electron can be, from how the tubes' yields scatter from shot to shot.
+
+A shot alone shows its noise by its roughness, to which narrow lines and fringes add. They add nothing to a
+yield's scatter. Whatever else does, such as a line that leaves the window, only loosens the bound.
+"""
+
+import numpy as np
+from scipy.special import chdtri
+
+from felsight.core.arrays import FloatArray
+from felsight.streaking.physics.orientation import dipole_basis
+
+# With fewer shots than this, their mean says too little of the tubes' gains, and a dipole stands in for it.
+_FEWEST_FOR_A_MEAN = 4
+# A tube under this share of the brightest lies near a node, where a few electrons are far from Gaussian.
+_DIM = 0.1
+# The bound lies this many standard errors above the estimate, and this factor more for noise that
+# neighbouring bins share with opposite signs. The median of χ² scatters this much more than its mean does.
+_SIGMAS, _MARGIN, _MEDIAN_OVER_MEAN = 2.5, 1.05, 1.3
+# Yields that scatter by less than this share were made equal afterwards, and say nothing of the noise.
+_ROUNDING = 1e-6
+
+
+def _swings(shares: FloatArray, slopes: FloatArray, angles_rad: FloatArray) -> FloatArray:
+    """(detector, 3): a shot's level, and what a streak along each axis does to the yields at first order."""
+    cosines, sines = np.cos(angles_rad), np.sin(angles_rad)
+    return np.c_[shares, 2 * cosines * shares + sines * slopes, 2 * sines * shares - cosines * slopes]
+
+
+def largest_by_yields(yields: FloatArray, angles_rad: FloatArray) -> float:
+    """From the healthy tubes' yields (shot, detector) in shots with signal. Infinite if they cannot tell."""
+    dipole, shots = dipole_basis(angles_rad), len(yields)
+    shares = yields.sum(axis=0) / yields.sum()
+    weights = np.linalg.lstsq(dipole, shares)[0]
+    # The pattern's own fitted numbers, as so many a shot.
+    if shots < _FEWEST_FOR_A_MEAN:
+        shares, kept, lost = dipole @ weights, 1.0, 2
+    else:
+        kept, lost = 1 - 1 / shots, 0
+    bright = shares > _DIM * shares.max()
+    swings = _swings(shares, dipole @ [0, 2 * weights[2], -2 * weights[1]], angles_rad)[bright]
+    freedom = len(swings) - swings.shape[1] - lost
+    if freedom < 1:
+        return np.inf
+    roots = np.sqrt(shares[bright])
+    basis, whitened = swings / roots[:, None], (yields[:, bright] / roots).T
+    squares = ((whitened - basis @ np.linalg.lstsq(basis, whitened)[0]) ** 2).sum(axis=0)
+    totals = yields.sum(axis=1)
+    if np.median(squares / totals**2) < _ROUNDING**2:
+        return np.inf
+    estimate = np.median(squares / totals) / (kept * chdtri(freedom, 0.5))
+    return float(_MARGIN * estimate * np.exp(_SIGMAS * _MEDIAN_OVER_MEAN * np.sqrt(2 / (shots * freedom))))

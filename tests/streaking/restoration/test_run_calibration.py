@@ -1,0 +1,121 @@
+"""What `restore` learns from a run's first shots: the tubes' gains, and how large an electron can be."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from felsight import streaking
+from felsight.streaking import Instrument
+from felsight.streaking.restoration.run_calibration import calibrate_run
+from felsight.streaking.restoration.shot_noise import shot_noise
+from felsight.streaking.simulation.images import expected_image
+from felsight.streaking.simulation.interference import coherent_image
+from felsight.streaking.simulation.xray_pulses import gaussian_pulse, sase_wave
+
+RING = Instrument(energy_start_ev=60, ellipticity=0.85)
+GAINS = np.array([1.1, 0.9, 1.0, 1.2, 0.85, 1.05, 0.9, 1.15, 0.95, 1.0, 1.1, 0.8, 1.1, 0.95, 1.05, 0.9])
+
+
+@cache
+def shapes(locked=False, kick_ev=15):
+    """Noiseless images that sum to 1. A locked laser streaks every shot the same way."""
+    rng = np.random.default_rng(1)
+    arrivals = np.full(64, 8.0) if locked else rng.uniform(0, RING.period_fs, 64)
+    pulses = [gaussian_pulse(RING, at, rng.normal(90, 1), rng.uniform(1, 4), 3, None) for at in arrivals]
+    return np.array([expected_image(pulse, kick_ev, RING) for pulse in pulses])
+
+
+def counted(clean):
+    return np.random.default_rng(2).poisson(clean).astype(np.float32)
+
+
+def calibrated(images):
+    return calibrate_run(images, np.zeros(images.shape[::2], bool), RING.angles_rad, None)
+
+
+def mse(a, b):
+    return ((a - b).astype(float) ** 2).mean()
+
+
+@pytest.mark.parametrize("electrons", [1e5, 1e7])
+@pytest.mark.parametrize("locked", [False, True])
+def test_a_bright_run_loses_its_gain_differences_and_its_errors_hold_the_rest(electrons, locked):
+    clean = electrons * shapes(locked)
+    noisy = counted(clean * GAINS)
+    result = streaking.restore_in_full(noisy, instrument=RING)
+    restored, gains = result.quantities["restored"], result.quantities["tube_gain"]
+    assert mse(restored.data, clean) < 0.2 * mse(noisy, clean)
+    assert (np.abs(restored.data - clean) < 1.645 * restored.errors)[clean > 0.1 * clean.max()].mean() > 0.85
+    assert (np.abs(gains.data - GAINS) < 2.5 * gains.errors).all()
+    assert any("gains, from 0.8" in line for line in result.lines)
+
+
+@pytest.mark.parametrize("locked", [False, True])
+@pytest.mark.parametrize("kick_ev", [0, 15, 28, 40])
+def test_neither_the_yields_swing_nor_the_windows_edge_is_taken_for_gains(locked, kick_ev):
+    assert calibrated(counted(1e7 * shapes(locked, kick_ev))).gains is None
+
+
+def test_the_tubes_baselines_are_not_taken_for_gains():
+    baselines = np.random.default_rng(3).normal(0, 10, 16).astype(np.float32)
+    assert calibrated(counted(1e5 * shapes()) + baselines).gains is None
+
+
+def test_gains_in_the_instrument_file_are_divided_out_even_where_they_look_like_emission():
+    gains, clean = 1 + 0.2 * np.cos(2 * RING.angles_rad), 1e7 * shapes()
+    ring = RING.model_copy(update={"tube_gains": tuple(3 * gains)})
+    assert mse(streaking.restore(counted(clean * gains), instrument=ring), clean) < 1.1 * mse(
+        counted(clean), clean
+    )
+
+
+def test_a_failed_tube_takes_no_part_in_the_gains():
+    result = streaking.restore_in_full(counted(1e6 * shapes() * GAINS), [4], instrument=RING)
+    gains = result.quantities["tube_gain"]
+    assert gains.data[3] == 1
+    assert gains.errors[3] > 0.08
+    assert np.delete(gains.data / GAINS, 3).std() < 0.05
+
+
+def test_check_allows_for_the_gains():
+    equal, unequal = (
+        streaking.check(counted(1e6 * shapes() * gains), instrument=RING) for gains in (1, GAINS)
+    )
+    assert unequal["model_mse"].sum() < 1.3 * equal["model_mse"].sum()
+
+
+@pytest.mark.parametrize("spread", [0.1, 0.6])
+def test_an_electrons_size_is_bounded_whatever_the_gains(spread):
+    heights = 12 * GAINS * np.random.default_rng(4).gamma(counted(1e4 * shapes()) / spread**2, spread**2)
+    size = 12 * (1 + spread**2)
+    assert size < calibrated(heights).bound.largest < 1.5 * size
+
+
+def test_loud_noise_does_not_make_electrons_of_fringes_that_leave_the_window():
+    rng = np.random.default_rng(5)
+    waves = [sase_wave(rng, RING, rng.uniform(0, 35), 90, 6, 4) for _ in range(64)]
+    clean = 1e6 * np.array([coherent_image(wave, 32, RING) for wave in waves])
+    assert 0.9 < calibrated(counted(clean) + rng.normal(0, 3, clean.shape)).bound.largest < 4
+
+
+@pytest.mark.parametrize("electronic", [0.1, 3])
+def test_the_bound_follows_a_change_of_units_within_the_run(electronic):
+    rng, counts = np.random.default_rng(6), counted(1e4 * shapes())
+    shots = (rng.gamma(counts / 0.09, 0.09) + rng.normal(0, electronic, counts.shape)).astype(np.float32)
+    failed, bound = np.zeros((64, 16), bool), calibrated(shots).bound
+    before, after = (np.median(shot_noise(factor * shots, failed, bound).electron) for factor in (1, 10))
+    assert after == pytest.approx(10 * before, rel=0.2)
+
+
+@pytest.mark.parametrize("shots", [1, 64])
+@pytest.mark.parametrize("kick_bins", [0, 6])
+@pytest.mark.parametrize("electrons", [1e4, 1e6])
+def test_a_line_that_lies_inside_one_bin_is_kept(shots, kick_bins, electrons):
+    ring, rng = Instrument(energy_bins=20), np.random.default_rng(7)
+    centres = 9.1 + kick_bins * np.cos(ring.angles_rad - rng.uniform(0, 7, (shots, 1, 1)))
+    lines = np.diff(norm.cdf(np.arange(21)[:, None] - 0.5, centres, 0.15), axis=1)
+    clean = electrons / 8 * lines * np.sin(ring.angles_rad) ** 2
+    noisy = counted(clean)
+    assert mse(streaking.restore(noisy, instrument=ring), clean) < 1.25 * mse(noisy, clean)
