@@ -1,7 +1,7 @@
-"""Eight single-precision numbers that compiled code treats as one, so that it works on eight tubes at once.
+"""Eight single-precision numbers that compiled code treats as one, such as those of eight tubes.
 
-Numba does not vectorise a loop that adds to many rows of one array, which is the fit's inner loop. Lanes
-take + − * /, `min`, `max` and `math.sqrt`, with each other or with a plain number.
+Numba does not vectorise a loop that adds to many rows of one array. Lanes take + − * /, `min`, `max` and
+`math.sqrt`, with each other or with a plain number.
 """
 
 import math

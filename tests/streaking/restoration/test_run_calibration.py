@@ -71,6 +71,17 @@ def test_gains_in_the_instrument_file_are_divided_out_even_where_they_look_like_
     )
 
 
+def test_gains_that_change_within_a_run_are_measured_afresh():
+    clean = 1e6 * np.tile(shapes(), (4, 1, 1))
+    noisy = counted(clean * np.repeat([GAINS, GAINS, np.ones(16), GAINS[::-1]], 64, axis=0)[:, None])
+    result = streaking.restore_in_full(noisy, instrument=RING)
+    after, before = (
+        ((shots - clean) ** 2).reshape(4, -1).sum(axis=1) for shots in (result["restored"], noisy)
+    )
+    assert (after / before < [0.2, 0.2, 1, 0.2]).all()
+    assert any(line.startswith("128 later shots had other gains") for line in result.lines)
+
+
 def test_a_failed_tube_takes_no_part_in_the_gains():
     result = streaking.restore_in_full(counted(1e6 * shapes() * GAINS), [4], instrument=RING)
     gains = result.quantities["tube_gain"]

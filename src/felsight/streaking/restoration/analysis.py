@@ -1,7 +1,7 @@
 """The `restore` analysis: denoise each shot and rebuild its failed tubes."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -89,6 +89,12 @@ class RestorePlan:
         return Restoration(intake, restorer)
 
 
+class _Restored(NamedTuple):
+    images: FloatArray
+    errors: FloatArray | None
+    shots_with_other_gains: int
+
+
 @dataclass(frozen=True)
 class Restoration:
     intake: ShotIntake
@@ -103,12 +109,27 @@ class Restoration:
     def settings(self) -> dict[str, Any]:
         return self.intake.settings | self.restorer.settings
 
+    def _restored(self, shots: Shots) -> _Restored:
+        """A block of shots whose gains are not the first shots' is calibrated on itself."""
+        blocks = [(shots.images[rows], shots.failed[rows]) for rows in health.blocks(shots.batch.index)]
+        have_changed = [not self.restorer.calibration.holds_for(*block) for block in blocks]
+        if not any(have_changed):
+            return _Restored(*self.restorer(shots.images, shots.failed), 0)
+        parts, changed_shots = [], 0
+        for block, has_changed in zip(blocks, have_changed, strict=True):
+            restorer = self.restorer.for_run(self.intake.instrument, *block) if has_changed else self.restorer
+            parts.append(restorer(*block))
+            changed_shots += len(block[0]) if has_changed else 0
+        restored, errors = map(np.concatenate, zip(*parts, strict=True))
+        return _Restored(restored, errors, changed_shots)
+
     def process(self, batch: Batch) -> Processed:
         shots, instrument = self.intake.shots(batch), self.intake.instrument
         sums, per_shot = self.intake.account(shots)
         if not len(shots.batch):
             return Processed(shots.batch, sums, {})
-        restored, errors = self.restorer(shots.images, shots.failed)
+        restored, errors, changed_shots = self._restored(shots)
+        sums["other gains"] = np.array(changed_shots)
         title = "Restored, from 0 to 1" if self.restorer.follows_paper else "Restored, in the input's units"
         per_shot["restored"] = Quantity(
             restored, title, "", (instrument.energy_axis, instrument.detector_axis), errors
@@ -129,4 +150,6 @@ class Restoration:
             }
             low, high = gains.values.min(), gains.values.max()
             lines.append(f"The tubes' gains, from {low:.2f} to {high:.2f} of their mean, were divided out.")
+        if changed_shots := int(sums.get("other gains", 0)):
+            lines.append(f"{changed_shots:,} later shots had other gains, which were measured afresh.")
         return Findings(quantities, found.summary | self.restorer.settings, lines)

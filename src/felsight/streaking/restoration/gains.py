@@ -7,10 +7,11 @@ them that looks like an emission pattern or a streak's swing cannot be told, and
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.physics.orientation import dipole_basis, harmonics
-from felsight.streaking.tubes.readings import fit_streak, read_tubes
+from felsight.streaking.tubes.readings import Streak, fit_streak, read_tubes
 
 # The standard deviations of the gains that are tried, and the log-likelihood by which one must beat none.
 _SPREADS, _CONVINCING = np.geomspace(0.015, 0.5, 24), 7.0
@@ -27,8 +28,13 @@ _FREE = 10.0
 _WINDOW_EDGE = 0.9 * np.pi
 # So many bins at each end show a baseline, or a line that the window cuts.
 _END_BINS = 2
+# A weaker tube has failed, and dividing by its gain would only raise its noise.
 _LEAST_GAIN = 0.3
+# The pattern and the gains are found from each other so many times.
 _ROUNDS = 3
+# Later shots have other gains if their yields would arise this seldom by chance, beside a drift of this
+# share.
+_CHANCE, _HARMLESS_DRIFT = 1e-4, 0.01
 
 
 class Gains(NamedTuple):
@@ -36,6 +42,28 @@ class Gains(NamedTuple):
 
     values: FloatArray
     errors: FloatArray
+
+
+class YieldPattern(NamedTuple):
+    """The tubes' mean yields over some shots, as shares of their mean `level`."""
+
+    shares: FloatArray
+    level: float
+    shots: int
+    # Covariances of the shares: from shot to shot, and of what changes in them with equal gains.
+    scatter: FloatArray
+    smooth: FloatArray
+
+    def holds_for(self, yields: FloatArray, healthy: BoolArray) -> bool:
+        """Whether later yields (shot, detector) show the same gains in the `healthy` tubes."""
+        shares, later = self.shares[healthy], yields[:, healthy].mean(axis=0)
+        if later.sum() <= 0 or shares.sum() <= 0:
+            return True
+        level = later.sum() / shares.sum()
+        chance = self.scatter * (1 / self.shots + max(self.level / level, 1) / len(yields))
+        drift = np.diag((_HARMLESS_DRIFT * self.shares) ** 2 + _RING_DEPARTURE**2)
+        change, covariance = later / level - shares, (chance + drift + self.smooth)[np.ix_(healthy, healthy)]
+        return bool(change @ np.linalg.solve(covariance, change) < chdtri(len(shares), _CHANCE))
 
 
 def _doubts_from_window(images: FloatArray, outside: FloatArray) -> FloatArray:
@@ -70,28 +98,37 @@ def _likeliest(shares: FloatArray, pattern: FloatArray, otherwise: FloatArray) -
     )
 
 
-def measured_gains(images: FloatArray, angles_rad: FloatArray) -> Gains | None:
-    """From shots with signal in healthy tubes, or None if they show no difference."""
-    images = images / images.sum(axis=1).mean(dtype=float)
-    readings = read_tubes(images)
-    levels = readings.yields.mean(axis=1, keepdims=True)
-    shares = readings.yields.mean(axis=0)
-    streak = fit_streak(readings.line, np.ones(readings.line.shape, bool), angles_rad)
-    shifts, weights = np.array([streak.along, streak.across]) / (2 * np.pi), levels[:, 0].clip(0)
-    mean_shift = np.hypot(*np.average(shifts, axis=1, weights=weights)).mean()
-    smooth = _smooth_covariance(
-        angles_rad, mean_shift, np.average((shifts**2).sum(axis=0)[:, 0], weights=weights)
+def _yield_pattern(yields: FloatArray, streak: Streak, angles_rad: FloatArray) -> YieldPattern:
+    level, levels = yields.mean(), yields.mean(axis=1)
+    shares = yields.mean(axis=0) / level
+    scatter = np.cov((yields - np.outer(levels, shares)) / level, rowvar=False)
+    # In windows: each shot's streak, along and across the first tube.
+    kicks = np.array([streak.along[:, 0], streak.across[:, 0]]) / (2 * np.pi)
+    mean_kick, mean_square = (
+        np.hypot(*kicks @ levels / levels.sum()),
+        np.average((kicks**2).sum(axis=0), weights=levels),
+    )
+    return YieldPattern(
+        shares, level, len(yields), scatter, _smooth_covariance(angles_rad, mean_kick, mean_square)
     )
 
+
+def measured_gains(images: FloatArray, angles_rad: FloatArray) -> tuple[Gains | None, YieldPattern]:
+    """From shots with signal in healthy tubes. There are no gains if the shots show no difference."""
+    unit = images.sum(axis=1).mean(dtype=float)
+    images = images / unit
+    readings = read_tubes(images)
+    streak = fit_streak(readings.line, np.ones(readings.line.shape, bool), angles_rad)
+    seen = _yield_pattern(readings.yields * unit, streak, angles_rad)
     outside = (np.abs(streak.predicted) > _WINDOW_EDGE).mean(axis=0)
-    scatter = np.cov(readings.yields - levels * shares, rowvar=False) / len(images)
-    doubts = _doubts_from_window(images, outside) ** 2 + (_OWN_DEPARTURE * shares) ** 2 + _RING_DEPARTURE**2
-    otherwise, gains = smooth + scatter + np.diag(doubts), None
-    dipole = dipole_basis(angles_rad)
-    pattern = np.abs(dipole @ np.linalg.lstsq(dipole, shares)[0])
+    doubts = (
+        _doubts_from_window(images, outside) ** 2 + (_OWN_DEPARTURE * seen.shares) ** 2 + _RING_DEPARTURE**2
+    )
+    otherwise, dipole = seen.smooth + seen.scatter / seen.shots + np.diag(doubts), dipole_basis(angles_rad)
+    pattern, gains = dipole @ np.linalg.lstsq(dipole, seen.shares)[0], None
     for _ in range(_ROUNDS):
-        gains = _likeliest(shares, pattern, otherwise)
+        gains = _likeliest(seen.shares, np.abs(pattern), otherwise)
         if gains is None:
-            return None
-        pattern = np.abs(shares / gains.values)
-    return gains
+            break
+        pattern = seen.shares / gains.values
+    return gains, seen

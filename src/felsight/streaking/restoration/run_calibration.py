@@ -7,7 +7,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.restoration.electron_bound import largest_by_yields
 from felsight.streaking.restoration.features import without_failed
-from felsight.streaking.restoration.gains import Gains, measured_gains
+from felsight.streaking.restoration.gains import Gains, YieldPattern, measured_gains
 from felsight.streaking.restoration.roughness import largest_by_roughness
 from felsight.streaking.restoration.shot_noise import UNBOUNDED, ElectronBound, shot_noise
 
@@ -19,45 +19,68 @@ _STEADY_SHARE = 0.9
 _FEWEST_TUBES, _FEWEST_SHOTS_FOR_GAINS = 5, 16
 
 
+class _Witness(NamedTuple):
+    """The yields that gains were found from: in the tubes that took part, over the gains that were given."""
+
+    pattern: YieldPattern
+    tubes: BoolArray
+    given: FloatArray
+
+
 class RunCalibration(NamedTuple):
     bound: ElectronBound = UNBOUNDED
     # None where the tubes are alike, as far as anything shows.
     gains: Gains | None = None
+    witness: _Witness | None = None
+
+    def holds_for(self, images: FloatArray, failed: BoolArray) -> bool:
+        """Whether later shots have the gains that were found. A tube's voltage may change within a run."""
+        if self.witness is None:
+            return True
+        pattern, tubes, given = self.witness
+        yields = np.einsum("set->st", images) / given
+        return pattern.holds_for(yields[:, tubes], np.asarray(~failed[:, tubes].any(axis=0)))
 
 
 UNCALIBRATED = RunCalibration()
 
 
-def _combined(given: FloatArray | None, found: Gains | None, steady: BoolArray) -> Gains | None:
+def _combined(given: FloatArray, found: Gains, steady: BoolArray) -> Gains:
     """For every tube. One that took no part is as uncertain as the gains differ."""
-    if given is None and found is None:
-        return None
-    values, errors = np.ones(len(steady)) if given is None else given.copy(), np.zeros(len(steady))
-    if found:
-        values[steady] *= found.values
-        errors[:] = np.hypot(found.values.std(), found.errors.mean())
-        errors[steady] = found.errors
+    values, errors = given.copy(), np.full(len(given), np.hypot(found.values.std(), found.errors.mean()))
+    values[steady] *= found.values
+    errors[steady] = found.errors
     return Gains(values, errors)
+
+
+def _electron_bound(
+    images: FloatArray, failed: BoolArray, steady: BoolArray, angles_rad: FloatArray
+) -> ElectronBound:
+    noise, shots = shot_noise(images, failed), images[..., steady]
+    largest = largest_by_yields(shots.sum(axis=1, dtype=float), angles_rad[steady])
+    if noise.electronic.all():
+        in_sigmas = np.ascontiguousarray(shots / noise.electronic[:, None, None], np.float32)
+        largest = min(largest, largest_by_roughness(in_sigmas) * float(np.median(noise.electronic)))
+    return ElectronBound.of(largest, noise)
 
 
 def calibrate_run(
     images: FloatArray, failed: BoolArray, angles_rad: FloatArray, given_gains: tuple[float, ...] | None
 ) -> RunCalibration:
     """`given_gains` are the instrument file's. The shots correct them only where they clearly differ."""
-    given = np.divide(given_gains, np.mean(given_gains)) if given_gains else None
+    given = np.divide(given_gains, np.mean(given_gains)) if given_gains else np.ones(len(angles_rad))
+    as_given = Gains(given, np.zeros(len(given))) if np.ptp(given) else None
     images = without_failed(images, failed)
     totals = images.sum(axis=(1, 2))
     lit = totals > _LIT_SHARE * np.quantile(np.r_[0, totals], _BRIGHT_QUANTILE).clip(0)
     steady = (~failed[lit]).sum(axis=0) >= _STEADY_SHARE * lit.sum()
     used = lit & ~failed[:, steady].any(axis=1) & (images[..., steady].sum(axis=(1, 2)) > 0)
     if steady.sum() < _FEWEST_TUBES or not used.any():
-        return RunCalibration(gains=_combined(given, None, steady))
-    shots, angles_rad = images[used][..., steady], angles_rad[steady]
-    noise = shot_noise(images[used], failed[used])
-    largest = largest_by_yields(shots.sum(axis=1, dtype=float), angles_rad)
-    if noise.electronic.all():
-        in_sigmas = np.ascontiguousarray(shots / noise.electronic[:, None, None], np.float32)
-        largest = min(largest, largest_by_roughness(in_sigmas) * float(np.median(noise.electronic)))
-    levelled = shots if given is None else shots / given[steady]
-    found = measured_gains(levelled, angles_rad) if len(shots) >= _FEWEST_SHOTS_FOR_GAINS else None
-    return RunCalibration(ElectronBound.of(largest, noise), _combined(given, found, steady))
+        return RunCalibration(gains=as_given)
+    bound = _electron_bound(images[used], failed[used], steady, angles_rad)
+    if used.sum() < _FEWEST_SHOTS_FOR_GAINS:
+        return RunCalibration(bound, as_given)
+    found, pattern = measured_gains((images[used] / given)[..., steady], angles_rad[steady])
+    if found is None:
+        return RunCalibration(bound, as_given)
+    return RunCalibration(bound, _combined(given, found, steady), _Witness(pattern, steady, given))
