@@ -139,5 +139,5 @@ def _scatter(yields: FloatArray, expected: FloatArray, weights: FloatArray) -> t
     # The brightest tubes scatter most by what leaves the window, which says nothing of the dim ones.
     order = np.argsort(means)
     dimmer, dimmest = order[: 1 + len(order) * 2 // 3], order[: 1 + len(order) // 4]
-    charge = variances[dimmer].sum() / max(means[dimmer].sum(), _TINY)
+    charge = variances[dimmer].sum() / means[dimmer].sum() if means[dimmer].any() else 0.0
     return charge, max(variances[dimmest].mean() - charge * means[dimmest].mean(), 0)
