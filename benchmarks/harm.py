@@ -74,7 +74,7 @@ def scores(model, ring, noisy, clean):
     return Scores(after, before, bright.sum(axis=(1, 2)), covered.sum(axis=(1, 2)))
 
 
-def main(name="default", seed=77):
+def main(name="default", seed=2027):
     rng, model = np.random.default_rng(int(seed)), Restorer.load(name)
     experiments = [(ring, images) for ring in RINGS for images in runs(rng, ring)]
     print("| Noise | Median run | Worst run | Shots harmed | Worst shot | Coverage |")

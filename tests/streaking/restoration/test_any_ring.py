@@ -259,10 +259,9 @@ def test_fringes_are_not_taken_for_noise(name):
 @pytest.mark.parametrize("name", ["usual", "many bins"])
 def test_gain_differences_that_outweigh_the_noise_are_removed(name):
     clean, rng = 1e4 * shapes(name), np.random.default_rng(7)
-    gains = np.exp(rng.normal(0, 0.15, (len(clean), 1, clean.shape[2])))
-    noisy = rng.poisson(clean * gains / gains.mean(axis=2, keepdims=True)).astype(np.float32)
-    restored, _ = Restorer.load("default").for_ring(RINGS[name])(noisy, np.zeros(noisy.shape[::2], bool))
-    assert mse(restored, clean) < 0.22 * mse(noisy, clean)
+    gains = np.exp(rng.normal(0, 0.15, clean.shape[2]))
+    noisy = rng.poisson(clean * gains / gains.mean()).astype(np.float32)
+    assert mse(streaking.restore(noisy, instrument=RINGS[name]), clean) < 0.22 * mse(noisy, clean)
 
 
 def test_a_bright_shots_errors_allow_for_gain_differences_that_stay_in():

@@ -101,21 +101,21 @@ def test_check_allows_for_the_gains():
 def test_an_electrons_size_is_bounded_whatever_the_gains(spread):
     heights = 12 * GAINS * np.random.default_rng(4).gamma(counted(1e4 * shapes()) / spread**2, spread**2)
     size = 12 * (1 + spread**2)
-    assert size < calibrated(heights).bound.largest < 1.5 * size
+    assert size < calibrated(heights).noise.largest_electron < 1.5 * size
 
 
 def test_loud_noise_does_not_make_electrons_of_fringes_that_leave_the_window():
     rng = np.random.default_rng(5)
     waves = [sase_wave(rng, RING, rng.uniform(0, 35), 90, 6, 4) for _ in range(64)]
     clean = 1e6 * np.array([coherent_image(wave, 32, RING) for wave in waves])
-    assert 0.9 < calibrated(counted(clean) + rng.normal(0, 3, clean.shape)).bound.largest < 4
+    assert 0.9 < calibrated(counted(clean) + rng.normal(0, 3, clean.shape)).noise.largest_electron < 4
 
 
 @pytest.mark.parametrize("electronic", [0.1, 3])
 def test_the_bound_follows_a_change_of_units_within_the_run(electronic):
     rng, counts = np.random.default_rng(6), counted(1e4 * shapes())
     shots = (rng.gamma(counts / 0.09, 0.09) + rng.normal(0, electronic, counts.shape)).astype(np.float32)
-    failed, bound = np.zeros((64, 16), bool), calibrated(shots).bound
+    failed, bound = np.zeros((64, 16), bool), calibrated(shots).noise
     before, after = (np.median(shot_noise(factor * shots, failed, bound).electron) for factor in (1, 10))
     assert after == pytest.approx(10 * before, rel=0.2)
 

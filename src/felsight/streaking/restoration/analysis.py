@@ -150,6 +150,8 @@ class Restoration:
             }
             low, high = gains.values.min(), gains.values.max()
             lines.append(f"The tubes' gains, from {low:.2f} to {high:.2f} of their mean, were divided out.")
+        elif self.restorer.adapts_to_ring:
+            lines.append("No difference between the tubes' gains could be measured, so none was divided out.")
         if changed_shots := int(sums.get("other gains", 0)):
             lines.append(f"{changed_shots:,} later shots had other gains, which were measured afresh.")
         return Findings(quantities, found.summary | self.restorer.settings, lines)

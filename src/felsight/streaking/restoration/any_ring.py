@@ -18,9 +18,9 @@ from felsight.streaking.restoration.shot_noise import ShotNoise
 from felsight.streaking.restoration.view_planes import view_planes
 
 Network = Callable[[FloatArray], FloatArray]
-# The network's errors are those of pooled bins, which hide finer detail. This brings the intervals of the
-# shot's own bins to 90% in bright pixels, as measured on simulated pulses.
-_POOLED_WIDENING = 1.07
+# The network's errors are those of pooled bins, which hide finer detail. For so many bins in one, these
+# factors bring the intervals of the shot's own bins to 90% in bright pixels, as measured on simulated pulses.
+_BINS_IN_ONE, _POOLED_WIDENINGS = (1.2, 2.0), (0.98, 1.06)
 # A ring with fewer tubes than this is restored twice, which takes 2% off its MSE.
 _ENOUGH_TUBES = 16
 # The rest of a shot is centred in its view, so leaving out these bins moves it by half a patch. The second
@@ -66,7 +66,8 @@ def _restored_pooled(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     )
     pooled = _restored_whole(ring, coarse)
     restored, half_width = (views.unpooled(pooled[:, plane], bins) for plane in range(2))
-    return np.stack([restored, np.float32(_POOLED_WIDENING) * half_width], axis=1)
+    widening = np.float32(np.interp(bins / length, _BINS_IN_ONE, _POOLED_WIDENINGS))
+    return np.stack([restored, widening * half_width], axis=1)
 
 
 def _restored_twice(ring: _Ring, shots: _Shots) -> FloatArray:

@@ -1,9 +1,9 @@
 """Keeping the network from harming a shot that is more exact than it is.
 
 Where the error that the network predicts passes the shot's noise, its correction is dropped unless it removes
-spikes. It may also take a strong line for a tube's gain, above all where it sees only part of a shot. So
-unless a shot is dim and seen whole, its correction is cut down to what noise can explain. The errors allow
-for the rest. The constants were measured on simulated shots.
+spikes. It may also take a strong line for a tube's gain, above all where it sees only part of a shot. So the
+correction is cut down to what noise can explain, and background if the shot is dim and seen whole. The errors
+allow for the rest. The constants were measured on simulated shots.
 """
 
 from typing import NamedTuple
@@ -16,30 +16,41 @@ from felsight.streaking.restoration.shot_noise import ShotNoise
 
 # Between these predicted variances, over the noise's, the network goes from trusted to not.
 _PREDICTED_OVER_NOISE = (0.8, 1.5)
+# An electron of under this many times the electronic noise cannot be seen alone, and fringes may have passed
+# for its scatter. The network is then trusted less.
+_HIDDEN_SIGMAS, _PREDICTED_OVER_DOUBTFUL_NOISE = 9, (0.3, 0.7)
 # Where the noise is known only roughly, it is taken as no more than this many times the correction.
 _MOST_NOISE_OVER_CHANGE = 2.0
 # A correction is kept whole up to this many times the noise's variance, and in inverse proportion beyond.
 _MOST_CHANGE_OVER_NOISE = 1.2
 # Its smooth part may pass the noise that is certain by this share of its rough part.
 _MOST_SMOOTH_OVER_ROUGH = 0.5
-# Between these shares of noise in a shot's mean square, a mistaken gain comes to cost less than that noise.
+# Between these shares of noise in a shot's mean square, a mistaken background comes to cost less than that
+# noise.
 _DIM_NOISE_SHARES = (0.005, 0.01)
-# There, gain differences and background seldom pass this many times the noise's variance.
-_MOST_FAULT_OVER_NOISE = 10
+# There, a background's mean square is up to this many times the square of its mean, and seldom passes this
+# many times the noise's variance.
+_MOST_BACKGROUND_OVER_LOWERING, _MOST_BACKGROUND_OVER_NOISE = 3, 10
 # A correction comes to be one of spikes between these roughnesses, and between these multiples of both the
 # noise's variance and the predicted one. Removing a line that is just wider than a bin has less roughness.
 _SPIKE_ROUGHNESS, _SPIKE_SIZE = (0.88, 0.95), (1.5, 3.0)
+# With more signal than this beneath them, they may be the brightest of its fringes.
+_MOST_BENEATH_SPIKES = (0.15, 0.3)
 # Between these mean squares, over the predicted variance, a correction comes to be of a real fault.
 _SUSPECT_OVER_PREDICTED = (0.05, 0.2)
 # A correction of less than this share of the noise says nothing of any fault.
 _WITHIN_NOISE = 0.7
 
 
-def _trust_in_network(correction: Correction, is_counted: BoolArray) -> FloatArray:
+def _trust_in_network(correction: Correction, noise: ShotNoise) -> FloatArray:
     """From 1 where the error that it predicts is under the shot's noise, to 0 where it is far above."""
-    rough_noise = np.minimum(_MOST_NOISE_OVER_CHANGE * correction.change, correction.noise)
-    noise = np.where(is_counted, correction.noise, rough_noise)
-    return np.interp(quotient(correction.predicted, noise), _PREDICTED_OVER_NOISE, (1, 0))
+    rough_variance = np.minimum(_MOST_NOISE_OVER_CHANGE * correction.change, correction.noise)
+    predicted = quotient(correction.predicted, np.where(noise.is_counted, correction.noise, rough_variance))
+    usual, doubtful = (
+        np.interp(predicted, limits, (1, 0))
+        for limits in (_PREDICTED_OVER_NOISE, _PREDICTED_OVER_DOUBTFUL_NOISE)
+    )
+    return np.where(noise.electron < _HIDDEN_SIGMAS * noise.electronic, doubtful, usual)
 
 
 def _share_that_noise_explains(correction: Correction) -> FloatArray:
@@ -49,14 +60,22 @@ def _share_that_noise_explains(correction: Correction) -> FloatArray:
     return 1 / np.maximum(too_large, too_smooth).clip(1)
 
 
-def _share_that_faults_explain(correction: Correction) -> FloatArray:
+def _share_that_background_explains(correction: Correction) -> FloatArray:
     dimness = np.interp(quotient(correction.noise, correction.measured), _DIM_NOISE_SHARES, (0, 1))
-    return dimness / quotient(correction.change, _MOST_FAULT_OVER_NOISE * correction.noise).clip(1)
+    with_background = (
+        _MOST_CHANGE_OVER_NOISE * correction.noise + _MOST_BACKGROUND_OVER_LOWERING * correction.lowering
+    )
+    most = np.minimum(with_background, _MOST_BACKGROUND_OVER_NOISE * correction.noise)
+    return dimness / quotient(correction.change, most).clip(1)
 
 
 def _share_that_spikes_explain(correction: Correction) -> FloatArray:
     size = quotient(correction.change, np.maximum(correction.noise, correction.predicted))
-    return np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1)) * np.interp(size, _SPIKE_SIZE, (0, 1))
+    return (
+        np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1))
+        * np.interp(size, _SPIKE_SIZE, (0, 1))
+        * np.interp(correction.beneath, _MOST_BENEATH_SPIKES, (1, 0))
+    )
 
 
 class Doubts(NamedTuple):
@@ -69,9 +88,9 @@ class Doubts(NamedTuple):
 
 
 def _shares_kept(correction: Correction, trusts: FloatArray, doubts: Doubts) -> FloatArray:
-    as_faults = np.where(doubts.is_cut | doubts.is_narrow, 0, _share_that_faults_explain(correction))
+    as_background = np.where(doubts.is_cut | doubts.is_narrow, 0, _share_that_background_explains(correction))
     as_spikes = np.where(doubts.is_narrow, 0, _share_that_spikes_explain(correction))
-    return np.maximum(trusts * np.maximum(_share_that_noise_explains(correction), as_faults), as_spikes)
+    return np.maximum(trusts * np.maximum(_share_that_noise_explains(correction), as_background), as_spikes)
 
 
 def _by_pixel(by_shot: FloatArray) -> FloatArray:
@@ -106,9 +125,7 @@ def keep_to_input(
     errors: FloatArray,
 ) -> None:
     """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
-    trusts = np.where(
-        doubts.is_narrow & ~noise.is_counted, 0, _trust_in_network(correction, noise.is_counted)
-    )
+    trusts = np.where(doubts.is_narrow & ~noise.is_counted, 0, _trust_in_network(correction, noise))
     shares = _shares_kept(correction, trusts, doubts)
     # A shot that the network calls blank, with no error, stays blank.
     held = np.flatnonzero(((shares < 1) | (trusts < 1)) & (correction.predicted > 0))

@@ -9,38 +9,58 @@ from felsight.core.compiling import compiled
 from felsight.streaking.restoration.shot_noise import ShotNoise
 
 
+class _Sums(NamedTuple):
+    """By shot, over the healthy tubes."""
+
+    image: FloatArray
+    change: FloatArray
+    # Of squares,
+    measured: FloatArray
+    predicted: FloatArray
+    squared_change: FloatArray
+    # and of the change times that in the next bin, and times the answer.
+    with_neighbour: FloatArray
+    with_answer: FloatArray
+
+
 @compiled
-def _sums(images: FloatArray, failed: BoolArray, restored: FloatArray, errors: FloatArray) -> FloatArray:
-    """(5, shot), over healthy tubes: the image; the squares of it, of the errors and of the change; and the
-    change times that in the next bin. Failed tubes hold 0 in `images`.
-    """
+def _add_up(
+    images: FloatArray, failed: BoolArray, restored: FloatArray, errors: FloatArray, sums: _Sums
+) -> None:
+    """Failed tubes hold 0 in `images`."""
     shots, bins, tubes = images.shape
-    sums, healthy, changes = np.empty((5, shots)), np.empty(bins * tubes), np.empty(bins * tubes)
+    healthy, changes = np.empty(bins * tubes), np.empty(bins * tubes)
     for shot in range(shots):
         for tube in range(tubes):
             healthy[tube::tubes] = not failed[shot, tube]
         pixels, answers, widths = images[shot].ravel(), restored[shot].ravel(), errors[shot].ravel()
-        level = measured = predicted = change = with_neighbour = 0.0
+        image = change = measured = predicted = squared_change = with_neighbour = with_answer = 0.0
         for at in range(len(pixels)):
             value = np.float64(pixels[at])
             changes[at] = healthy[at] * (answers[at] - value)
-            level += value
+            image += value
+            change += changes[at]
             measured += value**2
             predicted += (healthy[at] * widths[at]) ** 2
-            change += changes[at] ** 2
+            squared_change += changes[at] ** 2
+            with_answer += changes[at] * answers[at]
         for at in range(len(pixels) - tubes):
             with_neighbour += changes[at] * changes[np.uint64(at + tubes)]
-        for row, total in enumerate((level, measured, predicted, change, with_neighbour)):
-            sums[row, shot] = total
-    return sums
+        sums.image[shot], sums.change[shot], sums.measured[shot] = image, change, measured
+        sums.predicted[shot], sums.squared_change[shot] = predicted, squared_change
+        sums.with_neighbour[shot], sums.with_answer[shot] = with_neighbour, with_answer
 
 
 class Correction(NamedTuple):
     """By shot, mean squares over the healthy tubes."""
 
     change: FloatArray
+    # The part of that which lowers the whole shot, as the removal of background does.
+    lowering: FloatArray
     # That of the change's steps from bin to bin, over twice its own: 1 for noise or spikes, and 0 if smooth.
     roughness: FloatArray
+    # What is left in the pixels that it lowers, over what it takes: 0 where there is no signal beneath.
+    beneath: FloatArray
     predicted: FloatArray
     measured: FloatArray
     # The noise's variance: the least that it can be, and what it hardly exceeds.
@@ -54,10 +74,19 @@ class Correction(NamedTuple):
     def of(
         cls, images: FloatArray, failed: BoolArray, noise: ShotNoise, restored: FloatArray, errors: FloatArray
     ) -> "Correction":
-        sums = _sums(images, np.ascontiguousarray(failed), restored, errors)
-        level, measured, predicted, change, with_neighbour = sums / (images.shape[1] * (~failed).sum(axis=1))
-        roughness = quotient(change - with_neighbour, change)
-        return cls(change, roughness, predicted, measured, noise.least_variance(level), noise.variance(level))
+        sums = _Sums(*np.empty((len(_Sums._fields), len(images))))
+        _add_up(images, np.ascontiguousarray(failed), restored, errors, sums)
+        means = _Sums(*(np.array(sums) / (images.shape[1] * (~failed).sum(axis=1))))
+        return cls(
+            change=means.squared_change,
+            lowering=np.minimum(means.change, 0) ** 2,
+            roughness=quotient(means.squared_change - means.with_neighbour, means.squared_change),
+            beneath=quotient(-means.with_answer, means.squared_change),
+            predicted=means.predicted,
+            measured=means.measured,
+            least_noise=noise.least_variance(means.image),
+            noise=noise.variance(means.image),
+        )
 
 
 def quotient(above: FloatArray, below: FloatArray) -> FloatArray:

@@ -13,8 +13,8 @@ from felsight.streaking.restoration.views import VIEW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.
 _TUBES = (8, 16, 32)
-_COUNTED, _COUNTED_REBUILT = (1.02, 0.98, 0.93), (0.92, 0.73, 0.65)
-_ANALOGUE, _ANALOGUE_REBUILT = (1.15, 1.08, 1.0), (1.05, 0.85, 0.76)
+_COUNTED, _COUNTED_REBUILT = (1.0, 0.97, 0.87), (1.02, 0.8, 0.69)
+_ANALOGUE, _ANALOGUE_REBUILT = (1.13, 1.04, 0.9), (1.26, 0.93, 0.76)
 # What the network misses in the healthy tubes, it misses in the rebuilt ones by this power of that factor.
 _REBUILT_POWER = 1.5
 # This share of a correction's mean square is noise that it removed.

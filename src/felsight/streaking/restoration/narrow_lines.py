@@ -12,6 +12,8 @@ from felsight.streaking.restoration.shot_noise import ShotNoise
 _FLANK_SHARES = (0.03, 0.7)
 # The network leaves at least this share there, where it would take out a background.
 _LEAST_RESTORED_FLANK = 0.01
+# Lines reach an edge if its two bins hold this share of the restored peak in any tube.
+_REACHING_SHARE = 0.15
 # Noise does not raise a bin by this many standard deviations.
 _BEYOND_NOISE = 3.5
 # A line is narrow if two bins hold this share of its tube's squares, as at a standard deviation of 0.7 bins.
@@ -25,12 +27,14 @@ _CURVE_SIZES = np.array([1e4, 1e4, 1e4, 5, 5])
 
 def keep_edge_lines(images: FloatArray, failed: BoolArray, noise: ShotNoise, restored: FloatArray) -> None:
     """Put back in `restored` what was measured of lines that are one bright bin at the window's edge."""
+    peaks = restored.max(axis=(1, 2))
     for edge, beside in ((0, 1), (-1, -2)):
         measured, flank = images[:, edge], images[:, beside]
         variances = noise.electronic[:, None] ** 2 + noise.electron[:, None] * measured.clip(0)
         is_removed = measured - restored[:, edge] > _BEYOND_NOISE * np.sqrt(variances)
         has_flank = (flank > _FLANK_SHARES[0] * measured) & (flank < _FLANK_SHARES[1] * measured)
         is_line = has_flank & (restored[:, beside] > _LEAST_RESTORED_FLANK * measured)
+        is_line |= (restored[:, [edge, beside]].max(axis=(1, 2)) > _REACHING_SHARE * peaks)[:, None]
         np.copyto(restored[:, edge], measured, where=is_removed & is_line & ~failed)
 
 

@@ -38,6 +38,14 @@ def whole_steps(images: FloatArray, failed: BoolArray) -> FloatArray:
     return steps
 
 
+def are_multiples(images: FloatArray, step: float) -> BoolArray:
+    """Whether each shot holds only whole numbers of a step, as far as single precision can tell."""
+    multiples = images / np.float32(step)
+    return np.asarray(
+        np.isclose(multiples, np.abs(np.rint(multiples)), 1e-6, _WHOLE_TOLERANCE).all(axis=(1, 2))
+    )
+
+
 @compiled
 def _keep_least(values: FloatArray, least: FloatArray) -> None:
     """Put into `least`, which is in rising order, those values that are below its last."""

@@ -147,7 +147,7 @@ class Restorer:
     ) -> tuple[FloatArray, FloatArray]:
         angles_deg, gains = self.angles_deg or ring.angles_deg, self.calibration.gains
         images = without_failed(images, failed)
-        noise = shot_noise(images, failed, self.calibration.bound)
+        noise = shot_noise(images, failed, self.calibration.noise)
         if gains:
             images /= gains.values.astype(np.float32)
         network_for = partial(_any_ring_network, model, angles_deg, self.device)

@@ -9,7 +9,7 @@ from felsight.streaking.restoration.electron_bound import largest_by_yields
 from felsight.streaking.restoration.features import without_failed
 from felsight.streaking.restoration.gains import Gains, YieldPattern, measured_gains
 from felsight.streaking.restoration.roughness import largest_by_roughness
-from felsight.streaking.restoration.shot_noise import UNBOUNDED, ElectronBound, shot_noise
+from felsight.streaking.restoration.shot_noise import NO_RUN, RunNoise, shot_noise
 
 # A shot takes part if it has this share of the charge of the shot at that quantile.
 _LIT_SHARE, _BRIGHT_QUANTILE = 0.15, 0.9
@@ -28,7 +28,7 @@ class _Witness(NamedTuple):
 
 
 class RunCalibration(NamedTuple):
-    bound: ElectronBound = UNBOUNDED
+    noise: RunNoise = NO_RUN
     # None where the tubes are alike, as far as anything shows.
     gains: Gains | None = None
     witness: _Witness | None = None
@@ -53,15 +53,13 @@ def _combined(given: FloatArray, found: Gains, steady: BoolArray) -> Gains:
     return Gains(values, errors)
 
 
-def _electron_bound(
-    images: FloatArray, failed: BoolArray, steady: BoolArray, angles_rad: FloatArray
-) -> ElectronBound:
+def _run_noise(images: FloatArray, failed: BoolArray, steady: BoolArray, angles_rad: FloatArray) -> RunNoise:
     noise, shots = shot_noise(images, failed), images[..., steady]
     largest = largest_by_yields(shots.sum(axis=1, dtype=float), angles_rad[steady])
     if noise.electronic.all():
         in_sigmas = np.ascontiguousarray(shots / noise.electronic[:, None, None], np.float32)
         largest = min(largest, largest_by_roughness(in_sigmas) * float(np.median(noise.electronic)))
-    return ElectronBound.of(largest, noise)
+    return RunNoise.of(largest, noise)
 
 
 def calibrate_run(
@@ -77,10 +75,10 @@ def calibrate_run(
     used = lit & ~failed[:, steady].any(axis=1) & (images[..., steady].sum(axis=(1, 2)) > 0)
     if steady.sum() < _FEWEST_TUBES or not used.any():
         return RunCalibration(gains=as_given)
-    bound = _electron_bound(images[used], failed[used], steady, angles_rad)
+    noise = _run_noise(images[used], failed[used], steady, angles_rad)
     if used.sum() < _FEWEST_SHOTS_FOR_GAINS:
-        return RunCalibration(bound, as_given)
+        return RunCalibration(noise, as_given)
     found, pattern = measured_gains((images[used] / given)[..., steady], angles_rad[steady])
     if found is None:
-        return RunCalibration(bound, as_given)
-    return RunCalibration(bound, _combined(given, found, steady), _Witness(pattern, steady, given))
+        return RunCalibration(noise, as_given)
+    return RunCalibration(noise, _combined(given, found, steady), _Witness(pattern, steady, given))

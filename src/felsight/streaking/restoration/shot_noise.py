@@ -7,7 +7,12 @@ import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.compiling import compiled
-from felsight.streaking.restoration.pulse_heights import faintest_pulses, lone_pulses, whole_steps
+from felsight.streaking.restoration.pulse_heights import (
+    are_multiples,
+    faintest_pulses,
+    lone_pulses,
+    whole_steps,
+)
 from felsight.streaking.restoration.roughness import electrons_by_roughness, medians
 
 # A value this many times the electronic noise holds an electron.
@@ -28,6 +33,9 @@ _MOST_ALONE = 3
 _MOST_LONE_OVER_ROUGHNESS = 3
 # A shot whose noise is up to this many times the run's usual one is in the same units.
 _SAME_UNITS = 1.25
+# A shot's electrons are at most this many times those at the run's upper quartile. Its own faintest pulses
+# may raise that by the second factor at most, since they are its lines if it holds no single electrons.
+_MOST_OVER_USUAL, _MOST_GROWTH = 2, 3
 
 
 class ShotNoise(NamedTuple):
@@ -65,27 +73,47 @@ class ShotNoise(NamedTuple):
         return self.electronic**2 + self.electron * np.maximum(means, 0)
 
 
-class ElectronBound(NamedTuple):
-    """What a run shows that an electron does not exceed, in shots whose noise is of the sizes beside it."""
+class RunNoise(NamedTuple):
+    """What a run's first shots show of the noise, which helps where one shot shows too little."""
 
-    largest: FloatArray | float = np.inf
+    # What an electron does not exceed, in shots whose noise is of the sizes that follow.
+    largest_electron: FloatArray | float = np.inf
     electronic: float = 0.0
     least_electron: float = 0.0
+    # The size of an electron if they are counted, and else 0.
+    step: float = 0.0
 
     @classmethod
-    def of(cls, largest: float, noise: ShotNoise) -> "ElectronBound":
-        return cls(largest, float(np.median(noise.electronic)), float(np.median(noise.least_electron)))
+    def of(cls, largest_electron: float, noise: ShotNoise) -> "RunNoise":
+        electronic, least, step = (
+            float(np.median(sizes))
+            for sizes in (noise.electronic, noise.least_electron, noise.counted_electron)
+        )
+        if least > 0:
+            # Most shots show single electrons, and those that do not may take lines for them.
+            largest_electron = min(
+                largest_electron, _MOST_OVER_USUAL * float(np.quantile(noise.electron, 0.75))
+            )
+        return cls(largest_electron, electronic, least, step)
 
-    def for_shots(self, noise: ShotNoise) -> FloatArray:
+    @property
+    def is_quiet(self) -> bool:
+        """Whether its shots show single electrons, and no electronic noise."""
+        return self.least_electron > 0 and self.electronic == 0
+
+    def largest_for(self, noise: ShotNoise) -> FloatArray:
         """It grows with a shot's units: a gain may be raised, or each shot divided by its pulse energy."""
         growth = np.ones(len(noise.electron))
-        for own, usual in ((noise.electronic, self.electronic), (noise.least_electron, self.least_electron)):
-            if usual > 0:
-                growth = np.maximum(growth, own / (_SAME_UNITS * usual))
-        return self.largest * growth
+        if self.electronic > 0:
+            growth = np.maximum(growth, noise.electronic / (_SAME_UNITS * self.electronic))
+        if self.least_electron > 0:
+            growth = np.maximum(
+                growth, (noise.least_electron / (_SAME_UNITS * self.least_electron)).clip(max=_MOST_GROWTH)
+            )
+        return self.largest_electron * growth
 
 
-UNBOUNDED = ElectronBound()
+NO_RUN = RunNoise()
 
 
 def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArray) -> FloatArray:
@@ -123,11 +151,10 @@ def _noise_below_zero(images: FloatArray) -> FloatArray:
     return noise
 
 
-def _analogue_noise(
-    images: FloatArray, clipped_noise: FloatArray, lone: int, pulses: FloatArray
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """`ShotNoise`'s first three fields, from the faintest and the lone `pulses`. Failed tubes hold 0."""
-    electronic = _noise_below_zero(images) + clipped_noise
+def _electron_sizes(
+    images: FloatArray, electronic: FloatArray, lone: int, pulses: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The least and the most, from the faintest and the lone `pulses`."""
     empty_below = _ELECTRON_SIGMAS * electronic
     faintest = faintest_pulses(images, empty_below, 2 * lone)
     has_pulses = np.isfinite(faintest[:, -1])
@@ -138,26 +165,38 @@ def _analogue_noise(
     least = np.minimum(small * _shares_trusted(small, larger, empty_below), by_roughness)
     by_faintest = np.minimum(small / _SMALL_PULSE_SHARE, by_roughness)
     by_lone = np.where(pulses < _MOST_LONE_OVER_ROUGHNESS * by_roughness, pulses - empty_below, 0)
-    return electronic, least, np.maximum(by_faintest, by_lone)
+    return least, np.maximum(by_faintest, by_lone)
 
 
-def shot_noise(images: FloatArray, failed: BoolArray, bound: ElectronBound = UNBOUNDED) -> ShotNoise:
+def shot_noise(images: FloatArray, failed: BoolArray, run: RunNoise = NO_RUN) -> ShotNoise:
     """Of contiguous images in single precision, with failed tubes at 0."""
     lone = images.shape[2] // _TUBES_A_LONE_ELECTRON
     steps, pulses = whole_steps(images, np.ascontiguousarray(failed)), lone_pulses(images, lone)[:, -1]
     may_be_clipped, clipped_noise = _clipped_noise(images, failed)
+    # A shot that fills the window has too few empty pixels to show the run's electronic noise.
+    may_be_clipped |= run.electronic > 0
+    if run.is_quiet:
+        clipped_noise[:] = 0
 
     def counted_if(electrons: FloatArray) -> BoolArray:
         return (steps > 0) & ~may_be_clipped & (electrons <= (_MOST_ALONE + 0.5) * steps)
 
-    noise = ShotNoise(np.zeros(len(images)), steps.copy(), steps.copy(), counted_if(pulses))
-    if noise.is_counted.all():
+    is_counted = counted_if(pulses)
+    if run.step:
+        like_the_run = np.flatnonzero(~is_counted)[are_multiples(images[~is_counted], run.step)]
+        steps[like_the_run], is_counted[like_the_run] = run.step, True
+    noise = ShotNoise(np.zeros(len(images)), steps.copy(), steps.copy(), is_counted)
+    if is_counted.all():
         return noise
-    analogue = ~noise.is_counted if noise.is_counted.any() else slice(None)
-    found = _analogue_noise(images[analogue], clipped_noise[analogue], lone, pulses[analogue])
-    noise.electronic[analogue], noise.least_electron[analogue], noise.electron[analogue] = found
-    largest = bound.for_shots(noise)
-    is_counted = noise.is_counted | counted_if(largest)
+    analogue = ~is_counted if is_counted.any() else slice(None)
+    electronic = _noise_below_zero(images[analogue]) + clipped_noise[analogue]
+    electronic[electronic == 0] = run.electronic
+    noise.electronic[analogue] = electronic
+    noise.least_electron[analogue], noise.electron[analogue] = _electron_sizes(
+        images[analogue], electronic, lone, pulses[analogue]
+    )
+    largest = run.largest_for(noise)
+    is_counted |= counted_if(largest)
     least, most = (
         np.where(is_counted, steps, np.minimum(sizes, largest))
         for sizes in (noise.least_electron, noise.electron)

@@ -17,7 +17,7 @@ from felsight.streaking.restoration.knots import (
     tube_weights,
 )
 from felsight.streaking.restoration.scope import USUAL_REGIME, Scope
-from felsight.streaking.restoration.shot_noise import ElectronBound, shot_noise
+from felsight.streaking.restoration.shot_noise import RunNoise, shot_noise
 from felsight.streaking.restoration.view_planes import view_planes
 from felsight.streaking.restoration.views import VIEW_BINS, padded, pooling
 from felsight.streaking.simulation.physical import Noise
@@ -172,7 +172,7 @@ def counted_batch(rng: np.random.Generator, shots: int, scope: Scope) -> tuple[A
     failed = _failures(rng, shots, len(angles_deg), scope)
     whole = without_failed(made.noisy, failed)
     noisy, clean = _cut(whole, layout, start), padded(_cut(made.clean, layout, start))
-    bound = ElectronBound(_largest_electrons(rng, made.noises))
+    bound = RunNoise(_largest_electrons(rng, made.noises))
     noise = shot_noise(whole, failed, bound).pooled(layout.bins / layout.pooled_bins)
     planes, scales = view_planes(noisy, failed, noise, ring.angles_rad)
     scales[scales == 0] = 1
