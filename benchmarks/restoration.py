@@ -48,7 +48,7 @@ def scores(ring, shapes, noise, failures=0, model="default"):
     failed = Scenario(failures, failures).draw(rng, len(shapes), tubes)
     noisy = np.array([record(rng, shape, noise, np.ones(tubes)) for shape in shapes])
     noisy, clean = np.where(failed[:, None], np.float32(0), noisy), noise.electrons * shapes
-    restored, errors = Restorer.load(model).for_ring(ring)(noisy, failed)
+    restored, errors = Restorer.load(model).for_run(ring, noisy[:64], failed[:64])(noisy, failed)
     filled = mean_of_neighbours(noisy, failed)
     widths = np.geomspace(0.1, 12, 20)
     smoothed = min(((gaussian_filter1d(filled, width, axis=1) - clean) ** 2).mean() for width in widths)

@@ -75,7 +75,7 @@ def test_any_ring_is_restored_better_than_by_smoothing_with_errors_that_cover(na
     noisy, clean = counted(name, 2000)
     restored = streaking.restore_in_full(noisy, instrument=RINGS[name]).quantities["restored"]
     smoothed = min(mse(gaussian_filter1d(noisy, width, axis=1), clean) for width in np.geomspace(0.2, 10, 12))
-    assert mse(restored.data, clean) < 0.6 * smoothed
+    assert mse(restored.data, clean) < 0.5 * smoothed
     assert 0.85 < coverage(restored, clean) < 0.95
 
 
@@ -111,7 +111,7 @@ def test_no_brightness_leaves_a_shot_worse_than_it_was(name, height_spread):
 )
 def test_no_experiment_is_left_much_worse_than_it_was(name, faults):
     ring, rng = RINGS[name], np.random.default_rng(12)
-    restorer = Restorer.load("default").for_ring(ring)
+    restorer, failed = Restorer.load("default"), np.zeros((64, ring.shape[1]), bool)
     images = np.array(
         [
             image_of_any_pulse(rng, *varied_experiment(rng, ring, 90, int(ring.window_ev), {}))
@@ -121,10 +121,10 @@ def test_no_experiment_is_left_much_worse_than_it_was(name, faults):
     for electrons in (1e4, 1e5, 1e6, 1e7):
         noise = Noise(electrons=electrons, **faults)
         noisy = np.array([record(rng, image, noise, np.ones(ring.shape[1])) for image in images])
-        restored, _ = restorer(noisy, np.zeros(noisy.shape[::2], bool))
+        restored, _ = restorer.for_run(ring, noisy, failed)(noisy, failed)
         after, before = (((shots - electrons * images) ** 2).sum(axis=(1, 2)) for shots in (restored, noisy))
         assert after.sum() < 1.02 * before.sum()
-        assert (after < 4 * before).all()
+        assert (after < 2 * before).all()
 
 
 def test_a_bright_shots_faint_sharp_lines_are_not_pooled_away():
@@ -158,6 +158,17 @@ def test_narrow_sidebands_are_not_taken_for_single_electrons():
     clean = 1e6 * shapes("wide window")[0]
     clean[10:30:4, :4] = 0.2 * clean.max()
     assert noise_of(np.random.default_rng(13).poisson(clean)).electron < 2
+
+
+def test_a_bright_fringe_is_not_taken_for_a_spike():
+    clean = 3e5 * shapes("few bins")[:16]
+    for image in clean:
+        image[np.unravel_index(image.argmax(), image.shape)] *= 2.5
+    noisy = np.random.default_rng(14).poisson(clean).astype(np.float32)
+    restored, _ = Restorer.load("default").for_ring(RINGS["few bins"])(
+        noisy, np.zeros(noisy.shape[::2], bool)
+    )
+    assert mse(restored, clean) < 1.1 * mse(noisy, clean)
 
 
 def test_a_bright_shot_still_loses_its_spikes():

@@ -20,7 +20,7 @@ from felsight.streaking.restoration.view_planes import view_planes
 Network = Callable[[FloatArray], FloatArray]
 # The network's errors are those of pooled bins, which hide finer detail. For so many bins in one, these
 # factors bring the intervals of the shot's own bins to 90% in bright pixels, as measured on simulated pulses.
-_BINS_IN_ONE, _POOLED_WIDENINGS = (1.2, 2.0), (0.98, 1.06)
+_BINS_IN_ONE, _POOLED_WIDENINGS = (1.2, 2.0, 4.0), (0.98, 1.07, 1.14)
 # A ring with fewer tubes than this is restored twice, which takes 2% off its MSE.
 _ENOUGH_TUBES = 16
 # The rest of a shot is centred in its view, so leaving out these bins moves it by half a patch. The second

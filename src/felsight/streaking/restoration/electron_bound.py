@@ -12,6 +12,8 @@ from felsight.streaking.physics.orientation import dipole_basis
 
 # With fewer shots than this, their mean says too little of the tubes' gains, and a dipole stands in for it.
 _FEWEST_FOR_A_MEAN = 4
+# The share of a tube's yields that its mean leaves out at each end.
+_TRIMMED_SHARE = 0.1
 # A tube under this share of the brightest lies near a node, where a few electrons are far from Gaussian.
 _DIM = 0.1
 # The bound lies this many standard errors above the estimate, and this factor more for noise that
@@ -30,7 +32,10 @@ def _swings(shares: FloatArray, slopes: FloatArray, angles_rad: FloatArray) -> F
 def largest_by_yields(yields: FloatArray, angles_rad: FloatArray) -> float:
     """From the healthy tubes' yields (shot, detector) in shots with signal. Infinite if they cannot tell."""
     dipole, shots = dipole_basis(angles_rad), len(yields)
-    shares = yields.sum(axis=0) / yields.sum()
+    totals = yields.sum(axis=1)
+    # A few odd shots would move a plain mean, and so seem to add to every other shot's scatter.
+    by_shot, trimmed = np.sort(yields / totals[:, None], axis=0), int(_TRIMMED_SHARE * shots)
+    shares = by_shot[trimmed : shots - trimmed].mean(axis=0)
     weights = np.linalg.lstsq(dipole, shares)[0]
     # The pattern's own fitted numbers, as so many a shot.
     if shots < _FEWEST_FOR_A_MEAN:
@@ -45,7 +50,6 @@ def largest_by_yields(yields: FloatArray, angles_rad: FloatArray) -> float:
     roots = np.sqrt(shares[bright])
     basis, whitened = swings / roots[:, None], (yields[:, bright] / roots).T
     squares = ((whitened - basis @ np.linalg.lstsq(basis, whitened)[0]) ** 2).sum(axis=0)
-    totals = yields.sum(axis=1)
     if np.median(squares / totals**2) < _ROUNDING**2:
         return np.inf
     estimate = np.median(squares / totals) / (kept * chdtri(freedom, 0.5))

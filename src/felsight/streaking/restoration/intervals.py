@@ -13,8 +13,8 @@ from felsight.streaking.restoration.views import VIEW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.
 _TUBES = (8, 16, 32)
-_COUNTED, _COUNTED_REBUILT = (1.0, 0.97, 0.87), (1.02, 0.8, 0.69)
-_ANALOGUE, _ANALOGUE_REBUILT = (1.13, 1.04, 0.9), (1.26, 0.93, 0.76)
+_COUNTED, _COUNTED_REBUILT = (1.0, 0.98, 0.86), (1.05, 0.82, 0.69)
+_ANALOGUE, _ANALOGUE_REBUILT = (1.13, 1.04, 0.9), (1.26, 0.98, 0.76)
 # What the network misses in the healthy tubes, it misses in the rebuilt ones by this power of that factor.
 _REBUILT_POWER = 1.5
 # This share of a correction's mean square is noise that it removed.
@@ -24,8 +24,8 @@ _CHANGE_SCATTER = 0.25
 # The variance that a shot shows is kept within these multiples of the predicted one.
 _SHOWN_VARIANCES = (0.3, 4.0)
 # The factor for an empty pixel, whose error is the restored value itself and so is known closely. It gives
-# way to the others up to this share of the shot's maximum.
-_EMPTY, _SIGNAL_SHARE = 0.995, 0.02
+# way to the others up to this share of the shot's maximum, or the second in a rebuilt tube.
+_EMPTY, _SIGNAL_SHARE, _REBUILT_SIGNAL_SHARE = 0.998, 0.02, 0.2
 # Sharpness is the mean square step from bin to bin, over the image's mean square. Between these two
 # sharpnesses, errors grow from the first factor to the second.
 _SHARPNESSES, _SHARP_FACTORS = (0.12, 0.42), (1.0, 1.6)
@@ -33,7 +33,7 @@ _SHARPNESSES, _SHARP_FACTORS = (0.12, 0.42), (1.0, 1.6)
 _SHARP_POWER_IF_COUNTED = 0.25
 # Electronic noise can hide a whole signal, which then comes back as nearly blank. Its errors are at least
 # this share of that noise, and that floor goes as its peak rises through these multiples of the noise.
-_HIDDEN_ERROR, _HIDDEN_PEAKS = 0.5, (0.5, 2.0)
+_HIDDEN_ERROR, _HIDDEN_PEAKS = 0.5, (0.5, 4.0)
 
 
 def _factors_from_sharpness(restored: FloatArray) -> FloatArray:
@@ -76,6 +76,7 @@ def calibrate(
     rebuilt = for_this_ring(_COUNTED_REBUILT, _ANALOGUE_REBUILT) * shown.clip(1) ** _REBUILT_POWER
     factors = np.where(failed, rebuilt[:, None], healthy[:, None]).astype(np.float32)[:, None]
     peaks = restored.max(axis=(1, 2))
-    knee = _SIGNAL_SHARE * peaks[:, None, None].clip(1e-30)
+    shares = np.where(failed, np.float32(_REBUILT_SIGNAL_SHARE), np.float32(_SIGNAL_SHARE))
+    knee = shares[:, None] * peaks[:, None, None].clip(1e-30)
     errors *= _EMPTY + np.minimum(restored, knee) * ((factors - _EMPTY) / knee)
     _allow_for_hidden_signal(errors, peaks, noise.electronic)

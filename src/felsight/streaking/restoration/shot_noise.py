@@ -86,7 +86,7 @@ class RunNoise(NamedTuple):
     @classmethod
     def of(cls, largest_electron: float, noise: ShotNoise) -> "RunNoise":
         electronic, least, step = (
-            float(np.median(sizes))
+            float(np.quantile(sizes, 0.5, method="lower"))
             for sizes in (noise.electronic, noise.least_electron, noise.counted_electron)
         )
         if least > 0:
