@@ -14,7 +14,7 @@ from felsight.streaking.simulation.physical import record, tube_gains
 from felsight.streaking.simulation.variety import image_of_any_pulse, varied_experiment
 from felsight.streaking.training.evaluation import bright_pixels
 
-RUNS_A_RING, SHOTS_A_RUN, ELECTRONS = 8, 64, (1e3, 1e4, 1e5, 1e6, 1e7)
+RUNS_A_RING, SHOTS_A_RUN, ELECTRONS = 24, 64, (1e3, 1e4, 1e5, 1e6, 1e7)
 # A shot counts as harmed past this many times its input's MSE.
 HARMED = 1.25
 SIZES = (60, 1, 16), (120, 0.5, 16), (24, 2.5, 20), (60, 1, 8), (200, 0.8, 16), (16, 6, 16)
@@ -74,7 +74,7 @@ def scores(model, ring, noisy, clean):
     return Scores(after, before, bright.sum(axis=(1, 2)), covered.sum(axis=(1, 2)))
 
 
-def main(name="default", seed=2027):
+def main(name="default", seed=808):
     rng, model = np.random.default_rng(int(seed)), Restorer.load(name)
     experiments = [(ring, images) for ring in RINGS for images in runs(rng, ring)]
     print("| Noise | Median run | Worst run | Shots harmed | Worst shot | Coverage |")

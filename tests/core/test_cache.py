@@ -47,6 +47,12 @@ def test_a_compiled_loop_is_kept_until_what_it_calls_changes_or_its_entry_is_dam
     assert (afresh(10), sum(afresh.stats.cache_hits.values())) == (11, 0)
 
 
+def test_a_loop_that_was_stored_with_a_type_that_has_moved_is_compiled_again(monkeypatch):
+    # A pickle of the name `Type` in a module that does not exist.
+    monkeypatch.setattr(cache, "fetch", lambda *_: b"cfelsight.moved\nType\n.")
+    assert loop(3)(10) == 13
+
+
 def test_a_damaged_array_is_worked_out_again():
     cache.cached_array("felsight.core.cache", "question", lambda: np.ones(4))
     assert cache.cached_array("felsight.core.cache", "question", lambda: np.zeros(4)).tolist() == [1] * 4

@@ -91,7 +91,14 @@ class _CheckedCache(NullCache):
         # Numba's own cache loads the whole compiler here, which a finished loop does not need.
         rtsys.initialize(target_context)
         content = cache.fetch("loops", self._key(sig, target_context.codegen()))
-        return None if content is None else CompileResult._rebuild(target_context, *pickle.loads(content))
+        if content is None:
+            return None
+        try:
+            parts = pickle.loads(content)
+        except (ImportError, AttributeError):
+            # Another version stored it, with a type that has moved since.
+            return None
+        return CompileResult._rebuild(target_context, *parts)
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         # Code that holds an address, such as that of a large global array, is good in this process only.

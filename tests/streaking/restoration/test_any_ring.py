@@ -127,6 +127,19 @@ def test_no_experiment_is_left_much_worse_than_it_was(name, faults):
         assert (after < 2 * before).all()
 
 
+def test_no_faint_pixel_has_a_bright_ones_error():
+    noisy = streaking.simulate(200, Noise(pulse_height_spread=0.3, electronic=0.1), seed=15).noisy
+    restored = streaking.restore_in_full(noisy).quantities["restored"]
+    peaks = restored.data.max(axis=(1, 2), keepdims=True)
+    is_faint = np.maximum(restored.data[:, :-2], restored.data[:, 2:]) < 0.02 * peaks
+    assert (restored.errors[:, 1:-1] / peaks)[is_faint].max() < 0.12
+
+
+def test_dim_shots_lose_their_spikes_on_the_lines_too():
+    run = streaking.simulate(400, spike_probability=0.001, seed=16)
+    assert mse(streaking.restore(run.noisy), run.clean) < 0.08 * mse(run.noisy, run.clean)
+
+
 def test_a_bright_shots_faint_sharp_lines_are_not_pooled_away():
     ring = Instrument(energy_bins=200)
     run = streaking.simulate(60, Noise(electrons=1e7), instrument=ring, seed=6)
@@ -160,10 +173,11 @@ def test_narrow_sidebands_are_not_taken_for_single_electrons():
     assert noise_of(np.random.default_rng(13).poisson(clean)).electron < 2
 
 
-def test_a_bright_fringe_is_not_taken_for_a_spike():
+@pytest.mark.parametrize("contrast", [2.5, 6])
+def test_a_bright_fringe_is_not_taken_for_a_spike(contrast):
     clean = 3e5 * shapes("few bins")[:16]
     for image in clean:
-        image[np.unravel_index(image.argmax(), image.shape)] *= 2.5
+        image[np.unravel_index(image.argmax(), image.shape)] *= contrast
     noisy = np.random.default_rng(14).poisson(clean).astype(np.float32)
     restored, _ = Restorer.load("default").for_ring(RINGS["few bins"])(
         noisy, np.zeros(noisy.shape[::2], bool)

@@ -16,33 +16,37 @@ from felsight.streaking.restoration.shot_noise import ShotNoise
 
 # Between these predicted variances, over the noise's, the network goes from trusted to not.
 _PREDICTED_OVER_NOISE = (0.8, 1.5)
-# An electron of under this many times the electronic noise cannot be seen alone, and fringes may have passed
-# for its scatter. The network is then trusted less.
+# Fringes may have passed for the electrons' scatter where one electron is under this many times the
+# electronic noise, or where the bins are coarse. The network is then trusted less.
 _HIDDEN_SIGMAS, _PREDICTED_OVER_DOUBTFUL_NOISE = 9, (0.3, 0.7)
+_FEWEST_FINE_BINS = 40
 # Where the noise is known only roughly, it is taken as no more than this many times the correction.
 _MOST_NOISE_OVER_CHANGE = 2.0
 # A correction is kept whole up to this many times the noise's variance, and in inverse proportion beyond.
 _MOST_CHANGE_OVER_NOISE = 1.2
 # Its smooth part may pass the noise that is certain by this share of its rough part.
 _MOST_SMOOTH_OVER_ROUGH = 0.5
-# Between these shares of noise in a shot's mean square, a mistaken background comes to cost less than that
+# Between these shares of noise in a shot's mean square, a mistaken fault comes to cost less than that
 # noise.
 _DIM_NOISE_SHARES = (0.005, 0.01)
-# There, a background's mean square is up to this many times the square of its mean, and seldom passes this
-# many times the noise's variance.
-_MOST_BACKGROUND_OVER_LOWERING, _MOST_BACKGROUND_OVER_NOISE = 3, 10
+# There, a background's mean square is up to this many times the square of its mean. All faults seldom pass
+# this many times the noise's variance.
+_MOST_BACKGROUND_OVER_LOWERING, _MOST_FAULTS_OVER_NOISE = 3, 10
 # A correction comes to be one of spikes between these roughnesses, and between these multiples of both the
 # noise's variance and the predicted one. Removing a line that is just wider than a bin has less roughness.
 _SPIKE_ROUGHNESS, _SPIKE_SIZE = (0.88, 0.95), (1.5, 3.0)
-# With more signal than this beneath them, they may be the brightest of its fringes.
-_MOST_BENEATH_SPIKES = (0.15, 0.3)
+# A spike on a line may be a bright fringe. So the correction must also empty pixels, with between these
+# shares of it, or leave an answer too smooth for such fringes, between these sharpnesses.
+_SPIKE_EMPTYING, _FRINGE_SHARPNESS = (0.25, 0.5), (0.2, 0.3)
+# Past this roughness, a correction is a ripple.
+_ROUGHEST_SPIKES = 1.25
 # Between these mean squares, over the predicted variance, a correction comes to be of a real fault.
 _SUSPECT_OVER_PREDICTED = (0.05, 0.2)
 # A correction of less than this share of the noise says nothing of any fault.
 _WITHIN_NOISE = 0.7
 
 
-def _trust_in_network(correction: Correction, noise: ShotNoise) -> FloatArray:
+def _trust_in_network(correction: Correction, noise: ShotNoise, is_coarse: bool) -> FloatArray:
     """From 1 where the error that it predicts is under the shot's noise, to 0 where it is far above."""
     rough_variance = np.minimum(_MOST_NOISE_OVER_CHANGE * correction.change, correction.noise)
     predicted = quotient(correction.predicted, np.where(noise.is_counted, correction.noise, rough_variance))
@@ -50,7 +54,8 @@ def _trust_in_network(correction: Correction, noise: ShotNoise) -> FloatArray:
         np.interp(predicted, limits, (1, 0))
         for limits in (_PREDICTED_OVER_NOISE, _PREDICTED_OVER_DOUBTFUL_NOISE)
     )
-    return np.where(noise.electron < _HIDDEN_SIGMAS * noise.electronic, doubtful, usual)
+    is_hidden = noise.electron < _HIDDEN_SIGMAS * noise.electronic
+    return np.where(~noise.is_counted & (is_hidden | is_coarse), doubtful, usual)
 
 
 def _share_that_noise_explains(correction: Correction) -> FloatArray:
@@ -60,21 +65,34 @@ def _share_that_noise_explains(correction: Correction) -> FloatArray:
     return 1 / np.maximum(too_large, too_smooth).clip(1)
 
 
-def _share_that_background_explains(correction: Correction) -> FloatArray:
+def _smoothness(correction: Correction) -> FloatArray:
+    return np.interp(correction.sharpness, _FRINGE_SHARPNESS, (1, 0))
+
+
+def _share_that_faults_explain(correction: Correction) -> FloatArray:
+    """In a dim shot: noise, background and small spikes together."""
     dimness = np.interp(quotient(correction.noise, correction.measured), _DIM_NOISE_SHARES, (0, 1))
-    with_background = (
-        _MOST_CHANGE_OVER_NOISE * correction.noise + _MOST_BACKGROUND_OVER_LOWERING * correction.lowering
+    spikes = correction.change * np.maximum(
+        correction.emptying, _smoothness(correction) * correction.roughness
     )
-    most = np.minimum(with_background, _MOST_BACKGROUND_OVER_NOISE * correction.noise)
-    return dimness / quotient(correction.change, most).clip(1)
+    faults = (
+        _MOST_CHANGE_OVER_NOISE * correction.noise
+        + _MOST_BACKGROUND_OVER_LOWERING * correction.lowering
+        + spikes
+    )
+    return dimness / quotient(
+        correction.change, np.minimum(faults, _MOST_FAULTS_OVER_NOISE * correction.noise)
+    ).clip(1)
 
 
 def _share_that_spikes_explain(correction: Correction) -> FloatArray:
     size = quotient(correction.change, np.maximum(correction.noise, correction.predicted))
+    roughness = np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1)) * (
+        correction.roughness < _ROUGHEST_SPIKES
+    )
+    beside_lines = np.interp(correction.emptying, _SPIKE_EMPTYING, (0, 1))
     return (
-        np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1))
-        * np.interp(size, _SPIKE_SIZE, (0, 1))
-        * np.interp(correction.beneath, _MOST_BENEATH_SPIKES, (1, 0))
+        roughness * np.interp(size, _SPIKE_SIZE, (0, 1)) * np.maximum(beside_lines, _smoothness(correction))
     )
 
 
@@ -88,9 +106,9 @@ class Doubts(NamedTuple):
 
 
 def _shares_kept(correction: Correction, trusts: FloatArray, doubts: Doubts) -> FloatArray:
-    as_background = np.where(doubts.is_cut | doubts.is_narrow, 0, _share_that_background_explains(correction))
+    as_faults = np.where(doubts.is_cut | doubts.is_narrow, 0, _share_that_faults_explain(correction))
     as_spikes = np.where(doubts.is_narrow, 0, _share_that_spikes_explain(correction))
-    return np.maximum(trusts * np.maximum(_share_that_noise_explains(correction), as_background), as_spikes)
+    return np.maximum(trusts * np.maximum(_share_that_noise_explains(correction), as_faults), as_spikes)
 
 
 def _by_pixel(by_shot: FloatArray) -> FloatArray:
@@ -125,7 +143,8 @@ def keep_to_input(
     errors: FloatArray,
 ) -> None:
     """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
-    trusts = np.where(doubts.is_narrow & ~noise.is_counted, 0, _trust_in_network(correction, noise))
+    trusts = _trust_in_network(correction, noise, images.shape[1] < _FEWEST_FINE_BINS)
+    trusts[doubts.is_narrow & ~noise.is_counted] = 0
     shares = _shares_kept(correction, trusts, doubts)
     # A shot that the network calls blank, with no error, stays blank.
     held = np.flatnonzero(((shares < 1) | (trusts < 1)) & (correction.predicted > 0))

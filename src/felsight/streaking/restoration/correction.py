@@ -8,6 +8,9 @@ from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.restoration.shot_noise import ShotNoise
 
+# A pixel is emptied if less than this share of it is left.
+_EMPTIED_SHARE = 0.06
+
 
 class _Sums(NamedTuple):
     """By shot, over the healthy tubes."""
@@ -18,9 +21,12 @@ class _Sums(NamedTuple):
     measured: FloatArray
     predicted: FloatArray
     squared_change: FloatArray
-    # and of the change times that in the next bin, and times the answer.
+    # of the change times that in the next bin, and of its square in the pixels that it empties.
     with_neighbour: FloatArray
-    with_answer: FloatArray
+    emptying: FloatArray
+    # Of the answer's squares, and of its squared steps from bin to bin.
+    answer: FloatArray
+    steps: FloatArray
 
 
 @compiled
@@ -34,7 +40,9 @@ def _add_up(
         for tube in range(tubes):
             healthy[tube::tubes] = not failed[shot, tube]
         pixels, answers, widths = images[shot].ravel(), restored[shot].ravel(), errors[shot].ravel()
-        image = change = measured = predicted = squared_change = with_neighbour = with_answer = 0.0
+        image = change = measured = predicted = squared_change = with_neighbour = emptying = answer = (
+            steps
+        ) = 0.0
         for at in range(len(pixels)):
             value = np.float64(pixels[at])
             changes[at] = healthy[at] * (answers[at] - value)
@@ -43,12 +51,16 @@ def _add_up(
             measured += value**2
             predicted += (healthy[at] * widths[at]) ** 2
             squared_change += changes[at] ** 2
-            with_answer += changes[at] * answers[at]
+            emptying += changes[at] ** 2 if answers[at] < _EMPTIED_SHARE * value else 0.0
         for at in range(len(pixels) - tubes):
-            with_neighbour += changes[at] * changes[np.uint64(at + tubes)]
+            above = np.uint64(at + tubes)
+            with_neighbour += changes[at] * changes[above]
+            answer += np.float64(answers[at]) ** 2
+            steps += np.float64(answers[above] - answers[at]) ** 2
         sums.image[shot], sums.change[shot], sums.measured[shot] = image, change, measured
         sums.predicted[shot], sums.squared_change[shot] = predicted, squared_change
-        sums.with_neighbour[shot], sums.with_answer[shot] = with_neighbour, with_answer
+        sums.with_neighbour[shot], sums.emptying[shot] = with_neighbour, emptying
+        sums.answer[shot], sums.steps[shot] = answer, steps
 
 
 class Correction(NamedTuple):
@@ -59,8 +71,10 @@ class Correction(NamedTuple):
     lowering: FloatArray
     # That of the change's steps from bin to bin, over twice its own: 1 for noise or spikes, and 0 if smooth.
     roughness: FloatArray
-    # What is left in the pixels that it lowers, over what it takes: 0 where there is no signal beneath.
-    beneath: FloatArray
+    # The change's share that empties pixels, as the removal of spikes beside the lines does.
+    emptying: FloatArray
+    # The answer's mean square step from bin to bin, over its mean square: 0.2 for lines with a σ of 1.5 bins.
+    sharpness: FloatArray
     predicted: FloatArray
     measured: FloatArray
     # The noise's variance: the least that it can be, and what it hardly exceeds.
@@ -81,7 +95,8 @@ class Correction(NamedTuple):
             change=means.squared_change,
             lowering=np.minimum(means.change, 0) ** 2,
             roughness=quotient(means.squared_change - means.with_neighbour, means.squared_change),
-            beneath=quotient(-means.with_answer, means.squared_change),
+            emptying=quotient(means.emptying, means.squared_change),
+            sharpness=quotient(means.steps, means.answer),
             predicted=means.predicted,
             measured=means.measured,
             least_noise=noise.least_variance(means.image),

@@ -7,6 +7,7 @@ fringes or sharp lines. Where electrons were counted, the shot itself shows how 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.compiling import compiled
 from felsight.streaking.restoration.correction import Correction, quotient
 from felsight.streaking.restoration.shot_noise import ShotNoise
 from felsight.streaking.restoration.views import VIEW_BINS
@@ -26,23 +27,28 @@ _SHOWN_VARIANCES = (0.3, 4.0)
 # The factor for an empty pixel, whose error is the restored value itself and so is known closely. It gives
 # way to the others up to this share of the shot's maximum, or the second in a rebuilt tube.
 _EMPTY, _SIGNAL_SHARE, _REBUILT_SIGNAL_SHARE = 0.998, 0.02, 0.2
-# Sharpness is the mean square step from bin to bin, over the image's mean square. Between these two
-# sharpnesses, errors grow from the first factor to the second.
+# Between these two sharpnesses of the answer, errors grow from the first factor to the second.
 _SHARPNESSES, _SHARP_FACTORS = (0.12, 0.42), (1.0, 1.6)
 # Where electrons were counted, the noise shows most of that, and this power of the factor is left.
 _SHARP_POWER_IF_COUNTED = 0.25
 # Electronic noise can hide a whole signal, which then comes back as nearly blank. Its errors are at least
 # this share of that noise, and that floor goes as its peak rises through these multiples of the noise.
 _HIDDEN_ERROR, _HIDDEN_PEAKS = 0.5, (0.5, 4.0)
+# An error that passes the restored values round it, and this many times a neighbour's error, has run away.
+_RUNAWAY = 5
 
 
-def _factors_from_sharpness(restored: FloatArray) -> FloatArray:
-    """By shot. Only a ring with less than a view of bins is likely to have lines narrower than a bin."""
-    if restored.shape[1] >= VIEW_BINS:
-        return np.ones(len(restored))
-    images = restored.astype(float)
-    steps, power = ((values**2).sum(axis=(1, 2)) for values in (np.diff(images, axis=1), images))
-    return np.interp(quotient(steps, power), _SHARPNESSES, _SHARP_FACTORS)
+@compiled
+def tame_runaways(restored: FloatArray, errors: FloatArray) -> None:
+    """In place. The network gives a few pixels in 10,000 a wild error, beside a line's faint end."""
+    tubes = restored.shape[2]
+    for shot in range(len(restored)):
+        values, tamed = restored[shot].ravel(), errors[shot].ravel()
+        given = tamed.copy()
+        for at in range(len(values) - 2 * tubes):
+            own, after = np.uint64(at + tubes), np.uint64(at + 2 * tubes)
+            beside = np.float32(_RUNAWAY) * min(given[at], given[after])
+            tamed[own] = min(given[own], max(beside, values[at], values[own], values[after]))
 
 
 def _factors_from_noise(correction: Correction) -> FloatArray:
@@ -70,7 +76,8 @@ def calibrate(
     def for_this_ring(counted: tuple[float, ...], analogue: tuple[float, ...]) -> FloatArray:
         return np.where(is_counted, *(np.interp(failed.shape[1], _TUBES, row) for row in (counted, analogue)))
 
-    sharp = _factors_from_sharpness(restored)
+    # Only a ring with less than a view of bins is likely to have lines narrower than a bin.
+    sharp = np.interp(correction.sharpness * (restored.shape[1] < VIEW_BINS), _SHARPNESSES, _SHARP_FACTORS)
     shown = np.where(is_counted, _factors_from_noise(correction) * sharp**_SHARP_POWER_IF_COUNTED, sharp)
     healthy = for_this_ring(_COUNTED, _ANALOGUE) * shown
     rebuilt = for_this_ring(_COUNTED_REBUILT, _ANALOGUE_REBUILT) * shown.clip(1) ** _REBUILT_POWER

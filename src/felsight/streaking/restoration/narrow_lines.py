@@ -16,9 +16,9 @@ _LEAST_RESTORED_FLANK = 0.01
 _REACHING_SHARE = 0.15
 # Noise does not raise a bin by this many standard deviations.
 _BEYOND_NOISE = 3.5
-# A line is narrow if two bins hold this share of its tube's squares, as at a standard deviation of 0.7 bins.
+# A line is narrow if two bins hold this share of its tube's squares, as at a standard deviation of 0.6 bins.
 # A shot's lines are if such tubes hold the second share of its charge.
-_NARROW_SHARE, _MOST_TUBES = 0.9, 0.6
+_NARROW_SHARE, _MOST_TUBES = 0.95, 0.6
 # Narrow lines lie on the streak's curve, to within this many bins. Spikes and stray electrons do not.
 _OFF_CURVE_BINS = 1.0
 # The largest weights of that curve's harmonics, in bins.

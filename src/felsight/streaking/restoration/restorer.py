@@ -23,7 +23,7 @@ from felsight.streaking.restoration.features import (
     paper_planes,
     without_failed,
 )
-from felsight.streaking.restoration.intervals import calibrate
+from felsight.streaking.restoration.intervals import calibrate, tame_runaways
 from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
 from felsight.streaking.restoration.narrow_lines import have_narrow_lines, keep_edge_lines
 from felsight.streaking.restoration.run_calibration import UNCALIBRATED, RunCalibration, calibrate_run
@@ -154,6 +154,7 @@ class Restorer:
         lengths = pooled_lengths(images, noise)
         output = AnyRing(np.radians(angles_deg), network_for)(images, failed, noise, lengths)
         restored, errors = np.ascontiguousarray(output[:, 0]), _standard_errors(output)
+        tame_runaways(restored, errors)
         keep_edge_lines(images, failed, noise, restored)
         correction = Correction.of(images, failed, noise, restored, errors)
         calibrate(restored, errors, failed, correction, noise)
