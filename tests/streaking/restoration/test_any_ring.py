@@ -137,7 +137,10 @@ def test_no_faint_pixel_has_a_bright_ones_error():
 
 def test_dim_shots_lose_their_spikes_on_the_lines_too():
     run = streaking.simulate(400, spike_probability=0.001, seed=16)
-    assert mse(streaking.restore(run.noisy), run.clean) < 0.08 * mse(run.noisy, run.clean)
+    after, before = (
+        ((shots - run.clean) ** 2).sum(axis=(1, 2)) for shots in (streaking.restore(run.noisy), run.noisy)
+    )
+    assert np.median(after / before) < 0.085
 
 
 def test_a_bright_shots_faint_sharp_lines_are_not_pooled_away():

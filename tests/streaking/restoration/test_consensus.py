@@ -5,7 +5,7 @@ import pytest
 
 from felsight.streaking.restoration import complex_lanes
 from felsight.streaking.restoration.consensus import consensus
-from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.noise_law import ShotNoise
 
 ANGLES = np.radians(np.arange(16) * 22.5)
 # From the middle of the view.

@@ -14,7 +14,7 @@ from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.streaking.restoration import views
 from felsight.streaking.restoration.features import are_flat
 from felsight.streaking.restoration.knots import peak_knots
-from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.noise_law import ShotNoise
 from felsight.streaking.restoration.view_planes import view_planes
 
 Network = Callable[[FloatArray], FloatArray]

@@ -2,7 +2,7 @@
 
 Where the error that the network predicts passes the shot's noise, its correction is dropped unless it removes
 spikes. It may also take a strong line for a tube's gain, above all where it sees only part of a shot. So the
-correction is cut down to what noise can explain, and background if the shot is dim and seen whole. The errors
+correction is cut down to what noise can explain, and faults if the shot is dim and seen whole. The errors
 allow for the rest. The constants were measured on simulated shots.
 """
 
@@ -12,13 +12,14 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.restoration.correction import Correction, quotient
-from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.noise_law import ShotNoise
 
 # Between these predicted variances, over the noise's, the network goes from trusted to not.
 _PREDICTED_OVER_NOISE = (0.8, 1.5)
 # Fringes may have passed for the electrons' scatter where one electron is under this many times the
 # electronic noise, or where the bins are coarse. The network is then trusted less.
 _HIDDEN_SIGMAS, _PREDICTED_OVER_DOUBTFUL_NOISE = 9, (0.3, 0.7)
+# With fewer bins than this, a fringe may well lie in one.
 _FEWEST_FINE_BINS = 40
 # Where the noise is known only roughly, it is taken as no more than this many times the correction.
 _MOST_NOISE_OVER_CHANGE = 2.0
@@ -26,8 +27,7 @@ _MOST_NOISE_OVER_CHANGE = 2.0
 _MOST_CHANGE_OVER_NOISE = 1.2
 # Its smooth part may pass the noise that is certain by this share of its rough part.
 _MOST_SMOOTH_OVER_ROUGH = 0.5
-# Between these shares of noise in a shot's mean square, a mistaken fault comes to cost less than that
-# noise.
+# Between these shares of noise in a shot's mean square, a mistaken fault comes to cost less than that noise.
 _DIM_NOISE_SHARES = (0.005, 0.01)
 # There, a background's mean square is up to this many times the square of its mean. All faults seldom pass
 # this many times the noise's variance.
@@ -65,35 +65,22 @@ def _share_that_noise_explains(correction: Correction) -> FloatArray:
     return 1 / np.maximum(too_large, too_smooth).clip(1)
 
 
-def _smoothness(correction: Correction) -> FloatArray:
-    return np.interp(correction.sharpness, _FRINGE_SHARPNESS, (1, 0))
-
-
-def _share_that_faults_explain(correction: Correction) -> FloatArray:
+def _share_that_faults_explain(correction: Correction, smoothness: FloatArray) -> FloatArray:
     """In a dim shot: noise, background and small spikes together."""
     dimness = np.interp(quotient(correction.noise, correction.measured), _DIM_NOISE_SHARES, (0, 1))
-    spikes = correction.change * np.maximum(
-        correction.emptying, _smoothness(correction) * correction.roughness
-    )
-    faults = (
-        _MOST_CHANGE_OVER_NOISE * correction.noise
-        + _MOST_BACKGROUND_OVER_LOWERING * correction.lowering
-        + spikes
-    )
-    return dimness / quotient(
-        correction.change, np.minimum(faults, _MOST_FAULTS_OVER_NOISE * correction.noise)
-    ).clip(1)
+    spikes = correction.change * np.maximum(correction.emptying, smoothness * correction.roughness)
+    background = _MOST_BACKGROUND_OVER_LOWERING * correction.lowering
+    faults = _MOST_CHANGE_OVER_NOISE * correction.noise + background + spikes
+    most = np.minimum(faults, _MOST_FAULTS_OVER_NOISE * correction.noise)
+    return dimness / quotient(correction.change, most).clip(1)
 
 
-def _share_that_spikes_explain(correction: Correction) -> FloatArray:
+def _share_that_spikes_explain(correction: Correction, smoothness: FloatArray) -> FloatArray:
     size = quotient(correction.change, np.maximum(correction.noise, correction.predicted))
-    roughness = np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1)) * (
-        correction.roughness < _ROUGHEST_SPIKES
-    )
+    roughness = np.interp(correction.roughness, _SPIKE_ROUGHNESS, (0, 1))
+    roughness[correction.roughness > _ROUGHEST_SPIKES] = 0
     beside_lines = np.interp(correction.emptying, _SPIKE_EMPTYING, (0, 1))
-    return (
-        roughness * np.interp(size, _SPIKE_SIZE, (0, 1)) * np.maximum(beside_lines, _smoothness(correction))
-    )
+    return roughness * np.interp(size, _SPIKE_SIZE, (0, 1)) * np.maximum(beside_lines, smoothness)
 
 
 class Doubts(NamedTuple):
@@ -105,9 +92,11 @@ class Doubts(NamedTuple):
     is_narrow: BoolArray
 
 
-def _shares_kept(correction: Correction, trusts: FloatArray, doubts: Doubts) -> FloatArray:
-    as_faults = np.where(doubts.is_cut | doubts.is_narrow, 0, _share_that_faults_explain(correction))
-    as_spikes = np.where(doubts.is_narrow, 0, _share_that_spikes_explain(correction))
+def _shares_kept(correction: Correction, trusts: FloatArray, doubts: Doubts, is_coarse: bool) -> FloatArray:
+    smoothness = np.interp(correction.sharpness, _FRINGE_SHARPNESS, (0 if is_coarse else 1, 0))
+    is_doubtful = doubts.is_cut | doubts.is_narrow
+    as_faults = np.where(is_doubtful, 0, _share_that_faults_explain(correction, smoothness))
+    as_spikes = np.where(doubts.is_narrow, 0, _share_that_spikes_explain(correction, smoothness))
     return np.maximum(trusts * np.maximum(_share_that_noise_explains(correction), as_faults), as_spikes)
 
 
@@ -143,9 +132,10 @@ def keep_to_input(
     errors: FloatArray,
 ) -> None:
     """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
-    trusts = _trust_in_network(correction, noise, images.shape[1] < _FEWEST_FINE_BINS)
+    is_coarse = images.shape[1] < _FEWEST_FINE_BINS
+    trusts = _trust_in_network(correction, noise, is_coarse)
     trusts[doubts.is_narrow & ~noise.is_counted] = 0
-    shares = _shares_kept(correction, trusts, doubts)
+    shares = _shares_kept(correction, trusts, doubts, is_coarse)
     # A shot that the network calls blank, with no error, stays blank.
     held = np.flatnonzero(((shares < 1) | (trusts < 1)) & (correction.predicted > 0))
     change, kept = restored[held] - images[held], _by_pixel(shares[held])

@@ -35,7 +35,7 @@ from felsight.streaking.restoration.complex_lanes import (
     times,
 )
 from felsight.streaking.restoration.lines import Lines, find_lines, sum_variances
-from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.noise_law import ShotNoise
 from felsight.streaking.restoration.views import VIEW_BINS
 
 # A view's 31 waves, and an empty one, fill so many groups of lanes.

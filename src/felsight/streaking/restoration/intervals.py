@@ -9,7 +9,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.restoration.correction import Correction, quotient
-from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.noise_law import ShotNoise
 from felsight.streaking.restoration.views import VIEW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.

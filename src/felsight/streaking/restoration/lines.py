@@ -11,7 +11,7 @@ import numpy as np
 from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.physics.orientation import fit_harmonics, harmonics
-from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.noise_law import ShotNoise
 
 # How large the terms of `harmonics` usually are. For the centres, the second harmonic is the kinematics'
 # departure from a cosine. For the yields, as shares of their mean, the odd ones are the streak's swing.
@@ -92,10 +92,8 @@ def _fill_moments(spectra: FloatArray, centres: FloatArray, reaches: FloatArray,
     for shot in range(shots):
         for tube in range(tubes):
             total = first = second = np.float32(0)
-            start, inverse_reach = (
-                np.float32((1 - bins) / 2 - centres[shot, tube]),
-                np.float32(1 / reaches[shot, tube]),
-            )
+            start = np.float32((1 - bins) / 2 - centres[shot, tube])
+            inverse_reach = np.float32(1 / reaches[shot, tube])
             for e in range(bins):
                 offset = start + np.float32(np.int32(e))
                 value = spectra[shot, tube, e] / (np.float32(1) + (offset * inverse_reach) ** 8)
@@ -111,9 +109,8 @@ def _likeliest_yields(
     gain_variances = (_GAIN_SPREAD * sums) ** 2
     # Weights that follow a dim tube's own count would draw the pattern down.
     typical = (variances + variances.mean(axis=1, keepdims=True)) / 2 + gain_variances
-    pattern = mean * fit_harmonics(sums / mean, healthy * mean**2 / typical, angles_rad, _YIELD_SIZES)[
-        0
-    ].clip(0)
+    shares, _ = fit_harmonics(sums / mean, healthy * mean**2 / typical, angles_rad, _YIELD_SIZES)
+    pattern = mean * shares.clip(0)
     departure = healthy * (_GAIN_SPREAD * pattern) ** 2
     return pattern + (sums - pattern) * departure / (departure + variances)
 
@@ -143,8 +140,7 @@ def find_lines(
     centres, terms = fit_harmonics(rough + shifts, counts / variances, angles_rad, _CENTRE_SIZES)
     along, across, kick = _directions(terms, angles_rad)
     moved = centres - rough
-    sweep = _widths(
-        (moments[:, 2] / sums).clip(0, reaches**2) - 2 * moved * shifts + moved**2, counts, across
-    )[1]
+    about_centres = (moments[:, 2] / sums).clip(0, reaches**2) - 2 * moved * shifts + moved**2
+    _, sweep = _widths(about_centres, counts, across)
     yields = _likeliest_yields(sums, sum_noise, healthy, angles_rad)
     return Lines(yields, centres, along, across, kick, sweep)

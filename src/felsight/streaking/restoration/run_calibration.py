@@ -8,8 +8,9 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.restoration.electron_bound import largest_by_yields
 from felsight.streaking.restoration.features import without_failed
 from felsight.streaking.restoration.gains import Gains, YieldPattern, measured_gains
+from felsight.streaking.restoration.noise_law import NO_RUN, RunNoise
 from felsight.streaking.restoration.roughness import largest_by_roughness
-from felsight.streaking.restoration.shot_noise import NO_RUN, RunNoise, shot_noise
+from felsight.streaking.restoration.shot_noise import shot_noise
 
 # A shot takes part if it has this share of the charge of the shot at that quantile.
 _LIT_SHARE, _BRIGHT_QUANTILE = 0.15, 0.9

@@ -12,7 +12,7 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.restoration.consensus import consensus
 from felsight.streaking.restoration.features import are_flat, fill_image_planes
-from felsight.streaking.restoration.shot_noise import ShotNoise
+from felsight.streaking.restoration.noise_law import ShotNoise
 from felsight.streaking.restoration.views import VIEW_BINS, own_bins, padded
 
 VIEW_PLANES, _NOISE_PLANE, CONSENSUS_PLANE = 6, 3, 4

@@ -16,8 +16,9 @@ from felsight.streaking.restoration.knots import (
     nearest_knot,
     tube_weights,
 )
+from felsight.streaking.restoration.noise_law import RunNoise
 from felsight.streaking.restoration.scope import USUAL_REGIME, Scope
-from felsight.streaking.restoration.shot_noise import RunNoise, shot_noise
+from felsight.streaking.restoration.shot_noise import shot_noise
 from felsight.streaking.restoration.view_planes import view_planes
 from felsight.streaking.restoration.views import VIEW_BINS, padded, pooling
 from felsight.streaking.simulation.physical import Noise
