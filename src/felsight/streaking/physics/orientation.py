@@ -21,9 +21,9 @@ def fit_harmonics(
     `sizes` says how large each term usually is.
     """
     basis = harmonics(angles_rad, len(sizes))
-    normal = np.tensordot(weights, basis.T[:, None] * basis.T[:, :, None], 1) + np.diag(sizes**-2.0)
-    found = np.linalg.solve(normal, ((weights * values) @ basis.T)[..., None])[..., 0]
-    return found @ basis, found
+    weighted = weights[:, None] * basis
+    found = np.linalg.solve(weighted @ basis.T + np.diag(sizes**-2.0), weighted @ values[..., None])
+    return (basis.T @ found)[..., 0], found[..., 0]
 
 
 def dipole_basis(angles_rad: FloatArray) -> FloatArray:

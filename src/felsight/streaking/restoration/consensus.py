@@ -206,7 +206,8 @@ def consensus(
     """
     (forward, backward), (shots, count) = _transforms(), failed.shape
     spectra = np.ascontiguousarray(views.transpose(0, 2, 1))
-    waves = (spectra.reshape(-1, VIEW_BINS) @ forward).reshape(shots, count, forward.shape[1])
+    # One product for all shots would round each in a way that depends on its batch.
+    waves = spectra @ forward
     longest = waves[..., :WIDTH] + 1j * waves[..., WIDTH : 2 * WIDTH]
     precisions = ~failed / sum_variances(waves[..., 0], own_bins, noise)
     tubes = _Tubes.of(find_lines(spectra, longest, failed, noise, angles_rad, own_bins), precisions)
