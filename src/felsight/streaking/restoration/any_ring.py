@@ -107,10 +107,8 @@ class AnyRing:
         choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
         output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
         for knot, length in choices:
-            alike, ring = (
-                (knots == knot) & (lengths == length),
-                _Ring(self.network_for(knot), self.angles_rad),
-            )
+            alike = (knots == knot) & (lengths == length)
+            ring = _Ring(self.network_for(knot), self.angles_rad)
             if alike.all() and length == images.shape[1]:
                 return _restored(ring, shots, length)
             output[alike] = _restored(ring, shots.picked(alike), length)

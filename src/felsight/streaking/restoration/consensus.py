@@ -86,11 +86,8 @@ def _fill_correlations(
     sweeps, bends, slacks = tubes.sweeps[shot], tubes.bends[shot], tubes.slacks[shot]
     for j in range(len(sweeps)):
         for m in range(j):
-            tilt, sweep, slack = (
-                k * (bends[j] - bends[m]),
-                k * (sweeps[j] - sweeps[m]),
-                k * (slacks[j] - slacks[m]),
-            )
+            tilt = k * (bends[j] - bends[m])
+            sweep, slack = k * (sweeps[j] - sweeps[m]), k * (slacks[j] - slacks[m])
             inverse = 1 / (1 + tilt * tilt)
             fading, root = sweep * sweep * inverse, math.sqrt((math.sqrt(inverse) + inverse) * 0.5)
             put(roots, below(j, m), (root, tilt * inverse * 0.5 / root))
@@ -136,13 +133,8 @@ def _filter(waves: FloatArray, tubes: _Tubes, powers: FloatArray, wavenumbers: F
     """Replace the measured waves by the likeliest. A shot's have a row for each tube and group."""
     shots, count = tubes.yields.shape
     correlations, matrix, turns = room(below(count, 0)), room(below(count, 0)), room(_GROUPS * count)
-    values, shared, strengths, diagonal, own_shares = (
-        room(count),
-        room(count),
-        room(count),
-        room(count),
-        room(count),
-    )
+    values, shared = room(count), room(count)
+    strengths, diagonal, own_shares = room(count), room(count), room(count)
     for shot in range(shots):
         own_waves, yields, precisions = waves[shot], tubes.yields[shot], tubes.precisions[shot]
         _fill_turns(tubes.centres[shot], turns)
@@ -154,10 +146,8 @@ def _filter(waves: FloatArray, tubes: _Tubes, powers: FloatArray, wavenumbers: F
                 continue
             size = math.sqrt(power)
             for j in range(count):
-                row, own_over_noise = (
-                    _GROUPS * j + group,
-                    power * (_OWN_SHARE * yields[j] ** 2 * precisions[j]),
-                )
+                row = _GROUPS * j + group
+                own_over_noise = power * (_OWN_SHARE * yields[j] ** 2 * precisions[j])
                 whitening = math.sqrt(precisions[j] / (1 + own_over_noise))
                 store(own_shares, WIDTH * j, own_over_noise / (1 + own_over_noise))
                 store(strengths, WIDTH * j, size * yields[j] * whitening)
@@ -168,11 +158,8 @@ def _filter(waves: FloatArray, tubes: _Tubes, powers: FloatArray, wavenumbers: F
             for j in range(count):
                 row = _GROUPS * j + group
                 agreed = times(scaled(get(shared, j), size * yields[j]), conjugate(get(turns, row)))
-                put(
-                    own_waves,
-                    row,
-                    less(agreed, scaled(less(agreed, get(own_waves, row)), load(own_shares, WIDTH * j))),
-                )
+                missed = less(agreed, get(own_waves, row))
+                put(own_waves, row, less(agreed, scaled(missed, load(own_shares, WIDTH * j))))
 
 
 @cache

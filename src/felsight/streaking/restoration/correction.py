@@ -24,7 +24,7 @@ class _Sums(NamedTuple):
     # of the change times that in the next bin, and of its square in the pixels that it empties.
     with_neighbour: FloatArray
     emptying: FloatArray
-    # Of the answer's squares, and of its squared steps from bin to bin.
+    # Over all tubes: of the answer's squares, and of its squared steps from bin to bin.
     answer: FloatArray
     steps: FloatArray
 
@@ -40,9 +40,8 @@ def _add_up(
         for tube in range(tubes):
             healthy[tube::tubes] = not failed[shot, tube]
         pixels, answers, widths = images[shot].ravel(), restored[shot].ravel(), errors[shot].ravel()
-        image = change = measured = predicted = squared_change = with_neighbour = emptying = answer = (
-            steps
-        ) = 0.0
+        image = change = measured = predicted = squared_change = 0.0
+        with_neighbour = emptying = answer = steps = 0.0
         for at in range(len(pixels)):
             value = np.float64(pixels[at])
             changes[at] = healthy[at] * (answers[at] - value)

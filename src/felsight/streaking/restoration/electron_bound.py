@@ -37,7 +37,7 @@ def largest_by_yields(yields: FloatArray, angles_rad: FloatArray) -> float:
     by_shot, trimmed = np.sort(yields / totals[:, None], axis=0), int(_TRIMMED_SHARE * shots)
     shares = by_shot[trimmed : shots - trimmed].mean(axis=0)
     weights = np.linalg.lstsq(dipole, shares)[0]
-    # The pattern's own fitted numbers, as so many a shot.
+    # A fitted dipole takes two degrees of freedom from each shot, and a mean takes one shot's worth in all.
     if shots < _FEWEST_FOR_A_MEAN:
         shares, kept, lost = dipole @ weights, 1.0, 2
     else:

@@ -104,13 +104,10 @@ def _yield_pattern(yields: FloatArray, streak: Streak, angles_rad: FloatArray) -
     scatter = np.cov((yields - np.outer(levels, shares)) / level, rowvar=False)
     # In windows: each shot's streak, along and across the first tube.
     kicks = np.array([streak.along[:, 0], streak.across[:, 0]]) / (2 * np.pi)
-    mean_kick, mean_square = (
-        np.hypot(*kicks @ levels / levels.sum()),
-        np.average((kicks**2).sum(axis=0), weights=levels),
-    )
-    return YieldPattern(
-        shares, level, len(yields), scatter, _smooth_covariance(angles_rad, mean_kick, mean_square)
-    )
+    mean_kick = np.hypot(*(kicks @ levels / levels.sum()))
+    mean_square = np.average((kicks**2).sum(axis=0), weights=levels)
+    smooth = _smooth_covariance(angles_rad, mean_kick, mean_square)
+    return YieldPattern(shares, level, len(yields), scatter, smooth)
 
 
 def measured_gains(images: FloatArray, angles_rad: FloatArray) -> tuple[Gains | None, YieldPattern]:

@@ -65,7 +65,7 @@ def _scatter(images: FloatArray, empty_below: FloatArray) -> _Scatter:
     return _Scatter(levels, sizes, counts)
 
 
-def at_ranks(ordered: FloatArray, ranks: IntArray) -> FloatArray:
+def _at_ranks(ordered: FloatArray, ranks: IntArray) -> FloatArray:
     """One of each shot's ordered values, or 0 where it is infinite."""
     values = ordered[np.arange(len(ordered)), ranks]
     return np.where(np.isinf(values), 0, values)
@@ -73,7 +73,7 @@ def at_ranks(ordered: FloatArray, ranks: IntArray) -> FloatArray:
 
 def medians(values: FloatArray, chosen: BoolArray) -> FloatArray:
     """Of each shot's chosen values, or 0 if it has none. Both are (shot, value)."""
-    return at_ranks(np.sort(np.where(chosen, values, np.inf)), np.count_nonzero(chosen, axis=1) // 2)
+    return _at_ranks(np.sort(np.where(chosen, values, np.inf)), np.count_nonzero(chosen, axis=1) // 2)
 
 
 def electrons_by_roughness(images: FloatArray, electronic: FloatArray, empty_below: FloatArray) -> FloatArray:
@@ -81,12 +81,11 @@ def electrons_by_roughness(images: FloatArray, electronic: FloatArray, empty_bel
     levels, sizes, counts = _scatter(images, empty_below)
     ordered_levels = np.sort(levels)
     last_faint = np.minimum((_FAINT_SHARE * counts).astype(int).clip(_FEWEST_FAINT), counts - 1)
-    is_faint = levels <= at_ranks(ordered_levels, last_faint)[:, None]
-    faint_level = at_ranks(ordered_levels, (last_faint + 1) // 2)
-    by_faint = medians(sizes, is_faint) / _MEDIAN_OF_CHI_SQUARED - electronic**2 / np.where(
-        faint_level > 0, faint_level, 1
-    )
-    by_all = at_ranks(np.sort(sizes), counts // 2) / _MEDIAN_OF_CHI_SQUARED
+    is_faint = levels <= _at_ranks(ordered_levels, last_faint)[:, None]
+    faint_level = _at_ranks(ordered_levels, (last_faint + 1) // 2)
+    from_electronics = electronic**2 / np.where(faint_level > 0, faint_level, 1)
+    by_faint = medians(sizes, is_faint) / _MEDIAN_OF_CHI_SQUARED - from_electronics
+    by_all = _at_ranks(np.sort(sizes), counts // 2) / _MEDIAN_OF_CHI_SQUARED
     return np.minimum(by_all, _FAINT_MARGIN * by_faint.clip(0))
 
 

@@ -28,10 +28,8 @@ _DEPARTURE_SIGMAS = 2
 
 def _noise_readings(noise: ShotNoise) -> FloatArray:
     """(shot, 3): the noise of counted electrons, and the most and the least variance of a bright pixel."""
-    counting, bright = (
-        np.sqrt(noise.counted_electron).clip(max=_LOUDEST_COUNTING),
-        np.ones(len(noise.electron)),
-    )
+    counting = np.sqrt(noise.counted_electron).clip(max=_LOUDEST_COUNTING)
+    bright = np.ones(len(noise.electron))
     variances = np.array([noise.variance(bright), noise.least_variance(bright)])
     decades = np.log10(variances.clip(*_TOLD_VARIANCES) / _TOLD_VARIANCES[0])
     return np.column_stack([counting, *(decades / _DECADES_A_UNIT)])

@@ -50,7 +50,7 @@ def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
     """True where neighbouring bins rise and fall together, or the tubes differ far past their noise."""
     bins, used = images.shape[1], np.where(failed, 0.0, 1.0)
     ramp = np.linspace(-1, 1, bins)
-    lines = np.array([np.full(bins, 1 / bins), ramp / (ramp @ ramp)]) @ images.astype(float)
+    lines = np.array([np.full(bins, 1 / bins), ramp / (ramp @ ramp)]) @ images
     sums = _Sums(*np.empty((3, len(images))))
     _add_up(images, used, lines, ramp, sums)
     means, tubes = lines[:, 0] * used, used.sum(axis=1).clip(1)
