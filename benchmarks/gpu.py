@@ -12,7 +12,7 @@ from felsight.learning.accelerated import Accelerated, with_weights
 from felsight.learning.model import load_model
 from felsight.streaking.restoration.features import paper_planes
 from felsight.streaking.restoration.ring_network import RingNetwork
-from felsight.xpfs.counting.counter import Counter
+from felsight.xpfs.counting.counter import PhotonCounter
 
 SECONDS = 1.5
 
@@ -37,7 +37,7 @@ def restoring(name, run, device):
 
 
 def counting(frames, device):
-    counter = Counter(xpfs.PAPER, xpfs.PAPER.bin, load_model("xpfs", "paper"), device)
+    counter = PhotonCounter(xpfs.PAPER, xpfs.PAPER.bin, load_model("xpfs", "paper"), device)
     return partial(counter.events, frames, np.ones(frames.shape[1:], bool))
 
 

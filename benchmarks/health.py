@@ -20,7 +20,7 @@ from felsight.streaking.physics.forward import emission
 from felsight.streaking.simulation.images import expected_image
 from felsight.streaking.simulation.physical import record, tube_gains
 from felsight.streaking.simulation.xray_pulses import gaussian_pulse
-from felsight.streaking.tubes.intake import ShotIntake
+from felsight.streaking.tubes.preprocessing import Preprocessor
 
 SHOTS = 100
 FAULTS = {
@@ -97,7 +97,7 @@ def draw_case(kind, seed):
 def found_failed(case):
     """The search is told the tubes' angles alone."""
     batch, geometry = Batch(case.shots, np.arange(SHOTS), "images"), case.instrument.geometry()
-    return ShotIntake.prepare(geometry, (), geometry.shape[1], "judged", batch[:64]).shots(batch).failed
+    return Preprocessor.prepare(geometry, (), geometry.shape[1], "judged", batch[:64]).shots(batch).failed
 
 
 def report(cases):

@@ -19,8 +19,8 @@ import numpy as np
 
 from felsight import xpfs
 from felsight.core.analysis import batches
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run
+from felsight.io.shot_axes import Wanted
 
 FRAMES, RING = Wanted(), Wanted((60, 16))
 rng = np.random.default_rng(0)

@@ -73,7 +73,7 @@ def speed(ring):
         plan = PulsesPlan(ring, method=method)
         plan.prepare(source.read(0, 8)).process(source.read(0, 8))
         start = time.process_time()
-        analysis = plan.prepare(source.read(0, plan.lead_shots(source.shape)))
+        analysis = plan.prepare(source.read(0, plan.first_shots_wanted(source.shape)))
         prepared = time.process_time()
         analysis.process(source.read(0, count))
         calibrating = prepared - start

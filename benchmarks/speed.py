@@ -18,16 +18,16 @@ import torch
 from felsight import streaking, xpfs
 from felsight.core.analysis import batches
 from felsight.core.outputs import WorkFolder
-from felsight.io.layout import Wanted
-from felsight.io.parts import Parts
+from felsight.io.results.parts import Parts
 from felsight.io.run import open_run
+from felsight.io.shot_axes import Wanted
 from felsight.learning.export import to_onnx
 from felsight.learning.runtime import open_session
 from felsight.run.offline import analyse_to_file
 from felsight.run.workers import Workers
 from felsight.streaking.restoration.paper_networks import ConvolutionalAutoencoder, cae_widths
-from felsight.xpfs.counting.counter import Counter, choose_model
-from felsight.xpfs.counting.networks import UNet
+from felsight.xpfs.counting.counter import PhotonCounter, choose_model
+from felsight.xpfs.counting.networks import CountingUNet
 from felsight.xpfs.physics.charge import as_panels
 
 
@@ -80,10 +80,10 @@ def compare(title, network, inputs, ours):
 def whole_command(plan, path, wanted, shown):
     """From file to file. Start-up, which is preparing and the response correction's cache, is left out."""
     source = open_run([path], wanted)
-    analysis = plan.prepare(source.read(0, min(source.shots, plan.lead_shots(source.shape))))
+    analysis = plan.prepare(source.read(0, min(source.shots, plan.first_shots_wanted(source.shape))))
 
     class Prepared:
-        def lead_shots(self, shape):
+        def first_shots_wanted(self, shape):
             return 1
 
         def prepare(self, first):
@@ -121,7 +121,7 @@ def contrast_jobs(folder, name, detector, kbar, shape, methods):
     source, good, jobs = open_run([path], Wanted()), np.ones((1, *shape), bool), {}
     for method in methods:
         model = choose_model(method, None, detector, detector.bin) if method == "network" else None
-        counter = Counter(detector, detector.bin, model)
+        counter = PhotonCounter(detector, detector.bin, model)
         plan = xpfs.ContrastPlan(xpfs.PhotonsPlan(detector, method=method))
         jobs[f"{name}: {method}, ADU to photons"] = lambda c=counter: c.count(as_panels(frames), good), 16
         jobs[f"{name}: {method}, file to contrast"] = whole_command(plan, path, Wanted(), "beta")
@@ -137,7 +137,7 @@ def counting(folder):
         adu_per_photon=150, noise_adu=4, pedestal_adu=100, cloud_sigmas_px=(0.15,), clipped=False
     )
     ours |= contrast_jobs(folder, "ePix100, one-pixel cells, k̄ 0.01", camera, 0.01, (704, 768), ("network",))
-    compare("The U-Net on 720 × 720", UNet(), [torch.rand(1, 1, 720, 720)], ours)
+    compare("The U-Net on 720 × 720", CountingUNet(), [torch.rand(1, 1, 720, 720)], ours)
 
 
 if __name__ == "__main__":

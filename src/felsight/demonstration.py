@@ -19,7 +19,7 @@ _WRITTEN = ("ring.toml", "streaking-run.h5", "restored.h5", "xpfs-run.h5", "cont
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class DemoReport:
     """What was found beside what is true, for people and for programs."""
 
     lines: list[str]
@@ -31,7 +31,7 @@ class Comparison:
         return "\n".join(self.lines)
 
 
-def _streaking(folder: Path) -> Comparison:
+def _streaking(folder: Path) -> DemoReport:
     ring = streaking.Instrument(ellipticity=1, rotation="increasing", energy_start_ev=280)
     with claimed(folder / "ring.toml", "TOML", overwrite=True) as output:
         ring.write_toml(output.path)
@@ -49,10 +49,10 @@ def _streaking(folder: Path) -> Comparison:
         f"  error a pixel      restored {restored_rms:.2f} electrons rms, raw {raw_rms:.2f}",
     ]
     summary = {"failed": failed, "true_failed": _FAILED, "raw_rms": raw_rms, "restored_rms": restored_rms}
-    return Comparison(lines, summary)
+    return DemoReport(lines, summary)
 
 
-def _xpfs(folder: Path) -> Comparison:
+def _xpfs(folder: Path) -> DemoReport:
     light, frames = xpfs.Light(kbar=(0.3, 0.3), modes=2, jitter=0.2), folder / "xpfs-run.h5"
     run = xpfs.simulate(_FRAMES, "paper", light, seed=1, output=frames, overwrite=True)
     found = xpfs.contrast(frames, "paper", output=folder / "contrast.h5", overwrite=True)
@@ -62,7 +62,7 @@ def _xpfs(folder: Path) -> Comparison:
         f"  photons a cell     found {found.region_kbar[0]:.3f}, true {run.photons.mean():.3f}",
         f"  contrast β         found {beta:.3f} ± {error:.3f}, true {true:.3f}",
     ]
-    return Comparison(lines, {"beta": beta, "beta_error": error, "true_beta": true})
+    return DemoReport(lines, {"beta": beta, "beta_error": error, "true_beta": true})
 
 
 def _adopt(folder: Path) -> None:
@@ -80,7 +80,7 @@ def demo(
     job: Literal["streaking", "xpfs"] = "streaking",
     port: int = 8050,
     max_shots: int | None = None,
-) -> Comparison | Result:
+) -> DemoReport | Result:
     """The runs, results and figures go in the folder `output`. With `live`, one job runs live on a page."""
     folder = Path(output)
     _adopt(folder)
@@ -90,4 +90,4 @@ def demo(
         return rehearse(job, folder, port, max_shots)
     ring, speckle = _streaking(folder), _xpfs(folder)
     lines = [*ring.lines, *speckle.lines, f"Runs, results and figures are in {folder}."]
-    return Comparison(lines, {"streaking": ring.summary, "xpfs": speckle.summary, "output": folder})
+    return DemoReport(lines, {"streaking": ring.summary, "xpfs": speckle.summary, "output": folder})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from felsight.core.events import Events, SparseMaps
-from felsight.io.deflating import chunks_of
+from felsight.io.results.deflating import chunks_of
 
 
 def unpacked(maps):

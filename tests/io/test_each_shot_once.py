@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from felsight import xpfs
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run
+from felsight.io.shot_axes import Wanted
 
 # Every pixel of shot n holds n.
 NUMBERED = np.arange(10, dtype=np.uint16)[:, None, None] * np.ones((8, 8), np.uint16)

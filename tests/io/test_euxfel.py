@@ -13,8 +13,8 @@ from extra_data.tests.mockdata.detectors import AGIPDModule
 
 from felsight import InputError
 from felsight.core.pixels import marked
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run
+from felsight.io.shot_axes import Wanted
 
 AGIPD = "MID_DET_AGIPD1M-1"
 TRAINS, CELLS, SIDES = 6, 4, (32, 24)

@@ -10,8 +10,8 @@ from extra_data.tests.mockdata.adc import ADC
 from extra_data.tests.mockdata.detectors import AGIPDModule
 from extra_data.tests.mockdata.xgm import XGM
 
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run
+from felsight.io.shot_axes import Wanted
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 
 from felsight import InputError
 from felsight.core.pixels import marked
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run, read_image
+from felsight.io.shot_axes import Wanted
 from felsight.io.survey import inspect
 
 

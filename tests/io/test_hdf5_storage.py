@@ -10,8 +10,8 @@ import pytest
 import tifffile
 
 from felsight import InputError
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run
+from felsight.io.shot_axes import Wanted
 
 S = np.s_
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from felsight import InputError
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run
+from felsight.io.shot_axes import Wanted
 
 KEYS = ("tile", "row", "col", "data")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from felsight import streaking, xpfs
-from felsight.io import numpy_files
+from felsight.io.formats import numpy_files
 
 
 def test_a_batch_may_span_more_files_than_can_be_open(counts):

@@ -12,13 +12,13 @@ import pytest
 
 from felsight import InputError
 from felsight.core.pixels import marked
-from felsight.io.karabo import KaraboReader
-from felsight.io.layout import Wanted
-from felsight.io.messages import LclstreamReader, Request, karabo_message, lclstream_message
 from felsight.io.run import open_run
-from felsight.io.streams import fingerprint, open_stream
+from felsight.io.shot_axes import Wanted
+from felsight.io.streams.karabo import KaraboReader
+from felsight.io.streams.messages import LclstreamReader, StreamRequest, karabo_message, lclstream_message
+from felsight.io.streams.opening import fingerprint, open_stream
 
-FRAMES = Request(Wanted())
+FRAMES = StreamRequest(Wanted())
 AGIPD, JUNGFRAU, EPIX = (
     "SPB_DET_AGIPD1M-1",
     "FXE_XAD_JF1M/DET/JNGFR01:daqOutput",

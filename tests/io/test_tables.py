@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from felsight import InputError
-from felsight.io.layout import Wanted
 from felsight.io.run import open_run
-from felsight.io.table import read_table
+from felsight.io.shot_axes import Wanted
+from felsight.io.tables.text_table import read_table
 
 SHOTS = 12
 # Nanoseconds, with more digits than a float holds.

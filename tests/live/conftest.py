@@ -10,7 +10,7 @@ import zmq
 from felsight import streaking, xpfs
 from felsight.cli.main import main
 from felsight.core.batch import Batch
-from felsight.io.messages import lclstream_message
+from felsight.io.streams.messages import lclstream_message
 from felsight.live.session import Session
 
 

@@ -240,7 +240,7 @@ def test_bad_messages_and_a_changed_shape_are_counted_and_survived(
 def test_a_message_past_the_size_limit_does_not_end_the_stream(
     felsight, pusher, background, message, shots, monkeypatch
 ):
-    monkeypatch.setattr("felsight.io.streams.LARGEST_MESSAGE_BYTES", 100_000)
+    monkeypatch.setattr("felsight.io.streams.opening.LARGEST_MESSAGE_BYTES", 100_000)
     socket, url = pusher()
 
     def send():

@@ -17,7 +17,7 @@ from felsight import InputError, streaking, xpfs
 from felsight.core import progress
 from felsight.core.events import Events, SparseMaps
 from felsight.core.findings import Axis, Findings, Quantity
-from felsight.io.nexus import append_shots, nexus_file, write_findings
+from felsight.io.results.nexus import append_shots, nexus_file, write_findings
 from felsight.run import result as results
 
 STAMPS = np.uint64(2**62) + np.arange(40, dtype=np.uint64)

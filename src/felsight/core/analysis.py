@@ -75,7 +75,7 @@ class Analysis(Protocol):
 class Plan(Protocol):
     """What the user asked for, before any shot has been seen."""
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
         """How many first shots `prepare` wants."""
 
     def prepare(self, first: Batch) -> Analysis: ...

@@ -8,8 +8,8 @@ import numpy as np
 from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.io.names import made_by
+from felsight.io.results.stored import read_result
 from felsight.io.stack import Stack
-from felsight.io.stored import read_result
 
 Context = dict[str, Array]
 # Photons that differ in one of these settings need different corrections.

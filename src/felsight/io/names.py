@@ -9,8 +9,8 @@ from pathlib import Path
 from natsort import natsort_keygen, ns
 
 from felsight.core.errors import InputError
-from felsight.io.hdf5_file import open_hdf5
-from felsight.io.stored import analysis_of, is_result
+from felsight.io.formats.hdf5_file import open_hdf5
+from felsight.io.results.stored import analysis_of, is_result
 
 FORMATS = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".nxs", ".nx", ".cxi"), "hdf5"),

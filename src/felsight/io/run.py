@@ -18,15 +18,15 @@ from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
 from felsight.core.pixels import MISSING
 from felsight.io.context import shared_context
-from felsight.io.euxfel import euxfel_runs, euxfel_stacks, is_euxfel_run
-from felsight.io.hdf5 import hdf5_stacks
-from felsight.io.image_files import fabio_stacks, tiff_stacks
-from felsight.io.layout import Wanted
+from felsight.io.facilities.euxfel import euxfel_runs, euxfel_stacks, is_euxfel_run
+from felsight.io.formats.hdf5 import hdf5_stacks
+from felsight.io.formats.image_files import fabio_stacks, tiff_stacks
+from felsight.io.formats.numpy_files import npy_stacks, npz_stacks
 from felsight.io.names import FORMATS, file_format, run_files
-from felsight.io.numpy_files import npy_stacks, npz_stacks
 from felsight.io.overlap import Opened, each_shot_once
-from felsight.io.selection import Condition, Tabled, select
+from felsight.io.shot_axes import Wanted
 from felsight.io.stack import ArrayStack, Stack
+from felsight.io.tables.selection import Condition, Tabled, select
 
 # An array, a path, a pattern or a list of paths.
 Shots = Array | str | PathLike[str] | Sequence[str | PathLike[str]]

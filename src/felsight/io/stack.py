@@ -9,13 +9,13 @@ import numpy as np
 
 from felsight.core.arrays import Array
 from felsight.core.errors import InputError
-from felsight.io.layout import Layout
+from felsight.io.shot_axes import ShotAxes
 
 
 @dataclass
 class Stack:
     path: Path
-    layout: Layout
+    layout: ShotAxes
     dataset: str = ""
     context: dict[str, Array] = field(default_factory=dict)
     # Ranges of shots that hold no measurement, by reason.

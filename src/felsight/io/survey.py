@@ -13,15 +13,15 @@ import numpy as np
 from felsight.core.batch import Batch, Kind
 from felsight.core.calls import command
 from felsight.core.errors import InputError
-from felsight.core.lead import first_shots
+from felsight.core.first_shots import first_shots
 from felsight.core.pixels import looks_like_counts, marked
-from felsight.io.euxfel import is_euxfel_run, run_shapes
-from felsight.io.hdf5 import DECTRIS_PART, candidates
-from felsight.io.hdf5_file import open_hdf5, shapes
-from felsight.io.layout import Wanted
+from felsight.io.facilities.euxfel import is_euxfel_run, run_shapes
+from felsight.io.formats.hdf5 import DECTRIS_PART, candidates
+from felsight.io.formats.hdf5_file import open_hdf5, shapes
+from felsight.io.formats.numpy_files import npz_shapes
 from felsight.io.names import file_format, run_files
-from felsight.io.numpy_files import npz_shapes
 from felsight.io.run import Run, open_run, reading
+from felsight.io.shot_axes import Wanted
 
 # The default instrument's shots, and then frames.
 _TRIED = (Wanted((60, 16)), Wanted())

@@ -8,7 +8,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.learning.layers import PLACES, run_layer
-from felsight.learning.layout import LayerAction, Layout
+from felsight.learning.memory_plan import LayerAction, MemoryPlan
 from felsight.learning.steps import SteppedNetwork
 
 
@@ -20,7 +20,7 @@ class Interpreter:
 
     def __init__(self, network: SteppedNetwork, shape: tuple[int, ...], shots_a_pass: int) -> None:
         self._pass = shots_a_pass + -shots_a_pass % PLACES
-        self._layout = Layout(network, shape, self._pass)
+        self._layout = MemoryPlan(network, shape, self._pass)
         self._calls: dict[int, list[Callable[[], Any]]] = {}
         # The live page's thread shares the layout's memory with the analysis.
         self._busy = threading.Lock()

@@ -9,8 +9,8 @@ import numpy as np
 from felsight.core.analysis import Analysis, Plan, Sums, batch_shots, merge, skipped_sums
 from felsight.core.batch import Batch, joined
 from felsight.core.findings import Quantities
-from felsight.core.lead import IN_A_ROW, Search
-from felsight.live.crew import Crew
+from felsight.core.first_shots import IN_A_ROW, Search
+from felsight.live.worker_pool import Crew
 
 NO_SHOTS = Batch(np.empty(0), np.empty(0, int), "frames")
 WITHOUT_SIGNAL = "without signal at the start"
@@ -103,7 +103,7 @@ class Feeder:
         return self.analysis.examples(self.first[self.first.index < end_of_batch])
 
     def _look_for_signal(self) -> list[Piece]:
-        stretch = self.search.plan.lead_shots(self.held[0].data.shape[1:])
+        stretch = self.search.plan.first_shots_wanted(self.held[0].data.shape[1:])
         if self.untried < stretch:
             return []
         shots = joined(self.held)

@@ -16,7 +16,7 @@ _PAUSE_MESSAGES = 8
 _MOST_MESSAGES, _MOST_GAPS = 1024, 4
 
 
-class _Message(NamedTuple):
+class _TimedShots(NamedTuple):
     at: float
     shots: int
 
@@ -30,7 +30,7 @@ class Flow:
     """One thread adds, and any may read. Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:
-        self._messages: deque[_Message] = deque(maxlen=_MOST_MESSAGES)
+        self._messages: deque[_TimedShots] = deque(maxlen=_MOST_MESSAGES)
         self.gaps: deque[Gap] = deque(maxlen=_MOST_GAPS)
         self.last: float | None = None
         # The longest silence that is not yet a gap.
@@ -39,7 +39,7 @@ class Flow:
     def add(self, shots: int, at: float) -> None:
         if self.last is not None and at - self.last > self.patience:
             self.gaps.append(Gap(self.last, at))
-        self._messages.append(_Message(at, shots))
+        self._messages.append(_TimedShots(at, shots))
         self.last = at
         if len(self._messages) > _PAUSE_MESSAGES // 2:
             times = [self._messages[row].at for row in range(-min(_PAUSE_MESSAGES, len(self._messages)), 0)]

@@ -18,7 +18,7 @@ from felsight.core.atomic import whole_or_nothing
 from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
 from felsight.core.findings import Quantities, jsonable
-from felsight.io.parts import Parts
+from felsight.io.results.parts import Parts
 from felsight.live.feeder import Feeder, Piece
 
 # Work is written when this much time has passed, or this much waits.

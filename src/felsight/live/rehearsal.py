@@ -10,11 +10,11 @@ import numpy as np
 from felsight import streaking, xpfs
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch
-from felsight.io.layout import Wanted
+from felsight.io.shot_axes import Wanted
 from felsight.live.api.following import follow
 from felsight.live.api.options import Job, LiveOptions
 from felsight.live.api.streaking import restoring
-from felsight.live.page.xpfs import Truth, XpfsView
+from felsight.live.page.xpfs import SpeckleTruth, XpfsView
 from felsight.live.sender import listening, message_shots
 from felsight.run.result import Result
 from felsight.streaking.api.pulses import PulseOptions
@@ -42,7 +42,7 @@ def _xpfs() -> tuple[Job, Iterator[Array]]:
     light = xpfs.Light(kbar=(_KBAR, _KBAR), modes=2, jitter=0.2)
     run = simulate_frames(xpfs.PAPER, _SHOTS, _FRAME_SHAPE, light, seed=1)
     plan = xpfs.ContrastPlan(xpfs.PhotonsPlan(xpfs.PAPER))
-    view = XpfsView(plan.precision, None, Truth(light.beta(xpfs.PAPER.bin), _KBAR))
+    view = XpfsView(plan.precision, None, SpeckleTruth(light.beta(xpfs.PAPER.bin), _KBAR))
     return Job("xpfs contrast", "beta", plan, Wanted(), view), (batch.adu for batch in run)
 
 

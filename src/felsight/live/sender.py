@@ -11,8 +11,8 @@ import zmq
 
 from felsight.core.analysis import batch_shots
 from felsight.core.batch import Batch
-from felsight.io.messages import karabo_message, lclstream_message
-from felsight.io.streams import Address
+from felsight.io.streams.messages import karabo_message, lclstream_message
+from felsight.io.streams.opening import Address
 
 _MESSAGES_A_SECOND = 30
 # A sender that is late makes up this much at most, so that a pause is not followed by a burst.

@@ -16,8 +16,8 @@ from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
 from felsight.live.feeder import NO_SHOTS, Feeder, Piece
-from felsight.live.intake import Intake, Taken
 from felsight.live.memory import Memory
+from felsight.live.receiver import Receiver, Taken
 from felsight.live.recorder import Recorder
 
 # Delays are counted in bins of 2.3%, so that a run of any length takes the same memory.
@@ -26,7 +26,7 @@ _DELAY_EDGES_S = np.geomspace(1e-4, 1e4, 801)
 Watcher = Callable[[Piece, FloatArray], None]
 
 
-class _Message(NamedTuple):
+class _PendingMessage(NamedTuple):
     last_shot: int
     arrived: float
 
@@ -34,11 +34,11 @@ class _Message(NamedTuple):
 @dataclass
 class Session:
     feeder: Feeder
-    intake: Intake
+    intake: Receiver
     store: Recorder | Memory
     watcher: Watcher | None = None
     # The messages with shots that have not been analysed yet, oldest first.
-    _open: deque[_Message] = field(default_factory=deque)
+    _open: deque[_PendingMessage] = field(default_factory=deque)
     _delays: FloatArray = field(default_factory=lambda: np.zeros(len(_DELAY_EDGES_S)))
 
     def run(self) -> Exception | None:
@@ -69,7 +69,7 @@ class Session:
 
     def _feed(self, taken: Taken) -> None:
         batches = [arrival.batch for arrival in taken.arrivals]
-        self._open.extend(_Message(batch.index[-1], at) for batch, at in taken.arrivals if len(batch))
+        self._open.extend(_PendingMessage(batch.index[-1], at) for batch, at in taken.arrivals if len(batch))
         # A batch that was skipped whole may have another shape, and so cannot be joined.
         with_shots = [batch for batch in batches if len(batch)]
         skipped = sum((batch.skipped for batch in batches), taken.lost)

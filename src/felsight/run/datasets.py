@@ -9,7 +9,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from felsight.core.findings import Axis, Findings, Quantity, flattened, jsonable
-from felsight.io.stored import StoredArray
+from felsight.io.results.stored import StoredArray
 
 # The names of dimensions without coordinates, from the last one back, where an image has them.
 _IMAGE_DIMENSIONS = ("column", "row", "panel")

@@ -11,10 +11,10 @@ from felsight.core.analysis import Analysis, Plan, Sums, add_to, batch_shots, ba
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError, Resumable
 from felsight.core.findings import Findings, Quantities, concatenated
-from felsight.core.lead import prepare
+from felsight.core.first_shots import prepare
 from felsight.core.progress import progress, waiting
 from felsight.core.provenance import what_decides
-from felsight.io.parts import Parts, write_part
+from felsight.io.results.parts import Parts, write_part
 from felsight.io.run import Run
 from felsight.run.result import Result, load
 from felsight.run.workers import Workers, on_one_thread

@@ -12,9 +12,9 @@ from felsight.core.batch import Source
 from felsight.core.calls import Group
 from felsight.core.errors import InputError
 from felsight.core.outputs import claimed
-from felsight.io.layout import Wanted
-from felsight.io.parts import Parts
+from felsight.io.results.parts import Parts
 from felsight.io.run import Run, Shots, open_run
+from felsight.io.shot_axes import Wanted
 from felsight.run.offline import analyse_in_memory, analyse_to_file
 from felsight.run.result import Result
 from felsight.run.workers import Workers

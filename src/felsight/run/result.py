@@ -14,8 +14,8 @@ from felsight.core.errors import InputError
 from felsight.core.findings import SIGNALS, Findings
 from felsight.core.outputs import Output, claimed
 from felsight.core.provenance import what_decides, what_was_run
-from felsight.io.nexus import nexus_file, write_findings
-from felsight.io.stored import StoredArray, read_result
+from felsight.io.results.nexus import nexus_file, write_findings
+from felsight.io.results.stored import StoredArray, read_result
 
 if TYPE_CHECKING:
     import pandas as pd

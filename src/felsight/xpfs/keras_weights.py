@@ -11,18 +11,18 @@ from felsight.core.outputs import claimed
 from felsight.learning.export import write_network
 from felsight.learning.model import CARD, Card
 from felsight.learning.publishing import check_replaceable, publish
-from felsight.xpfs.counting.networks import UNet
+from felsight.xpfs.counting.networks import CountingUNet
 from felsight.xpfs.physics.detector import PAPER
-from felsight.xpfs.physics.scope import Scope
+from felsight.xpfs.physics.scope import CounterScope
 
 _NAMES = {nn.Conv2d: "conv2d", nn.ConvTranspose2d: "conv2d_transpose", nn.BatchNorm2d: "batch_normalization"}
 _CONVOLUTION = {"weight": "kernel", "bias": "bias"}
 _NORM = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
 
 
-def load_keras(path: Path) -> UNet:
+def load_keras(path: Path) -> CountingUNet:
     """From an NPZ file of arrays under their Keras names, such as conv2d_3.kernel."""
-    network = UNet().eval()
+    network = CountingUNet().eval()
     with np.load(path) as stored, torch.no_grad():
         for kind, name in _NAMES.items():
             layers = [layer for layer in network.modules() if type(layer) is kind]
@@ -37,7 +37,7 @@ def load_keras(path: Path) -> UNet:
 
 def convert_keras(path: Path, folder: Path) -> None:
     """Write a model that `--method unet --model DIR` takes."""
-    scope = Scope(cell_px=3, detector=PAPER, mix="full").model_dump(mode="json")
+    scope = CounterScope(cell_px=3, detector=PAPER, mix="full").model_dump(mode="json")
     card = Card(
         job="xpfs",
         architecture="unet",

@@ -10,7 +10,7 @@ from scipy.stats import norm
 from felsight import streaking
 from felsight.core.findings import Quantity
 from felsight.streaking import Instrument, Noise, Restorer
-from felsight.streaking.restoration import views
+from felsight.streaking.restoration import windows
 from felsight.streaking.restoration.knots import tube_weights
 from felsight.streaking.restoration.shot_noise import shot_noise
 from felsight.streaking.simulation.beam import Beam
@@ -227,14 +227,14 @@ def test_a_smooth_pattern_passes_between_tubes_and_knots(angles_deg):
 @pytest.mark.parametrize("bins", [77, 512])
 def test_a_line_one_pooled_bin_wide_survives_pooling(bins):
     line = np.diff(norm.cdf(np.linspace(0, 60, bins + 1), 20.3, 0.9)).astype(np.float32)[None, :, None]
-    pooled = views.pooling(bins, 60) @ line
+    pooled = windows.pooling(bins, 60) @ line
     assert pooled.sum() == pytest.approx(1, abs=1e-5)
-    assert np.abs(views.unpooled(pooled, bins) - line).max() < 0.02 * line.max()
+    assert np.abs(windows.unpooled(pooled, bins) - line).max() < 0.02 * line.max()
 
 
 def test_views_of_a_long_shot_join_up_to_that_shot():
     images = np.random.default_rng(0).random((3, 173, 8), np.float32)
-    cuts = views.Cuts.of(images)
+    cuts = windows.Cuts.of(images)
     assert cuts.joined(cuts.views(images)[:, None], 3, 173)[:, 0] == pytest.approx(images, abs=1e-5)
 
 

@@ -11,7 +11,7 @@ from felsight.learning.model import load_model
 from felsight.learning.runtime import infer
 from felsight.learning.tracing import to_steps
 from felsight.streaking.restoration.networks import build_network
-from felsight.streaking.restoration.scope import ARCHITECTURES, OUR_ARCHITECTURES, Scope
+from felsight.streaking.restoration.scope import ARCHITECTURES, OUR_ARCHITECTURES, RestorerScope
 from felsight.streaking.training import task
 from felsight.streaking.training.task import restoration_task
 
@@ -42,7 +42,7 @@ def test_the_autoencoders_cost_what_the_authors_do(name, millions):
     [("1tof", {1}), ("3tof", {3}), ("general", {1, 2, 3}), ("1-5", {1, 2, 3, 4, 5}), ("spec", {2})],
 )
 def test_each_regime_fails_its_numbers_of_detectors(regime, numbers):
-    inputs, _ = restoration_task(Scope(noise="paper", regime=regime), "cae-64").batch(
+    inputs, _ = restoration_task(RestorerScope(noise="paper", regime=regime), "cae-64").batch(
         np.random.default_rng(0), 100
     )
     failed = ~inputs[:, 0].any(axis=1)
@@ -103,7 +103,7 @@ def test_options_that_do_not_go_together_are_refused(options, cause):
 @pytest.mark.parametrize("name", ["default", "paper"])
 def test_a_shipped_models_graph_and_steps_are_its_network(name):
     model = load_model("streaking", name)
-    own_task = restoration_task(Scope(**model.card.trained_for), model.card.architecture)
+    own_task = restoration_task(RestorerScope(**model.card.trained_for), model.card.architecture)
     network, inputs = (
         with_weights(own_task.network(), model).eval(),
         own_task.batch(np.random.default_rng(0), 4)[0],

@@ -8,7 +8,7 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.streaking import Noise
 from felsight.streaking.api.options import trace_cutter
-from felsight.streaking.tubes.intake import ShotIntake
+from felsight.streaking.tubes.preprocessing import Preprocessor
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_one_wild_sample_neither_turns_the_traces_over_nor_changes_another_shot(
 def test_a_batch_of_traces_that_are_all_at_full_scale_is_counted(electronics, images):
     traces = electronics().from_images(images).astype("f4")
     batch, instrument = Batch(traces, np.arange(12), "waveforms"), electronics().instrument
-    intake = ShotIntake.prepare(instrument, (), 5, "judged", batch)
+    intake = Preprocessor.prepare(instrument, (), 5, "judged", batch)
     shots = intake.shots(replace(batch, data=np.full_like(traces, 65535)))
     assert shots.batch.skipped == {"wholly at full scale": 12}
     assert intake.findings(intake.account(shots)[0]).summary["failed"] == {}

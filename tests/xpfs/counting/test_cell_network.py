@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 from felsight import InputError, xpfs
 from felsight.learning.model import SHIPPED, STEPS, WEIGHTS, load_model
 from felsight.learning.runtime import infer
-from felsight.xpfs.counting.counter import Counter, choose_model
+from felsight.xpfs.counting.counter import PhotonCounter, choose_model
 from felsight.xpfs.counting.screening import screen_for
 from felsight.xpfs.physics import patches
 from felsight.xpfs.physics.charge import Drift
@@ -56,7 +56,7 @@ def test_a_stored_model_without_steps_counts_the_same_from_its_graph():
 
 def test_each_frames_own_gain_and_pedestal_are_undone():
     detector, drift = DETECTORS["one pixel"], Drift(np.array([1, 2, 0.5]), np.array([0, 64, -32]))
-    counter = Counter(detector, 1, choose_model("network", None, detector, 1))
+    counter = PhotonCounter(detector, 1, choose_model("network", None, detector, 1))
     adu, good = xpfs.simulate(3, detector).adu.round()[:, None], np.ones((1, 90, 90), bool)
     drifted = (adu.T * drift.gain + drift.pedestal_adu).T.astype(np.float32)
     assert np.array_equal(counter.events(drifted, good, drift).maps(), counter.count(adu, good))

@@ -8,9 +8,9 @@ from scipy.optimize import least_squares
 
 from felsight.core.findings import Axis
 from felsight.xpfs.relaxation.curves import Curves, Points
-from felsight.xpfs.relaxation.laws import Law
+from felsight.xpfs.relaxation.laws import DecayLaw
 from felsight.xpfs.relaxation.report import fitted
-from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.request import FitRequest
 
 DELAYS = np.array([0, 0.5, 1, 2, 4, 8, 20.0])
 
@@ -41,12 +41,12 @@ def covered(found, truth, name="tau"):
 
 def test_the_exposure_integral_matches_its_closed_form():
     x = np.array([0.01, 1, 30, 3000])
-    seen = Law("exposure", "stretched").seen(x, {"log_tau": np.array(0.0), "stretch": np.array(1.0)})
+    seen = DecayLaw("exposure", "stretched").seen(x, {"log_tau": np.array(0.0), "stretch": np.array(1.0)})
     assert seen == pytest.approx((np.exp(-2 * x) - 1 + 2 * x) / (2 * x**2), rel=1e-4)
 
 
 def test_the_error_of_tau_is_its_scatter():
-    found = fitted(delay_curves(lambda t: np.exp(-((t / 10) ** 1.3)), 0.003, 200), Request())
+    found = fitted(delay_curves(lambda t: np.exp(-((t / 10) ** 1.3)), 0.003, 200), FitRequest())
     assert np.mean(found["tau"]) == pytest.approx(10, rel=0.01)
     assert np.std(found["tau"]) == pytest.approx(np.mean(found.quantities["tau"].errors), rel=0.15)
     assert np.mean(found["p_value"] < 0.2) == pytest.approx(0.2, abs=0.08)
@@ -54,13 +54,13 @@ def test_the_error_of_tau_is_its_scatter():
 
 @pytest.mark.parametrize(("stretch", "error"), [(1, 0.003), (1, 0.03), (0.7, 0.02), (1.6, 0.02)])
 def test_the_interval_covers_nine_times_in_ten(stretch, error):
-    found = fitted(delay_curves(lambda t: np.exp(-((t / 8) ** stretch)), error, 300), Request())
+    found = fitted(delay_curves(lambda t: np.exp(-((t / 8) ** stretch)), error, 300), FitRequest())
     assert 0.85 <= covered(found, 8) <= 0.965
 
 
 def test_chi2_has_risen_by_2_7_at_the_ends_of_the_interval():
     curves = exposure_curves([0.01], [3], 0.02)
-    found = fitted(curves, Request(given={"stretch": 1}))
+    found = fitted(curves, FitRequest(given={"stretch": 1}))
 
     def least_chi2(tau):
         x = curves.points.times / tau
@@ -74,8 +74,8 @@ def test_chi2_has_risen_by_2_7_at_the_ends_of_the_interval():
 
 
 def test_a_decay_outside_the_delays_gets_one_bound():
-    slow = fitted(delay_curves(lambda t: np.exp(-t / 1e5), 0.01, 20), Request())
-    fast = fitted(delay_curves(lambda t: np.exp(-t / 0.01), 0.01, 20), Request())
+    slow = fitted(delay_curves(lambda t: np.exp(-t / 1e5), 0.01, 20), FitRequest())
+    fast = fitted(delay_curves(lambda t: np.exp(-t / 0.01), 0.01, 20), FitRequest())
     assert np.mean(np.isinf(slow.quantities["tau"].high) & np.isnan(slow["tau"])) >= 0.8
     assert np.median(slow.quantities["tau"].low) > 20
     assert np.mean((fast.quantities["tau"].low == 0) & np.isnan(fast["tau"])) >= 0.8
@@ -86,7 +86,7 @@ def test_a_decay_outside_the_delays_gets_one_bound():
 
 def test_an_error_that_all_delays_share_is_not_taken_for_scatter():
     curves = delay_curves(lambda t: np.exp(-t / 8), 0.002, 200, shared=0.02)
-    found = fitted(curves, Request())
+    found = fitted(curves, FitRequest())
     assert np.mean(found["chi2"]) == pytest.approx(np.mean(found["degrees_of_freedom"]), rel=0.15)
     assert 0.84 <= covered(found, 8) <= 0.96
     assert 0.6 < np.mean(np.abs(found["beta1"] - 0.6) < found.quantities["beta1"].errors) < 0.76
@@ -95,20 +95,20 @@ def test_an_error_that_all_delays_share_is_not_taken_for_scatter():
 def test_a_two_step_decay_gives_both_times_and_fails_the_simple_law():
     delays = np.append(0, np.geomspace(0.1, 300, 14))
     curves = delay_curves(lambda t: 0.4 * np.exp(-t / 0.5) + 0.6 * np.exp(-t / 60), 0.001, 40, delays)
-    found = fitted(curves, Request("two-step"))
+    found = fitted(curves, FitRequest("two-step"))
     assert [np.median(found[name]) for name in ("tau_fast", "tau", "plateau")] == pytest.approx(
         [0.5, 60, 0.6], rel=0.04
     )
     assert min(covered(found, 60), covered(found, 0.5, "tau_fast")) >= 0.75
-    assert "the law fits poorly" in " ".join(fitted(curves, Request()).lines)
+    assert "the law fits poorly" in " ".join(fitted(curves, FitRequest()).lines)
 
 
 def test_a_tau_that_hangs_on_beta0_says_so_and_sharing_it_mends_that():
     q = np.array([1, 1.4, 2, 2.8]) / 100
     curves = exposure_curves(q, 6e-4 / q**2, np.array([0.03, 0.008, 0.002]), seed=1)
-    alone = fitted(curves, Request(given={"stretch": 1}))
+    alone = fitted(curves, FitRequest(given={"stretch": 1}))
     assert list(alone["hangs_on"][[0, -1]]) == ["", "beta0"]
-    together = fitted(curves, Request(given={"stretch": 1}, shared=("beta0",)))
+    together = fitted(curves, FitRequest(given={"stretch": 1}, shared=("beta0",)))
     assert together["beta0"] == pytest.approx([together["beta0"][0]] * 4)
     assert abs(together["beta0"][0] - 0.35) < 2.5 * together.quantities["beta0"].errors[0] < 0.1
     assert not any(together["hangs_on"])
@@ -116,7 +116,7 @@ def test_a_tau_that_hangs_on_beta0_says_so_and_sharing_it_mends_that():
 
 
 def test_the_error_of_the_power_law_is_its_scatter():
-    q, request = np.array([1, 1.4, 2, 2.8]) / 100, Request(given={"stretch": 1}, shared=("beta0",))
+    q, request = np.array([1, 1.4, 2, 2.8]) / 100, FitRequest(given={"stretch": 1}, shared=("beta0",))
     laws = [
         fitted(exposure_curves(q, 6e-4 / q**2, 0.004, seed=seed), request).summary["power_law"]
         for seed in range(30)
@@ -128,7 +128,7 @@ def test_the_error_of_the_power_law_is_its_scatter():
 
 def test_many_regions_that_share_a_parameter_still_cover():
     curves = delay_curves(lambda t: np.exp(-((t / 8) ** 1.4)), 0.015, 150)
-    found = fitted(curves, Request(shared=("beta1", "beta2", "overlap", "stretch")))
+    found = fitted(curves, FitRequest(shared=("beta1", "beta2", "overlap", "stretch")))
     assert [found[name][0] for name in ("beta1", "overlap", "stretch")] == pytest.approx(
         [0.6, 0.8, 1.4], rel=0.05
     )
@@ -139,6 +139,6 @@ def test_a_region_without_photons_leaves_the_others_alone():
     curves = delay_curves(lambda t: np.exp(-t / 8), 0.003, 3)
     values = curves.values.copy()
     values[1] = np.nan
-    found = fitted(replace(curves, values=values), Request())
-    assert found["tau"] == pytest.approx(fitted(curves, Request())["tau"] * [1, np.nan, 1], nan_ok=True)
+    found = fitted(replace(curves, values=values), FitRequest())
+    assert found["tau"] == pytest.approx(fitted(curves, FitRequest())["tau"] * [1, np.nan, 1], nan_ok=True)
     assert "too few photon pairs" in found.lines[1]

@@ -10,7 +10,7 @@ from felsight.learning.loop import train
 from felsight.learning.model import load_model
 from felsight.learning.runtime import infer
 from felsight.learning.tracing import to_steps
-from felsight.xpfs.physics.scope import Scope
+from felsight.xpfs.physics.scope import CounterScope
 from felsight.xpfs.training.task import RECIPES, FrameCounting, PatchCounting
 
 
@@ -26,7 +26,7 @@ def test_a_matched_counter_trains_and_is_refused_for_another_detector(felsight):
 
 
 def test_the_papers_u_net_trains_by_its_recipe_and_takes_any_frame_size():
-    task = FrameCounting(Scope(cell_px=3, detector=xpfs.PAPER, mix="low"), "unet", validation_frames=2)
+    task = FrameCounting(CounterScope(cell_px=3, detector=xpfs.PAPER, mix="low"), "unet", validation_frames=2)
     recipe = RECIPES["paper"].model_copy(update={"steps": 30, "batch": 4, "epochs": 2})
     card = train(task, recipe, Path("unet"), "")
     assert card.scores["loss"] == pytest.approx(min(card.training["losses"]), abs=1e-6)
@@ -37,7 +37,7 @@ def test_the_papers_u_net_trains_by_its_recipe_and_takes_any_frame_size():
 @pytest.mark.parametrize("name", ["paper", "cell-1", "cell-2", "cell-3"])
 def test_a_shipped_graph_and_its_steps_are_the_network_that_train_makes(name):
     model = load_model("xpfs", name)
-    task = PatchCounting(Scope(**model.card.trained_for), "patch")
+    task = PatchCounting(CounterScope(**model.card.trained_for), "patch")
     network, inputs = with_weights(task.network(), model).eval(), task.batch(np.random.default_rng(0), 4)[0]
     expected = network(torch.from_numpy(inputs)).detach().numpy()
     assert infer(model, inputs, 512) == pytest.approx(expected, abs=1e-4)

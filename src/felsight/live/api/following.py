@@ -12,21 +12,21 @@ from felsight.core.errors import InputError, Resumable
 from felsight.core.findings import Findings
 from felsight.core.outputs import Output, claimed
 from felsight.core.provenance import what_decides, what_was_run
-from felsight.io.messages import Request
-from felsight.io.parts import Parts
+from felsight.io.results.parts import Parts
 from felsight.io.run import split_dataset
-from felsight.io.selection import Condition, select
-from felsight.io.streams import fingerprint, open_stream
+from felsight.io.streams.messages import StreamRequest
+from felsight.io.streams.opening import fingerprint, open_stream
+from felsight.io.tables.selection import Condition, select
 from felsight.live.api.options import MANNER, EndedEarly, Job, LiveOptions
-from felsight.live.crew import hired
 from felsight.live.feeder import Feeder
-from felsight.live.intake import DROPPED, Intake
 from felsight.live.memory import Memory
 from felsight.live.page.board import Board
-from felsight.live.page.server import Page
+from felsight.live.page.server import PageServer
 from felsight.live.page.state import Ending
+from felsight.live.receiver import DROPPED, Receiver
 from felsight.live.recorder import Checkpoint, Recorder
 from felsight.live.session import Session
+from felsight.live.worker_pool import hired
 from felsight.run.result import Result, load
 from felsight.run.workers import Workers, on_one_thread
 
@@ -56,7 +56,7 @@ class _LiveRun:
         needed = [*job.values, *(condition.name for condition in self._conditions)]
         self._needed = tuple(dict.fromkeys(filter(None, needed)))
         names = tuple(dict.fromkeys([*self._needed, *filter(None, job.optional)]))
-        self._request = Request(job.wanted, *split_dataset(options.dataset), names)
+        self._request = StreamRequest(job.wanted, *split_dataset(options.dataset), names)
         # Taken now, since a file that the call names may be changed before the run ends.
         self._origin = what_was_run() | what_decides()
         self._feeder = Feeder.of(job.plan)
@@ -71,7 +71,7 @@ class _LiveRun:
             board = Board(self._feeder, intake, self._job.view, self._url)
             page = None
             if self._options.port is not None:
-                page = Page(board, self._options.host, self._options.port)
+                page = PageServer(board, self._options.host, self._options.port)
                 session.watcher = board.take
                 stack.enter_context(page.serving())
                 print(f"The live page is at {page.address}", file=sys.stderr)
@@ -107,9 +107,9 @@ class _LiveRun:
         rows, spare = divmod(shots, self._job.shots_a_row)
         return None if spare and self.file else fingerprint(self._url, self._request, rows)
 
-    def _intake(self, reached: Checkpoint) -> Intake:
+    def _intake(self, reached: Checkpoint) -> Receiver:
         job, options = self._job, self._options
-        return Intake(
+        return Receiver(
             open_stream(self._url, self._request, options.bind, reached.received // job.shots_a_row),
             lambda message: job.cut(select(message.without_missing(), self._needed, self._conditions)),
             options.queue_shots,

@@ -8,7 +8,7 @@ from felsight.core.analysis import Plan
 from felsight.core.batch import Batch
 from felsight.core.calls import Group
 from felsight.core.errors import InputError
-from felsight.io.layout import Wanted
+from felsight.io.shot_axes import Wanted
 from felsight.live.page.panels import View
 from felsight.run.result import Result
 

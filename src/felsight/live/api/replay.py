@@ -6,8 +6,8 @@ from contextlib import suppress
 from felsight.core.batch import Batch, Source
 from felsight.core.calls import command
 from felsight.core.errors import InputError
-from felsight.io.layout import Wanted
 from felsight.io.run import Shots, open_run
+from felsight.io.shot_axes import Wanted
 from felsight.live.sender import listening, message_shots
 
 

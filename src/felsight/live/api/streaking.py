@@ -9,7 +9,7 @@ from felsight.core.analysis import Plan
 from felsight.core.calls import command
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
-from felsight.io.layout import Wanted
+from felsight.io.shot_axes import Wanted
 from felsight.live.api.following import follow
 from felsight.live.api.options import Job, LiveOptions
 from felsight.live.page.streaking import StreakingView

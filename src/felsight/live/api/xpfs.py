@@ -9,7 +9,7 @@ from felsight.core.analysis import Analysis, Plan
 from felsight.core.batch import Batch
 from felsight.core.calls import command
 from felsight.core.errors import InputError
-from felsight.io.layout import Wanted
+from felsight.io.shot_axes import Wanted
 from felsight.live.api.following import follow
 from felsight.live.api.options import Job, LiveOptions
 from felsight.live.page.xpfs import XpfsView
@@ -29,8 +29,8 @@ class _OnceShapeIsKnown:
     unmasked: Plan
     for_shape: Callable[[tuple[int, ...]], Plan]
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
-        return self.unmasked.lead_shots(shape)
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
+        return self.unmasked.first_shots_wanted(shape)
 
     def prepare(self, first: Batch) -> Analysis:
         return self.for_shape(first.data.shape[1:]).prepare(first)

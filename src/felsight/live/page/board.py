@@ -13,9 +13,9 @@ from felsight.core.arrays import FloatArray
 from felsight.core.findings import jsonable
 from felsight.live.feeder import Feeder, Piece
 from felsight.live.flow import Flow
-from felsight.live.intake import DROPPED, Intake
-from felsight.live.page.panels import UNKNOWN, Item, Outlook, Reading, View
+from felsight.live.page.panels import UNKNOWN, DisplayedValue, Item, Outlook, View
 from felsight.live.page.state import Ending, Facts, Skip, State, lasting, state_of
+from felsight.live.receiver import DROPPED, Receiver
 
 NO_SIGNAL = "No signal."
 # The delay is a median over this many pieces.
@@ -29,7 +29,7 @@ class _Notice(NamedTuple):
 
 
 @dataclass
-class _Totals:
+class _ShotCounts:
     """Since the start or the last reset. The intake's counts run on, so theirs at that time are kept."""
 
     reset_at: float | None = None
@@ -75,13 +75,13 @@ def _dated(item: Item, state: State, now: float) -> dict[str, Any]:
 class Board:
     """The loop tells it of each piece. Any thread may ask for a snapshot, or reset the totals."""
 
-    def __init__(self, feeder: Feeder, intake: Intake, view: View, url: str) -> None:
+    def __init__(self, feeder: Feeder, intake: Receiver, view: View, url: str) -> None:
         self._feeder, self._intake, self.view, self._url = feeder, intake, view, url
         # Tells a browser that the run behind the address is another one.
         self._run = secrets.token_hex(8)
         self._started = time.monotonic()
         self._lock = threading.Lock()
-        self._totals = _Totals(dropped_before=-skipped_shots(feeder.sums)[DROPPED])
+        self._totals = _ShotCounts(dropped_before=-skipped_shots(feeder.sums)[DROPPED])
         self._totals.add(feeder.sums)
         self._analysed = Flow()
         self._last_skip: Skip | None = None
@@ -111,7 +111,7 @@ class Board:
             totals = self._totals
             dropped = intake.dropped - totals.dropped_before
             settled = totals.received_before + totals.analysed + totals.skipped.total() + dropped
-            self._totals = _Totals(
+            self._totals = _ShotCounts(
                 reset_at=time.monotonic(),
                 received_before=settled,
                 dropped_before=intake.dropped,
@@ -158,7 +158,7 @@ class Board:
             rate_hz=intake.flow.rate_hz(now),
             is_prepared=analysis is not None,
             collected=0 if analysis else feeder.untried,
-            wanted=search.plan.lead_shots(intake.shape) if intake.shape else 0,
+            wanted=search.plan.first_shots_wanted(intake.shape) if intake.shape else 0,
             hindrance=hindrance,
             block=analysis.block if analysis else 1,
             oldest_queued=intake.oldest_queued,
@@ -168,7 +168,7 @@ class Board:
             ending=self.ending,
         )
 
-    def _counters(self, facts: Facts, state: State) -> list[Reading]:
+    def _counters(self, facts: Facts, state: State) -> list[DisplayedValue]:
         totals, intake = self._totals, self._intake
         rate, delay = UNKNOWN, UNKNOWN
         if facts.rate_hz is not None and not facts.ending:
@@ -181,12 +181,16 @@ class Board:
             "unreadable": intake.bad_messages - totals.bad_messages_before,
         }
         return [
-            Reading(id="rate", title="Rate", value=rate),
-            Reading(id="delay", title="Delay", value=delay),
-            Reading(id="received", title="Received", value=f"{intake.received - totals.received_before:,}"),
-            Reading(id="analysed", title="Analysed", value=f"{totals.analysed:,}"),
+            DisplayedValue(id="rate", title="Rate", value=rate),
+            DisplayedValue(id="delay", title="Delay", value=delay),
+            DisplayedValue(
+                id="received", title="Received", value=f"{intake.received - totals.received_before:,}"
+            ),
+            DisplayedValue(id="analysed", title="Analysed", value=f"{totals.analysed:,}"),
             *(
-                Reading(id=name, title=name.title(), value=f"{count:,}", tone="bad" if count else "plain")
+                DisplayedValue(
+                    id=name, title=name.title(), value=f"{count:,}", tone="bad" if count else "plain"
+                )
                 for name, count in losses.items()
             ),
         ]

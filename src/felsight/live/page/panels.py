@@ -25,7 +25,7 @@ class Item:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading(Item):
+class DisplayedValue(Item):
     value: str = UNKNOWN
     tone: Tone = "plain"
 
@@ -92,7 +92,7 @@ def encoded(values: Array, colour: Scale) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table(Item):
+class TablePanel(Item):
     type: str = "table"
     columns: list[str]
     rows: list[list[str]]
@@ -102,7 +102,7 @@ class Table(Item):
 
 @dataclass(frozen=True)
 class Display:
-    readings: list[Reading]
+    readings: list[DisplayedValue]
     # The first is twice as tall as the others.
     panels: list[Item] = field(default_factory=list)
 

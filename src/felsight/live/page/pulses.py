@@ -11,7 +11,17 @@ from felsight.core.analysis import Analysis, Sums, finish, merge
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.findings import Quantities, concatenated
 from felsight.live.feeder import Piece
-from felsight.live.page.panels import UNKNOWN, Item, Note, Plot, Reading, Scale, Series, Table, time_scale
+from felsight.live.page.panels import (
+    UNKNOWN,
+    DisplayedValue,
+    Item,
+    Note,
+    Plot,
+    Scale,
+    Series,
+    TablePanel,
+    time_scale,
+)
 
 # The large numbers are of this much time up to the newest fit, and the plots of this much up to now.
 _RECENT_SECONDS, _SHOWN_SECONDS = 5, 60
@@ -84,10 +94,10 @@ class PulseHistory:
         while recent[0].at < newest - _SHOWN_SECONDS:
             recent.popleft()
 
-    def readings(self, why_none: str) -> list[Reading]:
-        kick = Reading(id="kick", title="Median kick", caption=why_none)
-        duration = Reading(id="duration", title="Median duration", caption=why_none)
-        trusted = Reading(id="trusted", title="Trusted", caption=why_none)
+    def readings(self, why_none: str) -> list[DisplayedValue]:
+        kick = DisplayedValue(id="kick", title="Median kick", caption=why_none)
+        duration = DisplayedValue(id="duration", title="Median duration", caption=why_none)
+        trusted = DisplayedValue(id="trusted", title="Trusted", caption=why_none)
         if not self._recent:
             return [kick, duration, trusted]
         recent = self._recent[-1]
@@ -168,7 +178,7 @@ def _flags(recent: _Recent) -> Item:
     title = _TITLES["flags"]
     if not recent.flags:
         return Note(id="flags", title=title, text="None of the newest is flagged.", at=recent.at)
-    return Table(
+    return TablePanel(
         id="flags",
         title=title,
         caption="A shot may have several reasons",

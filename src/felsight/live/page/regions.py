@@ -8,7 +8,17 @@ import numpy as np
 
 from felsight.core.arrays import Array, FloatArray
 from felsight.core.findings import Axis, Findings
-from felsight.live.page.panels import UNKNOWN, Item, Note, Plot, Reading, Scale, Series, Table, with_error
+from felsight.live.page.panels import (
+    UNKNOWN,
+    DisplayedValue,
+    Item,
+    Note,
+    Plot,
+    Scale,
+    Series,
+    TablePanel,
+    with_error,
+)
 from felsight.live.page.state import lasting
 
 # When the history of β has this many points, every second one is dropped.
@@ -45,7 +55,7 @@ class BetaHistory:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ContrastSoFar:
     """The findings of the frames so far. Where they are grouped, `group` is the one now arriving."""
 
     found: Findings
@@ -74,7 +84,7 @@ class Estimate:
     def _pairs_by_group(self) -> dict[float, float]:
         return dict(zip(self._groups.tolist(), np.nansum(self.found["pairs"], axis=1).tolist(), strict=True))
 
-    def of_newest_group(self, earlier: "Estimate | None") -> "Estimate":
+    def of_newest_group(self, earlier: "ContrastSoFar | None") -> "ContrastSoFar":
         """The group that has gained the most photon pairs since the earlier estimate."""
         if self.found["beta"].ndim == 1:
             return self
@@ -119,9 +129,9 @@ class Estimate:
     def _has_few_pairs(self, region: int) -> bool:
         return bool(self.by_region(self.found.summary["too_few_pairs"])[region])
 
-    def readings(self, region: int, rate_hz: float | None) -> list[Reading]:
+    def readings(self, region: int, rate_hz: float | None) -> list[DisplayedValue]:
         _, beta, errors = self.point
-        contrast = Reading(
+        contrast = DisplayedValue(
             id="beta",
             title=f"β{self._whose(region)}",
             value=with_error(beta[region], errors[region]),
@@ -140,9 +150,9 @@ class Estimate:
         else:
             caption = f"{needed[region]:,.0f} more frames" if 0 < needed[region] < np.inf else ""
         title = f"Time to ± {self.precision:g}"
-        return [contrast, Reading(id="wait", title=title, value=to_go, caption=caption, at=self.at)]
+        return [contrast, DisplayedValue(id="wait", title=title, value=to_go, caption=caption, at=self.at)]
 
-    def table(self, chosen: int, rate_hz: float | None) -> Table:
+    def table(self, chosen: int, rate_hz: float | None) -> TablePanel:
         _, beta, errors = self.point
         kbar = self.by_region(self.found["region_kbar"])
         rows = [
@@ -159,7 +169,7 @@ class Estimate:
             caption += "  ? too few pairs."
         if len(rows) > 1:
             caption += "  Click a row to follow it"
-        return Table(
+        return TablePanel(
             id="regions",
             title="β" if len(rows) == 1 else f"β of each of {len(rows):,} regions",
             caption=caption,

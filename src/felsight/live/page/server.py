@@ -116,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         """Requests are not worth a line each."""
 
 
-class Page:
+class PageServer:
     """Serves a board, and keeps its view up to date."""
 
     def __init__(self, board: Board, host: str, port: int) -> None:

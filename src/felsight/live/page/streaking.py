@@ -11,7 +11,7 @@ from felsight.core.arrays import Array, FloatArray
 from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Quantity
-from felsight.core.lead import Search
+from felsight.core.first_shots import Search
 from felsight.live.feeder import Piece
 from felsight.live.flow import SHORTEST_GAP_SECONDS
 from felsight.live.page.panels import Display, Image, Item, Note, Outlook, Scale, encoded
@@ -20,7 +20,7 @@ from felsight.live.page.tubes import TubeHistory, judge
 from felsight.streaking.physics.instrument import Instrument
 
 
-class _Newest(NamedTuple):
+class _NewestShots(NamedTuple):
     analysis: Any
     piece: Piece
     arrived: FloatArray
@@ -46,7 +46,7 @@ class _SideFit:
         """Keep the newest shots that would do to prepare from."""
         if self.analysis:
             return
-        wanted = self.plan.lead_shots(shots.data.shape[1:])
+        wanted = self.plan.first_shots_wanted(shots.data.shape[1:])
         self._first.append(shots)
         while sum(map(len, self._first)) - len(self._first[0]) >= wanted:
             self._first.popleft()
@@ -55,7 +55,7 @@ class _SideFit:
         if self.analysis or not self._first:
             return self.analysis
         first = joined(list(self._first.copy()))
-        wanted = self.plan.lead_shots(first.data.shape[1:])
+        wanted = self.plan.first_shots_wanted(first.data.shape[1:])
         if len(first) < wanted:
             self.why_none = f"Collecting shots for the fit: {len(first):,} of {wanted:,}"
             return None
@@ -80,10 +80,10 @@ class StreakingView:
     ) -> None:
         self._instrument, self._fits_pulses, self._truth = instrument, fits_pulses, truth
         self._side_plan = side_plan
-        self._newest: _Newest | None = None
+        self._newest: _NewestShots | None = None
         # What each of the two jobs last looked at.
-        self._glanced: _Newest | None = None
-        self._studied: _Newest | None = None
+        self._glanced: _NewestShots | None = None
+        self._studied: _NewestShots | None = None
         self._images: list[Item] = self._no_images("Nothing yet.")
         self.reset()
 
@@ -93,7 +93,7 @@ class StreakingView:
         self._side = _SideFit(self._side_plan) if self._side_plan else None
 
     def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
-        self._newest = _Newest(analysis, piece, arrived, self._flowing_since(arrived))
+        self._newest = _NewestShots(analysis, piece, arrived, self._flowing_since(arrived))
         if self._fits_pulses:
             self._pulses.add(piece, arrived)
         elif self._side and piece.per_shot:
@@ -152,7 +152,7 @@ class StreakingView:
             Note(id="worked", title=second, text=text),
         ]
 
-    def _drawn(self, newest: _Newest, block: Batch) -> list[Item]:
+    def _drawn(self, newest: _NewestShots, block: Batch) -> list[Item]:
         """One of the block's brighter shots, before and after. Nothing, if all of them were skipped."""
         examples, per_shot = newest.analysis.examples(block), newest.piece.per_shot
         if "example_shot" not in examples:

@@ -9,15 +9,15 @@ import numpy as np
 from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch
 from felsight.live.page.board import NO_SIGNAL
-from felsight.live.page.panels import Item, Note, Reading, Scale, time_scale
+from felsight.live.page.panels import DisplayedValue, Item, Note, Scale, time_scale
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.intake import ShotIntake
+from felsight.streaking.tubes.preprocessing import Preprocessor
 
 HEALTHY, NOT_KNOWN = "healthy", "unknown"
 _SHOWN_SECONDS = 300
 
 
-class Verdict(NamedTuple):
+class BlockHealth(NamedTuple):
     """On one block of shots."""
 
     # A place in `health.STATES`.
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
         return found
 
 
-def judge(intake: ShotIntake, block: Batch) -> tuple[Verdict, FloatArray]:
+def judge(intake: Preprocessor, block: Batch) -> tuple[BlockHealth, FloatArray]:
     """As of the block's last shot with signal; and each tube's yield, as a share of the brightest's."""
     found = intake.shots(block).health
     # Single shots often have no signal, which says nothing about the ring.
@@ -48,13 +48,13 @@ def judge(intake: ShotIntake, block: Batch) -> tuple[Verdict, FloatArray]:
         causes != health.HEALTHY, np.array(health.CAUSES)[causes], np.where(is_sound, HEALTHY, NOT_KNOWN)
     )
     yields = found.yields.sum(axis=0).clip(0)
-    return Verdict(ring, tuple(tubes.tolist())), yields / (yields.max() or 1)
+    return BlockHealth(ring, tuple(tubes.tolist())), yields / (yields.max() or 1)
 
 
 class _Stretch(NamedTuple):
     start: float
     end: float
-    verdict: Verdict
+    verdict: BlockHealth
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class Bar(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timeline(Item):
+class TimelinePanel(Item):
     type: str = "timeline"
     x: Scale
     y: Scale
@@ -92,7 +92,9 @@ class TubeHistory:
     _stretches: deque[_Stretch] = field(default_factory=deque)
     _yields: FloatArray = field(default_factory=lambda: np.empty(0))
 
-    def add(self, verdict: Verdict, yields: FloatArray, arrived: FloatArray, flowing_since: float) -> None:
+    def add(
+        self, verdict: BlockHealth, yields: FloatArray, arrived: FloatArray, flowing_since: float
+    ) -> None:
         """Not every block is looked at, so a verdict reaches back to the one before, unless over a gap."""
         stretches, end = self._stretches, arrived[-1]
         self._yields = yields
@@ -105,8 +107,8 @@ class TubeHistory:
         while stretches[0].end < end - _SHOWN_SECONDS:
             stretches.popleft()
 
-    def reading(self, hindrance: str) -> Reading:
-        unknown = Reading(id="tubes", title="Tubes", value="Not judged yet", tone="unknown")
+    def reading(self, hindrance: str) -> DisplayedValue:
+        unknown = DisplayedValue(id="tubes", title="Tubes", value="Not judged yet", tone="unknown")
         if not self._stretches:
             if not hindrance:
                 return unknown
@@ -156,7 +158,7 @@ class TubeHistory:
                 if bars and (bars[-1].tube, bars[-1].end, bars[-1].state) == (tube, bar.start, bar.state):
                     bar = bar._replace(start=bars.pop().start)
                 bars.append(bar)
-        return Timeline(
+        return TimelinePanel(
             id="timeline",
             title=title,
             caption="Line: healthy.  Bar: failed.  Dots: unknown",

@@ -12,18 +12,18 @@ from felsight.core.errors import InputError
 from felsight.live.feeder import Piece
 from felsight.live.page.panels import (
     Display,
+    DisplayedValue,
     Image,
     Item,
     Note,
     Outlook,
     Plot,
-    Reading,
     Scale,
     Series,
     encoded,
     time_scale,
 )
-from felsight.live.page.regions import BetaHistory, Estimate
+from felsight.live.page.regions import BetaHistory, ContrastSoFar
 
 # The side of the part of a frame that is shown, so that single photons can be seen.
 _SIDE_PX = 90
@@ -36,7 +36,7 @@ _GAIN_SPAN = 0.02
 _SPECTRUM_BINS = 60
 
 
-class Truth(NamedTuple):
+class SpeckleTruth(NamedTuple):
     beta: float
     kbar: float
 
@@ -64,7 +64,7 @@ class _Trend:
         else:
             self.means.append(_Mean(at, at, known.sum(), len(known)))
 
-    def reading(self, empty: Reading, digits: int, caption: str) -> Reading:
+    def reading(self, empty: DisplayedValue, digits: int, caption: str) -> DisplayedValue:
         """Of the last two points, since the newest may hold a single frame."""
         means = list(self.means.copy())[-2:]
         if not means:
@@ -88,7 +88,7 @@ class _Trend:
         return Plot(id=empty.id, title=empty.title, at=means[-1].end, x=x, y=y, series=[dots])
 
 
-class _Newest(NamedTuple):
+class _NewestFrames(NamedTuple):
     analysis: Analysis
     piece: Piece
     at: float
@@ -98,9 +98,9 @@ class _Newest(NamedTuple):
 class _SinceReset:
     sums: Sums = field(default_factory=dict)
     # The newest piece in the sums, and the newest in the estimate.
-    newest: _Newest | None = None
-    studied: _Newest | None = None
-    estimate: Estimate | None = None
+    newest: _NewestFrames | None = None
+    studied: _NewestFrames | None = None
+    estimate: ContrastSoFar | None = None
     why_none: str = "Nothing yet"
     betas: BetaHistory = field(default_factory=BetaHistory)
     kbar: _Trend = field(default_factory=_Trend)
@@ -112,9 +112,9 @@ class XpfsView:
 
     title = "XPFS"
 
-    def __init__(self, precision: float, group_by: str | None, truth: Truth | None = None) -> None:
+    def __init__(self, precision: float, group_by: str | None, truth: SpeckleTruth | None = None) -> None:
         self._precision, self._group_by, self._truth = precision, group_by, truth
-        self._glanced: _Newest | None = None
+        self._glanced: _NewestFrames | None = None
         self._images: list[Item] = [
             Note(id=name, title=name.title()) for name in ("frame", "photons", "spectrum")
         ]
@@ -128,7 +128,7 @@ class XpfsView:
         if not piece.per_shot:
             return
         shown.sums = merge(shown.sums, piece.sums)
-        shown.newest = _Newest(analysis, piece, arrived[-1])
+        shown.newest = _NewestFrames(analysis, piece, arrived[-1])
         shown.kbar.add(piece.per_shot["kbar"].data, arrived[-1])
         if "gain" in piece.per_shot:
             shown.gain.add(piece.per_shot["gain"].data, arrived[-1])
@@ -151,7 +151,9 @@ class XpfsView:
         except InputError as error:
             shown.estimate, shown.why_none = None, str(error)
             return
-        estimate = Estimate(found, newest.at, self._precision, self._group_by).of_newest_group(shown.estimate)
+        estimate = ContrastSoFar(found, newest.at, self._precision, self._group_by).of_newest_group(
+            shown.estimate
+        )
         if shown.estimate and shown.estimate.group_value != estimate.group_value:
             shown.betas = BetaHistory()
         shown.betas.add(estimate.point)
@@ -162,8 +164,8 @@ class XpfsView:
         estimate, why_none = shown.estimate, shown.why_none
         frame, photons, spectrum = self._images
         if estimate is None:
-            beta = Reading(id="beta", title="β", caption=why_none)
-            wait = Reading(id="wait", title=f"Time to ± {self._precision:g}")
+            beta = DisplayedValue(id="beta", title="β", caption=why_none)
+            wait = DisplayedValue(id="wait", title=f"Time to ± {self._precision:g}")
             titles = {
                 "regions": "β of each region",
                 "across": "β by region",
@@ -180,9 +182,11 @@ class XpfsView:
                 panels = [build_up, estimate.across(region), spectrum]
 
         no_gain = "Not tracked for these frames" if shown.newest else "Nothing yet"
-        kbar = shown.kbar.reading(Reading(id="kbar", title="Mean k̄"), 3, "Photons a cell, newest frames")
+        kbar = shown.kbar.reading(
+            DisplayedValue(id="kbar", title="Mean k̄"), 3, "Photons a cell, newest frames"
+        )
         gain = shown.gain.reading(
-            Reading(id="gain", title="Gain", caption=no_gain), 4, "ADU a photon, tracked"
+            DisplayedValue(id="gain", title="Gain", caption=no_gain), 4, "ADU a photon, tracked"
         )
         if estimate and gain.at and estimate.found.summary.get("tracked_gain") is None:
             gain = replace(gain, caption="ADU, as calibrated: not tracked", tone="unknown")
@@ -196,7 +200,7 @@ class XpfsView:
         return Display([beta, wait, kbar, gain], [*panels, kbars, frame, photons, gains])
 
 
-def _drawn(newest: _Newest) -> list[Item]:
+def _drawn(newest: _NewestFrames) -> list[Item]:
     """The middle of the newest frame, its photons, and the spectrum of its pixels."""
     last = newest.piece.shots[-1:]
     examples = newest.analysis.examples(last)

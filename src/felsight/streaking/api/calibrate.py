@@ -15,10 +15,10 @@ from felsight.core.calls import command
 from felsight.core.errors import InputError
 from felsight.core.outputs import claimed
 from felsight.core.progress import progress
-from felsight.io.layout import Wanted
 from felsight.io.names import file_format
 from felsight.io.run import Run, Shots
-from felsight.io.table import read_table
+from felsight.io.shot_axes import Wanted
+from felsight.io.tables.text_table import read_table
 from felsight.run.options import Selection
 from felsight.run.result import Result
 from felsight.streaking.api.options import InstrumentLike, as_instrument, shots_of, some_traces
@@ -27,7 +27,7 @@ from felsight.streaking.tubes import calibration
 from felsight.streaking.tubes.digitiser import Digitiser
 from felsight.streaking.tubes.first_pulse import choose_first_pulse
 from felsight.streaking.tubes.mean_traces import Steps
-from felsight.streaking.tubes.scan import Scan
+from felsight.streaking.tubes.scan import PhotolineScan
 from felsight.streaking.tubes.trace_calibration import TraceCalibration, calibrate_traces
 
 _TUBE_HEADINGS = "tof", "tube", "detector"
@@ -36,7 +36,7 @@ _MONITOR_HEADINGS = "xgm", "monitor"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Calibration(Result):
+class CalibratedRing(Result):
     """A result that also holds the calibrated `instrument`, which other functions take as it is."""
 
     instrument: Instrument = PAPER
@@ -51,7 +51,7 @@ def _table_among(inputs: Shots) -> Path | None:
     return Path(path) if is_text or (Path(path).is_file() and not file_format(Path(path))) else None
 
 
-def _read_scan(path: Path, energy: str | None, monitor: str | None) -> Scan:
+def _read_scan(path: Path, energy: str | None, monitor: str | None) -> PhotolineScan:
     table = read_table(path, ("peak_sample",))
 
     def needed(*names: str) -> FloatArray:
@@ -67,7 +67,7 @@ def _read_scan(path: Path, energy: str | None, monitor: str | None) -> Scan:
         raise InputError(
             f"{path}, line {table.lines[wrong[0]]}: the tube's number is missing, or is not whole."
         )
-    return Scan(
+    return PhotolineScan(
         tubes.astype(int),
         needed(energy) if energy else needed(*_ENERGY_HEADINGS),
         needed("peak_sample"),
@@ -111,7 +111,7 @@ def calibrate(
     selection: Selection,
     output: str | Path | None = None,
     overwrite: bool = False,
-) -> Calibration:
+) -> CalibratedRing:
     """Calibrate the tubes on a photoline scan: raw traces with their `energy`, or a table of its peaks.
 
     `output` gets the instrument file. Keys that `instrument` leaves out stay out of it.
@@ -131,7 +131,7 @@ def calibrate(
         else:
             assert run and energy
             found = _from_traces(run, given, energy, monitor or "monitor")
-        result = Calibration.of(found.findings(), "c", instrument=found.instrument)
+        result = CalibratedRing.of(found.findings(), "c", instrument=found.instrument)
         if claim:
             found.instrument.write_toml(claim.path)
             result.write_side_files(claim)

@@ -18,7 +18,7 @@ from felsight.streaking.api.options import InstrumentLike, as_instrument
 from felsight.streaking.api.ranges import Range, ends
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.training.design import Losses, losses
-from felsight.streaking.training.resolving import Scores, scores
+from felsight.streaking.training.resolving import DurationScores, scores
 
 Rings = InstrumentLike | Sequence[InstrumentLike] | Mapping[str, InstrumentLike]
 
@@ -27,7 +27,7 @@ _LOSSES = {
     "kick_error_ev": "Mean kick error in eV",
     "profile_error": "Misplaced share of the time profile",
 }
-# By their field in `Scores`: the quantity's name, and its title.
+# By their field in `DurationScores`: the quantity's name, and its title.
 _SCORES = {
     "rms_duration_error": ("rms_duration_error", "Median relative error of the rms duration"),
     "rms_duration_coverage": ("rms_duration_coverage", "Share of its 90% intervals that hold"),
@@ -73,7 +73,7 @@ def _loss_quantities(rings: dict[str, Instrument], lost: list[Losses], ring_axis
     }
 
 
-def _score_quantities(scored: list[Scores], axes: tuple[Axis, ...]) -> Quantities:
+def _score_quantities(scored: list[DurationScores], axes: tuple[Axis, ...]) -> Quantities:
     shape = [len(axis.values) for axis in axes]
     return {
         name: Quantity(np.reshape([getattr(one, field) for one in scored], shape), title, axes=axes)

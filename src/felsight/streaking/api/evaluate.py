@@ -11,11 +11,11 @@ from felsight.core.calls import command
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
-from felsight.core.lead import first_shots
+from felsight.core.first_shots import first_shots
 from felsight.core.outputs import claimed
 from felsight.core.progress import progress
-from felsight.io.layout import Wanted
 from felsight.io.run import Shots
+from felsight.io.shot_axes import Wanted
 from felsight.run.options import Selection
 from felsight.run.result import Result
 from felsight.streaking.api.options import InstrumentLike, as_instrument, shots_of
@@ -24,25 +24,25 @@ from felsight.streaking.physics.failures import SCENARIOS
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.simulation.physical import Noise
-from felsight.streaking.training.evaluation import Comparison, Scores
-from felsight.streaking.training.wording import verdict
-from felsight.streaking.tubes import intake
+from felsight.streaking.training.evaluation import ModelComparison, RestorationScores
+from felsight.streaking.training.evaluation_summary import verdict
+from felsight.streaking.tubes import preprocessing
 
 # The maps have so many squares that each gets only a share of the shots.
 _SHOTS_A_PAIR, _SHOTS_A_PHASE = 1 / 40, 1 / 400
 _USERS_SHOTS = 64
 
 
-def _users_shots(data: Shots, dataset: str | None, ring: Instrument) -> intake.Shots:
+def _users_shots(data: Shots, dataset: str | None, ring: Instrument) -> preprocessing.Shots:
     run = Selection(dataset=dataset).open(data, Wanted(ring.shape), [])
     first = first_shots(shots_of(run, ring), _USERS_SHOTS)
-    shots = intake.ShotIntake.prepare(ring, (), ring.shape[1] // 2, "judged", first).shots(first)
+    shots = preprocessing.Preprocessor.prepare(ring, (), ring.shape[1] // 2, "judged", first).shots(first)
     if not len(shots.images):
         raise InputError("More than half the detectors of --data have failed. Leave it out.")
     return shots
 
 
-def _tables(models: Axis, scores: dict[str, Scores]) -> Quantities:
+def _tables(models: Axis, scores: dict[str, RestorationScores]) -> Quantities:
     axes = Axis("scenario", np.array(list(scores))), models
 
     def stacked(name: str) -> np.ndarray:
@@ -60,7 +60,7 @@ def _tables(models: Axis, scores: dict[str, Scores]) -> Quantities:
     return {"mse": mse} | {name: Quantity(stacked(name), title, axes=axes) for name, title in titles.items()}
 
 
-def _maps(comparison: Comparison, models: Axis, shots: int) -> Findings:
+def _maps(comparison: ModelComparison, models: Axis, shots: int) -> Findings:
     failed = comparison.instrument.detector_axis
     counts = {"shots_a_pair": max(2, int(shots * _SHOTS_A_PAIR))}
     axes = models, Axis("other_detector", failed.values), failed
@@ -77,7 +77,7 @@ def _maps(comparison: Comparison, models: Axis, shots: int) -> Findings:
     return Findings(maps, counts)
 
 
-def _findings(comparison: Comparison, shots: int, maps: bool) -> Findings:
+def _findings(comparison: ModelComparison, shots: int, maps: bool) -> Findings:
     names = [restorer.name for restorer in comparison.restorers]
     with progress("Scenarios", len(SCENARIOS)) as advance:
         scores = comparison.scenarios(shots, advance)
@@ -126,7 +126,7 @@ def evaluate(
     )
     ring = as_instrument(instrument) if instrument else PAPER
     restorers = [Restorer.load(name, device).for_ring(ring) for name in dict.fromkeys(map(str, names))]
-    comparison = Comparison(restorers, ring, noise, seed)
+    comparison = ModelComparison(restorers, ring, noise, seed)
     with claimed(output, "HTML", overwrite) if output else nullcontext() as claim:
         users = None if data is None else _users_shots(data, dataset, ring)
         result = Result.of(_findings(comparison, shots, maps), "mse")

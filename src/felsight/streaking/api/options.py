@@ -9,7 +9,7 @@ import numpy as np
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError
-from felsight.core.lead import spread_shots
+from felsight.core.first_shots import spread_shots
 from felsight.io.run import Run
 from felsight.io.traces import Cut, PulseTrains
 from felsight.streaking.physics.instrument import Instrument

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from felsight.core.calls import Group, command
 from felsight.core.outputs import claimed
-from felsight.io.layout import Wanted
 from felsight.io.run import Shots
+from felsight.io.shot_axes import Wanted
 from felsight.run.options import Selection, Work, check_none_skipped
 from felsight.run.result import Result
 from felsight.streaking.api.options import Failed, InstrumentLike, as_instrument, detector_numbers, shots_of

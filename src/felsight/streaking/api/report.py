@@ -5,12 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from felsight.core.findings import Findings
-from felsight.io.report_page import Page
+from felsight.io.results.report_page import ReportPage
 from felsight.streaking.figures import evaluate as figures
 from felsight.streaking.restoration.restorer import Restorer
-from felsight.streaking.training.evaluation import BRIGHT_SHARE, PUBLISHED_MSE, Comparison, Scores
-from felsight.streaking.training.wording import SCENARIO_MEANINGS, model_label, model_meaning
-from felsight.streaking.tubes.intake import Shots
+from felsight.streaking.training.evaluation import (
+    BRIGHT_SHARE,
+    PUBLISHED_MSE,
+    ModelComparison,
+    RestorationScores,
+)
+from felsight.streaking.training.evaluation_summary import SCENARIO_MEANINGS, model_label, model_meaning
+from felsight.streaking.tubes.preprocessing import Shots
 
 # A column's heading, and its cells from top to bottom.
 Columns = dict[str, list[str]]
@@ -33,7 +38,7 @@ def _number(value: float, form: str) -> str:
     return _NOTHING if np.isnan(value) else format(value, form)
 
 
-def _keys(page: Page, result: Findings, comparison: Comparison) -> None:
+def _keys(page: ReportPage, result: Findings, comparison: ModelComparison) -> None:
     noise, (bins, tubes) = comparison.noise, comparison.instrument.shape
     protocol = (
         f"Each holds {noise.electrons:,.0f} counted electrons on average."
@@ -59,23 +64,23 @@ def _keys(page: Page, result: Findings, comparison: Comparison) -> None:
     page.terms(_MEASURES)
 
 
-def _behind(found: Scores, at: int) -> str:
+def _behind(found: RestorationScores, at: int) -> str:
     if at == found.mse.argmin():
         return "best"
     low, high = 1000 * found.behind_best[at]
     return f"{low:.2f} to {high:.2f}"
 
 
-def _coverages(found: Scores, at: int) -> str:
+def _coverages(found: RestorationScores, at: int) -> str:
     shares = found.coverage_90, found.bright_coverage_90, found.rebuilt_coverage_90
     return " / ".join(_number(100 * share[at], ".1f") for share in shares)
 
 
-def _tables(page: Page, result: Findings, with_published: bool) -> None:
-    scores = {name: Scores(**found) for name, found in result.summary["scenarios"].items()}
+def _tables(page: ReportPage, result: Findings, with_published: bool) -> None:
+    scores = {name: RestorationScores(**found) for name, found in result.summary["scenarios"].items()}
     labels = [model_label(name) for name in result.summary["models"]]
 
-    def by_model(cell: Callable[[Scores, int], str]) -> Columns:
+    def by_model(cell: Callable[[RestorationScores, int], str]) -> Columns:
         return {label: [cell(found, at) for found in scores.values()] for at, label in enumerate(labels)}
 
     def add(title: str, caption: str, columns: Columns) -> None:
@@ -111,7 +116,7 @@ def _tables(page: Page, result: Findings, with_published: bool) -> None:
         add("Coverage of the 90% interval", caption, covered)
 
 
-def _maps(page: Page, result: Findings) -> None:
+def _maps(page: ReportPage, result: Findings) -> None:
     scales = (
         "Above, the MSE itself; below, as a multiple of that model's mean. Each row has one colour scale."
     )
@@ -135,7 +140,7 @@ def _maps(page: Page, result: Findings) -> None:
         )
 
 
-def _users_shot(page: Page, comparison: Comparison, shots: Shots) -> None:
+def _users_shot(page: ReportPage, comparison: ModelComparison, shots: Shots) -> None:
     restorers, tubes = list(comparison.restorers), comparison.instrument.shape[1]
     if all(restorer.name != "wiener" for restorer in restorers):
         restorers.append(Restorer("wiener"))
@@ -154,8 +159,8 @@ def _users_shot(page: Page, comparison: Comparison, shots: Shots) -> None:
     page.figure(figures.side_by_side(restorers, shots, comparison.instrument, hidden), description)
 
 
-def report(result: Findings, comparison: Comparison, users: Shots | None) -> Page:
-    page = Page("Restoration of streaking shots")
+def report(result: Findings, comparison: ModelComparison, users: Shots | None) -> ReportPage:
+    page = ReportPage("Restoration of streaking shots")
     page.verdict(result.lines)
     shots = result.summary["shots"]
     page.figure(

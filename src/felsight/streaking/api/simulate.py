@@ -12,7 +12,7 @@ from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, concatenated
 from felsight.core.outputs import claimed
 from felsight.core.progress import progress
-from felsight.io.nexus import write_shots
+from felsight.io.results.nexus import write_shots
 from felsight.run.result import Result, load
 from felsight.streaking.api.options import Failed, InstrumentLike, as_instrument, detector_numbers
 from felsight.streaking.api.ranges import Range, ends
@@ -26,7 +26,7 @@ from felsight.streaking.simulation.shots import simulate_batches
 _RELATED_FAILURES = 0.5
 
 
-class SimulatedRun(Result):
+class SimulatedRingRun(Result):
     """`noisy` shots with their truth: `clean`, `failed`, `kick`, `duration` and the rest."""
 
     @property
@@ -117,7 +117,7 @@ def simulate(
     device: str = CPU,
     output: str | Path | None = None,
     overwrite: bool = False,
-) -> SimulatedRun:
+) -> SimulatedRingRun:
     """Noisy shots with their truth.
 
     A `Noise` stands for all of the noise's options, and None for "paper". Shots are made on the CPU, so a
@@ -140,9 +140,9 @@ def simulate(
     line = f"{shots:,} shots simulated with {'physical' if model else 'paper'} noise."
     found = Findings({}, {"shots": shots} | settings, [line], settings)
     if output is None:
-        return SimulatedRun.of(replace(found, quantities=concatenated(list(batches))), "noisy")
+        return SimulatedRingRun.of(replace(found, quantities=concatenated(list(batches))), "noisy")
     with claimed(output, "HDF5", overwrite) as claim:
         write_shots(claim.path, batches, settings)
-        run = SimulatedRun.of(replace(found, quantities=load(claim.path).quantities), "noisy")
+        run = SimulatedRingRun.of(replace(found, quantities=load(claim.path).quantities), "noisy")
         run.write_side_files(claim)
     return run

@@ -11,7 +11,13 @@ from felsight.learning.session import TrainingOptions, require_torch, train_mode
 from felsight.run.result import Result
 from felsight.streaking.api.options import InstrumentLike, as_instrument
 from felsight.streaking.physics.instrument import PAPER
-from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, OUR_ARCHITECTURES, PAPER_RING, Scope
+from felsight.streaking.restoration.scope import (
+    ANY_RING,
+    ARCHITECTURES,
+    OUR_ARCHITECTURES,
+    PAPER_RING,
+    RestorerScope,
+)
 from felsight.streaking.training.recipes import PAPER_IMAGES, RECIPES
 
 # The rate for fresh weights would undo most of what an earlier model knows.
@@ -68,7 +74,7 @@ def train(
 
     if stored_images is None:
         stored_images = PAPER_IMAGES if recipe == "paper" else 0
-    scope = Scope(
+    scope = RestorerScope(
         noise=noise,
         instrument=as_instrument(instrument) if instrument else PAPER,
         any_ring=noise == "physical" and not instrument,

@@ -13,8 +13,8 @@ from felsight.core.findings import Findings, Quantity
 from felsight.streaking.figures.shots import draw_shot
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.restoration.restorer import Restorer
-from felsight.streaking.training.wording import model_label
-from felsight.streaking.tubes.intake import Shots
+from felsight.streaking.training.evaluation_summary import model_label
+from felsight.streaking.tubes.preprocessing import Shots
 
 _MSE_LABEL = "MSE (true images reach 1)"
 _MARKERS = "osD^vP*X"

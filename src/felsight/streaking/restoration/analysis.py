@@ -14,7 +14,7 @@ from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.physics.orientation import fit_dipole
 from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.intake import ShotIntake, Shots, check_named
+from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, check_named
 from felsight.streaking.tubes.suitability import check_counts, check_protocol
 
 # How far the emission may peak from the one direction that a model knows.
@@ -74,13 +74,13 @@ class RestorePlan:
             return "named"
         return "zeros" if self.restorer.follows_paper else "judged"
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
         return health.BLOCK
 
     def prepare(self, first: Batch) -> "Restoration":
         restorer, instrument = self.restorer.for_ring(self.ring), self.ring
         most = restorer.most_failed(len(instrument.angles_deg))
-        intake = ShotIntake.prepare(instrument, self.failed, most, self._finding, first, self.monitor)
+        intake = Preprocessor.prepare(instrument, self.failed, most, self._finding, first, self.monitor)
         if restorer.scope:
             shots = intake.shots(first)
             _check_orientation(shots, restorer)
@@ -97,7 +97,7 @@ class _Restored(NamedTuple):
 
 @dataclass(frozen=True)
 class Restoration:
-    intake: ShotIntake
+    intake: Preprocessor
     restorer: Restorer
     block: ClassVar[int] = health.BLOCK
 

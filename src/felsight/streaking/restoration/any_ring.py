@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
-from felsight.streaking.restoration import views
+from felsight.streaking.restoration import windows
 from felsight.streaking.restoration.features import are_flat
 from felsight.streaking.restoration.knots import peak_knots
 from felsight.streaking.restoration.noise_law import ShotNoise
-from felsight.streaking.restoration.view_planes import view_planes
+from felsight.streaking.restoration.window_planes import view_planes
 
 Network = Callable[[FloatArray], FloatArray]
 # The network's errors are those of pooled bins, which hide finer detail. For so many bins in one, these
@@ -45,16 +45,16 @@ class _Ring(NamedTuple):
 def _restored_views(ring: _Ring, shots: _Shots) -> FloatArray:
     """Of images with no more than 60 bins."""
     planes, scales = view_planes(*shots, ring.angles_rad)
-    output = ring.network(planes)[:, :, views.own_bins(shots.images.shape[1])]
+    output = ring.network(planes)[:, :, windows.own_bins(shots.images.shape[1])]
     output *= scales[:, None, None, None]
     return output
 
 
 def _restored_whole(ring: _Ring, shots: _Shots) -> FloatArray:
     count, bins, _ = shots.images.shape
-    if bins <= views.VIEW_BINS:
+    if bins <= windows.VIEW_BINS:
         return _restored_views(ring, shots)
-    cuts = views.Cuts.of(shots.images)
+    cuts = windows.Cuts.of(shots.images)
     cut = _Shots(cuts.views(shots.images), shots.failed[cuts.shots], shots.noise.picked(cuts.shots))
     return cuts.joined(_restored_views(ring, cut), count, bins)
 
@@ -62,10 +62,10 @@ def _restored_whole(ring: _Ring, shots: _Shots) -> FloatArray:
 def _restored_pooled(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     bins = shots.images.shape[1]
     coarse = _Shots(
-        views.pooling(bins, length) @ shots.images, shots.failed, shots.noise.pooled(bins / length)
+        windows.pooling(bins, length) @ shots.images, shots.failed, shots.noise.pooled(bins / length)
     )
     pooled = _restored_whole(ring, coarse)
-    restored, half_width = (views.unpooled(pooled[:, plane], bins) for plane in range(2))
+    restored, half_width = (windows.unpooled(pooled[:, plane], bins) for plane in range(2))
     widening = np.float32(np.interp(bins / length, _BINS_IN_ONE, _POOLED_WIDENINGS))
     return np.stack([restored, widening * half_width], axis=1)
 
@@ -83,7 +83,7 @@ def _restored_twice(ring: _Ring, shots: _Shots) -> FloatArray:
 
 def _restored(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     _, bins, tubes = shots.images.shape
-    if length == bins and bins <= views.VIEW_BINS and tubes < _ENOUGH_TUBES:
+    if length == bins and bins <= windows.VIEW_BINS and tubes < _ENOUGH_TUBES:
         return _restored_twice(ring, shots)
     if length == bins:
         return _restored_whole(ring, shots)
@@ -113,6 +113,6 @@ class AnyRing:
                 return _restored(ring, shots, length)
             output[alike] = _restored(ring, shots.picked(alike), length)
         # Pooling's rounding would make a faint pattern of a shot with one value throughout.
-        if images.shape[1] > views.VIEW_BINS:
+        if images.shape[1] > windows.VIEW_BINS:
             output[are_flat(images)] = 0
         return output

@@ -13,7 +13,7 @@ from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.streaking.restoration.analysis import Restoration, RestorePlan
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.baselines import mean_of_neighbours
-from felsight.streaking.tubes.intake import Shots
+from felsight.streaking.tubes.preprocessing import Shots
 
 # A model fits if it leaves less than this share of a hidden tube's structure unexplained.
 _MOST_UNEXPLAINED = 0.5
@@ -35,7 +35,7 @@ class _Scores(NamedTuple):
 class CheckPlan:
     restore: RestorePlan
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
         return health.BLOCK
 
     def prepare(self, first: Batch) -> "Check":

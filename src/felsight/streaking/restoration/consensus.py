@@ -34,9 +34,9 @@ from felsight.streaking.restoration.complex_lanes import (
     solve,
     times,
 )
-from felsight.streaking.restoration.lines import Lines, find_lines, sum_variances
+from felsight.streaking.restoration.lines import PhotolinePlaces, find_lines, sum_variances
 from felsight.streaking.restoration.noise_law import ShotNoise
-from felsight.streaking.restoration.views import VIEW_BINS
+from felsight.streaking.restoration.windows import VIEW_BINS
 
 # A view's 31 waves, and an empty one, fill so many groups of lanes.
 _GROUPS = 4
@@ -65,7 +65,7 @@ class _Tubes(NamedTuple):
     slacks: FloatArray
 
     @classmethod
-    def of(cls, lines: Lines, precisions: FloatArray) -> "_Tubes":
+    def of(cls, lines: PhotolinePlaces, precisions: FloatArray) -> "_Tubes":
         bend = lines.sweep / (2 * lines.kick.clip(_LEAST_KICK))
         fields = (
             lines.centres + bend * lines.along,

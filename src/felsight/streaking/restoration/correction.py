@@ -12,7 +12,7 @@ from felsight.streaking.restoration.noise_law import ShotNoise
 _EMPTIED_SHARE = 0.06
 
 
-class _Sums(NamedTuple):
+class _CorrectionSums(NamedTuple):
     """By shot, over the healthy tubes."""
 
     image: FloatArray
@@ -31,7 +31,7 @@ class _Sums(NamedTuple):
 
 @compiled
 def _add_up(
-    images: FloatArray, failed: BoolArray, restored: FloatArray, errors: FloatArray, sums: _Sums
+    images: FloatArray, failed: BoolArray, restored: FloatArray, errors: FloatArray, sums: _CorrectionSums
 ) -> None:
     """Failed tubes hold 0 in `images`."""
     shots, bins, tubes = images.shape
@@ -87,9 +87,9 @@ class Correction(NamedTuple):
     def of(
         cls, images: FloatArray, failed: BoolArray, noise: ShotNoise, restored: FloatArray, errors: FloatArray
     ) -> "Correction":
-        sums = _Sums(*np.empty((len(_Sums._fields), len(images))))
+        sums = _CorrectionSums(*np.empty((len(_CorrectionSums._fields), len(images))))
         _add_up(images, np.ascontiguousarray(failed), restored, errors, sums)
-        means = _Sums(*(np.array(sums) / (images.shape[1] * (~failed).sum(axis=1))))
+        means = _CorrectionSums(*(np.array(sums) / (images.shape[1] * (~failed).sum(axis=1))))
         return cls(
             change=means.squared_change,
             lowering=np.minimum(means.change, 0) ** 2,

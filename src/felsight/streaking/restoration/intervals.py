@@ -10,7 +10,7 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.restoration.correction import Correction, quotient
 from felsight.streaking.restoration.noise_law import ShotNoise
-from felsight.streaking.restoration.views import VIEW_BINS
+from felsight.streaking.restoration.windows import VIEW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.
 _TUBES = (8, 16, 32)

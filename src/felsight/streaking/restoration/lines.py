@@ -31,7 +31,7 @@ _EMPTY_ELECTRONS, _LEAST_VARIANCE = 0.3, 1e-6
 _TINY = 1e-12
 
 
-class Lines(NamedTuple):
+class PhotolinePlaces(NamedTuple):
     """Each is (shot, detector), or (shot, 1)."""
 
     yields: FloatArray
@@ -52,7 +52,7 @@ def sum_variances(sums: FloatArray, bins: FloatArray | int, noise: ShotNoise) ->
 
 
 def _directions(terms: FloatArray, angles_rad: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """`Lines`' along, across and kick, from the centres' harmonics."""
+    """`PhotolinePlaces`' along, across and kick, from the centres' harmonics."""
     kick = np.hypot(terms[:, 1:2], terms[:, 2:3]) + _TINY
     x, y, cosines, sines = terms[:, 1:2] / kick, terms[:, 2:3] / kick, *harmonics(angles_rad, 3)[1:]
     return x * cosines + y * sines, x * sines - y * cosines, kick
@@ -122,7 +122,7 @@ def find_lines(
     noise: ShotNoise,
     angles_rad: FloatArray,
     own_bins: int,
-) -> Lines:
+) -> PhotolinePlaces:
     """Of views as `consensus` takes them, but with the axes (shot, detector, energy).
 
     `waves` begins their Fourier transform along energy, about their middle: (shot, detector, wave).
@@ -143,4 +143,4 @@ def find_lines(
     about_centres = (moments[:, 2] / sums).clip(0, reaches**2) - 2 * moved * shifts + moved**2
     _, sweep = _widths(about_centres, counts, across)
     yields = _likeliest_yields(sums, sum_noise, healthy, angles_rad)
-    return Lines(yields, centres, along, across, kick, sweep)
+    return PhotolinePlaces(yields, centres, along, across, kick, sweep)

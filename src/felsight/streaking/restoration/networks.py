@@ -20,7 +20,7 @@ def build_network(architecture: str) -> nn.Module:
     if family == "dense":
         return paper_networks.DenseAutoencoder(*PAPER.shape)
     if family == "unet":
-        return paper_networks.UNet()
+        return paper_networks.RestorationUNet()
     widths = paper_networks.cae_widths(int(number) if family == "cae" else _USUAL_BOTTLENECK)
     padding = int(number) if family == "padded" else 0
     return paper_networks.ConvolutionalAutoencoder(widths, circular=family == "ccnn", padding=padding)

@@ -77,7 +77,7 @@ class DenseAutoencoder(nn.Module):
         return self.head(self.layers(images.flatten(1))).view_as(images)
 
 
-class UNet(nn.Module):
+class RestorationUNet(nn.Module):
     """The autoencoder's first four levels, with a skip across each."""
 
     def __init__(self) -> None:

@@ -27,10 +27,10 @@ from felsight.streaking.restoration.intervals import calibrate, tame_runaways
 from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
 from felsight.streaking.restoration.narrow_lines import have_narrow_lines, keep_edge_lines
 from felsight.streaking.restoration.run_calibration import UNCALIBRATED, RunCalibration, calibrate_run
-from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, Scope
+from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, RestorerScope
 from felsight.streaking.restoration.shot_noise import shot_noise
-from felsight.streaking.restoration.view_planes import VIEW_PLANES
-from felsight.streaking.restoration.views import VIEW_BINS, pooled_lengths
+from felsight.streaking.restoration.window_planes import VIEW_PLANES
+from felsight.streaking.restoration.windows import VIEW_BINS, pooled_lengths
 from felsight.streaking.tubes.baselines import mean_of_neighbours, wiener
 
 BASELINES = {"mean": mean_of_neighbours, "wiener": wiener}
@@ -90,8 +90,8 @@ class Restorer:
         return restorer
 
     @cached_property
-    def scope(self) -> Scope | None:
-        return Scope.checked(self.model.card.trained_for, self.name) if self.model else None
+    def scope(self) -> RestorerScope | None:
+        return RestorerScope.checked(self.model.card.trained_for, self.name) if self.model else None
 
     @property
     def architecture(self) -> str | None:

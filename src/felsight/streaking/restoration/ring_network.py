@@ -15,8 +15,8 @@ from torch.nn.functional import linear, relu
 
 from felsight.streaking.restoration.features import PLANES
 from felsight.streaking.restoration.knots import KNOTS
-from felsight.streaking.restoration.view_planes import CONSENSUS_PLANE, VIEW_PLANES
-from felsight.streaking.restoration.views import VIEW_BINS
+from felsight.streaking.restoration.window_planes import CONSENSUS_PLANE, VIEW_PLANES
+from felsight.streaking.restoration.windows import VIEW_BINS
 
 PATCH = 6
 ROWS = VIEW_BINS // PATCH

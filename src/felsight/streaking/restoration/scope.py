@@ -17,7 +17,7 @@ ARCHITECTURES = (
 USUAL_REGIME = "0-5"
 
 
-class Scope(Settings):
+class RestorerScope(Settings):
     noise: Literal["physical", "paper"] = "physical"
     # The one ring that the model knows. For a model that knows any, the ring to assume where none is given.
     instrument: Instrument = PAPER

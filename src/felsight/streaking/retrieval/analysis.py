@@ -13,12 +13,12 @@ from felsight.core.findings import Findings, Quantities
 from felsight.streaking.physics.failures import most_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.quantities import per_shot_quantities
-from felsight.streaking.retrieval.reading import Reading
+from felsight.streaking.retrieval.reading import PulseReading
 from felsight.streaking.retrieval.summary import RunSummary
-from felsight.streaking.retrieval.tuning.calibration import MOST_SHOTS, Calibration, calibrate
+from felsight.streaking.retrieval.tuning.calibration import MOST_SHOTS, PulseCalibration, calibrate
 from felsight.streaking.retrieval.tuning.report import calibration_findings
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.intake import ShotIntake, Shots, check_named
+from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, check_named
 from felsight.streaking.tubes.signal import has_signal
 from felsight.streaking.tubes.suitability import check_counts
 
@@ -64,13 +64,13 @@ class PulsesPlan:
         if self.largest_kick_ev is not None and not 0 < self.largest_kick_ev <= window:
             raise InputError(f"The largest kick must lie between 0 and the window's {window:g} eV.")
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
         return MOST_SHOTS
 
     def prepare(self, first: Batch) -> "PulseAnalysis":
         _check_measured(first)
         instrument, finding = self.instrument, "judged" if self.find_failed else "named"
-        intake = ShotIntake.prepare(
+        intake = Preprocessor.prepare(
             instrument, self.failed, most_failed(len(instrument.angles_deg)), finding, first, self.monitor
         )
         shots = intake.shots(first)
@@ -82,8 +82,8 @@ class PulsesPlan:
 
 @dataclass(frozen=True)
 class PulseAnalysis:
-    intake: ShotIntake
-    calibration: Calibration
+    intake: Preprocessor
+    calibration: PulseCalibration
     method: PulseMethod
     block: ClassVar[int] = health.BLOCK
 
@@ -104,7 +104,7 @@ class PulseAnalysis:
     def _summary(self) -> RunSummary:
         return RunSummary(self.calibration.fitter.largest_kick_ev, self.intake.instrument.period_fs)
 
-    def _read(self, image: FloatArray, failed: BoolArray) -> Reading:
+    def _read(self, image: FloatArray, failed: BoolArray) -> PulseReading:
         fitter = self.calibration.fitter
         if self.method == "pacman":
             from felsight.streaking.retrieval.baseline import read_by_pacman

@@ -11,7 +11,7 @@ from felsight.streaking.physics.pulse_shape import full_width, mean_and_rms, sha
 from felsight.streaking.retrieval.fit.spikes import PROMINENCE
 from felsight.streaking.retrieval.fitter import PulseFitter
 from felsight.streaking.retrieval.pacman import pacman
-from felsight.streaking.retrieval.reading import Bounded, Measured, Reading, flags_of, resolves_time
+from felsight.streaking.retrieval.reading import Bounded, Measured, PulseReading, flags_of, resolves_time
 
 # The pulse is what rises above this share of the profile's peak, and so many times its lower quartile.
 _FLOOR_SHARE, _FLOOR_QUARTILES = 0.03, 2.5
@@ -44,7 +44,7 @@ def _misfit(measured: FloatArray, model: FloatArray) -> float:
     return float((broad**2).mean() / 4 / max((np.diff(residual) ** 2).mean() / 2, 1e-30))
 
 
-def read_by_pacman(fitter: PulseFitter, image: FloatArray, failed: BoolArray) -> Reading:
+def read_by_pacman(fitter: PulseFitter, image: FloatArray, failed: BoolArray) -> PulseReading:
     instrument, optics, healthy = fitter.instrument, fitter.optics, np.flatnonzero(~failed)
     ev, fs = instrument.energy_step_ev, instrument.period_fs / PHASE_STEPS
     shares, largest = (
@@ -62,7 +62,7 @@ def read_by_pacman(fitter: PulseFitter, image: FloatArray, failed: BoolArray) ->
     energy, narrowed = mean_and_rms(np.arange(len(image), dtype=float), spectrogram.sum(axis=1) ** 2)
     line_rms, goodness, fit = np.sqrt(2) * narrowed, _misfit(measured, model), np.zeros_like(image)
     fit[:, healthy] = model.T
-    return Reading(
+    return PulseReading(
         spectrogram=spectrogram * image.sum(),
         fit=fit,
         profile_margin=np.full(PHASE_STEPS, np.nan, np.float32),

@@ -9,10 +9,10 @@ from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA
 from felsight.streaking.physics.pulse_shape import full_width
 from felsight.streaking.retrieval.fit import widths
 from felsight.streaking.retrieval.fit.mixture import BACKGROUND, EACH, SHARED, TIME
-from felsight.streaking.retrieval.fit.profiles import REACH, Grid, Profile, profile_on
+from felsight.streaking.retrieval.fit.profiles import REACH, Grid, TimeProfile, profile_on
 from felsight.streaking.retrieval.fit.spikes import Spikes, spikes_of
 from felsight.streaking.retrieval.reading import Bounded
-from felsight.streaking.retrieval.solution import Z90, Solution
+from felsight.streaking.retrieval.solution import Z90, ShotSolution
 
 PERIOD = 2 * math.pi
 # What the fit leaves out nearly always lengthens the pulse, so the interval leans upward.
@@ -30,12 +30,12 @@ _LINE_SHAPE_ERROR = 0.05
 _FINE_POINTS = 128
 
 
-def _blur(solution: Solution) -> float:
+def _blur(solution: ShotSolution) -> float:
     """The variance in time that widens a swept line as much as its own width does."""
     return (solution.momentary_bandwidth + solution.optics.line_variance) / solution.kick**2
 
 
-def _unseen(solution: Solution) -> float:
+def _unseen(solution: ShotSolution) -> float:
     """The error in the variance in time that comes of what the model leaves out."""
     whole, blur = solution.whole, _blur(solution)
     background = max(solution.parameters[BACKGROUND:SHARED].mean(), 0) * solution.fitted.shot.values.size
@@ -47,7 +47,7 @@ def _unseen(solution: Solution) -> float:
     return math.hypot(hidden, merged_in, _LINE_SHAPE_ERROR * blur)
 
 
-def rms_duration(solution: Solution) -> Bounded:
+def rms_duration(solution: ShotSolution) -> Bounded:
     """The interval is set on the variance, which may well be zero. No pulse beats its transform limit."""
     fitted = solution.whole.time_variance
     variance = max(fitted, solution.optics.hbar**2 / (4 * solution.line_variance))
@@ -62,7 +62,7 @@ def rms_duration(solution: Solution) -> Bounded:
     return Bounded(math.sqrt(variance), math.sqrt(low), min(math.sqrt(high), PERIOD))
 
 
-def _fine_profile(solution: Solution, variances: FloatArray) -> Profile:
+def _fine_profile(solution: ShotSolution, variances: FloatArray) -> TimeProfile:
     """On a grid that just holds the pulse."""
     times, reach = solution.parameters[SHARED + TIME :: EACH], REACH * np.sqrt(variances)
     first = max((times - reach).min(), (times.min() + times.max() - PERIOD) / 2)
@@ -71,7 +71,7 @@ def _fine_profile(solution: Solution, variances: FloatArray) -> Profile:
     return profile_on(grid, solution.parameters, variances, solution.lower)
 
 
-def fwhm(solution: Solution, rms: Bounded) -> Bounded:
+def fwhm(solution: ShotSolution, rms: Bounded) -> Bounded:
     """The interval is that of the draws, and at least as wide in proportion as the rms duration's."""
     if rms.low == 0:
         return Bounded(*(FWHM_PER_SIGMA * value for value in rms))
@@ -93,7 +93,7 @@ def fwhm(solution: Solution, rms: Bounded) -> Bounded:
     return Bounded(value, min(drawn[tail], low), max(drawn[-1 - tail], high))
 
 
-def spikes(solution: Solution) -> Spikes:
+def spikes(solution: ShotSolution) -> Spikes:
     if solution.is_one_gaussian:
         return Spikes(1, math.nan, math.nan)
     # Blurred a little, a spike whose width is barely known still has a definite height.

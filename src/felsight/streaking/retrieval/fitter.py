@@ -12,8 +12,8 @@ from felsight.streaking.retrieval.fit.descent import Shot
 from felsight.streaking.retrieval.fit.growth import fit_shot
 from felsight.streaking.retrieval.fit.optics import Optics, optics_of, padded
 from felsight.streaking.retrieval.interpretation import reading_of
-from felsight.streaking.retrieval.reading import Reading
-from felsight.streaking.retrieval.solution import RingErrors, Solution
+from felsight.streaking.retrieval.reading import PulseReading
+from felsight.streaking.retrieval.solution import RingErrors, ShotSolution
 
 # Past this many electrons, the model's own errors matter more than counting does. Brighter shots are fitted
 # as if they held this many.
@@ -60,15 +60,17 @@ class PulseFitter:
             largest_kick=float(self.largest_kick_ev / self.instrument.energy_step_ev),
         )
 
-    def blank(self) -> Reading:
+    def blank(self) -> PulseReading:
         bins, tubes = self.instrument.shape
-        return Reading(
+        return PulseReading(
             spectrogram=np.zeros((bins, PHASE_STEPS), np.float32),
             fit=np.zeros((bins, tubes), np.float32),
             profile_margin=np.zeros(PHASE_STEPS, np.float32),
             flags=frozenset({"blank", "unresolved"}),
         )
 
-    def read(self, image: FloatArray, failed: BoolArray) -> Reading:
+    def read(self, image: FloatArray, failed: BoolArray) -> PulseReading:
         fitted = fit_shot(self.shot(image, failed), self.optics)
-        return reading_of(Solution(fitted, self.optics, self.ring_errors), self.instrument, self.unit(image))
+        return reading_of(
+            ShotSolution(fitted, self.optics, self.ring_errors), self.instrument, self.unit(image)
+        )

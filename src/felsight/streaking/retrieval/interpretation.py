@@ -11,15 +11,15 @@ from felsight.streaking.physics.pulse_shape import share_of_period
 from felsight.streaking.retrieval import durations
 from felsight.streaking.retrieval.durations import PERIOD
 from felsight.streaking.retrieval.fit.profiles import Grid, profile_on, spectrogram_of
-from felsight.streaking.retrieval.reading import Bounded, Measured, Reading, flags_of
-from felsight.streaking.retrieval.solution import Z90, Solution, is_resolved
+from felsight.streaking.retrieval.reading import Bounded, Measured, PulseReading, flags_of
+from felsight.streaking.retrieval.solution import Z90, ShotSolution, is_resolved
 
 # A kick must be this many of its errors from zero.
 _CLEAR_KICK = 5.0
 _STORED = Grid(0.0, PERIOD / PHASE_STEPS, PHASE_STEPS)
 
 
-def _bandwidth(solution: Solution, ev: float) -> Measured:
+def _bandwidth(solution: ShotSolution, ev: float) -> Measured:
     variance = solution.whole.energy_variance
     error = math.hypot(
         solution.error(solution.fisher_errors.energy_variance), solution.ring_errors.line_variance
@@ -28,7 +28,7 @@ def _bandwidth(solution: Solution, ev: float) -> Measured:
     return Measured(value, ev * FWHM_PER_SIGMA * math.sqrt(variance + error) - value)
 
 
-def reading_of(solution: Solution, instrument: Instrument, unit: float) -> Reading:
+def reading_of(solution: ShotSolution, instrument: Instrument, unit: float) -> PulseReading:
     """`unit` is one electron, in the shot's own units."""
     (bins, tubes), ev, fs = instrument.shape, instrument.energy_step_ev, instrument.period_fs / PERIOD
     fitted, kick, whole, errors = solution.fitted, solution.kick, solution.whole, solution.fisher_errors
@@ -45,7 +45,7 @@ def reading_of(solution: Solution, instrument: Instrument, unit: float) -> Readi
     fwhm = durations.fwhm(solution, rms)
     if not resolved:
         rms, fwhm = (Bounded(min(found.value, PERIOD), 0, PERIOD) for found in (rms, fwhm))
-    return Reading(
+    return PulseReading(
         spectrogram=scale * spectrogram,
         fit=unit * fitted.fit.image[:, :tubes],
         profile_margin=scale * Z90 * solution.widening * np.sqrt(np.square(profile.modes).sum(axis=0)),

@@ -6,9 +6,9 @@ from felsight.core.arrays import FloatArray
 from felsight.core.findings import Axis, Quantities, Quantity
 from felsight.streaking.physics.forward import PHASE_STEPS
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.retrieval.reading import FLAGS, Reading
+from felsight.streaking.retrieval.reading import FLAGS, PulseReading
 
-# By the name of their field in a `Reading`: the title and the units.
+# By the name of their field in a `PulseReading`: the title and the units.
 _WITH_ERRORS = {
     "kick": ("Streaking kick, on the ellipse's major axis", "eV"),
     "arrival": ("Mean time, modulo one laser period", "fs"),
@@ -22,11 +22,13 @@ _WITH_INTERVALS = {
 }
 
 
-def _column(readings: list[Reading], name: str, dtype: type = float) -> FloatArray:
+def _column(readings: list[PulseReading], name: str, dtype: type = float) -> FloatArray:
     return np.array([getattr(reading, name) for reading in readings], dtype)
 
 
-def per_shot_quantities(readings: list[Reading], images: FloatArray, instrument: Instrument) -> Quantities:
+def per_shot_quantities(
+    readings: list[PulseReading], images: FloatArray, instrument: Instrument
+) -> Quantities:
     energy, tubes = instrument.energy_axis, instrument.detector_axis
     time = Axis("time", np.arange(PHASE_STEPS) * instrument.period_fs / PHASE_STEPS, "fs")
     found = {}

@@ -37,7 +37,7 @@ class Bounded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class PulseReading:
     """In eV and fs. Arrays are in the shot's own units."""
 
     # (energy, time), and (energy, tube).

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from felsight.streaking.retrieval.fit import moments
 from felsight.streaking.retrieval.fit.algebra import factorised
 from felsight.streaking.retrieval.fit.descent import limits
-from felsight.streaking.retrieval.fit.growth import Fitted
+from felsight.streaking.retrieval.fit.growth import FittedShot
 from felsight.streaking.retrieval.fit.mixture import EACH, KICK, SHARED, TIME_VARIANCE, merged, unwrapped
 from felsight.streaking.retrieval.fit.optics import Optics
 from felsight.streaking.retrieval.reading import resolves_time
@@ -32,7 +32,7 @@ class RingErrors(NamedTuple):
     line_variance: float = 0.0
 
 
-def is_resolved(fitted: Fitted, optics: Optics) -> bool:
+def is_resolved(fitted: FittedShot, optics: Optics) -> bool:
     """Whether the shot is streaked enough to show time."""
     parameters = fitted.fit.parameters
     momentary = moments.momentary_bandwidth(parameters) + optics.line_variance
@@ -41,10 +41,10 @@ def is_resolved(fitted: Fitted, optics: Optics) -> bool:
     return bool(kick > _CLEAR_OF_LINE * math.sqrt(momentary) and resolves_time(kick, math.sqrt(whole)))
 
 
-class Solution:
+class ShotSolution:
     """In bins, radians and electrons."""
 
-    def __init__(self, fitted: Fitted, optics: Optics, ring_errors: RingErrors) -> None:
+    def __init__(self, fitted: FittedShot, optics: Optics, ring_errors: RingErrors) -> None:
         fit = fitted.fit
         self.fitted, self.optics, self.ring_errors = fitted, optics, ring_errors
         self.parameters = unwrapped(fit.parameters)

@@ -62,7 +62,7 @@ class Beam(Settings):
         return gaussian_pulse(instrument, arrival, energy, fwhm, self.bandwidth_ev or 0.0, delay)
 
 
-class Truth(NamedTuple):
+class PulseTruth(NamedTuple):
     """Of one pulse, or with a first axis of shots."""
 
     duration_fs: FloatArray
@@ -74,7 +74,7 @@ class Truth(NamedTuple):
     spectrogram: FloatArray
 
 
-def truth_of(pulse: Pulse, instrument: Instrument) -> Truth:
+def truth_of(pulse: Pulse, instrument: Instrument) -> PulseTruth:
     profile = pulse.density.sum(axis=1)
     arrival, rms = mean_and_rms(pulse.times_fs, profile)
     energy, _ = mean_and_rms(pulse.energies_ev, pulse.density.sum(axis=0))
@@ -87,4 +87,4 @@ def truth_of(pulse: Pulse, instrument: Instrument) -> Truth:
         places.ravel(), pulse.density[:, inside].ravel(), instrument.energy_bins * PHASE_STEPS
     )
     numbers = np.array([fwhm, rms, arrival % instrument.period_fs, pulse.delay_fs, energy])
-    return Truth._make([*numbers, gridded.reshape(-1, PHASE_STEPS).astype(np.float32)])
+    return PulseTruth._make([*numbers, gridded.reshape(-1, PHASE_STEPS).astype(np.float32)])

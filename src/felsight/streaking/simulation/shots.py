@@ -11,7 +11,7 @@ from felsight.core.findings import Quantities, Quantity
 from felsight.streaking.physics.failures import Scenario
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.simulation import paper_protocol
-from felsight.streaking.simulation.beam import Beam, Truth, truth_of
+from felsight.streaking.simulation.beam import Beam, PulseTruth, truth_of
 from felsight.streaking.simulation.images import expected_image
 from felsight.streaking.simulation.physical import Noise, record, tube_gains
 
@@ -29,7 +29,7 @@ class Simulated:
     failed: BoolArray
     kicks_ev: FloatArray
     # The paper's protocol keeps none.
-    truth: Truth | None = None
+    truth: PulseTruth | None = None
 
     @property
     def spectrograms(self) -> FloatArray | None:
@@ -101,7 +101,7 @@ def simulate_batches(
             clean=np.array(images) * np.float32(noise.electrons),
             failed=failed,
             kicks_ev=kicks,
-            truth=Truth._make(map(np.array, zip(*truths, strict=True))),
+            truth=PulseTruth._make(map(np.array, zip(*truths, strict=True))),
         )
 
 
@@ -113,5 +113,5 @@ def joined_shots(batches: Iterator[Simulated]) -> Simulated:
         clean=np.concatenate([part.clean for part in parts]),
         failed=np.concatenate([part.failed for part in parts]),
         kicks_ev=np.concatenate([part.kicks_ev for part in parts]),
-        truth=Truth._make(map(np.concatenate, zip(*truths, strict=True))) if truths else None,
+        truth=PulseTruth._make(map(np.concatenate, zip(*truths, strict=True))) if truths else None,
     )

@@ -17,10 +17,10 @@ from felsight.streaking.restoration.knots import (
     tube_weights,
 )
 from felsight.streaking.restoration.noise_law import RunNoise
-from felsight.streaking.restoration.scope import USUAL_REGIME, Scope
+from felsight.streaking.restoration.scope import USUAL_REGIME, RestorerScope
 from felsight.streaking.restoration.shot_noise import shot_noise
-from felsight.streaking.restoration.view_planes import view_planes
-from felsight.streaking.restoration.views import VIEW_BINS, padded, pooling
+from felsight.streaking.restoration.window_planes import view_planes
+from felsight.streaking.restoration.windows import VIEW_BINS, padded, pooling
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.variety import log_uniform, often, varied_angles_deg, varied_shots
 
@@ -58,29 +58,31 @@ _DESCRIBED = (
 )
 
 
-class Layout(NamedTuple):
+class BinPooling(NamedTuple):
     """A ring's bins, and how many they are pooled to before a view of them is taken."""
 
     bins: int
     pooled_bins: int
 
 
-def varied_layout(rng: np.random.Generator) -> Layout:
+def varied_layout(rng: np.random.Generator) -> BinPooling:
     """Bins that fill a view, that are pooled to fill it, that fall short of it, or that overflow it."""
     kind = rng.random()
     if kind < 0.56:
-        return Layout(VIEW_BINS, VIEW_BINS)
+        return BinPooling(VIEW_BINS, VIEW_BINS)
     if kind < 0.72:
-        return Layout(int(rng.integers(VIEW_BINS + 1, 2 * VIEW_BINS)), VIEW_BINS)
+        return BinPooling(int(rng.integers(VIEW_BINS + 1, 2 * VIEW_BINS)), VIEW_BINS)
     bins = int(rng.integers(16, VIEW_BINS) if kind < 0.88 else log_uniform(rng, VIEW_BINS + 1, 5 * VIEW_BINS))
-    return Layout(bins, bins)
+    return BinPooling(bins, bins)
 
 
-def _own_layout(rng: np.random.Generator, bins: int) -> Layout:
+def _own_layout(rng: np.random.Generator, bins: int) -> BinPooling:
     """Most shots of a ring with many bins are pooled to one view. Bright, sharp ones keep more."""
     if bins <= VIEW_BINS:
-        return Layout(bins, bins)
-    return Layout(bins, often(rng, 0.7, VIEW_BINS, min(bins, int(rng.integers(VIEW_BINS, 3 * VIEW_BINS)))))
+        return BinPooling(bins, bins)
+    return BinPooling(
+        bins, often(rng, 0.7, VIEW_BINS, min(bins, int(rng.integers(VIEW_BINS, 3 * VIEW_BINS))))
+    )
 
 
 def _described(instrument: Instrument) -> dict[str, Any]:
@@ -88,7 +90,7 @@ def _described(instrument: Instrument) -> dict[str, Any]:
     return {key: getattr(instrument, key) for group in groups for key in group}
 
 
-def _cut(images: FloatArray, layout: Layout, start: int) -> FloatArray:
+def _cut(images: FloatArray, layout: BinPooling, start: int) -> FloatArray:
     """Pooled, and then up to 60 bins from `start` on."""
     pooled = pooling(*layout) @ images if layout.bins > layout.pooled_bins else images
     return np.ascontiguousarray(pooled[:, start : start + VIEW_BINS])
@@ -108,7 +110,7 @@ def _own_peaks(rng: np.random.Generator, ring: Instrument, shots: int) -> tuple[
     return int(nearest_knot(ring.angles_rad, fitted_rad)[0]), np.full(shots, peak_deg)
 
 
-def _failures(rng: np.random.Generator, shots: int, tubes: int, scope: Scope) -> BoolArray:
+def _failures(rng: np.random.Generator, shots: int, tubes: int, scope: RestorerScope) -> BoolArray:
     most = tubes // 3
     if scope.regime != USUAL_REGIME:
         regime = REGIMES[scope.regime]
@@ -126,7 +128,7 @@ def _largest_electrons(rng: np.random.Generator, noises: list[Noise]) -> FloatAr
     return np.where(is_in_a_run, sizes * rng.triangular(*_BOUNDS_OF_A_RUN, len(sizes)), np.inf)
 
 
-def _variances(noises: list[Noise], clean: FloatArray, layout: Layout) -> FloatArray:
+def _variances(noises: list[Noise], clean: FloatArray, layout: BinPooling) -> FloatArray:
     """The mean variance of each view's pixels, in electrons squared."""
     pixels = layout.pooled_bins * clean.shape[2]
     means, squares = clean.mean(axis=(1, 2)), (clean**2).mean(axis=(1, 2))
@@ -156,7 +158,7 @@ def _over_inputs_error(measured: FloatArray, clean: FloatArray, is_healthy: Bool
     return is_healthy / np.maximum(inputs_error, np.float32(_LEAST_INPUTS_ERROR))
 
 
-def counted_batch(rng: np.random.Generator, shots: int, scope: Scope) -> tuple[Any, ...]:
+def counted_batch(rng: np.random.Generator, shots: int, scope: RestorerScope) -> tuple[Any, ...]:
     """The network's inputs, the clean views in the planes' units, and two weights for each pixel's error."""
     own = scope.instrument
     angles_deg = varied_angles_deg(rng) if scope.any_ring else own.angles_deg

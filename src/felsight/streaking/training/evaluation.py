@@ -36,7 +36,7 @@ def bright_pixels(clean: FloatArray) -> BoolArray:
 
 
 @dataclass(frozen=True)
-class Scores:
+class RestorationScores:
     """One value a model. NaN stands for a model without intervals, or a scenario without failures."""
 
     mse: FloatArray
@@ -64,7 +64,7 @@ def _mean_over(values: FloatArray, tubes: BoolArray) -> FloatArray:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     """With `noise`, physical shots scaled to a clean maximum of 1. Without, the paper's protocol."""
 
     restorers: list[Restorer]
@@ -86,7 +86,7 @@ class Comparison:
             by_model.append([values.mean(axis=1, dtype=float) for values in pixels])
         return _Misses(*np.swapaxes(by_model, 0, 1))
 
-    def scenario(self, scenario: Scenario, shots: int) -> Scores:
+    def scenario(self, scenario: Scenario, shots: int) -> RestorationScores:
         parts, failures = [], []
         for batch in simulate_batches(shots, self.noise, self.instrument, failures=scenario, seed=self.seed):
             parts.append(self._misses(batch.noisy, batch.clean, batch.failed))
@@ -95,7 +95,7 @@ class Comparison:
         by_shot = misses.squared.mean(axis=2)
         behind = by_shot - by_shot[by_shot.mean(axis=1).argmin()]
         reach = stdtrit(shots - 1, 0.995) * behind.std(axis=1, ddof=1) / np.sqrt(shots)
-        return Scores(
+        return RestorationScores(
             mse=by_shot.mean(axis=1),
             mse_errors=by_shot.std(axis=1, ddof=1) / np.sqrt(shots),
             rebuilt_mse=_mean_over(misses.squared, failed),
@@ -105,7 +105,7 @@ class Comparison:
             rebuilt_coverage_90=_mean_over(misses.inside, failed),
         )
 
-    def scenarios(self, shots: int, report: Callable[[int], None]) -> dict[str, Scores]:
+    def scenarios(self, shots: int, report: Callable[[int], None]) -> dict[str, RestorationScores]:
         """Those that this ring has the tubes for, and in which no more than a third of them fail."""
         tubes, scores = self.instrument.shape[1], {}
         fitted = SCENARIOS | {"opposite": Scenario(2, 2, apart=tubes // 2)}

@@ -9,7 +9,7 @@ from felsight.core.arrays import FloatArray
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.baseline import read_by_pacman
 from felsight.streaking.retrieval.fitter import PulseFitter
-from felsight.streaking.retrieval.reading import Reading
+from felsight.streaking.retrieval.reading import PulseReading
 from felsight.streaking.simulation.beam import Beam
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
@@ -19,7 +19,7 @@ _SASE = Beam(pulse="sase")
 _SHORT_PULSE = 0.0085
 
 
-class Scores(NamedTuple):
+class DurationScores(NamedTuple):
     """On SASE pulses. An error is the median over all shots; coverage is that of the trusted ones."""
 
     trusted: float
@@ -39,11 +39,11 @@ def _median(values: Sequence[float] | FloatArray) -> float:
     return float(np.median(values)) if len(values) else np.nan
 
 
-def _relative_errors(readings: list[Reading], true: FloatArray) -> FloatArray:
+def _relative_errors(readings: list[PulseReading], true: FloatArray) -> FloatArray:
     return np.abs(np.array([reading.rms_duration.value for reading in readings]) / true[: len(readings)] - 1)
 
 
-def _coverage(readings: list[Reading], name: str, true: FloatArray) -> float:
+def _coverage(readings: list[PulseReading], name: str, true: FloatArray) -> float:
     intervals = [
         (getattr(one, name), value) for one, value in zip(readings, true, strict=True) if not one.flags
     ]
@@ -53,7 +53,7 @@ def _coverage(readings: list[Reading], name: str, true: FloatArray) -> float:
 
 def scores(
     ring: Instrument, electrons: float, kick_ev: float, shots: int, pacman_shots: int, seed: int
-) -> Scores:
+) -> DurationScores:
     """On a ring whose calibration is known, with counted electrons and no background."""
     fitter, healthy = (
         PulseFitter(ring, max(ring.usual_largest_kick_ev, 1.1 * kick_ev)),
@@ -72,7 +72,7 @@ def scores(
     readings = [fitter.read(image, healthy) for image in run.noisy]
     baseline = [read_by_pacman(fitter, image, healthy) for image in run.noisy[:pacman_shots]]
     errors = _relative_errors(readings, run.truth.rms_duration_fs)
-    return Scores(
+    return DurationScores(
         trusted=float(np.mean([not reading.flags for reading in readings])),
         kick_error_ev=_median([abs(reading.kick.value - kick_ev) for reading in readings]),
         rms_duration_error=_median(errors),

@@ -18,8 +18,8 @@ from felsight.streaking.physics.failures import REGIMES, SCENARIOS
 from felsight.streaking.physics.instrument import PAPER
 from felsight.streaking.restoration.features import PLANES, paper_planes
 from felsight.streaking.restoration.networks import build_network
-from felsight.streaking.restoration.scope import PAPER_RING, USUAL_REGIME, Scope
-from felsight.streaking.restoration.view_planes import VIEW_PLANES
+from felsight.streaking.restoration.scope import PAPER_RING, USUAL_REGIME, RestorerScope
+from felsight.streaking.restoration.window_planes import VIEW_PLANES
 from felsight.streaking.simulation import paper_protocol
 from felsight.streaking.training.counted import counted_batch
 from felsight.streaking.training.evaluation import bright_pixels
@@ -63,7 +63,7 @@ def _for_planes(start: Model, planes: int) -> dict[str, FloatArray]:
 
 @dataclass(frozen=True)
 class _Restoration:
-    scope: Scope
+    scope: RestorerScope
     architecture: str
     job: ClassVar[Job] = "streaking"
 
@@ -179,5 +179,5 @@ class PhysicalRestoration(_Restoration):
         return {name: float(np.mean(values)) for name, values in scores.items()}
 
 
-def restoration_task(scope: Scope, architecture: str) -> PaperRestoration | PhysicalRestoration:
+def restoration_task(scope: RestorerScope, architecture: str) -> PaperRestoration | PhysicalRestoration:
     return (PaperRestoration if scope.noise == "paper" else PhysicalRestoration)(scope, architecture)

@@ -11,7 +11,7 @@ from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.tube import Tube
 from felsight.streaking.tubes.laws import FEWEST_ENERGIES, fit_law, has_enough
-from felsight.streaking.tubes.scan import Scan
+from felsight.streaking.tubes.scan import PhotolineScan
 from felsight.streaking.tubes.transmission import Transmissions, fit_transmissions
 
 _CURVE_POINTS = 50
@@ -21,7 +21,7 @@ _CURVE_POINTS = 50
 class TubeCalibration:
     instrument: Instrument
     # With its tubes numbered from 0.
-    scan: Scan
+    scan: PhotolineScan
     residual_ev: FloatArray
     used: BoolArray
     transmissions: Transmissions | None
@@ -102,7 +102,7 @@ def _middle_law(laws: list[Tube], energy_ev: float) -> Tube:
     return laws[order[len(laws) // 2]]
 
 
-def calibrate(scan: Scan, instrument: Instrument) -> TubeCalibration:
+def calibrate(scan: PhotolineScan, instrument: Instrument) -> TubeCalibration:
     """The instrument with its tubes filled in. The scan's tube numbers, in order, are its detectors."""
     numbers, places = np.unique(scan.tube, return_inverse=True)
     if len(numbers) != len(instrument.angles_deg):

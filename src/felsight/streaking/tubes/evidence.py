@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.streaking.tubes.expectation import Block, Expectation
+from felsight.streaking.tubes.expectation import Expectation, JudgedBlock
 
 # No shot adds more than this, so a verdict takes several, whatever one of them holds.
 _MOST_A_SHOT = 2.5
@@ -45,7 +45,7 @@ _SURE_LINE = 5.0
 _AGREEMENT = 0.8
 
 
-class Evidence(NamedTuple):
+class FailureEvidence(NamedTuple):
     """All but the last two are (shot, detector)."""
 
     low: FloatArray
@@ -75,7 +75,9 @@ def _compared(yields: FloatArray, due: Expectation, margin: float) -> tuple[Floa
     return ratio, expected**2 / (due.variance(expected) + (1e-3 * expected) ** 2)
 
 
-def _formless(block: Block, lines: FloatArray, expected: FloatArray, variance: FloatArray) -> FloatArray:
+def _formless(
+    block: JudgedBlock, lines: FloatArray, expected: FloatArray, variance: FloatArray
+) -> FloatArray:
     """For Gaussian noise. Half of a yield's variance lies in each of a line's two components."""
     evidence = (
         expected * (_FORMLESS_SHARE * expected - lines) / (variance / 2 + (_LINE_SCATTER * expected) ** 2)
@@ -87,7 +89,7 @@ def _formless(block: Block, lines: FloatArray, expected: FloatArray, variance: F
     return np.where(has_a_line, -_MOST_A_SHOT, np.where(ring_agrees, _bounded(evidence), 0))
 
 
-def weigh(block: Block) -> Evidence:
+def weigh(block: JudgedBlock) -> FailureEvidence:
     readings, due = block.readings, block.expected_yields()
     is_bright = due.pattern > NODE
     bright = block.telling & is_bright
@@ -96,7 +98,7 @@ def weigh(block: Block) -> Evidence:
     lines = (readings.line * np.exp(-1j * block.streak.predicted)).real
     expected_lines = block.expected_lines(lines, due)
     formless = _formless(block, lines, expected_lines, due.variance(expected_yields))
-    return Evidence(
+    return FailureEvidence(
         low=np.where(bright, _LOW_GAIN.evidence(ratio, electrons), 0),
         high=np.where(
             block.telling, _HIGH_GAIN.evidence(*_compared(readings.yields, due, _PATTERN_BELOW)), 0

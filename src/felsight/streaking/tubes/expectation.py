@@ -40,7 +40,7 @@ class Expectation:
 
 
 @dataclass(frozen=True)
-class Block:
+class JudgedBlock:
     """Shots that are judged together."""
 
     readings: Readings

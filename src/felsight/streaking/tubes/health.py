@@ -15,8 +15,8 @@ from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.streaking.physics.forward import emission
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.tubes.baselines import mean_of_neighbours
-from felsight.streaking.tubes.evidence import Evidence, weigh
-from felsight.streaking.tubes.expectation import Block
+from felsight.streaking.tubes.evidence import FailureEvidence, weigh
+from felsight.streaking.tubes.expectation import JudgedBlock
 from felsight.streaking.tubes.readings import Readings, fit_streak, read_tubes
 from felsight.streaking.tubes.signal import has_signal
 
@@ -48,7 +48,7 @@ _MOST_OFF_PATTERN = 0.6
 _LINE_SIGMAS, _LINE_SHARE = 3.0, 0.4
 
 
-class Verdict(NamedTuple):
+class TubeVerdict(NamedTuple):
     # (shot, detector)
     causes: IntArray
     state: int
@@ -85,14 +85,14 @@ def _empty_amid_noise(images: FloatArray, filled: FloatArray) -> BoolArray:
     return found[:, None] & empty
 
 
-def _silent_amid_plenty(evidence: Evidence, out: BoolArray) -> BoolArray:
+def _silent_amid_plenty(evidence: FailureEvidence, out: BoolArray) -> BoolArray:
     """The one sign that a single shot makes certain, given that the tubes on both sides see plenty."""
     if not evidence.silent.any():
         return evidence.silent
     return evidence.silent & (mean_of_neighbours(evidence.plenty[:, None].astype(float), out)[:, 0] == 1)
 
 
-def _why_weak(readings: Readings, evidence: Evidence, weak: BoolArray) -> IntArray:
+def _why_weak(readings: Readings, evidence: FailureEvidence, weak: BoolArray) -> IntArray:
     """For each tube, the cause that fits the shots in which it lacks signal."""
 
     def total(values: FloatArray) -> FloatArray:
@@ -107,7 +107,7 @@ def _why_weak(readings: Readings, evidence: Evidence, weak: BoolArray) -> IntArr
     return np.select([is_empty, is_significant & is_in_proportion], [DEAD, LOW], NOISE)
 
 
-def _faults(block: Block, evidence: Evidence, suspects: BoolArray) -> IntArray:
+def _faults(block: JudgedBlock, evidence: FailureEvidence, suspects: BoolArray) -> IntArray:
     faults = np.where(_stretches(evidence.high, suspects), HIGH, HEALTHY)
     weak = _stretches(evidence.low, suspects) | _stretches(evidence.formless, suspects)
     if weak.any():
@@ -115,7 +115,7 @@ def _faults(block: Block, evidence: Evidence, suspects: BoolArray) -> IntArray:
     return faults
 
 
-def _state(evidence: Evidence, causes: IntArray) -> int:
+def _state(evidence: FailureEvidence, causes: IntArray) -> int:
     witnesses = evidence.witnesses & (causes == HEALTHY).any(axis=0)
     off_pattern = ((causes == LOW) | (causes == HIGH)).sum(axis=1).max()
     if witnesses.sum() < _FEWEST_WITNESSES or off_pattern > _MOST_OFF_PATTERN * witnesses.sum():
@@ -123,14 +123,14 @@ def _state(evidence: Evidence, causes: IntArray) -> int:
     return JUDGED if (evidence.power[witnesses] > _VERDICT).mean() >= 0.5 else UNCLEAR
 
 
-def judge(images: FloatArray, known: IntArray, instrument: Instrument, suspects: BoolArray) -> Verdict:
+def judge(images: FloatArray, known: IntArray, instrument: Instrument, suspects: BoolArray) -> TubeVerdict:
     """`known` holds the causes that are given. `suspects` failed earlier in the run."""
     readings, angles = read_tubes(images), instrument.angles_rad
     causes = np.where((known == HEALTHY) & readings.stuck, STUCK, known)
     causes[_empty_amid_noise(images, readings.filled) & (causes == HEALTHY)] = DEAD
     lit = has_signal(images, causes != HEALTHY)
     if not lit.any():
-        return Verdict(causes, NO_SIGNAL)
+        return TubeVerdict(causes, NO_SIGNAL)
     in_question = (causes == HEALTHY) & lit[:, None]
     streak = fit_streak(readings.line, in_question, angles)
     telling = in_question & (np.abs(streak.predicted) < _WINDOW_EDGE)
@@ -138,7 +138,7 @@ def judge(images: FloatArray, known: IntArray, instrument: Instrument, suspects:
     heard = readings.filled > 0
     alive = np.logical_or.accumulate(heard) & np.logical_or.accumulate(heard[::-1])[::-1]
     hint = emission(angles, np.radians(instrument.polarisation_deg), instrument.beta2)
-    block = Block(readings, streak, telling, telling & alive, angles, hint / hint.max())
+    block = JudgedBlock(readings, streak, telling, telling & alive, angles, hint / hint.max())
     evidence = weigh(block)
     faults = _faults(block, evidence, suspects)
     if (block.trusted & evidence.witnesses & (faults != HEALTHY)).any():
@@ -147,4 +147,4 @@ def judge(images: FloatArray, known: IntArray, instrument: Instrument, suspects:
         faults = _faults(block, evidence, suspects)
     faults[_silent_amid_plenty(evidence, ~heard | (causes != HEALTHY))] = DEAD
     causes = np.where(causes == HEALTHY, faults, causes)
-    return Verdict(causes, _state(evidence, causes) if lit.mean() > _LIT_BY_CHANCE else NO_SIGNAL)
+    return TubeVerdict(causes, _state(evidence, causes) if lit.mean() > _LIT_BY_CHANCE else NO_SIGNAL)

@@ -20,7 +20,7 @@ _TRIED_THREES = 200
 _TRIED_FLIGHTS = np.geomspace(0.02, 200, 600)
 
 
-class Law(NamedTuple):
+class FittedTubeLaw(NamedTuple):
     tube: Tube
     # The peaks that it was fitted to.
     used: BoolArray
@@ -64,7 +64,7 @@ def has_enough(samples: FloatArray, energies: FloatArray) -> bool:
     return min(len(np.unique(samples)), len(np.unique(energies))) >= FEWEST_ENERGIES
 
 
-def fit_law(samples: FloatArray, energies: FloatArray) -> Law | None:
+def fit_law(samples: FloatArray, energies: FloatArray) -> FittedTubeLaw | None:
     """Least median of squares over exact laws, then least squares on the peaks that agree. None if few do."""
     if not has_enough(samples, energies):
         return None
@@ -80,4 +80,4 @@ def fit_law(samples: FloatArray, energies: FloatArray) -> Law | None:
         < _OUTLIER_SAMPLES
     )
     law = _least_squares_law(samples[used], energies[used])
-    return Law(law, used) if law.c > 0 else None
+    return FittedTubeLaw(law, used) if law.c > 0 else None

@@ -50,7 +50,7 @@ class Steps:
         return np.searchsorted(self.starts_ev, energies_ev, side="right") - 1
 
 
-class _Totals(NamedTuple):
+class _StepTotals(NamedTuple):
     """Over the shots of one step. Traces that lack data are left out."""
 
     shots: Array
@@ -61,7 +61,7 @@ class _Totals(NamedTuple):
     squares: Array
 
     @classmethod
-    def of(cls, traces: FloatArray, energies_ev: Array, monitors: Array) -> "_Totals":
+    def of(cls, traces: FloatArray, energies_ev: Array, monitors: Array) -> "_StepTotals":
         whole = np.isfinite(traces).all(axis=2, keepdims=True)
         traces = np.where(whole, traces, 0)
         terms = np.ones(len(traces)), energies_ev, monitors, np.squeeze(whole, axis=2), traces, traces**2
@@ -83,18 +83,18 @@ class MeanTraces:
     def gather(
         cls, scan: Iterable[Batch], digitiser: Digitiser, steps: Steps, energy: str, monitor: str
     ) -> "MeanTraces":
-        totals: dict[int, _Totals] = {}
+        totals: dict[int, _StepTotals] = {}
         for batch in scan:
             traces, places = digitiser.upright(batch), steps.places(batch.values[energy])
             monitors = batch.values.get(monitor, np.full(len(batch), np.nan))
             for step in np.unique(places[places >= 0]).tolist():
                 rows = places == step
-                more = _Totals.of(traces[rows], batch.values[energy][rows], monitors[rows])
-                totals[step] = _Totals(*map(np.add, totals[step], more)) if step in totals else more
+                more = _StepTotals.of(traces[rows], batch.values[energy][rows], monitors[rows])
+                totals[step] = _StepTotals(*map(np.add, totals[step], more)) if step in totals else more
         if len(totals) < FEWEST_ENERGIES:
             raise InputError(f"Shots are left at {len(totals)} energies, and a law needs {FEWEST_ENERGIES}.")
         filled = sorted(totals)
-        total = _Totals(*map(np.array, zip(*(totals[step] for step in filled), strict=True)))
+        total = _StepTotals(*map(np.array, zip(*(totals[step] for step in filled), strict=True)))
         counts = np.maximum(total.traces, 1)
         means = total.sums / counts[..., None]
         variances = (total.squares / counts[..., None] - means**2) / counts[..., None]

@@ -12,7 +12,7 @@ from felsight.core.errors import InputError
 from felsight.streaking.physics.tube import Tube
 from felsight.streaking.tubes.laws import FEWEST_ENERGIES, fit_law
 from felsight.streaking.tubes.mean_traces import MeanTraces, Peaks, find_peaks, noise_variances
-from felsight.streaking.tubes.response import STEPS, Lines, LineShape, fit_responses
+from felsight.streaking.tubes.response import STEPS, LineShape, LineTraces, fit_responses
 
 # A line reaches this many standard deviations each way.
 _LINE_REACH = 4
@@ -108,7 +108,7 @@ def _moving_part(traces: MeanTraces, tube: _LitTube, step: int) -> tuple[FloatAr
     return moving, noise + per_signal * signal / shots + (_SHAPE_ERROR * signal) ** 2
 
 
-def _lines_of(traces: MeanTraces, tube: _LitTube, step: int, satellites_ev: tuple[float, ...]) -> Lines:
+def _lines_of(traces: MeanTraces, tube: _LitTube, step: int, satellites_ev: tuple[float, ...]) -> LineTraces:
     moving, variances = _moving_part(traces, tube, step)
     variances[tube.under_satellites(satellites_ev, moving.shape[1])] = np.inf
     reach = int(_LINE_REACH * tube.peaks.sigma[tube.steps].max())
@@ -117,7 +117,9 @@ def _lines_of(traces: MeanTraces, tube: _LitTube, step: int, satellites_ev: tupl
     )
     inside = samples.clip(0, moving.shape[1] - 1)
     values, variances = (np.take_along_axis(part, inside, axis=1) for part in (moving, variances))
-    return Lines(samples.astype(float), values, np.where(inside == samples, variances, np.inf), tube.law.t0)
+    return LineTraces(
+        samples.astype(float), values, np.where(inside == samples, variances, np.inf), tube.law.t0
+    )
 
 
 def fit_photolines(traces: MeanTraces, satellites_ev: tuple[float, ...]) -> Photolines:

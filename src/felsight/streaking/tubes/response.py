@@ -50,7 +50,7 @@ class LineShape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lines:
+class LineTraces:
     """One tube's mean traces about its photoline: one row for each energy of the scan."""
 
     samples: FloatArray
@@ -98,7 +98,7 @@ def _taps(basis: FloatArray, tail: FloatArray) -> FloatArray:
 
 
 def _linearise(
-    lines: Lines, shape: LineShape, basis: FloatArray, tail: FloatArray, robust: bool
+    lines: LineTraces, shape: LineShape, basis: FloatArray, tail: FloatArray, robust: bool
 ) -> _Linearised:
     taps = _taps(basis, tail)
     cores, slopes = lines.cores(shape)
@@ -150,14 +150,14 @@ def _stepped(shape: LineShape, step: FloatArray) -> LineShape:
     )
 
 
-class Fitted(NamedTuple):
+class FittedResponse(NamedTuple):
     # Adding up to 1.
     taps: FloatArray
     # Their areas include the tail.
     lines: LineShape
 
 
-def fit_responses(tubes: list[Lines], starts: list[LineShape], step: int) -> list[Fitted]:
+def fit_responses(tubes: list[LineTraces], starts: list[LineShape], step: int) -> list[FittedResponse]:
     """Gauss-Newton on all lines of all tubes at once.
 
     The tail is drawn through a point every `step` samples.
@@ -176,6 +176,6 @@ def fit_responses(tubes: list[Lines], starts: list[LineShape], step: int) -> lis
         ]
     responses = [_taps(basis, tail) for tail in tails]
     return [
-        Fitted(taps / taps.sum(), shape._replace(area=shape.area * taps.sum()))
+        FittedResponse(taps / taps.sum(), shape._replace(area=shape.area * taps.sum()))
         for taps, shape in zip(responses, shapes, strict=True)
     ]

@@ -6,7 +6,7 @@ from felsight.core.arrays import Array, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
-class Scan:
+class PhotolineScan:
     """One row a peak. Values that were not recorded are NaN."""
 
     tube: IntArray
@@ -17,5 +17,5 @@ class Scan:
     auger: FloatArray
     monitor: FloatArray
 
-    def __getitem__(self, rows: Array) -> "Scan":
-        return Scan(*(column[rows] for column in vars(self).values()))
+    def __getitem__(self, rows: Array) -> "PhotolineScan":
+        return PhotolineScan(*(column[rows] for column in vars(self).values()))

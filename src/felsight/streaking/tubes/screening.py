@@ -70,12 +70,12 @@ class Screened:
 
 
 @dataclass(frozen=True)
-class Screen:
+class PixelScreen:
     # Of the run's first shots. It stands in for a blank shot's own.
     usual_peak: float
 
     @classmethod
-    def prepare(cls, images: FloatArray) -> "Screen":
+    def prepare(cls, images: FloatArray) -> "PixelScreen":
         sizes = np.abs(images)
         sizes = np.where((sizes < _LARGEST_VALUE) & (images != MISSING), sizes, 0)
         if not sizes.any():

@@ -18,7 +18,7 @@ _CHANCE_SIGMAS, _CHANCE_PAIRS = 3, 2
 _CHANCE_UNEVENNESS = 6
 
 
-class _Sums(NamedTuple):
+class _SignalPower(NamedTuple):
     """By shot, over the healthy tubes, once each tube's straight line is taken off."""
 
     power: FloatArray
@@ -29,7 +29,9 @@ class _Sums(NamedTuple):
 
 
 @compiled
-def _add_up(images: FloatArray, used: FloatArray, lines: FloatArray, ramp: FloatArray, sums: _Sums) -> None:
+def _add_up(
+    images: FloatArray, used: FloatArray, lines: FloatArray, ramp: FloatArray, sums: _SignalPower
+) -> None:
     """`lines` holds each tube's mean and its slope along `ramp`, as (shot, 2, tube)."""
     shots, bins, tubes = images.shape
     for shot in range(shots):
@@ -51,7 +53,7 @@ def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
     bins, used = images.shape[1], np.where(failed, 0.0, 1.0)
     ramp = np.linspace(-1, 1, bins)
     lines = np.array([np.full(bins, 1 / bins), ramp / (ramp @ ramp)]) @ images
-    sums = _Sums(*np.empty((3, len(images))))
+    sums = _SignalPower(*np.empty((3, len(images))))
     _add_up(images, used, lines, ramp, sums)
     means, tubes = lines[:, 0] * used, used.sum(axis=1).clip(1)
     unevenness = (used * (means - (means.sum(axis=1) / tubes)[:, None]) ** 2).sum(axis=1) / tubes

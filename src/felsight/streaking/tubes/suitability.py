@@ -4,7 +4,7 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError, NoSignal
-from felsight.streaking.tubes.intake import FEWEST_ELECTRONS, Shots, too_sparse
+from felsight.streaking.tubes.preprocessing import FEWEST_ELECTRONS, Shots, too_sparse
 from felsight.streaking.tubes.signal import has_signal
 
 # The paper's protocol sets a tenth of the pixels to the image's top. Noise leaves them above this share of

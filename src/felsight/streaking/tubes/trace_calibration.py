@@ -17,7 +17,7 @@ from felsight.streaking.tubes.digitiser import Digitiser, shortest_repeat
 from felsight.streaking.tubes.electron_charge import electron_charge
 from felsight.streaking.tubes.mean_traces import MeanTraces, Steps
 from felsight.streaking.tubes.photolines import Photolines, fit_photolines
-from felsight.streaking.tubes.scan import Scan
+from felsight.streaking.tubes.scan import PhotolineScan
 
 # Lines show the response's detail if the narrowest is within this factor of one electron's width.
 _NARROW_ENOUGH = 3.0
@@ -99,10 +99,10 @@ class TraceCalibration:
         return Findings(quantities, summary, laws.lines + self._sentences(), laws.settings)
 
 
-def _as_peaks(traces: MeanTraces, lines: Photolines) -> Scan:
+def _as_peaks(traces: MeanTraces, lines: Photolines) -> PhotolineScan:
     step, tube = np.indices(lines.centre.shape).reshape(2, -1)
     centre, area, no_auger = lines.centre.ravel(), lines.area.ravel(), np.full(len(tube), np.nan)
-    return Scan(tube, traces.energies_ev[step], centre, area, no_auger, traces.monitor[step])
+    return PhotolineScan(tube, traces.energies_ev[step], centre, area, no_auger, traces.monitor[step])
 
 
 def calibrate_traces(

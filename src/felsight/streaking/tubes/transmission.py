@@ -10,7 +10,7 @@ from felsight.streaking.physics.forward import emission
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.orientation import dipole_basis
 from felsight.streaking.tubes.dipole import robust_dipole
-from felsight.streaking.tubes.scan import Scan
+from felsight.streaking.tubes.scan import PhotolineScan
 
 # The logarithm of a tube's signal is a parabola in energy, which is stored at this many points.
 _TERMS, _POINTS = 3, 9
@@ -43,7 +43,7 @@ def _parabola(positions: FloatArray, logs: FloatArray) -> tuple[FloatArray, Floa
     return fit.x, 2 * fit.cost / max(len(logs) - _TERMS, 1) * np.diag(np.linalg.pinv(basis.T @ basis))
 
 
-def _shapes_and_levels(scan: Scan, tubes: int, grid: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _shapes_and_levels(scan: PhotolineScan, tubes: int, grid: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Of the photoline: each tube's curve with a mean of 1, and its level. NaN for too few areas."""
 
     def position(energies_ev: FloatArray) -> FloatArray:
@@ -77,7 +77,7 @@ def _robust_mean(values: FloatArray) -> float:
     return float(values[np.abs(np.log2(values / np.quantile(values, 0.5, method="lower"))) < 1].mean())
 
 
-def _auger_levels(scan: Scan, tubes: int) -> FloatArray:
+def _auger_levels(scan: PhotolineScan, tubes: int) -> FloatArray:
     """Each tube's share of a line that reaches all alike.
 
     Its strength may change from one energy to the next.
@@ -133,14 +133,14 @@ def _on_one_scale(auger: FloatArray, photoline: FloatArray) -> FloatArray:
     return np.where(np.isfinite(auger), auger, photoline)
 
 
-def fit_transmissions(scan: Scan, instrument: Instrument) -> Transmissions | None:
+def fit_transmissions(scan: PhotolineScan, instrument: Instrument) -> Transmissions | None:
     """From a scan whose tubes are numbered from 0.
 
     None if it has no areas. A tube without any gets the median.
     """
     tubes = len(instrument.angles_deg)
     pulse_energy = np.where(scan.monitor > 0, scan.monitor, np.nan) if (scan.monitor > 0).any() else 1
-    scan = Scan(
+    scan = PhotolineScan(
         scan.tube,
         scan.energy_ev,
         scan.peak_sample,

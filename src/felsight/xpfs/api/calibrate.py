@@ -12,16 +12,16 @@ import numpy as np
 from felsight.core.calls import Group, command
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
-from felsight.core.lead import spread_shots
+from felsight.core.first_shots import spread_shots
 from felsight.core.outputs import claimed
-from felsight.io.layout import Wanted
 from felsight.io.names import file_format
 from felsight.io.run import Image, Run, Shots, open_run, read_image
+from felsight.io.shot_axes import Wanted
 from felsight.run.options import Selection
 from felsight.run.result import Result
 from felsight.xpfs.api.photons import read_masks
 from felsight.xpfs.calibration import constants
-from felsight.xpfs.calibration.twin_fit import Match
+from felsight.xpfs.calibration.simulated_spectra_fit import Match
 from felsight.xpfs.physics.detector import MAPS_SUFFIX, Detector, Readout
 from felsight.xpfs.physics.presets import load_readout
 
@@ -55,7 +55,7 @@ class ReadoutOptions(Group):
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Calibrated(Result):
+class CalibratedDetector(Result):
     """`detector` serves wherever a detector file does. The quantities are the spectra and their fits."""
 
     detector: Detector
@@ -104,7 +104,7 @@ def calibrate(
     bad_pixels: Image | None = None,
     bin: int | None = None,
     overwrite: bool = False,
-) -> Calibrated:
+) -> CalibratedDetector:
     """Find pedestal, noise, ADU a photon and charge-cloud widths. `output` is a detector file to write."""
     readout, run = readout_options.settings(), Selection(dataset, keep).open(frames, Wanted())
     darks = None if dark is None else _open_darks(dark, dark_dataset, dataset)
@@ -133,7 +133,7 @@ def calibrate(
         detector = found.detector.model_copy(update={"bin": cell_px})
         summary = detector.record | {"frames": len(sample)}
         findings = Findings(_spectra(found.fit), summary, _lines(detector, len(sample)))
-        result = Calibrated.of(findings, "spectrum_1", detector=detector)
+        result = CalibratedDetector.of(findings, "spectrum_1", detector=detector)
         if claim:
             detector.write(claim.path)
             if not detector.maps:

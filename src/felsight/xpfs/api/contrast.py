@@ -9,8 +9,8 @@ import numpy as np
 from felsight.core.arrays import Array, FloatArray
 from felsight.core.calls import Group, command
 from felsight.core.errors import InputError
-from felsight.io.layout import Wanted
 from felsight.io.run import Image, Shots, open_run, read_image
+from felsight.io.shot_axes import Wanted
 from felsight.run.offline import analyse_in_memory
 from felsight.run.options import Selection, Work
 from felsight.run.result import Result

@@ -12,13 +12,13 @@ from felsight.core.batch import Batch, Source
 from felsight.core.calls import command, current_call
 from felsight.core.errors import InputError, Resumable
 from felsight.core.findings import Findings
-from felsight.core.lead import prepare
+from felsight.core.first_shots import prepare
 from felsight.core.outputs import claimed
 from felsight.core.progress import progress
 from felsight.core.provenance import what_decides
-from felsight.io.layout import Wanted
-from felsight.io.parts import Parts
+from felsight.io.results.parts import Parts
 from felsight.io.run import Run, Shots
+from felsight.io.shot_axes import Wanted
 from felsight.run.options import Selection, Work
 from felsight.run.result import Result
 from felsight.run.workers import Workers, on_one_thread

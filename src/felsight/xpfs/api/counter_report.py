@@ -1,7 +1,7 @@
 """The page that `evaluate` writes."""
 
 from felsight.core.findings import Findings
-from felsight.io.report_page import Page
+from felsight.io.results.report_page import ReportPage
 from felsight.xpfs.figures import evaluate as figures
 from felsight.xpfs.training.evaluation import CONTRASTS, RANGES, SIDE_CELLS, range_name
 
@@ -20,7 +20,7 @@ _TERMS = {
 }
 
 
-def _table(page: Page, result: Findings, name: str, scale: float, digits: int, caption: str) -> None:
+def _table(page: ReportPage, result: Findings, name: str, scale: float, digits: int, caption: str) -> None:
     quantity = result.quantities[name]
     assert quantity.errors is not None
     rows = [
@@ -37,8 +37,8 @@ def _table(page: Page, result: Findings, name: str, scale: float, digits: int, c
     page.table(["Counter", *map(range_name, RANGES)], [*rows, frames], caption)
 
 
-def report_page(result: Findings) -> Page:
-    page, summary = Page("Photon counters compared"), result.summary
+def report_page(result: Findings) -> ReportPage:
+    page, summary = ReportPage("Photon counters compared"), result.summary
     frames = result["frames"].sum()
     page.verdict(summary["verdict"])
     page.section(

@@ -9,8 +9,8 @@ import numpy as np
 from felsight.core.calls import Group, command
 from felsight.core.errors import InputError
 from felsight.core.pixels import MISSING
-from felsight.io.layout import Wanted
 from felsight.io.run import Run, Shots
+from felsight.io.shot_axes import Wanted
 from felsight.run.options import Selection, Work
 from felsight.run.result import Result
 from felsight.xpfs.api.contrast import RegionOptions
@@ -19,7 +19,7 @@ from felsight.xpfs.api.photons import CountingOptions, DetectorLike
 from felsight.xpfs.api.refit import check_options, refit, stored_results
 from felsight.xpfs.relaxation.scans import DynamicsPlan
 from felsight.xpfs.relaxation.shut_levels import find_diodes
-from felsight.xpfs.relaxation.sorting import Scan
+from felsight.xpfs.relaxation.sorting import TimeScan
 from felsight.xpfs.visibility.analysis import ContrastPlan
 
 # The diodes' readings are looked at in stretches of this many shots, and thinned to about as many in all.
@@ -66,7 +66,7 @@ class ScanOptions(Group):
         """A shot with one pulse has no delay."""
         return [self.delay] if self.delay else []
 
-    def scan(self, group_step: float | None = None) -> Scan:
+    def scan(self, group_step: float | None = None) -> TimeScan:
         split, monitors = self._split, names_in(self.monitors)
         if bool(self.delay) == bool(self.exposure):
             raise InputError("Give --delay for a two-pulse scan, or --exposure for an exposure series.")
@@ -91,7 +91,9 @@ class ScanOptions(Group):
         name = self.delay or self.exposure
         assert name
         times = self.time_unit, self.time_zero, self.time_scale
-        return Scan("delay" if self.delay else "exposure", name, split, monitors, offsets, group_step, *times)
+        return TimeScan(
+            "delay" if self.delay else "exposure", name, split, monitors, offsets, group_step, *times
+        )
 
     def plan(
         self, contrast: ContrastPlan, group_step: float | None, fit: FitOptions, partial: bool = False
@@ -103,7 +105,7 @@ class ScanOptions(Group):
         return DynamicsPlan(contrast, scan, request, partial)
 
 
-def _with_diodes(scan: Scan, run: Run) -> Scan:
+def _with_diodes(scan: TimeScan, run: Run) -> TimeScan:
     """The shots with a shut branch may lie anywhere in the run, so all of it is looked at first."""
     pieces = []
     for start in range(0, run.shots, _READINGS):

@@ -12,7 +12,7 @@ from felsight.learning.model import load_model
 from felsight.run.result import Result
 from felsight.xpfs.api.counter_report import report_page
 from felsight.xpfs.api.photons import as_detector
-from felsight.xpfs.counting.counter import Counter, choose_model
+from felsight.xpfs.counting.counter import PhotonCounter, choose_model
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.training import evaluation
 
@@ -21,13 +21,15 @@ _BUILT_IN = ("network", "droplet")
 _FRAMES = (2, 50_000)
 
 
-def _counter(name: str, detector: Detector, cell_px: int) -> Counter:
+def _counter(name: str, detector: Detector, cell_px: int) -> PhotonCounter:
     if name == "droplet":
-        return Counter(detector, cell_px)
+        return PhotonCounter(detector, cell_px)
     if name == "network":
-        return Counter(detector, cell_px, choose_model("network", None, detector, cell_px))
+        return PhotonCounter(detector, cell_px, choose_model("network", None, detector, cell_px))
     is_unet = load_model("xpfs", name, _BUILT_IN).card.architecture == "unet"
-    return Counter(detector, cell_px, choose_model("unet" if is_unet else "network", name, detector, cell_px))
+    return PhotonCounter(
+        detector, cell_px, choose_model("unet" if is_unet else "network", name, detector, cell_px)
+    )
 
 
 @command("xpfs evaluate")

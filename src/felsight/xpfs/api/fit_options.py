@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.calls import Group
 from felsight.core.errors import InputError
 from felsight.xpfs.relaxation.laws import PARAMETERS, Decay
-from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.request import FitRequest
 
 
 def names_in(names: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -34,7 +34,7 @@ class FitOptions(Group):
     leave_out: float | Sequence[float] | None = None
     fit_range: Sequence[float] | None = None
 
-    def request(self) -> Request:
+    def request(self) -> FitRequest:
         given = {
             name: float(value)
             for name, value in vars(self).items()
@@ -46,6 +46,6 @@ class FitOptions(Group):
         if self.fit_range is not None and np.shape(self.fit_range) != (2,):
             raise InputError("--fit-range takes two times: the shortest and the longest.")
         shortest, longest = (0.0, np.inf) if self.fit_range is None else self.fit_range
-        return Request(
+        return FitRequest(
             self.decay, given, tuple(dict.fromkeys(names_in(self.share))), leave_out, (shortest, longest)
         )

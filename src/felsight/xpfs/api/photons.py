@@ -7,8 +7,8 @@ from felsight.core.arrays import BoolArray, IntArray
 from felsight.core.calls import Group, command
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
-from felsight.io.layout import Wanted
 from felsight.io.run import Image, Run, Shots, read_image
+from felsight.io.shot_axes import Wanted
 from felsight.run.options import Selection, Work, check_none_skipped
 from felsight.run.result import Result
 from felsight.xpfs.counting.analysis import PhotonsPlan

@@ -15,7 +15,7 @@ from felsight.run.workers import on_one_thread
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.presets import load_detector
 from felsight.xpfs.relaxation.planning import Experiment, planned
-from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.request import FitRequest
 
 # In units of τ. They follow |f|² from 0.8 down to 0.02.
 _USUAL_DELAYS = (0.1, 0.25, 0.5, 1.0, 2.0)
@@ -83,7 +83,7 @@ def plan(
     _check_ranges(
         ranges | {"precision": precision, "tau-precision": tau_precision, "tau": tau, "overlap": overlap}
     )
-    request = Request(given={} if stretch is None else {"stretch": stretch})
+    request = FitRequest(given={} if stretch is None else {"stretch": stretch})
     request.check("delay")
     camera = load_detector(detector) if isinstance(detector, str | Path) else detector
     cell_px = bin or (camera.bin if camera else 1)

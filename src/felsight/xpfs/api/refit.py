@@ -20,8 +20,8 @@ from felsight.xpfs.api.fit_options import FitOptions
 from felsight.xpfs.relaxation.curves import Curves, Points, joined, pulse_shares
 from felsight.xpfs.relaxation.record import frames_by_group, from_contrast, stored_curves, why_not_alike
 from felsight.xpfs.relaxation.report import fitted
-from felsight.xpfs.relaxation.request import Request
-from felsight.xpfs.relaxation.sorting import Scan
+from felsight.xpfs.relaxation.request import FitRequest
+from felsight.xpfs.relaxation.sorting import TimeScan
 from felsight.xpfs.relaxation.times import TimeScale, conversion
 
 _FITTED_AGAIN = ("xpfs dynamics", "xpfs correlate", "xpfs contrast")
@@ -82,7 +82,7 @@ def check_options(function: Callable[..., Any], of_contrast: bool) -> None:
             )
 
 
-def _contrast_curves(found: Result, scan: Scan) -> Curves:
+def _contrast_curves(found: Result, scan: TimeScan) -> Curves:
     """Those of `contrast --group-by`, which knows nothing of each shot's split."""
     grouped_by = found.settings["grouping"]["name"]
     if grouped_by != scan.name:
@@ -98,7 +98,7 @@ def _contrast_curves(found: Result, scan: Scan) -> Curves:
     )
 
 
-def _curves(results: dict[str, Result], scan: Scan | None, time_unit: str) -> Curves:
+def _curves(results: dict[str, Result], scan: TimeScan | None, time_unit: str) -> Curves:
     each = {}
     for name, found in results.items():
         try:
@@ -130,8 +130,8 @@ def _curves(results: dict[str, Result], scan: Scan | None, time_unit: str) -> Cu
 
 
 def _with_earlier_values(
-    request: Request, curves: Curves, results: list[Result]
-) -> tuple[Request, list[str]]:
+    request: FitRequest, curves: Curves, results: list[Result]
+) -> tuple[FitRequest, list[str]]:
     """What no shots measure is held where the earlier fits held it."""
     taken = {}
     for name in request.unmeasured(curves.points.group) if curves.kind == "delay" else []:
@@ -143,7 +143,7 @@ def _with_earlier_values(
 
 
 def _refitted(
-    results: dict[str, Result], scan: Scan | None, time_unit: str, request: Request, partial: bool
+    results: dict[str, Result], scan: TimeScan | None, time_unit: str, request: FitRequest, partial: bool
 ) -> Result:
     curves, first = _curves(results, scan, time_unit), next(iter(results.values()))
     request.check(curves.kind)
@@ -177,7 +177,12 @@ def _in_unit(quantity: Quantity, time_unit: str) -> Quantity:
 
 
 def refit(
-    results: dict[str, Result], scan: Scan | None, time_unit: str, request: Request, partial: bool, work: Work
+    results: dict[str, Result],
+    scan: TimeScan | None,
+    time_unit: str,
+    request: FitRequest,
+    partial: bool,
+    work: Work,
 ) -> Result:
     """`scan` says what the groups are of any result of `contrast`."""
     if work.output is None:

@@ -14,7 +14,7 @@ from felsight.core.errors import InputError
 from felsight.core.findings import Findings, concatenated
 from felsight.core.outputs import claimed
 from felsight.core.progress import progress
-from felsight.io.nexus import write_shots
+from felsight.io.results.nexus import write_shots
 from felsight.run.result import Result, load
 from felsight.xpfs.api.photons import as_detector
 from felsight.xpfs.physics.detector import Detector
@@ -86,7 +86,7 @@ def _either(whole: Built | None, from_options: Built, usual: Built, name: str) -
     return from_options if whole is None else whole
 
 
-class SimulatedRun(Result):
+class SimulatedSpeckleRun(Result):
     """`adu` holds the frames, `photons` the true maps, and `values` each frame's k̄, delay and so on."""
 
     @property
@@ -115,7 +115,7 @@ def simulate(
     seed: int = 0,
     device: str = CPU,
     overwrite: bool = False,
-) -> SimulatedRun:
+) -> SimulatedSpeckleRun:
     """Frames in ADU, with their true photon maps. With `output` they are written as they are made.
 
     `light`, `motion` and `flaws` each stand for several options. Frames are made on the CPU for any `device`.
@@ -143,10 +143,14 @@ def simulate(
     summary = {"frames": frames} | settings
     lines = [f"{frames:,} frames simulated. One pulse has β = {beta:.4f} in cells of {cell_px} pixels."]
     if output is None:
-        return SimulatedRun.of(Findings(concatenated(list(batches)), summary, lines, settings), "frames")
+        return SimulatedSpeckleRun.of(
+            Findings(concatenated(list(batches)), summary, lines, settings), "frames"
+        )
     with claimed(output, "HDF5", overwrite) as claim:
         with progress("Frames", frames) as advance:
             write_shots(claim.path, batches, settings, advance)
-        run = SimulatedRun.of(Findings(load(claim.path).quantities, summary, lines, settings), "frames")
+        run = SimulatedSpeckleRun.of(
+            Findings(load(claim.path).quantities, summary, lines, settings), "frames"
+        )
         run.write_side_files(claim)
     return run

@@ -9,7 +9,7 @@ from felsight.learning.session import TrainingOptions, require_torch, train_mode
 from felsight.run.result import Result
 from felsight.xpfs.api.photons import as_detector
 from felsight.xpfs.physics.detector import PAPER, Detector
-from felsight.xpfs.physics.scope import Scope
+from felsight.xpfs.physics.scope import CounterScope
 
 
 @command("xpfs train")
@@ -36,7 +36,7 @@ def train(
             raise InputError(f"Unknown {name} {choice}. Choose from {', '.join(known)}.")
     matched = None if detector is None else as_detector(detector)
     usual_px = matched.bin if matched else 1
-    scope = Scope.checked(
+    scope = CounterScope.checked(
         {"cell_px": usual_px if bin is None else bin, "detector": matched, "mix": mix}, "The counter"
     )
     if architecture == "unet" and (matched is None or scope.cell_px != PAPER.bin):

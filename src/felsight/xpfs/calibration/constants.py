@@ -10,12 +10,12 @@ from felsight.core.errors import InputError, NoSignal
 from felsight.core.pixels import marked
 from felsight.core.progress import waiting
 from felsight.xpfs.calibration.darks import pixel_constants
-from felsight.xpfs.calibration.digitiser import Digitiser
+from felsight.xpfs.calibration.digitiser import Quantisation
 from felsight.xpfs.calibration.mismatch import check_not_counts
-from felsight.xpfs.calibration.spectrum import Response
+from felsight.xpfs.calibration.simulated_spectra import SpectrumSimulation, recounted
+from felsight.xpfs.calibration.simulated_spectra_fit import Match, match
+from felsight.xpfs.calibration.spectrum import DetectorResponse
 from felsight.xpfs.calibration.spectrum_fit import empty_level, fit_spectrum
-from felsight.xpfs.calibration.twin import Twin, recounted
-from felsight.xpfs.calibration.twin_fit import Match, match
 from felsight.xpfs.physics.charge import as_panels, blank_frames, levelled
 from felsight.xpfs.physics.detector import Detector, Readout
 from felsight.xpfs.physics.gain_words import GainWords, marked_at
@@ -40,7 +40,7 @@ _GLANCE_PIXELS, _ODD_SPANS = 4096, 10
 
 
 @dataclass(frozen=True)
-class Calibration:
+class DetectorCalibration:
     detector: Detector
     fit: Match
 
@@ -71,7 +71,7 @@ def _sparser_part(adu: FloatArray, level: float, noise: float) -> FloatArray:
     return np.where(crowded_pixels[:, : adu.shape[1], : adu.shape[2]], np.nan, adu)
 
 
-def _rough_level(values: FloatArray, digitiser: Digitiser) -> tuple[float, float]:
+def _rough_level(values: FloatArray, digitiser: Quantisation) -> tuple[float, float]:
     """A first guess at pedestal and noise, from sorted values."""
     if digitiser.floor is None:
         return empty_level(np.sort(digitiser.undone(values, 0.0)))
@@ -80,7 +80,7 @@ def _rough_level(values: FloatArray, digitiser: Digitiser) -> tuple[float, float
     return digitiser.floor, float(above - digitiser.floor + digitiser.step / 2) / _PAST_CLIPPED_WIDTHS
 
 
-def _before_digitising(fitted: Response, digitiser: Digitiser) -> Response:
+def _before_digitising(fitted: DetectorResponse, digitiser: Quantisation) -> DetectorResponse:
     """Where the twin starts. Rounding, and the dither that undid it, have each added to the fitted noise."""
     rounding = digitiser.step**2 / 12
     shares = np.where(fitted.cloud_shares > _LEAST_CLOUD_SHARE, fitted.cloud_shares, 0)
@@ -96,7 +96,7 @@ def _before_digitising(fitted: Response, digitiser: Digitiser) -> Response:
 def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, Any], Match]:
     """Detector values from levelled images: roughly by the spectrum's formula, then exactly by a twin."""
     values = np.sort(adu[np.isfinite(adu)][:: 1 + adu.size // _LEVEL_PIXELS])
-    digitiser = Digitiser.of(values)
+    digitiser = Quantisation.of(values)
     level, noise = _rough_level(values, digitiser)
     adu = _sparser_part(adu, level, noise)
     fit = fit_spectrum(digitiser.undone(adu, noise), level, noise, gain)
@@ -104,7 +104,9 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
     spectra = [replace(spectrum, counts=recounted(spectrum, dithered)) for spectrum in fit.spectra]
     is_clipped = digitiser.floor is not None
     found = match(
-        Twin(start, spectra, digitiser.applied), hold_gain=gain is not None, hold_pedestal=is_clipped
+        SpectrumSimulation(start, spectra, digitiser.applied),
+        hold_gain=gain is not None,
+        hold_pedestal=is_clipped,
     )
     if found.gain_error > _LARGEST_GAIN_ERROR:
         raise InputError(
@@ -150,7 +152,7 @@ def calibrate(
     good_pixels: BoolArray | None = None,
     gain_map: FloatArray | None = None,
     adu_per_photon: float | None = None,
-) -> Calibration:
+) -> DetectorCalibration:
     """Find a detector's constants from frames (frame, [panel,] row, column) with sparse photons."""
     frames = as_panels(frames)
     if darks is not None:
@@ -171,4 +173,4 @@ def calibrate(
         values["common_mode_bias_adu"] = values.pop("pedestal_adu")
     else:
         values["pedestal_adu"] += rough.pedestal_adu
-    return Calibration(rough.model_copy(update=values), fit)
+    return DetectorCalibration(rough.model_copy(update=values), fit)

@@ -24,14 +24,14 @@ _SAMPLE_VALUES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Digitiser:
+class Quantisation:
     # Zero where the values are not rounded.
     step: float
     origin: float
     floor: float | None
 
     @classmethod
-    def of(cls, values: FloatArray) -> "Digitiser":
+    def of(cls, values: FloatArray) -> "Quantisation":
         """From sorted values."""
         levels, counts = np.unique(values, return_counts=True)
         if len(levels) < 2:

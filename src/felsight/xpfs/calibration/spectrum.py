@@ -33,7 +33,7 @@ _DAMPING = 7
 
 
 @dataclass(frozen=True)
-class Response:
+class DetectorResponse:
     pedestal: float
     noise: float
     gain: float
@@ -113,7 +113,7 @@ def _cubic(values: FloatArray, places: FloatArray) -> FloatArray:
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class ChargeSpectrum:
     """A histogram of window sums. Its last bin holds everything above the last edge."""
 
     window: tuple[float, ...]
@@ -127,9 +127,9 @@ class Spectrum:
         sums: FloatArray,
         window: tuple[float, ...],
         levels: tuple[float, ...],
-        near: Response,
+        near: DetectorResponse,
         top: float,
-    ) -> "Spectrum":
+    ) -> "ChargeSpectrum":
         zero, sigma = near.pedestal * sum(window) ** 2, near.noise * float(np.dot(window, window))
         edges = [-3.5 * sigma]
         while edges[-1] < top + 3 * sigma:
@@ -142,7 +142,7 @@ class Spectrum:
             levels,
         )
 
-    def _chances(self, response: Response) -> FloatArray:
+    def _chances(self, response: DetectorResponse) -> FloatArray:
         """Of each bin under each mixture of rates, (bin, mixture)."""
         area, own = sum(self.window) ** 2, np.dot(self.window, self.window) ** 2
         variance = response.noise**2 * (own + response.shared_noise * (area**2 - own))
@@ -169,7 +169,7 @@ class Spectrum:
     def errors(self) -> FloatArray:
         return np.sqrt(self.counts + 3 + (_MODEL_TOLERANCE * self.counts) ** 2)
 
-    def fitted(self, response: Response) -> FloatArray:
+    def fitted(self, response: DetectorResponse) -> FloatArray:
         """The counts under the best mixture. Cosmic rays and Bragg spots may add freely to the last bin."""
         overflow = np.arange(len(self.counts)) == len(self.counts) - 1
         chances = np.column_stack([self._chances(response), overflow]) * self.counts.sum()
@@ -178,5 +178,5 @@ class Spectrum:
         )
         return chances @ weights
 
-    def misfit(self, response: Response) -> FloatArray:
+    def misfit(self, response: DetectorResponse) -> FloatArray:
         return (self.fitted(response) - self.counts) / self.errors

@@ -11,8 +11,8 @@ from felsight.core.errors import InputError, NoSignal
 from felsight.xpfs.calibration.spectrum import (
     CLOUDS_PX,
     WINDOWS,
-    Response,
-    Spectrum,
+    ChargeSpectrum,
+    DetectorResponse,
     tile_levels,
     window_sums,
 )
@@ -39,9 +39,9 @@ _NO_GAIN = (
 
 
 @dataclass(frozen=True)
-class Fit:
-    response: Response
-    spectra: list[Spectrum]
+class SpectrumFit:
+    response: DetectorResponse
+    spectra: list[ChargeSpectrum]
     # Reduced χ².
     misfit: float
 
@@ -82,11 +82,13 @@ def _one_width(sigma_px: float) -> FloatArray:
     return interpolation_weights(sigma_px, CLOUDS_PX)
 
 
-def _misfits(spectra: list[Spectrum], response: Response) -> FloatArray:
+def _misfits(spectra: list[ChargeSpectrum], response: DetectorResponse) -> FloatArray:
     return np.concatenate([spectrum.misfit(response) for spectrum in spectra])
 
 
-def _refine(spectra: list[Spectrum], start: Response, hold_gain: bool, rounds: int) -> Fit:
+def _refine(
+    spectra: list[ChargeSpectrum], start: DetectorResponse, hold_gain: bool, rounds: int
+) -> SpectrumFit:
     # Photons that share no charge at all are allowed for only where the scan of starts has favoured them.
     free = slice(0 if start.cloud_shares[0] else 1, None)
 
@@ -95,9 +97,9 @@ def _refine(spectra: list[Spectrum], start: Response, hold_gain: bool, rounds: i
         shares[free] = x[len(_PULLS) :]
         return _Shifts(*x[: len(_PULLS)]), shares
 
-    def response(x: FloatArray) -> Response:
+    def response(x: FloatArray) -> DetectorResponse:
         shifts, shares = unpacked(x)
-        return Response(
+        return DetectorResponse(
             pedestal=start.pedestal + start.noise * shifts.pedestal,
             noise=start.noise * np.exp(shifts.log_noise),
             gain=start.gain if hold_gain else start.gain * np.exp(shifts.log_gain),
@@ -121,26 +123,26 @@ def _refine(spectra: list[Spectrum], start: Response, hold_gain: bool, rounds: i
     first = np.concatenate([_Shifts(0, 0, 0, variance, shared), shares])
     bounds = [*_LOWEST, *[0] * len(shares)], [*_HIGHEST, *[2] * len(shares)]
     found = scipy.optimize.least_squares(residuals, first, slopes, bounds, ftol=2e-3, max_nfev=rounds)
-    return Fit(response(found.x), spectra, 2 * found.cost / len(found.fun))
+    return SpectrumFit(response(found.x), spectra, 2 * found.cost / len(found.fun))
 
 
-def _lit(sums: FloatArray, side: int, empty: Response) -> FloatArray:
+def _lit(sums: FloatArray, side: int, empty: DetectorResponse) -> FloatArray:
     """The sums over squares of this side that stand clear of the noise, less the pedestal."""
     zero = side**2 * empty.pedestal
     return sums[np.searchsorted(sums, np.float32(zero + _LIT_WIDTHS * side * empty.noise)) :] - zero
 
 
 def _first_guess(
-    sums: list[FloatArray], levels: tuple[float, ...], empty: Response, gain: float | None
-) -> Response:
+    sums: list[FloatArray], levels: tuple[float, ...], empty: DetectorResponse, gain: float | None
+) -> DetectorResponse:
     """The best of the starts near each gain that the spectrum favours, if it is clearly the best."""
     typical = float(np.quantile(max(_lit(sums[1], 2, empty), _lit(sums[0], 1, empty), key=len), 0.6))
     gains = [gain] if gain else np.geomspace(max(typical / 7, 3 * empty.noise), 5 * typical, _TRIAL_GAINS)
-    spectra = [Spectrum.of(sums[at], WINDOWS[at], levels, empty, 5 * typical) for at in (0, 1, 3)]
+    spectra = [ChargeSpectrum.of(sums[at], WINDOWS[at], levels, empty, 5 * typical) for at in (0, 1, 3)]
     widths = [_one_width(width) for width in _TRIAL_CLOUDS_PX]
     grid = [[replace(empty, gain=g, cloud_shares=shares) for shares in widths] for g in gains]
     costs = np.array([[np.log1p(_misfits(spectra, start) ** 2).sum() for start in row] for row in grid])
-    guesses: list[Fit] = []
+    guesses: list[SpectrumFit] = []
     while len(guesses) < _STARTS and np.isfinite(costs).any():
         row, column = np.unravel_index(costs.argmin(), costs.shape)
         guesses.append(_refine(spectra, grid[row][column], bool(gain), 10))
@@ -156,7 +158,7 @@ def _first_guess(
     return best.response
 
 
-def fit_spectrum(images: FloatArray, pedestal: float, noise: float, gain: float | None = None) -> Fit:
+def fit_spectrum(images: FloatArray, pedestal: float, noise: float, gain: float | None = None) -> SpectrumFit:
     """Fit images in ADU with NaN for unusable pixels.
 
     `pedestal` and `noise` are guesses; a `gain` is held.
@@ -164,14 +166,14 @@ def fit_spectrum(images: FloatArray, pedestal: float, noise: float, gain: float 
     sums = [window_sums(images, window) for window in WINDOWS]
     if len(sums[-1]) < _FEWEST_SUMS:
         raise NoSignal(f"{len(sums[0]):,} usable pixels are too few to calibrate from. Give more frames.")
-    empty = Response(pedestal, noise, 1.0, 0.03, _one_width(0.3))
+    empty = DetectorResponse(pedestal, noise, 1.0, 0.03, _one_width(0.3))
     lit = max(len(_lit(sums[side - 1], side, empty)) for side in (1, 2))
     if lit < _FEWEST_LIT + _LIT_BY_NOISE * len(sums[0]):
         raise NoSignal("These frames hold too few photons to calibrate from. Give frames taken with beam.")
     levels = tile_levels(images, max(_SMALLEST_TILE_PX, int(np.sqrt(_LIT_IN_TILE * len(sums[0]) / lit))))
     start = _first_guess(sums, levels, empty, gain)
     spectra = [
-        Spectrum.of(s, w, levels, start, _TOP_PHOTONS * start.gain)
+        ChargeSpectrum.of(s, w, levels, start, _TOP_PHOTONS * start.gain)
         for s, w in zip(sums, WINDOWS, strict=True)
     ]
     return _refine(spectra, start, bool(gain), 15)

@@ -16,7 +16,7 @@ from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.batch import Batch
 from felsight.core.events import Events
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
-from felsight.xpfs.calibration.tracking_lines import Spectrum, fit_spectrum
+from felsight.xpfs.calibration.tracking_lines import LonePhotonSpectrum, fit_spectrum
 from felsight.xpfs.calibration.tracking_photons import (
     CHARGES,
     CLOUD_SCALES,
@@ -27,7 +27,7 @@ from felsight.xpfs.calibration.tracking_photons import (
     peak,
     sight,
 )
-from felsight.xpfs.calibration.tracking_state import Line, SensorState, Value
+from felsight.xpfs.calibration.tracking_state import FluorescenceLine, SensorState, Value
 from felsight.xpfs.physics.charge import Drift, as_panels, padded_charge
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.patches import MARGIN_PX
@@ -58,7 +58,7 @@ class _Setting(NamedTuple):
     pedestal: float
 
 
-class _Totals(NamedTuple):
+class _PeakTotals(NamedTuple):
     """Over the lone photons in the one-photon peak."""
 
     photons: float
@@ -156,7 +156,7 @@ class Tracker:
         frames, blocks = as_panels(batch.data), batch.index // self.block
         reference, noise = self.reference, self.detector.noise_photons
         drift, empty_px = Drift.none(len(batch)), np.zeros(len(batch))
-        spectrum, totals = np.zeros(len(CHARGES)), np.zeros(len(_Totals._fields))
+        spectrum, totals = np.zeros(len(CHARGES)), np.zeros(len(_PeakTotals._fields))
         for block in np.unique(blocks):
             start, stop = np.searchsorted(blocks, [block, block + 1])
             seen, picked = self._sight(frames[start:stop], int(block), self.sample_pixels)
@@ -167,11 +167,11 @@ class Tracker:
             seen = seen.less_pedestal(pedestal + reference.level, self._window)
             spectrum += np.histogram(seen.charge / gain, len(CHARGES), (EDGES[0], EDGES[-1]))[0]
             compact = seen.compactness(gain * reference.peak, reference.width, noise, self._window)
-            totals += _Totals(len(compact), gain * len(compact), compact.sum(), (compact**2).sum())
+            totals += _PeakTotals(len(compact), gain * len(compact), compact.sum(), (compact**2).sum())
         sums: Sums = {"lone spectrum": spectrum, "lone totals": totals}
         return Followed(drift, batch.index, self.detector.adu_per_photon, empty_px, sums)
 
-    def _clouds(self, totals: _Totals) -> Value:
+    def _clouds(self, totals: _PeakTotals) -> Value:
         mean = totals.compactness / totals.photons
         scatter = math.sqrt(max(totals.compactness_squared / totals.photons - mean**2, 0) / totals.photons)
         logs = np.linspace(np.log(CLOUD_SCALES[0]), np.log(CLOUD_SCALES[-1]), 401)
@@ -180,8 +180,8 @@ class Tracker:
         error = scatter / max(abs(curve.deriv()(nearest)), 1e-9)
         return Value(math.exp(nearest), math.hypot(error, _CLOUD_FLOOR))
 
-    def _state(self, sums: Sums) -> tuple[SensorState, Spectrum | None]:
-        stated, totals = SensorState.as_calibrated(self.detector), _Totals(*sums["lone totals"])
+    def _state(self, sums: Sums) -> tuple[SensorState, LonePhotonSpectrum | None]:
+        stated, totals = SensorState.as_calibrated(self.detector), _PeakTotals(*sums["lone totals"])
         reference = self.reference
         if totals.photons < _FEWEST_PHOTONS or reference.width >= _WIDEST_PEAK:
             return stated, None
@@ -195,7 +195,7 @@ class Tracker:
         found_share = reference.spectrum(clouds.value).sum() / reference.empty_share
         exposure = max(float(sums["lone exposure"]) * found_share, 1)
         lines = tuple(
-            Line(
+            FluorescenceLine(
                 line.energy,
                 line.photons / exposure,
                 math.hypot(line.error, _LINE_FLOOR * line.photons) / exposure,
@@ -215,7 +215,7 @@ class Tracker:
                 "or to look for fluorescence. The calibration is used as it is."
             )
             return Findings({}, {"tracked_gain": None, "tracked_cloud_px": None}, [line])
-        totals, detector = _Totals(*sums["lone totals"]), self.detector
+        totals, detector = _PeakTotals(*sums["lone totals"]), self.detector
         gain = state.gain.value * totals.gain / totals.photons * detector.adu_per_photon
         cloud_px = state.clouds.value * detector.mean_cloud_px
         axes = (Axis("charge", CHARGES, "photons"),)

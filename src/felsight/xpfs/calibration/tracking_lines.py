@@ -34,7 +34,7 @@ class SeenLine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class LonePhotonSpectrum:
     # How far the elastic peak lies above the reference's, relatively, and the standard error of that.
     shift: float
     shift_error: float
@@ -78,7 +78,9 @@ def _elastic_columns(
     return [shape, -slope * CHARGES, np.gradient(slope), *beside]
 
 
-def fit_spectrum(counts: FloatArray, reference: Reference, cloud_scale: float, lit: float) -> Spectrum:
+def fit_spectrum(
+    counts: FloatArray, reference: Reference, cloud_scale: float, lit: float
+) -> LonePhotonSpectrum:
     """`counts` are in the bins of `EDGES`, and `lit` is the least that a photon's brightest pixel holds."""
     smooth = gaussian_filter1d(counts.astype(float), reference.width / _BIN / 3)
     errors = np.sqrt(smooth + 1 + (_TOLERANCE * smooth) ** 2)
@@ -124,7 +126,7 @@ def fit_spectrum(counts: FloatArray, reference: Reference, cloud_scale: float, l
         for centre, amount, error in zip(centres, best.amounts[first:], best.errors[first:], strict=True)
     ]
     shift_error = float(best.errors[_SHIFT] / max(best.amounts[_HEIGHT], 1))
-    return Spectrum(
+    return LonePhotonSpectrum(
         moved(shift, best), shift_error, lines, np.where(np.isfinite(errors), best.fitted, np.nan)
     )
 

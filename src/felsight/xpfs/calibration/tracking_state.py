@@ -20,7 +20,7 @@ class Value(NamedTuple):
     error: float
 
 
-class Line(NamedTuple):
+class FluorescenceLine(NamedTuple):
     """Fluorescence. It lights every pixel alike, in proportion to the frame's other light."""
 
     # Over the elastic photons' energy.
@@ -36,7 +36,7 @@ class SensorState:
     gain: Value
     # The true cloud widths over the calibration's.
     clouds: Value
-    lines: tuple[Line, ...] = ()
+    lines: tuple[FluorescenceLine, ...] = ()
     # Whether the frames held enough lone photons to show any of this.
     is_measured: bool = False
 
@@ -49,7 +49,7 @@ class SensorState:
     def quantities(self) -> Quantities:
         if not self.is_measured:
             return {}
-        lines = np.zeros((MOST_LINES, len(Line._fields)))
+        lines = np.zeros((MOST_LINES, len(FluorescenceLine._fields)))
         for row, line in zip(lines, self.lines, strict=False):
             row[:] = line
         return {
@@ -72,7 +72,7 @@ class SensorState:
         """From the data of `quantities`."""
         if "response_gain" not in arrays:
             return cls.as_calibrated(detector)
-        lines = (Line(*row) for row in arrays["response_lines"].tolist())
+        lines = (FluorescenceLine(*row) for row in arrays["response_lines"].tolist())
         return cls(
             Value(*arrays["response_gain"].tolist()),
             Value(*arrays["response_clouds"].tolist()),

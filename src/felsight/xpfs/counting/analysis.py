@@ -11,11 +11,11 @@ from felsight.core.batch import Batch
 from felsight.core.events import UNKNOWN, Events, SparseMaps
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.xpfs.counting.cosmic_rays import Sightings, cosmic_events
-from felsight.xpfs.counting.intake import Counting, block_frames
+from felsight.xpfs.counting.frames_to_photons import Counting, block_frames
 from felsight.xpfs.counting.plan import CountingPlan
 from felsight.xpfs.physics.charge import Drift
 
-__all__ = ["HISTOGRAM_PHOTONS", "Counting", "Photons", "PhotonsPlan"]
+__all__ = ["HISTOGRAM_PHOTONS", "Counting", "PhotonsAnalysis", "PhotonsPlan"]
 
 HISTOGRAM_PHOTONS = 512
 # A blob is compared with the other frames of a block of up to this many frames and pixels.
@@ -29,7 +29,7 @@ class PhotonsPlan(CountingPlan):
     # Whether flooded and blank frames are counted too, for a caller who needs a map for every frame.
     keep_odd_frames: bool = False
 
-    def prepare(self, first: Batch) -> "Photons":
+    def prepare(self, first: Batch) -> "PhotonsAnalysis":
         counting = self.counting(first)
         block = max(counting.block, block_frames(counting.good.size, _BLOCK_FRAMES, _BLOCK_PIXELS))
         if self.keep_odd_frames:
@@ -37,7 +37,7 @@ class PhotonsPlan(CountingPlan):
         shots, events = counting.sample(first)
         removes_cosmic_rays = counting.method != "counts" and not self.keep_cosmic_rays
         seen = Sightings.of(events.known(), shots) if removes_cosmic_rays else None
-        return Photons(
+        return PhotonsAnalysis(
             counting,
             first.data.ndim == 4,
             seen,
@@ -47,7 +47,7 @@ class PhotonsPlan(CountingPlan):
 
 
 @dataclass(frozen=True)
-class Photons:
+class PhotonsAnalysis:
     counting: Counting
     many_panels: bool
     # Where the first frames held light, if cosmic rays are removed.

@@ -14,11 +14,11 @@ from felsight.learning.model import SHIPPED, Model, load_model
 from felsight.learning.runtime import infer
 from felsight.xpfs.counting.droplets import count_droplets, tuned_thresholds
 from felsight.xpfs.counting.rounding import keeps_totals, occupied, rounded
-from felsight.xpfs.counting.screening import Screen, screen_for
+from felsight.xpfs.counting.screening import ScreenedNetwork, screen_for
 from felsight.xpfs.physics import patches
 from felsight.xpfs.physics.charge import Drift, charge_in_passes, passes
 from felsight.xpfs.physics.detector import PAPER, Detector
-from felsight.xpfs.physics.scope import Scope
+from felsight.xpfs.physics.scope import CounterScope
 
 Method = Literal["network", "unet", "droplet", "counts"]
 # On a GPU, the cells whose hidden layers are held at once.
@@ -29,7 +29,7 @@ _LARGEST_SHIPPED_CELL_PX = 3
 
 
 @dataclass(frozen=True)
-class Counter:
+class PhotonCounter:
     """Counts from charge, with a network or with droplets."""
 
     detector: Detector
@@ -56,7 +56,7 @@ class Counter:
         return keeps_totals(self.detector, self.cell_px)
 
     @property
-    def _screen(self) -> Screen:
+    def _screen(self) -> ScreenedNetwork:
         assert self.model
         return screen_for(self.model, self._physics, self.cell_px)
 
@@ -140,7 +140,7 @@ def _is_papers(detector: Detector, cell_px: int) -> bool:
         PAPER.cloud_sigmas_px,
         PAPER.cloud_weights,
     )
-    return has_its_clouds and not Scope(cell_px=PAPER.bin, detector=PAPER).mismatch(detector, cell_px)
+    return has_its_clouds and not CounterScope(cell_px=PAPER.bin, detector=PAPER).mismatch(detector, cell_px)
 
 
 def choose_model(method: Method, name: str | None, detector: Detector, cell_px: int) -> Model:
@@ -157,6 +157,6 @@ def choose_model(method: Method, name: str | None, detector: Detector, cell_px: 
     model = load_model("xpfs", name)
     if (model.card.architecture == "unet") != (method == "unet"):
         raise InputError(f"The model {name} goes with --method {'network' if method == 'unet' else 'unet'}.")
-    if reason := Scope.checked(model.card.trained_for, name).mismatch(detector, cell_px):
+    if reason := CounterScope.checked(model.card.trained_for, name).mismatch(detector, cell_px):
         raise InputError(f"The model {name} does not suit this detector: {reason}. {remedy}")
     return model

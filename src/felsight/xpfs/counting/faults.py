@@ -9,8 +9,8 @@ import numpy as np
 from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.pixels import marked
 from felsight.xpfs.counting.chip_borders import resized_columns, split_columns
-from felsight.xpfs.counting.counter import Counter
-from felsight.xpfs.counting.tally import Tally
+from felsight.xpfs.counting.counter import PhotonCounter
+from felsight.xpfs.counting.tally import DirectCounter
 from felsight.xpfs.physics.brightest import most_photons
 from felsight.xpfs.physics.charge import padded_charge, passes
 from felsight.xpfs.physics.outliers import FEWEST_FRAMES, lone_outliers
@@ -48,11 +48,13 @@ class _Survey(NamedTuple):
     uneven_down: FloatArray
 
 
-def _in_photons(frames: Array, counter: Counter | Tally, good: BoolArray) -> Iterator[FloatArray]:
+def _in_photons(
+    frames: Array, counter: PhotonCounter | DirectCounter, good: BoolArray
+) -> Iterator[FloatArray]:
     """A few frames at a time, with 0 for every pixel that has no measurement."""
     for part in passes(frames):
         some = frames[part]
-        if isinstance(counter, Tally):
+        if isinstance(counter, DirectCounter):
             usable = good & ~marked(some, counted=True)
             if counter.saturation is not None:
                 usable &= some < counter.saturation
@@ -62,8 +64,8 @@ def _in_photons(frames: Array, counter: Counter | Tally, good: BoolArray) -> Ite
             yield charge[:, MARGIN_PX:-MARGIN_PX, MARGIN_PX:-MARGIN_PX].reshape(some.shape)
 
 
-def _survey(frames: Array, counter: Counter | Tally, good: BoolArray) -> _Survey:
-    if isinstance(counter, Tally):
+def _survey(frames: Array, counter: PhotonCounter | DirectCounter, good: BoolArray) -> _Survey:
+    if isinstance(counter, DirectCounter):
         # An odd count cannot be split evenly.
         least, clearly = 0.0, 1.0
     else:
@@ -79,7 +81,9 @@ def _survey(frames: Array, counter: Counter | Tally, good: BoolArray) -> _Survey
     return _Survey(photons.astype(float), across[..., :-1], down[:, :-1])
 
 
-def without_faults(frames: Array, counter: Counter | Tally, pixels: PixelAccount) -> PixelAccount:
+def without_faults(
+    frames: Array, counter: PhotonCounter | DirectCounter, pixels: PixelAccount
+) -> PixelAccount:
     """Less the chip borders and the hot and dead pixels that frames (frame, panel, row, column) show."""
     seen = _survey(frames, counter, pixels.good)
     borders = np.zeros_like(pixels.good)

@@ -61,7 +61,7 @@ def _block(before: int, after: int) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
-class UNet(nn.Module):
+class CountingUNet(nn.Module):
     """The U-Net of Chitturi et al., with SiLU as in their released weights. Sides are multiples of 18."""
 
     any_size = True
@@ -84,7 +84,7 @@ class UNet(nn.Module):
 @lru_cache(maxsize=16)
 def accelerated(model: Model, detector: Detector, cell_px: int, device: str) -> Accelerated:
     if model.card.architecture == "unet":
-        return Accelerated(with_weights(UNet(), model), device)
+        return Accelerated(with_weights(CountingUNet(), model), device)
     network = PatchNetwork(cell_px, 0 if model.card.trained_for["detector"] else CONDITIONS)
     with_weights(network, model)
     return Accelerated(_EveryCell(network, cell_px, detector), device)

@@ -13,11 +13,11 @@ from felsight.core.errors import InputError
 from felsight.core.pixels import looks_like_counts
 from felsight.xpfs.calibration.completion import completed
 from felsight.xpfs.calibration.tracking import Tracker
-from felsight.xpfs.counting.counter import Counter, Method, choose_model
+from felsight.xpfs.counting.counter import Method, PhotonCounter, choose_model
 from felsight.xpfs.counting.faults import PixelAccount, without_faults
 from felsight.xpfs.counting.floods import FloodGuard
-from felsight.xpfs.counting.intake import Counting, block_frames
-from felsight.xpfs.counting.tally import Tally
+from felsight.xpfs.counting.frames_to_photons import Counting, block_frames
+from felsight.xpfs.counting.tally import DirectCounter
 from felsight.xpfs.physics.charge import as_panels, blank_frames, check_maps
 from felsight.xpfs.physics.detector import Detector, Readout
 from felsight.xpfs.physics.gain_words import GainWords, marked_at
@@ -56,7 +56,7 @@ class CountingPlan:
         if self.cell_px is not None and self.cell_px < 1:
             raise InputError(f"--bin is {self.cell_px}, and must be 1 or more.")
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
         frames = _LEAD_PIXELS // math.prod(shape)
         return max(frames, 1) if frames < _LEAD_FRAMES[0] // 4 else int(np.clip(frames, *_LEAD_FRAMES))
 
@@ -97,7 +97,7 @@ class CountingPlan:
             )
         return good
 
-    def _snapshots(self, counter: Counter) -> tuple[Counter, ...]:
+    def _snapshots(self, counter: PhotonCounter) -> tuple[PhotonCounter, ...]:
         if not self.ensemble or not counter.model:
             return ()
         if len(counter.model.snapshots) < 2:
@@ -109,10 +109,10 @@ class CountingPlan:
         given = self.detector if isinstance(self.detector, Detector) else None
         cell_px = self.cell_px or (given.bin if given else 1)
         if method == "counts":
-            return Counting(method, Tally(cell_px, given.saturation_adu if given else None), pixels)
+            return Counting(method, DirectCounter(cell_px, given.saturation_adu if given else None), pixels)
         detector, notes = completed(self.detector, frames, pixels.good)
         model = None if method == "droplet" else choose_model(method, self.model, detector, cell_px)
-        counter = Counter(detector, cell_px, model, self.device)
+        counter = PhotonCounter(detector, cell_px, model, self.device)
         if detector.maps:
             pixels = pixels.without(~detector.maps.good.astype(bool), "bad in the calibration")
         pixels = pixels.without(stuck_pixels(frames, detector), "stuck")
@@ -143,7 +143,7 @@ class CountingPlan:
         counting = replace(
             counting, pixels=pixels, notes=tuple(notes), gain_words=gain_words, counted_elsewhere=elsewhere
         )
-        if isinstance(counting.counter, Counter):
+        if isinstance(counting.counter, PhotonCounter):
             counting = replace(counting, tracker=Tracker.of(frames, counting.counter.detector, pixels.good))
         return counting if blank.all() else _watching_frames(counting, first)
 
@@ -159,7 +159,7 @@ def _watching_frames(counting: Counting, first: Batch) -> Counting:
     """With what it takes to know a flooded frame, and one of padding."""
     counter, block = counting.counter, block_frames(counting.good.size, _FLOOD_FRAMES, _FLOOD_PIXELS)
     _, events = counting.sample(first)
-    if isinstance(counter, Counter):
+    if isinstance(counter, PhotonCounter):
         spreads = counter.detector.mean_cloud_px > _SPREADING_CELLS * counter.cell_px
         never_blank = counter.detector.noise_adu > 0
     else:

@@ -91,7 +91,7 @@ def _looked_up(table: FloatArray, places: IntArray) -> tuple[FloatArray, IntArra
 
 
 @dataclass(frozen=True)
-class Screen:
+class ScreenedNetwork:
     network: CellNetwork
     # The charge that a cell must pass to be looked at.
     threshold: float
@@ -153,12 +153,12 @@ def _table(network: CellNetwork, detector: Detector, threshold: float) -> FloatA
 
 
 @lru_cache(maxsize=32)
-def screen_for(model: Model, detector: Detector, cell_px: int) -> Screen:
+def screen_for(model: Model, detector: Detector, cell_px: int) -> ScreenedNetwork:
     """The table is the network's own answers on simulated frames of this detector."""
     network, threshold = CellNetwork(model, detector, cell_px), empty_below(detector, cell_px)
     question = model.sha256, cell_px, detector.noise_photons, *detector.response
     table = cached_array(__name__, question, partial(_table, network, detector, threshold))
     empty_steps = int(np.argmax((table != 0).any(axis=(1, 2))))
-    return Screen(
+    return ScreenedNetwork(
         network, max(threshold, empty_steps / STEPS[0]) if empty_steps else threshold, table.ravel()
     )

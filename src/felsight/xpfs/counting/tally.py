@@ -79,7 +79,7 @@ def _in_cells(
 
 
 @dataclass(frozen=True)
-class Tally:
+class DirectCounter:
     cell_px: int
     # A pixel with this count or more has no measurement.
     saturation: float | None = None

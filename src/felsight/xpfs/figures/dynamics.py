@@ -12,7 +12,7 @@ from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.core.figures import axis_label, literal, panels
 from felsight.core.findings import Axis, Findings, Quantity
-from felsight.xpfs.relaxation.laws import PARAMETERS, Law
+from felsight.xpfs.relaxation.laws import PARAMETERS, DecayLaw
 from felsight.xpfs.relaxation.report import curve_times
 
 _MOST_CURVES = 6
@@ -55,7 +55,9 @@ def _smooth_fit(result: Findings, name: str, at: int) -> tuple[Array, Array]:
             curve_times(times.values),
             {"log_tau": np.log(result["tau"]), "stretch": result["stretch"]},
         )
-        return fine, Law("delay" if times.name == "delay" else "exposure", "stretched").seen(fine, values)[at]
+        return fine, DecayLaw("delay" if times.name == "delay" else "exposure", "stretched").seen(
+            fine, values
+        )[at]
     curve = result["curve"][at]
     if name == "g2":
         curve = result["light_level"][at] * result["baseline"][at] * (1 + result["beta0"][at] * curve)

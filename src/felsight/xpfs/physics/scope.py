@@ -13,7 +13,7 @@ CLOUD_PX = (0.02, 0.9)
 GAIN_SPREAD = (0.0, 0.12)
 
 
-class Scope(Settings):
+class CounterScope(Settings):
     cell_px: Annotated[int, Field(ge=1, le=16)]
     detector: Detector | None = None
     mix: Literal["wide", "low", "full"] = "wide"

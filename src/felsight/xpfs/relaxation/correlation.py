@@ -18,7 +18,7 @@ from felsight.xpfs.physics.outliers import outliers
 from felsight.xpfs.relaxation.g2 import Correlated
 from felsight.xpfs.relaxation.multi_tau import MultiTau, quickest_pair_levels
 from felsight.xpfs.relaxation.report import fitted
-from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.request import FitRequest
 from felsight.xpfs.relaxation.tiles import Tiles
 from felsight.xpfs.relaxation.timeline import Timeline
 from felsight.xpfs.relaxation.two_time import TwoTime, default_side
@@ -59,9 +59,9 @@ class CorrelationPlan:
     contrast: ContrastPlan
     estimator: Estimator
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
         photons = self.contrast.photons
-        usual = photons.lead_shots(shape)
+        usual = photons.first_shots_wanted(shape)
         return min(usual, _LEAD_COUNTED_FRAMES) if photons.method == "counts" else usual
 
     def prepare(self, first: Batch) -> "Correlation":
@@ -155,7 +155,7 @@ class Correlator:
             events = events if here.all() else events[here]
             self.two_time.add(slots, events, self.multi_tau.add(train, slots, events))
 
-    def finish(self, frame_time: float, time_unit: str, request: Request) -> Findings:
+    def finish(self, frame_time: float, time_unit: str, request: FitRequest) -> Findings:
         """`frame_time` is in `time_unit`."""
         correlation, two_time = self.correlation, self.two_time
         two_time.end_train()

@@ -9,8 +9,8 @@ from scipy.special import chdtri
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.xpfs.relaxation.curves import Curves, Points
 from felsight.xpfs.relaxation.intervals import profile_interval
-from felsight.xpfs.relaxation.laws import PARAMETERS, Law
-from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.laws import PARAMETERS, DecayLaw
+from felsight.xpfs.relaxation.request import FitRequest
 from felsight.xpfs.relaxation.uncertainty import SIGMAS_90, Uncertainty, uncertainty_of
 from felsight.xpfs.visibility.least_squares import Problems, best_of, minimised
 
@@ -27,10 +27,10 @@ TIMES = ("log_tau", "log_tau_fast")
 
 
 @dataclass(frozen=True)
-class Fit:
+class DecayFit:
     """Arrays have a row for each region, with NaN where it could not be fitted."""
 
-    law: Law
+    law: DecayLaw
     # The points that were asked for.
     chosen: BoolArray
     values: dict[str, FloatArray]
@@ -65,7 +65,7 @@ def _log_span(points: Points) -> FloatArray:
     return np.log([times.min(), times.max()])
 
 
-def _starts(problems: Problems, names: list[str], law: Law, span: FloatArray) -> FloatArray:
+def _starts(problems: Problems, names: list[str], law: DecayLaw, span: FloatArray) -> FloatArray:
     """τ all through the span of times, and the rest as the data suggest."""
     data = np.where(problems.whitening.any(axis=1), problems.data, np.nan)[problems.region]
     top = np.nanmax(data, axis=-1)
@@ -86,10 +86,10 @@ def _starts(problems: Problems, names: list[str], law: Law, span: FloatArray) ->
 
 
 def _problems(
-    curves: Curves, request: Request, names: list[str], used: BoolArray, span: FloatArray
+    curves: Curves, request: FitRequest, names: list[str], used: BoolArray, span: FloatArray
 ) -> Problems:
     """One fit for each region that has points to use, or one for all if they share a parameter."""
-    law, given = Law(curves.kind, request.decay), request.given
+    law, given = DecayLaw(curves.kind, request.decay), request.given
     if curves.kind == "lag" and request.decay == "plateau" and "plateau" not in given:
         # A plateau and a raised baseline look the same.
         given = {"baseline": 1.0} | given
@@ -126,7 +126,7 @@ def _cannot_fix_stretch(
     return problems.free[..., at] & loose & as_good
 
 
-def usable_points(curves: Curves, request: Request, chosen: BoolArray) -> BoolArray:
+def usable_points(curves: Curves, request: FitRequest, chosen: BoolArray) -> BoolArray:
     """(region, point). A region that lacks what the fit needs has none."""
     used = (
         np.isfinite(curves.values)
@@ -138,8 +138,8 @@ def usable_points(curves: Curves, request: Request, chosen: BoolArray) -> BoolAr
     return used & np.array(complete)[:, None]
 
 
-def fit_curves(curves: Curves, request: Request, chosen: BoolArray) -> Fit:
-    law, used = Law(curves.kind, request.decay), usable_points(curves, request, chosen)
+def fit_curves(curves: Curves, request: FitRequest, chosen: BoolArray) -> DecayFit:
+    law, used = DecayLaw(curves.kind, request.decay), usable_points(curves, request, chosen)
     names = sorted(law.names, key=lambda name: name in request.shared)
     times = [name for name in TIMES if name in names]
     if not used.any():
@@ -181,7 +181,7 @@ def fit_curves(curves: Curves, request: Request, chosen: BoolArray) -> Fit:
 
     errors = np.sqrt(np.diagonal(known.covariance, axis1=-2, axis2=-1)).clip(1e-30)
     tau = names.index("log_tau")
-    return Fit(
+    return DecayFit(
         law,
         chosen,
         values=by_name(best),
@@ -195,9 +195,9 @@ def fit_curves(curves: Curves, request: Request, chosen: BoolArray) -> Fit:
     )
 
 
-def _no_fit(law: Law, chosen: BoolArray, regions: int) -> Fit:
+def _no_fit(law: DecayLaw, chosen: BoolArray, regions: int) -> DecayFit:
     unknown = np.full(regions, np.nan)
     by_name = dict.fromkeys(law.names, unknown)
     intervals = {name: np.full((regions, 2), np.nan) for name in TIMES if name in law.names}
     shifts, held = np.zeros((regions, 0)), np.zeros(regions, bool)
-    return Fit(law, chosen, by_name, by_name, by_name, intervals, shifts, unknown, unknown, held)
+    return DecayFit(law, chosen, by_name, by_name, by_name, intervals, shifts, unknown, unknown, held)

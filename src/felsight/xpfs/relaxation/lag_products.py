@@ -18,7 +18,7 @@ _TIME, _COUNT, _PREVIOUS = range(3)
 OLDEST, NEXT = range(2)
 
 
-class Frames(NamedTuple):
+class PhotonSeries(NamedTuple):
     times: IntArray
     # By frame, how many levels it counts in. A train's last bin is left out where it is cut short.
     levels: IntArray
@@ -50,7 +50,7 @@ class Bins(NamedTuple):
 
 
 @compiled
-def add_pairs(frames: Frames, chains: Chains, tile: IntArray, products: FloatArray) -> None:
+def add_pairs(frames: PhotonSeries, chains: Chains, tile: IntArray, products: FloatArray) -> None:
     """Add to `products` (level, tile, lag) by following each photon's chain back through its cell."""
     events, mask = chains.events, len(chains.events) - 1
     oldest, number = chains.span[OLDEST], chains.span[NEXT]
@@ -110,7 +110,7 @@ def _close_bins(bins: Bins, now: int, first_level: int, tile_starts: IntArray, p
 
 @compiled
 def add_bins(
-    frames: Frames, bins: Bins, first_level: int, tile_starts: IntArray, products: FloatArray
+    frames: PhotonSeries, bins: Bins, first_level: int, tile_starts: IntArray, products: FloatArray
 ) -> None:
     """Add to `products` from `first_level` on. A bin counts once a later frame has come."""
     for frame, now in enumerate(frames.times):

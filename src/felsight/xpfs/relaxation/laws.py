@@ -68,7 +68,7 @@ _EXPOSURE_NODES, _EXPOSURE_WEIGHTS = _exposure_quadrature()
 
 
 @dataclass(frozen=True)
-class Law:
+class DecayLaw:
     kind: TimeKind
     decay: Decay
 

@@ -17,7 +17,7 @@ from felsight.xpfs.relaxation.lag_products import (
     WINDOW,
     Bins,
     Chains,
-    Frames,
+    PhotonSeries,
     add_bins,
     add_pairs,
 )
@@ -30,7 +30,7 @@ _PAIR_COST = 20
 
 
 @compiled
-def _add_tile_totals(frames: Frames, tile: IntArray, totals: FloatArray) -> None:
+def _add_tile_totals(frames: PhotonSeries, tile: IntArray, totals: FloatArray) -> None:
     for frame in range(len(totals)):
         row = totals[frame]
         for at in range(frames.starts[frame], frames.starts[frame + 1]):
@@ -117,14 +117,14 @@ class MultiTau:
             larger[numbers % len(larger)] = events[numbers % len(events)]
             self._chains = self._chains._replace(events=larger)
 
-    def _add_products(self, frames: Frames) -> None:
+    def _add_products(self, frames: PhotonSeries) -> None:
         if self._pair_levels:
             self._make_room(len(frames.cell))
             add_pairs(frames, self._chains, self.tiles.tile, self.products[: self._pair_levels])
         if len(self._bins.held):
             add_bins(frames, self._bins, self._pair_levels, self.tiles.tile_starts, self.products)
 
-    def _add_total_products(self, frames: Frames, totals: FloatArray) -> None:
+    def _add_total_products(self, frames: PhotonSeries, totals: FloatArray) -> None:
         bins, levels = frames.times, frames.levels
         for level, sums in enumerate(self.total_products):
             whole = np.count_nonzero(levels > level)
@@ -138,7 +138,9 @@ class MultiTau:
         """The next frames of one train, with the tiles' numbers for cells. Gives their totals by region."""
         each_level = np.arange(len(self.products))
         levels = (slots[:, None] >> each_level < self.slots >> each_level).sum(axis=1)
-        frames = Frames(train * self._train_stride + slots, levels, events.starts, events.cell, events.count)
+        frames = PhotonSeries(
+            train * self._train_stride + slots, levels, events.starts, events.cell, events.count
+        )
         self._add_products(frames)
         by_tile = np.zeros((len(slots), len(self.tiles.region)))
         _add_tile_totals(frames, self.tiles.tile, by_tile)
@@ -149,4 +151,6 @@ class MultiTau:
     def end(self) -> None:
         """An empty frame, long after the last, closes the bins that are still open."""
         later, no_events = self._bins.latest[:1] + self._train_stride, np.zeros(0, np.int32)
-        self._add_products(Frames(later, np.zeros(1, np.int64), np.zeros(2, np.int64), no_events, no_events))
+        self._add_products(
+            PhotonSeries(later, np.zeros(1, np.int64), np.zeros(2, np.int64), no_events, no_events)
+        )

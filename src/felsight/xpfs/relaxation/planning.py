@@ -12,13 +12,13 @@ from felsight.core.arrays import Array, FloatArray
 from felsight.core.batch import ArraySource
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantity, flattened
-from felsight.core.lead import first_shots
+from felsight.core.first_shots import first_shots
 from felsight.xpfs.counting.analysis import PhotonsPlan
 from felsight.xpfs.physics.detector import PAPER, Detector
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, SECOND_BRANCH, Curves, Points, pulse_shares
 from felsight.xpfs.relaxation.fitting import fit_curves
-from felsight.xpfs.relaxation.laws import Law
-from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.laws import DecayLaw
+from felsight.xpfs.relaxation.request import FitRequest
 from felsight.xpfs.simulation.frames import simulate_batches
 from felsight.xpfs.simulation.settings import Light
 from felsight.xpfs.visibility.analysis import ContrastPlan
@@ -75,7 +75,7 @@ class Experiment:
         return sorted({self.cell_px, *(size for size in sizes if size <= max(2, 2 * self.speckle_px))})
 
 
-class Cells(NamedTuple):
+class CellChoice(NamedTuple):
     """The experiment as cells of one size see it."""
 
     side_px: int
@@ -114,7 +114,7 @@ def _trial_run(experiment: Experiment) -> tuple[Light, int, Array]:
 def _trial_variance(frames: Array, photons: PhotonsPlan) -> float:
     """That of β from one cell of one frame, as `contrast` finds it."""
     source, plan = ArraySource(frames, "frames"), ContrastPlan(photons)
-    contrast = plan.prepare(first_shots(source, plan.lead_shots(source.shape)))
+    contrast = plan.prepare(first_shots(source, plan.first_shots_wanted(source.shape)))
     sums: Sums = {}
     for batch in batches(source, contrast.block):
         sums = merge(sums, process(contrast, batch)[0])
@@ -122,7 +122,7 @@ def _trial_variance(frames: Array, photons: PhotonsPlan) -> float:
     return float(found.falling[0, 0] ** 2 * found.frames[0, 0] * contrast.regions.cells[0])
 
 
-def tried_cells(experiment: Experiment) -> list[Cells]:
+def tried_cells(experiment: Experiment) -> list[CellChoice]:
     """Each cell size that a counter is at hand for."""
     light, simulated_px, frames = _trial_run(experiment)
     tried = []
@@ -140,11 +140,11 @@ def tried_cells(experiment: Experiment) -> list[Cells]:
         in_trial = shot_noise_variance(light.beta(side), light.kbar[0] * (side / simulated_px) ** 2)
         kbar = experiment.kbar * (side / experiment.cell_px) ** 2
         beta = Light(speckle_px=experiment.speckle_px, modes=1).beta(side) / experiment.modes
-        tried.append(Cells(side, kbar, beta, float(variance / in_trial * side**2 / experiment.pixels)))
+        tried.append(CellChoice(side, kbar, beta, float(variance / in_trial * side**2 / experiment.pixels)))
     return tried
 
 
-def tau_variance(cells: Cells, delays: Sequence[float], overlap: float, request: Request) -> float:
+def tau_variance(cells: CellChoice, delays: Sequence[float], overlap: float, request: FitRequest) -> float:
     """That of log τ, times the frames of the whole scan. `delays` are in units of τ.
 
     The frames are spread evenly over the delays, zero delay, and each branch alone. The split is even.
@@ -154,7 +154,7 @@ def tau_variance(cells: Cells, delays: Sequence[float], overlap: float, request:
     points = Points.at(groups, np.ones(len(groups)), pulse_shares(split, split**2))
     truth = {"log_tau": 0, "stretch": request.given.get("stretch", 1), "overlap": overlap}
     truth |= {"beta1": cells.beta, "beta2": cells.beta}
-    beta = Law("delay", "stretched").expected(
+    beta = DecayLaw("delay", "stretched").expected(
         points, {name: np.array([value]) for name, value in truth.items()}
     )
     errors = np.sqrt(cells.frame_variance(beta) * len(groups))
@@ -180,7 +180,7 @@ def planned(
     tau_precision: float,
     delays: Sequence[float],
     overlap: float,
-    request: Request,
+    request: FitRequest,
 ) -> Findings:
     """`precision` is the error of β in the given cells. Other cells must reach the same relative error."""
     tried = tried_cells(experiment)

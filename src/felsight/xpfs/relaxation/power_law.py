@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import FloatArray
-from felsight.xpfs.relaxation.fitting import Fit
+from felsight.xpfs.relaxation.fitting import DecayFit
 from felsight.xpfs.relaxation.uncertainty import SIGMAS_90, poor_fit_factor
 
 # However much of a region's error it shares with the others, this part of the variance is left its own.
@@ -23,7 +23,7 @@ class PowerLaw(NamedTuple):
     degrees_of_freedom: int
 
 
-def fit_power_law(q: FloatArray, fit: Fit) -> PowerLaw | None:
+def fit_power_law(q: FloatArray, fit: DecayFit) -> PowerLaw | None:
     """To the regions whose τ is bounded, if they have two values of q or more."""
     used = fit.bounded() & (q > 0)
     if len(np.unique(q[used])) < 2:

@@ -7,13 +7,13 @@ import numpy as np
 from felsight.core.arrays import FloatArray
 from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
 from felsight.xpfs.relaxation.curves import Curves
-from felsight.xpfs.relaxation.fitting import Fit, fit_curves
+from felsight.xpfs.relaxation.fit_summary import describe, hanging
+from felsight.xpfs.relaxation.fitting import DecayFit, fit_curves
 from felsight.xpfs.relaxation.laws import PARAMETERS
 from felsight.xpfs.relaxation.power_law import PowerLaw, fit_power_law
 from felsight.xpfs.relaxation.record import curve_record
-from felsight.xpfs.relaxation.request import Request
+from felsight.xpfs.relaxation.request import FitRequest
 from felsight.xpfs.relaxation.uncertainty import chance_of
-from felsight.xpfs.relaxation.wording import describe, hanging
 
 _CURVE_POINTS = 200
 _TIME_TITLES = {
@@ -24,7 +24,7 @@ _TIME_TITLES = {
 _LEAST_AMPLITUDE = 1e-4
 
 
-def _parameters(curves: Curves, fit: Fit) -> Quantities:
+def _parameters(curves: Curves, fit: DecayFit) -> Quantities:
     axes, quantities = (curves.regions,), {}
     for name, values in fit.values.items():
         if name in PARAMETERS:
@@ -51,7 +51,7 @@ def _parameters(curves: Curves, fit: Fit) -> Quantities:
     }
 
 
-def _against_time(curves: Curves, fit: Fit) -> Quantities:
+def _against_time(curves: Curves, fit: DecayFit) -> Quantities:
     timed = curves.points.timed
     points, values, errors = curves.points[timed], curves.values[:, timed], curves.total_errors[:, timed]
     level = 1 if curves.light_level is None else curves.light_level[:, None]
@@ -110,7 +110,7 @@ def _power_law(curves: Curves, law: PowerLaw) -> Quantities:
     }
 
 
-def fitted(curves: Curves, request: Request, growing: bool = False) -> Findings:
+def fitted(curves: Curves, request: FitRequest, growing: bool = False) -> Findings:
     """`summary["incomplete"]` says what the curves lack for any fit, if anything. The fit is then NaN."""
     chosen = request.chosen(curves, all_present=not growing)
     lacking = request.lacking(curves.kind, curves.points.group[chosen])

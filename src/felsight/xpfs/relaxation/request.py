@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, SECOND_BRANCH, Curves, TimeKind
-from felsight.xpfs.relaxation.laws import PARAMETERS, Decay, Law
+from felsight.xpfs.relaxation.laws import PARAMETERS, Decay, DecayLaw
 
 EXPERIMENTS = {"delay": "a delay scan", "exposure": "an exposure series", "lag": "a series of frames"}
 # What a delay scan measures each of these with: the group of shots, and its description.
@@ -22,7 +22,7 @@ _TYPED_PRECISION = 5e-3
 
 
 @dataclass(frozen=True)
-class Request:
+class FitRequest:
     decay: Decay = "stretched"
     # Parameters that are taken as exact, and those that have one value in all regions.
     given: dict[str, float] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Request:
     def check(self, kind: TimeKind) -> None:
         if self.decay not in get_args(Decay):
             raise InputError(f"Unknown decay {self.decay}. Choose from {', '.join(get_args(Decay))}.")
-        names = [name for name in Law(kind, self.decay).names if name in PARAMETERS]
+        names = [name for name in DecayLaw(kind, self.decay).names if name in PARAMETERS]
         for name, value in self.given.items():
             if name not in names:
                 what = f"--decay {self.decay}" if name == "plateau" else EXPERIMENTS[kind]
@@ -81,7 +81,7 @@ class Request:
             return f"it has no {_MEASURED_BY[name][1]}, so {name} is not known. Give --{name}{advice}"
         # γ can be held at 1, and the rest of a delay scan's parameters have shots of their own.
         settled = {"stretch", *_MEASURED_BY, *self.given}
-        needed = len(set(Law(kind, self.decay).names) - settled)
+        needed = len(set(DecayLaw(kind, self.decay).names) - settled)
         times = len(np.unique(groups[groups > 0]))
         if times < needed:
             return f"it has too few different {kind}s above zero: {times}, where the fit needs {needed}"

@@ -12,8 +12,8 @@ from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities
 from felsight.xpfs.relaxation.curves import Curves, Points
 from felsight.xpfs.relaxation.report import fitted
-from felsight.xpfs.relaxation.request import Request
-from felsight.xpfs.relaxation.sorting import GROUP, Scan, Sorted, Sorter
+from felsight.xpfs.relaxation.request import FitRequest
+from felsight.xpfs.relaxation.sorting import GROUP, Sorted, Sorter, TimeScan
 from felsight.xpfs.visibility.analysis import Contrast, ContrastPlan, Grouping
 from felsight.xpfs.visibility.measurement import Measurement
 from felsight.xpfs.visibility.report import FEW_PAIRS, region_axis
@@ -22,13 +22,13 @@ from felsight.xpfs.visibility.report import FEW_PAIRS, region_axis
 @dataclass(frozen=True)
 class DynamicsPlan:
     contrast: ContrastPlan
-    scan: Scan
-    request: Request
+    scan: TimeScan
+    request: FitRequest
     # Whether a scan that cannot be fitted yet gives its β all the same, rather than a refusal.
     partial: bool = False
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
-        return self.contrast.lead_shots(shape)
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
+        return self.contrast.first_shots_wanted(shape)
 
     def prepare(self, first: Batch) -> "Dynamics":
         sorter = self.scan.sorter(first)
@@ -41,7 +41,7 @@ class DynamicsPlan:
 class Dynamics:
     contrast: Contrast
     sorter: Sorter
-    request: Request
+    request: FitRequest
     partial: bool
 
     @property

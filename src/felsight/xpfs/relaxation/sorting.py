@@ -32,7 +32,7 @@ class Sorted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scan:
+class TimeScan:
     """The per-shot values that describe a scan, and how to read them."""
 
     kind: TimeKind
@@ -63,7 +63,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Sorter:
-    scan: Scan
+    scan: TimeScan
     scale: TimeScale
 
     @property

@@ -24,7 +24,7 @@ _HEAT, _TRACK_CHARGE, _TRACK_PX = (1, 8), (5, 30), (2, 15)
 
 
 @dataclass(frozen=True)
-class Frames:
+class SimulatedFrames:
     adu: Array
     photons: IntArray
     values: dict[str, FloatArray]
@@ -75,7 +75,7 @@ def simulate_batches(
     motion: Motion | None = None,
     flaws: Flaws = Flaws(),  # noqa: B008 (frozen)
     seed: int = 0,
-) -> Iterator[Frames]:
+) -> Iterator[SimulatedFrames]:
     cell_px = cell_px or detector.bin
     if shape[0] % cell_px or shape[1] % cell_px or min(shape) < 1:
         raise InputError(f"Frames of {shape[0]} × {shape[1]} pixels do not divide into cells of {cell_px}.")
@@ -107,4 +107,4 @@ def simulate_batches(
         charge[:, *hot] += heat * rng.random((len(shots), len(heat)), np.float32)
         _add_tracks(rng, charge, flaws.cosmic_rays)
         true = speckle.binned(photons, over).astype(np.int32)
-        yield Frames(_read_out(charge, detector), true, values | {"kbar": kbar})
+        yield SimulatedFrames(_read_out(charge, detector), true, values | {"kbar": kbar})

@@ -9,7 +9,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
-from felsight.xpfs.counting.counter import Counter
+from felsight.xpfs.counting.counter import PhotonCounter
 from felsight.xpfs.physics.patches import padded
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import independent_photons
@@ -52,7 +52,7 @@ class _Trial:
 
 
 def _frames(
-    rng: np.random.Generator, like: Counter, kbars: FloatArray, beta: float, side: int
+    rng: np.random.Generator, like: PhotonCounter, kbars: FloatArray, beta: float, side: int
 ) -> tuple[FloatArray, IntArray]:
     truth = independent_photons(rng, kbars, np.full(len(kbars), beta), side)
     return padded(charge_frames(rng, truth, like.cell_px, like.detector), like.cell_px), truth
@@ -60,7 +60,7 @@ def _frames(
 
 def _trial(
     rng: np.random.Generator,
-    counters: list[Counter],
+    counters: list[PhotonCounter],
     ends: tuple[float, float],
     frames: int,
     advance: Callable[[], None],
@@ -138,7 +138,7 @@ def _scores(trials: list[_Trial], counter: Axis) -> Quantities:
     }
 
 
-def _rates(counters: list[Counter], counter: Axis, seed: int) -> Quantities:
+def _rates(counters: list[PhotonCounter], counter: Axis, seed: int) -> Quantities:
     rng = np.random.default_rng(seed)
 
     def measured(kbar: float, side: int) -> FloatArray:
@@ -192,7 +192,7 @@ def _verdict(names: list[str], trials: list[_Trial]) -> list[str]:
 
 
 def compare(
-    counters: list[Counter], names: list[str], frames: int, seed: int, report: Callable[[int], None]
+    counters: list[PhotonCounter], names: list[str], frames: int, seed: int, report: Callable[[int], None]
 ) -> Findings:
     """With `frames` frames at each contrast in the lowest range. `report` is told how many sets are done."""
     rng, done = np.random.default_rng(seed), itertools.count(1)

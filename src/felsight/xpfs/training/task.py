@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.learning.model import Job, Model
 from felsight.learning.recipe import Recipe
-from felsight.xpfs.counting.networks import PatchNetwork, UNet
+from felsight.xpfs.counting.networks import CountingUNet, PatchNetwork
 from felsight.xpfs.physics import patches
 from felsight.xpfs.physics.detector import Detector
-from felsight.xpfs.physics.scope import Scope
+from felsight.xpfs.physics.scope import CounterScope
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import (
     MIXES,
@@ -43,15 +43,15 @@ RECIPES = {
 }
 
 
-def build_network(architecture: str, scope: Scope) -> nn.Module:
+def build_network(architecture: str, scope: CounterScope) -> nn.Module:
     if architecture == "unet":
-        return UNet()
+        return CountingUNet()
     return PatchNetwork(scope.cell_px, 0 if scope.detector else patches.CONDITIONS)
 
 
 @dataclass(frozen=True)
 class _Counting:
-    scope: Scope
+    scope: CounterScope
     architecture: str
     job: ClassVar[Job] = "xpfs"
 

@@ -13,26 +13,26 @@ from felsight.core.events import Events, SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.xpfs.calibration.tracking_state import SensorState
 from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS, PhotonsPlan
-from felsight.xpfs.counting.intake import Counting
+from felsight.xpfs.counting.frames_to_photons import Counting
 from felsight.xpfs.physics.charge import Drift, as_panels
 from felsight.xpfs.physics.outliers import outliers
-from felsight.xpfs.visibility.cuts import Cells
+from felsight.xpfs.visibility.cuts import UsableCells
+from felsight.xpfs.visibility.first_frames import capped_image, choose_lags, rough_cells
 from felsight.xpfs.visibility.grouping import Grouping
 from felsight.xpfs.visibility.lags import Lags
-from felsight.xpfs.visibility.light import Light
+from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.likelihood import mean_terms
 from felsight.xpfs.visibility.measurement import Measurement, measure
 from felsight.xpfs.visibility.moments import Moments, frame_moments
 from felsight.xpfs.visibility.origin import Origin
 from felsight.xpfs.visibility.other_light import Background
 from felsight.xpfs.visibility.pair_sums import RoughPowers, levels_of, pair_sums, snapshot_sums
-from felsight.xpfs.visibility.pilot import capped_image, choose_lags, rough_cells
 from felsight.xpfs.visibility.regions import UNUSED, Regions, cell_regions
-from felsight.xpfs.visibility.report import Layout, report
+from felsight.xpfs.visibility.report import ReportLabels, report
+from felsight.xpfs.visibility.simulated_detector import SimulatedDetector
+from felsight.xpfs.visibility.simulated_detector_check import AddedFrames
 from felsight.xpfs.visibility.solving import Conditions
 from felsight.xpfs.visibility.tables import Tables, multiples
-from felsight.xpfs.visibility.twin import Twin
-from felsight.xpfs.visibility.twin_check import AddedFrames
 
 __all__ = ["Contrast", "ContrastPlan", "Estimator", "Grouping"]
 
@@ -60,8 +60,8 @@ class ContrastPlan:
         if self.estimator != "corrected" and self.background != Background():
             raise InputError(f"--estimator {self.estimator} corrects for nothing. Leave out the background.")
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
-        return self.photons.lead_shots(shape)
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
+        return self.photons.first_shots_wanted(shape)
 
     def prepare(self, first: Batch) -> "Contrast":
         counting = self.photons.counting(first)
@@ -100,7 +100,7 @@ class Contrast:
     counting: Counting
     origin: Origin
     regions: Regions
-    cells: Cells
+    cells: UsableCells
     rough: RoughPowers
     lags: Lags
     saw_signal: bool
@@ -182,16 +182,18 @@ class Contrast:
 
     def measure(self, sums: Sums) -> Measurement:
         origin, is_corrected = self.origin, self.plan.estimator == "corrected"
-        twin = Twin(origin.counter, self.lags.reach, origin.merge) if origin.counter else None
+        twin = SimulatedDetector(origin.counter, self.lags.reach, origin.merge) if origin.counter else None
         sensor = self.sensor(sums) if twin else None
         conditions = Conditions(twin, sensor, self.plan.background, origin.is_foreign, is_corrected)
-        light = Light.of(Tables.of(sums, self.regions, self.rough), self.lags)
+        light = RegionLight.of(Tables.of(sums, self.regions, self.rough), self.lags)
         found = measure(light, conditions, len(self.counting.ensemble))
         return found.with_check(self.added.check(*found.closest_twin())) if self.added else found
 
     def report(self, found: Measurement, sums: Sums) -> Findings:
         plan, counting = self.plan, self.counting
-        own = report(found, Layout(self.regions, plan.q, plan.grouping.name, plan.precision, self.cell_px))
+        own = report(
+            found, ReportLabels(self.regions, plan.q, plan.grouping.name, plan.precision, self.cell_px)
+        )
         tracked = counting.tracker.findings(sums) if counting.tracker else Findings()
         return Findings(
             own.quantities | tracked.quantities,

@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.arrays import FloatArray
 from felsight.xpfs.visibility.lags import Lags
 from felsight.xpfs.visibility.other_light import Dilution
-from felsight.xpfs.visibility.response import Response
+from felsight.xpfs.visibility.response import CounterResponse
 
 
 class Term(NamedTuple):
@@ -46,7 +46,7 @@ class Distortion(NamedTuple):
 
 @dataclass(frozen=True)
 class Corrections:
-    response: Response
+    response: CounterResponse
     dilution: Dilution
     # (replica, lag or band): how differently the counter treats a pair that holds a fluorescence photon.
     fluorescent: FloatArray

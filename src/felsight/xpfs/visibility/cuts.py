@@ -16,7 +16,7 @@ _TRACK_SHARE = 3
 _LEAST_LEFT = 0.05
 
 
-class Cells(NamedTuple):
+class UsableCells(NamedTuple):
     """Arrays are (panel, row, column)."""
 
     # Each cell's region, or UNUSED.
@@ -30,7 +30,9 @@ class Cells(NamedTuple):
 
 
 @compiled
-def _drop(cell: np.int64, cells: Cells, gone: BoolArray, dropped: list[np.int64], lost: FloatArray) -> None:
+def _drop(
+    cell: np.int64, cells: UsableCells, gone: BoolArray, dropped: list[np.int64], lost: FloatArray
+) -> None:
     rows, columns = gone.shape[1:]
     line, x = divmod(cell, columns)
     panel, y = divmod(line, rows)
@@ -44,7 +46,7 @@ def _drop(cell: np.int64, cells: Cells, gone: BoolArray, dropped: list[np.int64]
 
 @compiled
 def cut_frame(
-    cell: IntArray, count: IntArray, region: IntArray, cells: Cells, gone: BoolArray, lost: FloatArray
+    cell: IntArray, count: IntArray, region: IntArray, cells: UsableCells, gone: BoolArray, lost: FloatArray
 ) -> list[np.int64]:
     """The cells to leave out of one frame's events.
 
@@ -77,7 +79,7 @@ def cut_frame(
 
 @compiled
 def lost_products(
-    dropped: list[np.int64], cells: Cells, gone: BoolArray, reach: int, products: FloatArray
+    dropped: list[np.int64], cells: UsableCells, gone: BoolArray, reach: int, products: FloatArray
 ) -> None:
     """Add to `products` (region, lag) the shares' products over the pairs that hold a dropped cell."""
     rows, columns = gone.shape[1:]

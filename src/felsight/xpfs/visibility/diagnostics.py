@@ -5,7 +5,7 @@ import numpy as np
 from felsight.core.findings import Axis, Quantities, Quantity
 from felsight.xpfs.physics import count_law
 from felsight.xpfs.visibility.lags import SAME
-from felsight.xpfs.visibility.light import Light
+from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.measurement import Measurement, raw_speckle
 from felsight.xpfs.visibility.profile import LEVEL_SHARES
 from felsight.xpfs.visibility.ratios import Chance, Ratios
@@ -33,7 +33,7 @@ def distribution(found: Measurement, regions: Regions, axis: Axis) -> Quantities
     }
 
 
-def by_level(light: Light, axis: Axis) -> Quantities:
+def by_level(light: RegionLight, axis: Axis) -> Quantities:
     """Over all groups."""
     sums = light.tables.by_level
     beta, error = Ratios(sums, light.chance).raw_beta(*raw_speckle(light))
@@ -43,7 +43,7 @@ def by_level(light: Light, axis: Axis) -> Quantities:
     }
 
 
-def by_group_and_level(light: Light, axis: Axis) -> Quantities:
+def by_group_and_level(light: RegionLight, axis: Axis) -> Quantities:
     """With all regions as one."""
     sums, expected = light.tables.by_group_and_level, light.total.expected[:, SAME]
     scale = expected.sum() / (sums.chance - sums.lost[..., SAME]).sum()

@@ -16,8 +16,8 @@ from felsight.xpfs.visibility.tables import Tables
 class EmptyCellPlan:
     contrast: ContrastPlan
 
-    def lead_shots(self, shape: tuple[int, ...]) -> int:
-        return self.contrast.lead_shots(shape)
+    def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
+        return self.contrast.first_shots_wanted(shape)
 
     def prepare(self, first: Batch) -> "EmptyCell":
         return EmptyCell(self.contrast.prepare(first))

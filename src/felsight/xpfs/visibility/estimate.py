@@ -12,9 +12,9 @@ from felsight.xpfs.visibility.corrections import Corrections, Distortion
 from felsight.xpfs.visibility.lags import BANDS, SAME, SIDE
 from felsight.xpfs.visibility.other_light import LEAST_KEPT
 from felsight.xpfs.visibility.ratios import Chance, Ratios, leverage
-from felsight.xpfs.visibility.shape import Noise, Shape, tolerance
+from felsight.xpfs.visibility.shape import RatioCovariance, Shape, tolerance
+from felsight.xpfs.visibility.simulated_detector import simulation_error
 from felsight.xpfs.visibility.speckle_fit import BETA, DOUBTS, SHAPE, Pooled, SpeckleFit, shape_of
-from felsight.xpfs.visibility.twin import simulation_error
 
 # The error budget's lines, with their titles. The first two are independent between groups.
 SOURCES = {
@@ -39,7 +39,7 @@ _NOISE_ALLOWANCE = 1.15
 _PAIRS_FOR_CHI2 = 100
 
 
-class Estimate(NamedTuple):
+class BetaEstimate(NamedTuple):
     """By region."""
 
     beta: FloatArray
@@ -101,8 +101,8 @@ class Estimator:
         return self.chance.lags.band_means(self.pooled.expected)
 
     @cached_property
-    def _noise(self) -> Noise:
-        return Noise.of(self.shape, self.chance.lags).averaged(self._means)
+    def _noise(self) -> RatioCovariance:
+        return RatioCovariance.of(self.shape, self.chance.lags).averaged(self._means)
 
     @cached_property
     def _tolerance(self) -> FloatArray:
@@ -165,7 +165,9 @@ class Estimator:
             chi2[(total.expected[:, SAME] > _PAIRS_FOR_CHI2) & ~np.isnan(beta)], BANDS - 1, chance
         )
 
-    def estimate(self, ratios: Ratios, mixture: FloatArray, sharing: FloatArray | float = 0.0) -> Estimate:
+    def estimate(
+        self, ratios: Ratios, mixture: FloatArray, sharing: FloatArray | float = 0.0
+    ) -> BetaEstimate:
         """`sharing` is the contrast between two frames, as counted. NaN marks a region given up."""
         distortion = self._distortion(ratios, mixture)
         weights, kept = self._weights(ratios, distortion), distortion.kept
@@ -202,7 +204,7 @@ class Estimator:
         needs_neighbours = (weights[:, SIDE] != 0) & (not self.uses_fit)
         usable = ratios.usable & (self.corrections.dilution.kept > LEAST_KEPT)
         usable &= ~needs_neighbours | (ratios.expected[:, SIDE] > 0)
-        return Estimate(np.where(usable, beta, np.nan), budget, slopes)
+        return BetaEstimate(np.where(usable, beta, np.nan), budget, slopes)
 
     def _from_shape(self, excess: FloatArray, slopes: FloatArray, follows: FloatArray) -> FloatArray:
         """What the fitted shape adds to the error. It comes in part from the region's own pairs."""

@@ -13,7 +13,13 @@ from scipy.special import softmax
 from felsight.core.arrays import FloatArray
 from felsight.xpfs.visibility.corrections import Term
 from felsight.xpfs.visibility.lags import Lags
-from felsight.xpfs.visibility.twin import COUNTED, TRUE, Source, Twin, simulation_error
+from felsight.xpfs.visibility.simulated_detector import (
+    COUNTED,
+    TRUE,
+    SimulatedDetector,
+    SimulatedLight,
+    simulation_error,
+)
 
 # A harmonic is absorbed deeper, and so drifts less far.
 # These are its clouds over the elastic ones, and that ratio plus its error.
@@ -53,9 +59,9 @@ class Footprint(NamedTuple):
     triples: float
 
     @classmethod
-    def of(cls, twin: Twin, order: int, clouds: float) -> "Footprint":
+    def of(cls, twin: SimulatedDetector, order: int, clouds: float) -> "Footprint":
         twin, lags = replace(twin, clouds=twin.clouds * clouds), Lags(twin.reach)
-        tally = twin.tally(Source("lone", 0.0, lines=((1.0, float(order)),)), _LONE_FRAMES)
+        tally = twin.tally(SimulatedLight("lone", 0.0, lines=((1.0, float(order)),)), _LONE_FRAMES)
         # Noise pairs with the harmonic's photons as it does with any others.
         false_kbar = max(tally.kbar[0, COUNTED] - order * tally.kbar[0, TRUE], 0)
         by_chance = false_kbar * (2 * tally.kbar[0, COUNTED] - false_kbar)
@@ -185,14 +191,19 @@ class Harmonic:
         return cls(order, chance, amount, shift, tuple(doubts))
 
 
-def _counted_triples(twin: Twin, speckle: Source) -> float:
+def _counted_triples(twin: SimulatedDetector, speckle: SimulatedLight) -> float:
     tally = twin.tally(replace(speckle, kbar=_TRIPLES_KBAR), _TRIPLES_FRAMES)
     ratio = tally.ratios[0, COUNTED, 0]
     return float(tally.triples[0, COUNTED] / tally.kbar[0, COUNTED] ** 3 / (ratio * max(2 * ratio - 1, 1)))
 
 
 def find_harmonics(
-    twin: Twin, speckle: Source, by_group: Levels, by_region: Levels, offset: FloatArray, slope: FloatArray
+    twin: SimulatedDetector,
+    speckle: SimulatedLight,
+    by_group: Levels,
+    by_region: Levels,
+    offset: FloatArray,
+    slope: FloatArray,
 ) -> list[Harmonic]:
     """`speckle` is like the run's. `offset` and `slope` are the counter's response, as in `_from_pairs`."""
     third, counted_share = Footprint.of(twin, 3, _CLOUDS), _counted_triples(twin, speckle)

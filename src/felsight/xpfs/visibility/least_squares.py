@@ -149,7 +149,7 @@ def best_of(problems: Problems, starts: FloatArray) -> FloatArray:
     return found.reshape(starts.shape)[chi2.argmin(axis=0), fits]
 
 
-class Solution(NamedTuple):
+class LeastSquaresFits(NamedTuple):
     parameters: FloatArray
     chi2: float
     # Of the residuals, (residual, parameter).
@@ -158,7 +158,7 @@ class Solution(NamedTuple):
 
 def solve_one(
     residuals: Callable[[FloatArray], FloatArray], start: FloatArray, bounds: FloatArray
-) -> Solution:
+) -> LeastSquaresFits:
     """A single fit, to residuals that are already whitened. `bounds` is (lower or upper, parameter)."""
     count, (lower, upper) = len(residuals(start)), bounds[:, None, None]
     problem = Problems(
@@ -171,4 +171,4 @@ def solve_one(
         own=len(start),
     )
     best = minimised(problem, start[None, None])
-    return Solution(best[0, 0], float(problem.chi2(best)[0, 0]), problem.slopes(best)[0, 0])
+    return LeastSquaresFits(best[0, 0], float(problem.chi2(best)[0, 0]), problem.slopes(best)[0, 0])

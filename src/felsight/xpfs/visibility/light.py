@@ -12,9 +12,9 @@ from felsight.xpfs.visibility.corrections import Corrections, Distortion
 from felsight.xpfs.visibility.harmonics import Levels
 from felsight.xpfs.visibility.lags import SAME, Lags
 from felsight.xpfs.visibility.pair_sums import PairSums
-from felsight.xpfs.visibility.profile import LEVEL_SHARES, Profile, fit_profile
+from felsight.xpfs.visibility.profile import LEVEL_SHARES, LightProfile, fit_profile
 from felsight.xpfs.visibility.ratios import Chance, Ratios, quotient
-from felsight.xpfs.visibility.response import Response, on_grid
+from felsight.xpfs.visibility.response import CounterResponse, on_grid
 from felsight.xpfs.visibility.speckle_fit import Pooled
 from felsight.xpfs.visibility.tables import Tables
 
@@ -23,13 +23,13 @@ _SETTLED = 0.005
 
 
 @dataclass(frozen=True)
-class Light:
+class RegionLight:
     tables: Tables
-    profile: Profile
+    profile: LightProfile
     lags: Lags
 
     @classmethod
-    def of(cls, tables: Tables, lags: Lags) -> "Light":
+    def of(cls, tables: Tables, lags: Lags) -> "RegionLight":
         """From coarse to fine, because the profile and the size of static speckle each need the other."""
         image = tables.sums["image"].astype(float)
         light = cls(tables, fit_profile(image, tables.regions, LARGEST_CELLS, 1.0), Lags(1))
@@ -74,7 +74,7 @@ class Light:
         if corrections:
             distortion = corrections.distortion(self.mixture, total.photons, expected).pooled(weights)
         else:
-            ideal = Response.ideal(self.lags)
+            ideal = CounterResponse.ideal(self.lags)
             distortion = Distortion(ideal.kept, 1 + ideal.offset, *ideal[2:], np.zeros((0, 1, len(own))))
         return Pooled(
             self.lags,

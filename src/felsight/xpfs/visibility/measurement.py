@@ -10,14 +10,14 @@ from felsight.core.errors import InputError
 from felsight.xpfs.physics.speckle import cells_in_speckle
 from felsight.xpfs.visibility.estimate import SOURCES
 from felsight.xpfs.visibility.lags import BANDS, SAME
-from felsight.xpfs.visibility.light import Light
+from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.likelihood import paper_beta
 from felsight.xpfs.visibility.other_light import LEAST_KEPT, simulated_lines
 from felsight.xpfs.visibility.pair_sums import PairSums
 from felsight.xpfs.visibility.ratios import Ratios, quotient
-from felsight.xpfs.visibility.solving import Conditions, Solution, solve, tuned
-from felsight.xpfs.visibility.twin import Source, Twin
-from felsight.xpfs.visibility.twin_check import TwinCheck
+from felsight.xpfs.visibility.simulated_detector import SimulatedDetector, SimulatedLight
+from felsight.xpfs.visibility.simulated_detector_check import TwinCheck
+from felsight.xpfs.visibility.solving import Conditions, SolvedCorrections, solve, tuned
 
 _INDEPENDENT = ("photons", "shared_speckle")
 # A region needs more cells than this.
@@ -42,8 +42,8 @@ class Measurement:
     pairs: FloatArray
     # β from each snapshot of the ensemble, (snapshot, group, region).
     ensemble: FloatArray
-    light: Light
-    solution: Solution
+    light: RegionLight
+    solution: SolvedCorrections
     check: TwinCheck | None = None
 
     @property
@@ -74,7 +74,7 @@ class Measurement:
         """By region, whether light without speckle leaves too little to measure."""
         return (self.solution.estimator.corrections.dilution.kept <= LEAST_KEPT) & self.light.total.usable
 
-    def closest_twin(self) -> tuple[Twin, Source]:
+    def closest_twin(self) -> tuple[SimulatedDetector, SimulatedLight]:
         """The twin and its light, as near to the run's as they can be made."""
         solution = self.solution
         assert solution.twin and solution.sensor and solution.anchors
@@ -98,14 +98,14 @@ class Measurement:
         return replace(self, beta=beta, budget=dict.fromkeys(SOURCES, 0 * beta) | {"photons": error})
 
 
-def raw_speckle(light: Light) -> tuple[FloatArray, float]:
+def raw_speckle(light: RegionLight) -> tuple[FloatArray, float]:
     """For `Ratios.raw_beta`: each region's share in one speckle, and the cells in one, as counted."""
     local = light.pooled().local
     correlation = local.shape.correlation(light.lags.reach).ravel()
     return light.chance.speckle_share(correlation), float(cells_in_speckle(local.correlation))
 
 
-def _snapshot_ratios(light: Light, number: int, group: float) -> FloatArray:
+def _snapshot_ratios(light: RegionLight, number: int, group: float) -> FloatArray:
     own, vector = light.tables.sums["group", group], light.tables.sums["snapshot", number, group]
     sums = light.tables.group(group)
     # Late hot cells take the same share from every counter of the ensemble.
@@ -115,7 +115,7 @@ def _snapshot_ratios(light: Light, number: int, group: float) -> FloatArray:
     return Ratios(sums._replace(pairs=pairs, chance=chance), light.chance).values
 
 
-def measure(light: Light, conditions: Conditions, snapshots: int) -> Measurement:
+def measure(light: RegionLight, conditions: Conditions, snapshots: int) -> Measurement:
     tables, solution, as_counted = light.tables, solve(light, conditions), raw_speckle(light)
     shape = len(tables.groups), len(tables.regions.labels)
     beta, raw, raw_error, kbar, frames, pairs = np.zeros((6, *shape))

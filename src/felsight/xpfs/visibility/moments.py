@@ -8,7 +8,7 @@ from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.events import Events
 from felsight.xpfs.physics.brightest import NEVER_CUT
-from felsight.xpfs.visibility.cuts import Cells, cut_frame, lost_products
+from felsight.xpfs.visibility.cuts import UsableCells, cut_frame, lost_products
 from felsight.xpfs.visibility.lags import BANDS, SAME, Lags
 from felsight.xpfs.visibility.regions import UNUSED
 
@@ -90,7 +90,7 @@ def _fill(
     starts: IntArray,
     cell: IntArray,
     count: IntArray,
-    cells: Cells,
+    cells: UsableCells,
     reach: int,
     band: IntArray,
     weight: FloatArray,
@@ -122,7 +122,7 @@ def _fill(
             gone.reshape(-1)[place] = False
 
 
-def frame_moments(events: Events, cells: Cells, lags: Lags) -> Moments:
+def frame_moments(events: Events, cells: UsableCells, lags: Lags) -> Moments:
     shape = len(events), cells.regions
     out = Moments(
         photons=np.zeros(shape),

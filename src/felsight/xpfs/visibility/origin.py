@@ -7,8 +7,8 @@ from typing import Any
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.xpfs.calibration.tracking_state import SensorState
-from felsight.xpfs.counting.counter import Counter, choose_model
-from felsight.xpfs.counting.intake import Counting
+from felsight.xpfs.counting.counter import PhotonCounter, choose_model
+from felsight.xpfs.counting.frames_to_photons import Counting
 from felsight.xpfs.physics.detector import Detector
 
 _FOREIGN = (
@@ -20,7 +20,7 @@ _FOREIGN = (
 @dataclass(frozen=True)
 class Origin:
     # The counter whose errors are to be undone, if any.
-    counter: Counter | None = None
+    counter: PhotonCounter | None = None
     # Whether the photons were counted from charge, which reaches a cell's neighbours.
     spreads: bool = False
     # Of stored photons: the side of their cells in pixels, how many of them make one side of a cell now, and
@@ -32,7 +32,7 @@ class Origin:
 
     @classmethod
     def of(cls, counting: Counting, first: Batch, corrects: bool) -> "Origin":
-        if isinstance(counting.counter, Counter):
+        if isinstance(counting.counter, PhotonCounter):
             return cls(counting.counter if corrects else None, spreads=True)
         if str(first.context.get("made_by")) != "xpfs photons":
             return cls(is_foreign=corrects and first.kind == "photons" and "made_by" not in first.context)
@@ -54,11 +54,11 @@ class Origin:
         return [_FOREIGN] if self.is_foreign else []
 
 
-def _stored_counter(settings: dict[str, Any]) -> Counter:
+def _stored_counter(settings: dict[str, Any]) -> PhotonCounter:
     values = {key: value for key, value in settings["detector"].items() if key != "maps_sha256"}
     detector, cell_px = Detector.checked(values, "the stored photons' detector"), settings["bin"]
     if settings["method"] == "droplet":
-        return Counter(detector, cell_px)
+        return PhotonCounter(detector, cell_px)
     remedy = "Run `contrast` on the frames, or use --estimator raw."
     try:
         model = choose_model(
@@ -72,4 +72,4 @@ def _stored_counter(settings: dict[str, Any]) -> Counter:
         raise InputError(
             f"The model {settings['model']} has changed since it counted these photons. {remedy}"
         )
-    return Counter(detector, cell_px, model)
+    return PhotonCounter(detector, cell_px, model)

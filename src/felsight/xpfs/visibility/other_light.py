@@ -7,8 +7,8 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.core.errors import InputError
-from felsight.xpfs.calibration.tracking_state import Line
-from felsight.xpfs.visibility.twin import COUNTED, Source, Twin
+from felsight.xpfs.calibration.tracking_state import FluorescenceLine
+from felsight.xpfs.visibility.simulated_detector import COUNTED, SimulatedDetector, SimulatedLight
 
 # A region is given up where less than this share of its pairs would hold two photons of the speckle.
 LEAST_KEPT = 0.01
@@ -80,8 +80,8 @@ class CountedLines(NamedTuple):
     pairs: FloatArray
 
 
-def simulated_lines(lines: tuple[Line, ...], share: float) -> tuple[tuple[float, float], ...]:
-    """As `Source.lines`, holding about this share of the photons in all."""
+def simulated_lines(lines: tuple[FluorescenceLine, ...], share: float) -> tuple[tuple[float, float], ...]:
+    """As `SimulatedLight.lines`, holding about this share of the photons in all."""
     total = sum(line.rate for line in lines)
     return tuple(
         (share * round(line.rate / total, 1), round(line.energy / _ENERGY_STEP) * _ENERGY_STEP)
@@ -90,13 +90,13 @@ def simulated_lines(lines: tuple[Line, ...], share: float) -> tuple[tuple[float,
 
 
 def count_lines(
-    twin: Twin, lines: tuple[Line, ...], share: float, kbar: float, frames: float
+    twin: SimulatedDetector, lines: tuple[FluorescenceLine, ...], share: float, kbar: float, frames: float
 ) -> CountedLines:
     """From Poisson light, with and without about this `share` of its photons moved to the lines' energies."""
     share = float(np.clip(2 ** np.rint(np.log2(max(share, 1e-9))), _LEAST_SIMULATED, _MOST_SIMULATED))
     simulated = simulated_lines(lines, share)
-    elastic = twin.tally(Source("poisson", kbar), frames)
-    mixed = twin.tally(Source("poisson", kbar, lines=simulated), frames)
+    elastic = twin.tally(SimulatedLight("poisson", kbar), frames)
+    mixed = twin.tally(SimulatedLight("poisson", kbar, lines=simulated), frames)
     share = sum(part for part, _ in simulated)
     counted = mixed.kbar[0, COUNTED] / elastic.kbar[0, COUNTED]
     efficiency = float(np.clip(1 - (1 - counted) / share, 0, None))

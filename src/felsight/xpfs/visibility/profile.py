@@ -36,7 +36,7 @@ _FAR = np.array(
 
 
 @dataclass(frozen=True)
-class Profile:
+class LightProfile:
     """With p each cell's share of its region's light."""
 
     # The fitted photons, (panel, row, column). The rest is by region.
@@ -143,7 +143,7 @@ def _levels(light: FloatArray) -> FloatArray:
     )
 
 
-def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area: float) -> Profile:
+def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area: float) -> LightProfile:
     """From the sum of all frames (panel, row, column).
 
     Each panel of a region has its own polynomial. Where that misses a peak or an edge, the profile follows
@@ -174,4 +174,4 @@ def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area
     for region in np.flatnonzero(totals):
         levels[region] = _levels(fitted.flat[members[region]])
     scale = 1 / (1 + noise) / np.maximum(regions.totals(fitted), 1e-30) ** 2
-    return Profile(fitted, scale, _NOISE_DOUBT * noise, scale * regions.totals(fitted**2), levels)
+    return LightProfile(fitted, scale, _NOISE_DOUBT * noise, scale * regions.totals(fitted**2), levels)

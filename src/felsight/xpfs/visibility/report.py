@@ -21,7 +21,7 @@ _SIGNIFICANT, _RESOLVED_CELLS = 5, 0.5
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReportLabels:
     """How a measurement is shown."""
 
     regions: Regions
@@ -61,7 +61,7 @@ def frames_needed(found: Measurement, precision: float) -> FloatArray:
     return np.ceil(found.frames * ((error / precision) ** 2 - 1)).clip(0)
 
 
-def _table(found: Measurement, layout: Layout) -> list[str]:
+def _table(found: Measurement, layout: ReportLabels) -> list[str]:
     axis, error, more = layout.axis, found.error, frames_needed(found, layout.precision)
     contrast, contrast_error = as_contrast(found.beta, error)
     lines = [f"{layout.group[-12:]:>12} " if layout.group else ""]
@@ -88,7 +88,7 @@ def _table(found: Measurement, layout: Layout) -> list[str]:
     return lines
 
 
-def _main_quantities(found: Measurement, layout: Layout) -> Quantities:
+def _main_quantities(found: Measurement, layout: ReportLabels) -> Quantities:
     needed = f"More frames for a statistical error of {layout.precision:g}"
     rows: dict[str, tuple[Any, ...]] = {
         "beta": ("β = 1/M", found.beta, found.error),
@@ -118,7 +118,7 @@ def _other_light(found: Measurement, axis: Axis) -> Quantities:
     return quantities
 
 
-def _ensemble(found: Measurement, layout: Layout) -> Findings:
+def _ensemble(found: Measurement, layout: ReportLabels) -> Findings:
     if not len(found.ensemble):
         return Findings()
     contrasts = np.sqrt(found.ensemble.clip(0))
@@ -160,7 +160,7 @@ def _speckle(found: Measurement, cell_px: int) -> Findings:
     return Findings({}, {"speckle_px": None}, [line])
 
 
-def report(found: Measurement, layout: Layout) -> Findings:
+def report(found: Measurement, layout: ReportLabels) -> Findings:
     light, axis, check = found.light, layout.axis, found.check
     ensemble, speckle = _ensemble(found, layout), _speckle(found, layout.cell_px)
     quantities = (

@@ -13,7 +13,14 @@ from felsight.core.arrays import FloatArray, interpolation_weights
 from felsight.xpfs.physics.speckle import FWHM_PER_SIGMA, cell_correlation
 from felsight.xpfs.visibility.lags import SIDE, Lags
 from felsight.xpfs.visibility.shape import Shape
-from felsight.xpfs.visibility.twin import CELLS, COUNTED, TRUE, Source, Tally, Twin
+from felsight.xpfs.visibility.simulated_detector import (
+    CELLS,
+    COUNTED,
+    TRUE,
+    SimulatedDetector,
+    SimulatedLight,
+    SimulatedMoments,
+)
 
 # The k̄ that are simulated, and the measured ones at which the response is then given.
 NODES = 0.04 * 1.55 ** np.arange(14)
@@ -30,7 +37,7 @@ _MOST_MODES = 4
 _SAME_SIZE = 0.2
 
 
-def _true_pair(source: Source) -> FloatArray:
+def _true_pair(source: SimulatedLight) -> FloatArray:
     """t₀ and t₁, as they are expected."""
     if source.kind != "correlated":
         return np.array([1 / source.modes if source.kind == "independent" else 0, 0])
@@ -45,20 +52,20 @@ def _true_pair(source: Source) -> FloatArray:
 class Anchors:
     """The two kinds of speckle to simulate beside Poisson light. The first is the nearer to the run's own."""
 
-    first: Source
-    second: Source
+    first: SimulatedLight
+    second: SimulatedLight
 
     @classmethod
     def near(cls, beta: float, shape: Shape) -> "Anchors":
-        def with_modes(one_mode: Source) -> Source:
+        def with_modes(one_mode: SimulatedLight) -> SimulatedLight:
             modes = np.rint(_true_pair(one_mode)[0] / max(beta, 1e-3))
             return replace(one_mode, modes=int(np.clip(modes, 1, _MOST_MODES)))
 
-        def speckle(down: float, across: float) -> Source:
-            return with_modes(Source("correlated", 0.0, 1, (down, across)))
+        def speckle(down: float, across: float) -> SimulatedLight:
+            return with_modes(SimulatedLight("correlated", 0.0, 1, (down, across)))
 
         if shape.size < _ONE_TO_A_CELL:
-            return cls(with_modes(Source("independent", 0.0)), speckle(2.0, 2.0))
+            return cls(with_modes(SimulatedLight("independent", 0.0)), speckle(2.0, 2.0))
         # A counter moves photons by less than a cell, so it blurs smooth speckle far less than speckle that
         # steps at the cell's edge. Real speckle is therefore compared with other real speckle alone.
         is_round = abs(np.log(shape.down / shape.across)) < _SAME_SIZE
@@ -78,8 +85,12 @@ class Anchors:
         gap = np.abs(np.log(np.divide(self.first.size, other.first.size))).max()
         return self.first.kind == other.first.kind and bool(gap < _SAME_SIZE)
 
-    def sources(self, kbar: float) -> list[Source]:
-        return [Source("poisson", kbar), replace(self.first, kbar=kbar), replace(self.second, kbar=kbar)]
+    def sources(self, kbar: float) -> list[SimulatedLight]:
+        return [
+            SimulatedLight("poisson", kbar),
+            replace(self.first, kbar=kbar),
+            replace(self.second, kbar=kbar),
+        ]
 
     def weights(self, beta: float, neighbour: float) -> FloatArray:
         """How much each source's error weighs on a result at this true pair."""
@@ -90,7 +101,7 @@ class Anchors:
         return weights / weights.sum()
 
 
-class Response(NamedTuple):
+class CounterResponse(NamedTuple):
     """At each k̄ of `GRID`, or for each row of results."""
 
     # The share of the pairs whose photons are both real.
@@ -101,17 +112,17 @@ class Response(NamedTuple):
     per_neighbour: FloatArray
 
     @classmethod
-    def ideal(cls, lags: Lags) -> "Response":
+    def ideal(cls, lags: Lags) -> "CounterResponse":
         """Of a counter that makes no errors, at one k̄ that stands for all."""
         return cls(np.ones(1), *np.zeros((3, 1, 1, len(lags))))
 
-    def mixed(self, mixture: FloatArray) -> "Response":
+    def mixed(self, mixture: FloatArray) -> "CounterResponse":
         """For rows whose pairs come from the grid's k̄ by the shares `mixture` (row, k̄)."""
         shares = mixture if len(self.kept) > 1 else np.ones((len(mixture), 1))
-        return Response(shares @ self.kept, *(shares @ maps for maps in self[1:]))
+        return CounterResponse(shares @ self.kept, *(shares @ maps for maps in self[1:]))
 
-    def averaged(self, means: FloatArray) -> "Response":
-        return Response(self.kept, *(maps @ means for maps in self[1:]))
+    def averaged(self, means: FloatArray) -> "CounterResponse":
+        return CounterResponse(self.kept, *(maps @ means for maps in self[1:]))
 
 
 def on_grid(kbars: FloatArray, weights: FloatArray) -> FloatArray:
@@ -147,7 +158,7 @@ def frames_for(pairs: float, kbar: float) -> float:
 
 
 def _at_node(
-    twin: Twin, sources: list[Source], frames: FloatArray, false_kbar: float
+    twin: SimulatedDetector, sources: list[SimulatedLight], frames: FloatArray, false_kbar: float
 ) -> tuple[float, FloatArray]:
     """The measured k̄, and a, b and c as (term, replica, lag)."""
     frames = np.maximum(frames, frames_for(_FEWEST_PAIRS, sources[0].kbar))
@@ -170,12 +181,14 @@ def _kept(kbar: FloatArray | float, false_kbar: float) -> FloatArray:
     return np.clip(1 - false_kbar / np.asarray(kbar), 1e-6, 1) ** 2
 
 
-def _below_nodes(twin: Twin, dark: Tally, level: float, first: FloatArray, frames: float) -> FloatArray:
+def _below_nodes(
+    twin: SimulatedDetector, dark: SimulatedMoments, level: float, first: FloatArray, frames: float
+) -> FloatArray:
     """a, b and c on the grid under the first node, where simulating directly would give too few pairs.
 
     There the excess pairs are a quadratic in the light: noise alone, one photon counted twice, true pairs.
     """
-    lone, false_kbar = twin.tally(Source("lone", 0.0), frames), dark.kbar[0, COUNTED]
+    lone, false_kbar = twin.tally(SimulatedLight("lone", 0.0), frames), dark.kbar[0, COUNTED]
     in_dark = dark.pairs[:, COUNTED] - dark.kbar[:, COUNTED, None] ** 2
     with_false = 2 * dark.kbar[:, COUNTED] * (lone.kbar[:, COUNTED] - dark.kbar[:, COUNTED])
     a_photon = (lone.pairs[:, COUNTED] - dark.pairs[:, COUNTED] - with_false[:, None]) / lone.kbar[
@@ -190,17 +203,19 @@ def _below_nodes(twin: Twin, dark: Tally, level: float, first: FloatArray, frame
     return pairs / kbars**2
 
 
-def simulate_response(twin: Twin, need: Need, anchors: Anchors, frames: FloatArray) -> Response:
+def simulate_response(
+    twin: SimulatedDetector, need: Need, anchors: Anchors, frames: FloatArray
+) -> CounterResponse:
     """`frames` is how many frames a group each of the three sources gets, shared out among the nodes."""
     nodes = np.flatnonzero(need.nodes > _LEAST_NEED)
     sparse_frames = frames.sum() * need.below / 4
-    dark = twin.tally(Source("poisson", 0.0), sparse_frames)
+    dark = twin.tally(SimulatedLight("poisson", 0.0), sparse_frames)
     false_kbar = float(dark.kbar[0, COUNTED])
     shares = need.nodes / need.nodes.sum()
     found = [_at_node(twin, anchors.sources(float(NODES[n])), frames * shares[n], false_kbar) for n in nodes]
     levels, maps = np.array([level for level, _ in found]), np.array([terms for _, terms in found])
     on_all = np.einsum("ng,ntrl->trgl", interpolation_weights(np.log(GRID), np.log(levels)), maps)
     if nodes[0] > 0:
-        return Response(_kept(np.maximum(GRID, levels[0]), false_kbar), *on_all)
+        return CounterResponse(_kept(np.maximum(GRID, levels[0]), false_kbar), *on_all)
     on_all[:, :, levels[0] > GRID] = _below_nodes(twin, dark, levels[0], maps[0], sparse_frames)
-    return Response(_kept(GRID, false_kbar), *on_all)
+    return CounterResponse(_kept(GRID, false_kbar), *on_all)

@@ -44,7 +44,7 @@ class Shape(NamedTuple):
         return read_only(cells / cells[0, 0])
 
 
-class Noise(NamedTuple):
+class RatioCovariance(NamedTuple):
     """The covariance of pair ratios (lag, lag) or (band, band), beyond that of counting the pairs.
 
     With x = k̄β and E the pairs expected in one cell, it is (1 + β)(x `linear` + x² `quadratic`) / E.
@@ -54,7 +54,7 @@ class Noise(NamedTuple):
     quadratic: FloatArray
 
     @classmethod
-    def of(cls, shape: Shape, lags: Lags) -> "Noise":
+    def of(cls, shape: Shape, lags: Lags) -> "RatioCovariance":
         reach = lags.reach
         mirrored = np.abs(np.arange(-2 * reach, 2 * reach + 1))
         whole = shape.correlation(2 * reach)[mirrored][:, mirrored]
@@ -66,8 +66,8 @@ class Noise(NamedTuple):
         twice = np.fft.irfft2(np.fft.rfft2(whole, doubled) ** 2, doubled)[middle, middle]
         return cls(4 * folds @ whole[down, across] @ folds.T, 2 * folds @ twice[down, across] @ folds.T)
 
-    def averaged(self, means: FloatArray) -> "Noise":
-        return Noise(means.T @ self.linear @ means, means.T @ self.quadratic @ means)
+    def averaged(self, means: FloatArray) -> "RatioCovariance":
+        return RatioCovariance(means.T @ self.linear @ means, means.T @ self.quadratic @ means)
 
     def covariance(
         self, beta: FloatArray, correlation: FloatArray, counted: FloatArray, kbar: FloatArray

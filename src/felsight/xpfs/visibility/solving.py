@@ -12,19 +12,19 @@ from felsight.xpfs.visibility.corrections import Corrections, Term
 from felsight.xpfs.visibility.estimate import Estimator
 from felsight.xpfs.visibility.harmonics import Harmonic, find_harmonics
 from felsight.xpfs.visibility.lags import CORNER, SAME, SIDE, Lags
-from felsight.xpfs.visibility.light import Light
+from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.other_light import Background, Dilution, Shares, count_lines
 from felsight.xpfs.visibility.response import (
     GRID,
     NODES,
     Anchors,
+    CounterResponse,
     Need,
-    Response,
     frames_for,
     simulate_response,
 )
 from felsight.xpfs.visibility.shape import Shape
-from felsight.xpfs.visibility.twin import CELLS, COUNTED, Twin
+from felsight.xpfs.visibility.simulated_detector import CELLS, COUNTED, SimulatedDetector
 
 # Frames a group of the first simulation, and the limits of the most. The most is about twice the run's size.
 _PILOT_FRAMES, _MOST_FRAMES = 12.0, (96, 4096)
@@ -48,7 +48,7 @@ class Conditions:
     """What is known of the counter and of the light, beside the pairs."""
 
     # None for a counter that makes no errors, or whose errors are to stay.
-    twin: Twin | None = None
+    twin: SimulatedDetector | None = None
     sensor: SensorState | None = None
     background: Background = field(default_factory=Background)
     is_foreign: bool = False
@@ -57,12 +57,12 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Solution:
+class SolvedCorrections:
     estimator: Estimator
     shares: Shares
     harmonics: list[Harmonic]
     could_see_harmonics: bool = False
-    twin: Twin | None = None
+    twin: SimulatedDetector | None = None
     anchors: Anchors | None = None
     sensor: SensorState | None = None
 
@@ -81,7 +81,7 @@ def _unknown_counter(lags: Lags) -> list[Term]:
 
 @dataclass(frozen=True)
 class _Solver:
-    light: Light
+    light: RegionLight
     conditions: Conditions
 
     @cached_property
@@ -113,7 +113,7 @@ class _Solver:
         return exposure * sum(line.rate for line in lines), exposure * sum(line.error for line in lines)
 
     def _sensor_terms(
-        self, twin: Twin, sensor: SensorState, anchors: Anchors
+        self, twin: SimulatedDetector, sensor: SensorState, anchors: Anchors
     ) -> tuple[list[Term], list[Term]]:
         """What the twin's rounded gain and clouds leave, and the doubt about each."""
         source = replace(anchors.first, kbar=self._typical_kbar)
@@ -131,7 +131,9 @@ class _Solver:
             doubts.append(Term(name, slope * error))
         return shifts, doubts
 
-    def _harmonics(self, twin: Twin, response: Response, anchors: Anchors) -> list[Harmonic]:
+    def _harmonics(
+        self, twin: SimulatedDetector, response: CounterResponse, anchors: Anchors
+    ) -> list[Harmonic]:
         light = self.light
         by_level = response.mixed(light.level_mixtures())
         slope = by_level.kept + (by_level.per_beta + by_level.per_neighbour * anchors.neighbour)[..., 0]
@@ -140,10 +142,10 @@ class _Solver:
 
     def solution(
         self, anchors: Anchors | None = None, frames: FloatArray | None = None, is_rough: bool = False
-    ) -> Solution:
+    ) -> SolvedCorrections:
         """A rough one serves to choose the anchors, and leaves out what hardly bears on that."""
         light, twin, sensor, lags = self.light, self.conditions.twin, self.conditions.sensor, self.light.lags
-        response, efficiency = Response.ideal(lags), 0.0
+        response, efficiency = CounterResponse.ideal(lags), 0.0
         fluorescent: FloatArray = np.zeros((1, len(lags)))
         fluorescence, fluorescence_error = self._fluorescence()
         shifts: list[Term] = []
@@ -174,7 +176,7 @@ class _Solver:
         corrections = Corrections(response, dilution, fluorescent, tuple(shifts), tuple(doubts))
         pooled, may_fit = light.pooled(corrections), self.conditions.uses_all_lags
         estimator = Estimator.of(pooled, corrections, light.total, light.mixture, may_fit)
-        return Solution(estimator, shares, harmonics, sees_harmonics, twin, anchors, sensor)
+        return SolvedCorrections(estimator, shares, harmonics, sees_harmonics, twin, anchors, sensor)
 
     def _excess_error(self, estimator: Estimator) -> float:
         """The correction's error over what is wanted, for most regions of a typical group."""
@@ -185,7 +187,7 @@ class _Solver:
         ]
         return float(np.quantile(excess, 0.75)) if len(excess) else 0.0
 
-    def with_twin(self) -> Solution:
+    def with_twin(self) -> SolvedCorrections:
         light, frames = self.light, _PILOT_FRAMES
         most = float(
             np.clip(2 * (light.tables.total.frames @ light.tables.regions.cells) / CELLS, *_MOST_FRAMES)
@@ -212,7 +214,7 @@ class _Solver:
         return found
 
 
-def tuned(twin: Twin, sensor: SensorState, finer: int = 1) -> Twin:
+def tuned(twin: SimulatedDetector, sensor: SensorState, finer: int = 1) -> SimulatedDetector:
     """With about the gain and the clouds that the run showed."""
     gain, clouds = (
         _rounded(sensor.gain.value, _GAIN_STEP / finer),
@@ -221,7 +223,7 @@ def tuned(twin: Twin, sensor: SensorState, finer: int = 1) -> Twin:
     return replace(twin, gain=gain, clouds=clouds)
 
 
-def solve(light: Light, conditions: Conditions) -> Solution:
+def solve(light: RegionLight, conditions: Conditions) -> SolvedCorrections:
     twin, sensor = conditions.twin, conditions.sensor
     if not (twin and sensor):
         return _Solver(light, conditions).solution()

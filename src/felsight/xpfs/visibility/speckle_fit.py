@@ -17,8 +17,8 @@ from felsight.xpfs.visibility.corrections import Distortion
 from felsight.xpfs.visibility.lags import SAME, SIDE, Lags
 from felsight.xpfs.visibility.least_squares import solve_one
 from felsight.xpfs.visibility.ratios import leverage
-from felsight.xpfs.visibility.shape import Noise, Shape, tolerance
-from felsight.xpfs.visibility.twin import simulation_error
+from felsight.xpfs.visibility.shape import RatioCovariance, Shape, tolerance
+from felsight.xpfs.visibility.simulated_detector import simulation_error
 
 # Further lags are used once neighbouring cells correlate by this many standard errors, and this much.
 _SIGNIFICANT, _LEAST_CORRELATION = 4.0, 0.2
@@ -103,7 +103,7 @@ class Pooled:
     def _covariance(self, beta: float, shape: Shape) -> FloatArray:
         correlation = shape.correlation(self.lags.reach).ravel()
         row = self.distortion.kept * beta, correlation, self.expected[None], np.array([self.kbar])
-        return Noise.of(shape, self.lags).covariance(*row)[0]
+        return RatioCovariance.of(shape, self.lags).covariance(*row)[0]
 
     @cached_property
     def local(self) -> Local:

@@ -41,7 +41,7 @@ class Shot(NamedTuple):
     largest_kick: float
 
 
-class Fit(NamedTuple):
+class MixtureFit(NamedTuple):
     parameters: FloatArray
     pieces: IntArray
     image: FloatArray
@@ -152,7 +152,7 @@ def _step(
 
 
 @compiled
-def descend(shot: Shot, optics: Optics, parameters: FloatArray, most_steps: int) -> Fit:
+def descend(shot: Shot, optics: Optics, parameters: FloatArray, most_steps: int) -> MixtureFit:
     bounds = limits(shot, parameters)
     pieces = np.ones((gaussians_in(parameters), len(optics.lines)), np.int64)
     add_pieces(optics, parameters, pieces)
@@ -173,4 +173,4 @@ def descend(shot: Shot, optics: Optics, parameters: FloatArray, most_steps: int)
         parameters, pieces, image, likelihood = moved, finer, new_image, likelihood + gain
         fisher, gradient = _normal_equations(shot, image, rows)
         damping *= _AFTER_SUCCESS if gain > promised / 2 else 2.0
-    return Fit(parameters, pieces, image, likelihood, fisher)
+    return MixtureFit(parameters, pieces, image, likelihood, fisher)

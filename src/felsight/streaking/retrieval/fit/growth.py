@@ -6,7 +6,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.streaking.retrieval.fit import starts
-from felsight.streaking.retrieval.fit.descent import Fit, Shot, descend
+from felsight.streaking.retrieval.fit.descent import MixtureFit, Shot, descend
 from felsight.streaking.retrieval.fit.mixture import KICK, MOST_GAUSSIANS, gaussians_in, merged
 from felsight.streaking.retrieval.fit.optics import Optics
 from felsight.streaking.retrieval.fit.residuals import OUTLIER_COST, goodness, without_outliers
@@ -22,10 +22,10 @@ _DOUBTFUL = 1.4
 _MANY_COLOURS = 3
 
 
-class Fitted(NamedTuple):
+class FittedShot(NamedTuple):
     # Less its outliers.
     shot: Shot
-    fit: Fit
+    fit: MixtureFit
     goodness: float
     outliers: int = 0
 
@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
         return self.fit.log_likelihood - cost
 
 
-def _grown(shot: Shot, optics: Optics, fit: Fit, most_gaussians: int) -> Fit:
+def _grown(shot: Shot, optics: Optics, fit: MixtureFit, most_gaussians: int) -> MixtureFit:
     for _ in range(most_gaussians - gaussians_in(fit.parameters)):
         trials = starts.with_widest_split(fit.parameters), starts.with_one_more(shot, optics, fit)
         tried = [descend(shot, optics, trial, _TRIAL_STEPS) for trial in trials]
@@ -49,13 +49,13 @@ def _grown(shot: Shot, optics: Optics, fit: Fit, most_gaussians: int) -> Fit:
     return fit
 
 
-def refit(shot: Shot, optics: Optics, parameters: FloatArray) -> Fitted:
+def refit(shot: Shot, optics: Optics, parameters: FloatArray) -> FittedShot:
     """From these parameters, with no Gaussian added."""
     fit = descend(shot, optics, parameters, _MOST_STEPS)
-    return Fitted(shot, fit, goodness(shot, fit.image, optics.fineness))
+    return FittedShot(shot, fit, goodness(shot, fit.image, optics.fineness))
 
 
-def _fit_from(shot: Shot, optics: Optics, start: FloatArray, most_gaussians: int) -> Fitted:
+def _fit_from(shot: Shot, optics: Optics, start: FloatArray, most_gaussians: int) -> FittedShot:
     fit = descend(shot, optics, start, _MOST_STEPS)
     cleaned, suspects = without_outliers(shot, fit.image)
     if suspects:
@@ -65,17 +65,17 @@ def _fit_from(shot: Shot, optics: Optics, start: FloatArray, most_gaussians: int
     judged, outliers = without_outliers(shot, fit.image)
     if not np.array_equal(judged.weights, cleaned.weights):
         fit = _grown(judged, optics, descend(judged, optics, fit.parameters, _MOST_STEPS), most_gaussians)
-    return Fitted(judged, fit, goodness(judged, fit.image, optics.fineness), outliers)
+    return FittedShot(judged, fit, goodness(judged, fit.image, optics.fineness), outliers)
 
 
-def _is_doubtful(fitted: Fitted) -> bool:
+def _is_doubtful(fitted: FittedShot) -> bool:
     """A pulse that fills the period gives every tube one spectrum, as do many colours with no kick."""
     parameters = fitted.fit.parameters
     unstreaked = parameters[KICK] ** 2 < merged(parameters).energy_variance
     return fitted.goodness > _DOUBTFUL or (unstreaked and gaussians_in(parameters) >= _MANY_COLOURS)
 
 
-def fit_shot(shot: Shot, optics: Optics, most_gaussians: int = MOST_GAUSSIANS) -> Fitted:
+def fit_shot(shot: Shot, optics: Optics, most_gaussians: int = MOST_GAUSSIANS) -> FittedShot:
     start = starts.from_strongest_streak(shot, optics)
     first = _fit_from(shot, optics, start, most_gaussians)
     if not _is_doubtful(first):

@@ -27,7 +27,7 @@ from felsight.streaking.retrieval.fit.mixture import (
     gaussians_in,
 )
 from felsight.streaking.retrieval.fit.optics import Optics
-from felsight.streaking.retrieval.fit.streaks import Line, Slopes, pushes_at, slope_along, streak
+from felsight.streaking.retrieval.fit.streaks import Slopes, StreakedLine, pushes_at, slope_along, streak
 
 _MOST_PIECES = 41
 _LIGHTEST_PIECE = 1e-4
@@ -114,7 +114,7 @@ def _add_line(
     row: int,
     tube: int,
     transmission: FloatArray,
-    line: Line,
+    line: StreakedLine,
     slopes: Slopes,
     electrons: float,
 ) -> None:
@@ -155,7 +155,7 @@ def _add_line(
 
 
 @compiled
-def _change(slope: Line, value: Lanes, moved: Lanes, widened: Lanes) -> Lanes:
+def _change(slope: StreakedLine, value: Lanes, moved: Lanes, widened: Lanes) -> Lanes:
     return slope.area * value + slope.mean * moved + slope.variance * widened
 
 
@@ -208,7 +208,7 @@ def _add_copy(
         for tube in range(0, len(optics.offsets), WIDTH):
             cos, sin = load(optics.cos_tube, tube), load(optics.sin_tube, tube)
             ideal, own = streak(laser, cos, sin, beta2, piece, parameters[KICK], pushes)
-            seen = Line(
+            seen = StreakedLine(
                 ideal.area,
                 ideal.mean + load(optics.offsets, tube),
                 ideal.variance + load(optics.variances, tube),
@@ -225,8 +225,8 @@ def _add_copy(
 
 
 @compiled
-def _scaled(slope: Line, factor: float) -> Line:
-    return Line(slope.area * factor, slope.mean * factor, slope.variance * factor)
+def _scaled(slope: StreakedLine, factor: float) -> StreakedLine:
+    return StreakedLine(slope.area * factor, slope.mean * factor, slope.variance * factor)
 
 
 @compiled

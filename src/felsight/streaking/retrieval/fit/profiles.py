@@ -30,7 +30,7 @@ class Grid(NamedTuple):
     points: int
 
 
-class Profile(NamedTuple):
+class TimeProfile(NamedTuple):
     grid: Grid
     # Electrons a step.
     values: FloatArray
@@ -53,7 +53,7 @@ def add_scaled(target: FloatArray, row: int, factor: float, source: FloatArray, 
 
 
 @compiled
-def profile_on(grid: Grid, parameters: FloatArray, variances: FloatArray, lower: FloatArray) -> Profile:
+def profile_on(grid: Grid, parameters: FloatArray, variances: FloatArray, lower: FloatArray) -> TimeProfile:
     """With these `variances` for the Gaussians' own. `lower` is the Fisher matrix's Cholesky factor."""
     values = np.zeros(grid.points, np.float32)
     slopes = np.zeros((len(parameters), grid.points), np.float32)
@@ -75,7 +75,7 @@ def profile_on(grid: Grid, parameters: FloatArray, variances: FloatArray, lower:
         for earlier in range(SHARED, row):
             add_scaled(slopes, row, -lower[row, earlier], modes, earlier)
         add_scaled(modes, row, 1 / lower[row, row], slopes, row)
-    return Profile(grid, values, modes)
+    return TimeProfile(grid, values, modes)
 
 
 @compiled

@@ -7,7 +7,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.streaking.retrieval.fit.profiles import Profile
+from felsight.streaking.retrieval.fit.profiles import TimeProfile
 
 # A spike rises above the dips beside it by this share of the tallest one, and by so many standard errors
 # (90%, one-sided). The Gaussians that make it have already had to earn their place.
@@ -22,7 +22,7 @@ class Spikes(NamedTuple):
 
 
 @compiled
-def _stands_out(profile: Profile, peak: int, dip: int, least: float) -> bool:
+def _stands_out(profile: TimeProfile, peak: int, dip: int, least: float) -> bool:
     rise, variance = profile.values[peak] - profile.values[dip], 0.0
     if rise <= least:
         return False
@@ -34,7 +34,7 @@ def _stands_out(profile: Profile, peak: int, dip: int, least: float) -> bool:
 
 
 @compiled
-def _borders(profile: Profile) -> IntArray:
+def _borders(profile: TimeProfile) -> IntArray:
     """Where the profile is cut into spikes: its two ends, and each dip with a clear peak on both sides."""
     values, least = profile.values, 0.0
     for value in values:
@@ -66,7 +66,7 @@ def _centre(values: FloatArray, first: int, stop: int) -> tuple[float, float]:
 
 
 @compiled
-def spikes_of(profile: Profile) -> Spikes:
+def spikes_of(profile: TimeProfile) -> Spikes:
     """A spike's strength is its area, and its time is its centroid."""
     borders = _borders(profile)
     count = len(borders) - 1

@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
 from felsight.core.lanes import WIDTH, filled, largest, load, store
-from felsight.streaking.retrieval.fit.descent import Fit, Shot
+from felsight.streaking.retrieval.fit.descent import MixtureFit, Shot
 from felsight.streaking.retrieval.fit.mixture import (
     BACKGROUND,
     KICK,
@@ -168,7 +168,7 @@ def from_whole_ring(shot: Shot, optics: Optics, time: float) -> FloatArray:
 
 
 @compiled
-def with_one_more(shot: Shot, optics: Optics, fit: Fit) -> FloatArray:
+def with_one_more(shot: Shot, optics: Optics, fit: MixtureFit) -> FloatArray:
     """With a new Gaussian where the residuals look most like a streak."""
     kick = fit.parameters[KICK]
     wave = _best_wave(_excess(shot, optics, fit.image), optics, kick, 1, _barred(optics, False))

@@ -21,7 +21,7 @@ _TURN = complex(np.exp(-1j * _ANGLE_STEP))
 _DARKEST = 1e-4
 
 
-class Line(NamedTuple):
+class StreakedLine(NamedTuple):
     """An area, a mean and a variance. As a slope, `area` is that of the area's logarithm."""
 
     area: Lanes
@@ -32,12 +32,12 @@ class Line(NamedTuple):
 class Slopes(NamedTuple):
     """Of a line, with respect to each of the Gaussian's parameters and the kick."""
 
-    time: Line
-    time_variance: Line
-    energy: Line
-    energy_variance: Line
-    covariance: Line
-    kick: Line
+    time: StreakedLine
+    time_variance: StreakedLine
+    energy: StreakedLine
+    energy_variance: StreakedLine
+    covariance: StreakedLine
+    kick: StreakedLine
 
 
 class Pushes(NamedTuple):
@@ -73,7 +73,7 @@ def _seen(
 @compiled
 def streak(
     laser: Laser, cos: Lanes, sin: Lanes, beta2: float, part: Gaussian, kick: float, pushes: Pushes
-) -> tuple[Line, Slopes]:
+) -> tuple[StreakedLine, Slopes]:
     """The lines before the tubes' own offsets and resolutions. The slopes leave out terms under 1%."""
     kinetic = max(laser.first_kinetic + part.energy, 1.0)
     shift, yielded = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.now)
@@ -99,7 +99,7 @@ def streak(
     speed = speed * (1 - spread / 2) + bend * brightening * spread
     swept = speed * speed * spread + turning * turning * opening + 0.5 * bend * bend * spread * spread
     chirped = 2 * speed * stretch * part.covariance
-    line = Line(
+    line = StreakedLine(
         area * part.electrons,
         part.energy + shift + 0.5 * bend * spread + lean,
         swept + chirped + stretch * stretch * bandwidth,
@@ -107,16 +107,16 @@ def streak(
     none = filled(0.0)
     widening = speed * (bend * (2 * (spread + opening) - spread * spread) + bandwidth / kinetic)
     return line, Slopes(
-        Line(brightening, speed, widening + 2 * bend * stretch * part.covariance),
-        Line(
+        StreakedLine(brightening, speed, widening + 2 * bend * stretch * part.covariance),
+        StreakedLine(
             yield_bend * per_area,
             0.5 * bend + brightening * speed,
             speed * speed * (1 - spread) + bend * bend * spread,
         ),
-        Line(none, stretch, none),
-        Line(none, none, stretch * stretch),
-        Line(none, brightening, 2 * speed * stretch),
-        Line(
+        StreakedLine(none, stretch, none),
+        StreakedLine(none, none, stretch * stretch),
+        StreakedLine(none, brightening, 2 * speed * stretch),
+        StreakedLine(
             (yield_harder - yielded) * (1 / _KICK_STEP) * per_area,
             (shift_harder - shift) * (1 / _KICK_STEP) + bend * (0.5 * spread / kick),
             (2 * swept + chirped + 2 * stretch * (stretch - 1) * bandwidth) * (1 / kick),
@@ -125,8 +125,8 @@ def streak(
 
 
 @compiled
-def _plus(line: Line, weight: float, other: Line) -> Line:
-    return Line(
+def _plus(line: StreakedLine, weight: float, other: StreakedLine) -> StreakedLine:
+    return StreakedLine(
         line.area + weight * other.area,
         line.mean + weight * other.mean,
         line.variance + weight * other.variance,
@@ -134,10 +134,10 @@ def _plus(line: Line, weight: float, other: Line) -> Line:
 
 
 @compiled
-def slope_along(slopes: Slopes, change: Gaussian) -> Line:
+def slope_along(slopes: Slopes, change: Gaussian) -> StreakedLine:
     """The line's slope where the Gaussian's parameters change together, at these rates."""
     none = filled(0.0)
-    line = _plus(Line(none, none, none), change.time, slopes.time)
+    line = _plus(StreakedLine(none, none, none), change.time, slopes.time)
     line = _plus(line, change.time_variance, slopes.time_variance)
     line = _plus(line, change.energy, slopes.energy)
     line = _plus(line, change.energy_variance, slopes.energy_variance)

@@ -15,7 +15,7 @@ from felsight.core.lanes import WIDTH, load, store
 from felsight.streaking.physics.pulse_shape import full_width
 from felsight.streaking.retrieval.fit.growth import GAUSSIAN_COST
 from felsight.streaking.retrieval.fit.mixture import EACH, MOST_GAUSSIANS, SHARED
-from felsight.streaking.retrieval.fit.profiles import Profile, add_scaled
+from felsight.streaking.retrieval.fit.profiles import TimeProfile, add_scaled
 
 _DRAWS, _FREQUENCIES = 60, 12
 # Ripples that are worth this much log-likelihood are found by the fit half of the time.
@@ -38,7 +38,7 @@ class Unresolved(NamedTuple):
 
 
 @compiled
-def _hidden_modes(profile: Profile, hidden: Unresolved) -> FloatArray:
+def _hidden_modes(profile: TimeProfile, hidden: Unresolved) -> FloatArray:
     """Ripples, relative to the profile, that a chaotic pulse has and the fit would not have found.
 
     Such a pulse's intensity has a variance of 1, spread over frequency as exp(−Ω² / 4σ²).
@@ -61,7 +61,9 @@ def _hidden_modes(profile: Profile, hidden: Unresolved) -> FloatArray:
 
 
 @compiled
-def drawn_widths(profile: Profile, hidden: Unresolved, widening: float, normals: FloatArray) -> FloatArray:
+def drawn_widths(
+    profile: TimeProfile, hidden: Unresolved, widening: float, normals: FloatArray
+) -> FloatArray:
     """The FWHM of each draw, in radians. Draws come in opposite pairs."""
     ripples, points = _hidden_modes(profile, hidden), profile.grid.points
     widths, drawn = np.empty(2 * len(normals)), np.empty(points, np.float32)

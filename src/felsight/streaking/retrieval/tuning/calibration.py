@@ -12,7 +12,7 @@ from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA
 from felsight.streaking.physics.orientation import fit_dipole
 from felsight.streaking.retrieval.fitter import PulseFitter
 from felsight.streaking.retrieval.solution import RingErrors, is_resolved
-from felsight.streaking.retrieval.tuning.estimate import Estimate
+from felsight.streaking.retrieval.tuning.estimate import InstrumentEstimate
 from felsight.streaking.retrieval.tuning.noise import rough_noise
 from felsight.streaking.retrieval.tuning.other_lines import with_other_lines
 from felsight.streaking.retrieval.tuning.trial import Trial
@@ -38,7 +38,7 @@ _NEED_STREAKS = ("ellipse", "curvature", "auger_lifetime")
 
 
 @dataclass(frozen=True)
-class Calibration:
+class PulseCalibration:
     given: Instrument
     fitter: PulseFitter
     shots: int = 0
@@ -46,7 +46,7 @@ class Calibration:
     # The keys that the shots gave, and those among them whose given values they contradict.
     measured: tuple[str, ...] = ()
     contradicted: tuple[str, ...] = ()
-    estimate: Estimate | None = None
+    estimate: InstrumentEstimate | None = None
 
     @property
     def knows_ellipse(self) -> bool:
@@ -112,7 +112,7 @@ def _with_better_field(trial: Trial, given: Instrument) -> Trial:
     return other if other.beats(trial, clearly) else trial
 
 
-def _shown_keys(trial: Trial, estimate: Estimate, streaked: int) -> list[str]:
+def _shown_keys(trial: Trial, estimate: InstrumentEstimate, streaked: int) -> list[str]:
     """The keys whose every unknown the shots have narrowed to under half of its spread."""
     shown: dict[str, bool] = {}
     for name, unknown in trial.unknowns.items():
@@ -123,7 +123,9 @@ def _shown_keys(trial: Trial, estimate: Estimate, streaked: int) -> list[str]:
     return [key for key in shown if key and shown[key]]
 
 
-def _contradicted_keys(trial: Trial, estimate: Estimate, given: Instrument, found: Instrument) -> list[str]:
+def _contradicted_keys(
+    trial: Trial, estimate: InstrumentEstimate, given: Instrument, found: Instrument
+) -> list[str]:
     wrong = {trial.unknowns[name].key for name in trial.given if name not in estimate.held}
     if "field" in given.model_fields_set and given.field != found.field:
         wrong.add("field")
@@ -136,7 +138,7 @@ def _contradicted_keys(trial: Trial, estimate: Estimate, given: Instrument, foun
     return sorted(wrong)
 
 
-def _ring_errors(estimate: Estimate, instrument: Instrument) -> RingErrors:
+def _ring_errors(estimate: InstrumentEstimate, instrument: Instrument) -> RingErrors:
     covariances, step = estimate.covariances, instrument.energy_step_ev
     once_round = np.exp(1j * instrument.angles_rad) * 2 / len(instrument.angles_deg)
     push_variance = (once_round.conj() @ covariances["offsets"] @ once_round).real / 2
@@ -151,10 +153,10 @@ def _ring_errors(estimate: Estimate, instrument: Instrument) -> RingErrors:
 @waiting("Measuring the ring from the shots")
 def calibrate(
     images: FloatArray, failed: BoolArray, given: Instrument, largest_kick_ev: float
-) -> Calibration:
+) -> PulseCalibration:
     """From shots that hold signal."""
     if not len(images):
-        return Calibration(given, PulseFitter(given, largest_kick_ev))
+        return PulseCalibration(given, PulseFitter(given, largest_kick_ev))
     images, failed = images[:MOST_SHOTS], failed[:MOST_SHOTS]
     unlisted = [key for key in ("satellites_ev", "auger_lines_ev") if key not in given.model_fields_set]
     trial = with_other_lines(_first_trial(images, failed, given, largest_kick_ev), unlisted)
@@ -173,4 +175,4 @@ def calibrate(
     wrong = _contradicted_keys(last, estimate, given, fitter.instrument)
     new_lines = [key for key in unlisted if getattr(fitter.instrument, key)]
     measured = dict.fromkeys([*_shown_keys(last, estimate, streaked), *new_lines, *wrong])
-    return Calibration(given, fitter, len(images), streaked, tuple(measured), tuple(wrong), estimate)
+    return PulseCalibration(given, fitter, len(images), streaked, tuple(measured), tuple(wrong), estimate)

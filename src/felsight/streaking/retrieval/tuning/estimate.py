@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from felsight.core.arrays import FloatArray
-from felsight.streaking.retrieval.tuning.evidence import Evidence
+from felsight.streaking.retrieval.tuning.evidence import InstrumentLikelihood
 from felsight.streaking.retrieval.tuning.unknowns import Unknown, Values, places_of
 
 # The chance that noise alone contradicts a value that was given rightly.
@@ -15,7 +15,7 @@ _FALSE_ALARM = 1e-5
 _FEWEST_KNOWN, _NARROWING, _SPREAD_ROUNDS = 4.0, 15.0, 3
 
 
-class Estimate(NamedTuple):
+class InstrumentEstimate(NamedTuple):
     values: Values
     # Of each unknown's own numbers; zero for those that were held.
     covariances: dict[str, FloatArray]
@@ -35,7 +35,7 @@ def _each(unknowns: dict[str, Unknown], field: str) -> FloatArray:
     )
 
 
-def _spreads(evidence: Evidence, pull_at_expected: FloatArray) -> FloatArray:
+def _spreads(evidence: InstrumentLikelihood, pull_at_expected: FloatArray) -> FloatArray:
     """Tubes are expected to differ by as much as they are seen to (MacKay's evidence update).
 
     That matters for the few patterns that the shots hardly show, such as offsets that mimic a kick.
@@ -52,7 +52,7 @@ def _spreads(evidence: Evidence, pull_at_expected: FloatArray) -> FloatArray:
     return spreads
 
 
-def _likeliest(evidence: Evidence, held: Values) -> Estimate:
+def _likeliest(evidence: InstrumentLikelihood, held: Values) -> InstrumentEstimate:
     unknowns, places = evidence.unknowns, places_of(evidence.unknowns)
     now = np.concatenate([evidence.values[name] for name in unknowns])
     expected, spread, low, high = (_each(unknowns, field) for field in ("expected", "spread", "low", "high"))
@@ -75,16 +75,16 @@ def _likeliest(evidence: Evidence, held: Values) -> Estimate:
     step = np.where(fixed, step, step.clip(-spread, spread))
     values = {name: (now + step)[at] for name, at in places.items()}
     covariances = {name: covariance[np.ix_(at, at)] for name, at in places.items()}
-    return Estimate(values, covariances, frozenset(held), promised)
+    return InstrumentEstimate(values, covariances, frozenset(held), promised)
 
 
-def _contradicts(free: Estimate, name: str, given: FloatArray, tolerance: float) -> bool:
+def _contradicts(free: InstrumentEstimate, name: str, given: FloatArray, tolerance: float) -> bool:
     apart = free.values[name] - given
     covariance = free.covariances[name] + tolerance**2 * np.eye(len(apart))
     return bool(apart @ np.linalg.solve(covariance, apart) > chdtri(len(apart), _FALSE_ALARM))
 
 
-def estimate_from(evidence: Evidence, given: Values) -> Estimate:
+def estimate_from(evidence: InstrumentLikelihood, given: Values) -> InstrumentEstimate:
     """The unknowns of one key stand or fall together."""
     free, unknowns = _likeliest(evidence, {}), evidence.unknowns
     wrong = {

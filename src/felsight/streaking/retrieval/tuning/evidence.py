@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.arrays import Array, FloatArray, IntArray
 from felsight.core.errors import InputError
 from felsight.streaking.retrieval.fit.descent import HELD, limits
-from felsight.streaking.retrieval.fit.growth import Fitted
+from felsight.streaking.retrieval.fit.growth import FittedShot
 from felsight.streaking.retrieval.fit.mixture import KICK
 from felsight.streaking.retrieval.fit.model import predict
 from felsight.streaking.retrieval.fit.moments import momentary_bandwidth
@@ -25,7 +25,7 @@ _SHAPE_ERROR = 0.1
 _FEWEST_KICKS, _LEAST_KICK_SCATTER = 12, 0.02
 
 
-class Evidence(NamedTuple):
+class InstrumentLikelihood(NamedTuple):
     """The log-likelihood to second order round `values`, in the order of `unknowns`."""
 
     unknowns: dict[str, Unknown]
@@ -69,7 +69,7 @@ def _nudges(
     return nudges
 
 
-def _profiled(fitted: Fitted, optics: Optics, nudges: list[_Nudge]) -> _Profiled:
+def _profiled(fitted: FittedShot, optics: Optics, nudges: list[_Nudge]) -> _Profiled:
     shot, parameters, pieces = fitted.shot, fitted.fit.parameters, fitted.fit.pieces
     image, own = predict(optics, parameters, pieces)
     slopes = [(predict(nudge.optics, parameters, pieces)[0] - image) / nudge.size for nudge in nudges]
@@ -105,15 +105,18 @@ def _from_kicks(kicks: FloatArray, kick_slopes: FloatArray, ellipse: IntArray) -
     return rows.T @ rows / max(rows[:, -1].var(), _LEAST_KICK_SCATTER**2)
 
 
-def _resolution_doubt(fits: list[Fitted], optics: Optics) -> float:
+def _resolution_doubt(fits: list[FittedShot], optics: Optics) -> float:
     """In the logarithm of the resolution."""
     bandwidth = float(np.median([momentary_bandwidth(fitted.fit.parameters) for fitted in fits]))
     return _SHAPE_ERROR * (bandwidth + optics.line_variance) / (2 * float(optics.variances.mean()))
 
 
 def evidence_of(
-    fits: list[Fitted], unknowns: dict[str, Unknown], values: Values, optics_at: Callable[[Values], Optics]
-) -> Evidence:
+    fits: list[FittedShot],
+    unknowns: dict[str, Unknown],
+    values: Values,
+    optics_at: Callable[[Values], Optics],
+) -> InstrumentLikelihood:
     optics, nudges, places = optics_at(values), _nudges(unknowns, values, optics_at), places_of(unknowns)
     shots = [_profiled(fitted, optics, nudges) for fitted in fits]
     weights = [max(fitted.goodness / _USUAL_GOODNESS, 1) ** -2 for fitted in fits]
@@ -131,4 +134,4 @@ def evidence_of(
     # Marginalise over an error of the model that acts just as the resolution does.
     (at,) = places["resolution"]
     summed -= np.outer(summed[at], summed[at]) / (summed[at, at] + _resolution_doubt(fits, optics) ** -2)
-    return Evidence(unknowns, values, summed[:-1, :-1], summed[:-1, -1])
+    return InstrumentLikelihood(unknowns, values, summed[:-1, :-1], summed[:-1, -1])

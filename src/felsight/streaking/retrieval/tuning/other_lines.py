@@ -12,7 +12,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.retrieval.fit.growth import Fitted
+from felsight.streaking.retrieval.fit.growth import FittedShot
 from felsight.streaking.retrieval.fit.mixture import (
     BACKGROUND,
     SHARED,
@@ -55,7 +55,7 @@ class _Photoline(NamedTuple):
     precision: FloatArray
 
 
-def _photoline(fitted: Fitted, optics: Optics) -> _Photoline:
+def _photoline(fitted: FittedShot, optics: Optics) -> _Photoline:
     shot, parameters = fitted.shot, fitted.fit.parameters
     parts = [gaussian_at(parameters, number) for number in range(gaussians_in(parameters))]
     strongest = max(parts, key=lambda part: part.electrons / np.sqrt(part.energy_variance + 1))

@@ -4,7 +4,7 @@ import numpy as np
 
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.retrieval.tuning.calibration import Calibration
+from felsight.streaking.retrieval.tuning.calibration import PulseCalibration
 
 # Each tube's numbers: the instrument's key, the quantity's name, and its title and units.
 _PER_TUBE = (
@@ -24,7 +24,7 @@ def _text(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _laser(calibration: Calibration) -> list[str]:
+def _laser(calibration: PulseCalibration) -> list[str]:
     found, words = calibration.fitter.instrument, []
     assert calibration.estimate
     if "ellipticity" in calibration.measured:
@@ -67,7 +67,7 @@ def _not_shown(given: Instrument) -> str:
     )
 
 
-def _lines(calibration: Calibration, tubes: Quantities) -> list[str]:
+def _lines(calibration: PulseCalibration, tubes: Quantities) -> list[str]:
     found, given = calibration.fitter.instrument, calibration.given
     ranges = [
         f"{words} {tubes[name].data.min():.2f} to {tubes[name].data.max():.2f} {units}".strip()
@@ -93,7 +93,7 @@ def _lines(calibration: Calibration, tubes: Quantities) -> list[str]:
     return [*lines, _not_shown(given)]
 
 
-def calibration_findings(calibration: Calibration) -> Findings:
+def calibration_findings(calibration: PulseCalibration) -> Findings:
     found = calibration.fitter.instrument
     values = found.transmission.mean(axis=0), found.offsets_ev, found.resolutions_ev
     tubes = {

@@ -7,10 +7,10 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.retrieval.fit.growth import Fitted, fit_shot, refit
+from felsight.streaking.retrieval.fit.growth import FittedShot, fit_shot, refit
 from felsight.streaking.retrieval.fit.mixture import MOST_GAUSSIANS
 from felsight.streaking.retrieval.fitter import NoiseLaw, PulseFitter
-from felsight.streaking.retrieval.tuning.estimate import Estimate, estimate_from
+from felsight.streaking.retrieval.tuning.estimate import InstrumentEstimate, estimate_from
 from felsight.streaking.retrieval.tuning.evidence import evidence_of
 from felsight.streaking.retrieval.tuning.noise import measured_noise
 from felsight.streaking.retrieval.tuning.unknowns import Unknown, Values, keys_of
@@ -42,15 +42,15 @@ class Trial:
     def fitter(self) -> PulseFitter:
         return self.fitter_at(self.values)
 
-    def fitted(self, most_gaussians: int = MOST_GAUSSIANS) -> list[Fitted]:
+    def fitted(self, most_gaussians: int = MOST_GAUSSIANS) -> list[FittedShot]:
         shots = map(self.fitter.shot, self.images, self.failed)
         return [fit_shot(shot, self.fitter.optics, most_gaussians) for shot in shots]
 
     @cached_property
-    def fits(self) -> list[Fitted]:
+    def fits(self) -> list[FittedShot]:
         return self.fitted()
 
-    def refitted(self, fits: list[Fitted]) -> list[Fitted]:
+    def refitted(self, fits: list[FittedShot]) -> list[FittedShot]:
         """From the fits of a nearby trial that has the same noise law, which is much faster."""
         return [refit(fitted.shot, self.fitter.optics, fitted.fit.parameters) for fitted in fits]
 
@@ -70,11 +70,11 @@ class Trial:
         scatter = gains.std() * np.sqrt(len(gains))
         return bool(gains.sum() > max(_LEAST_GAIN, _CLEAR_GAIN * scatter if clearly else scatter))
 
-    def estimate(self, fits: list[Fitted]) -> Estimate:
+    def estimate(self, fits: list[FittedShot]) -> InstrumentEstimate:
         evidence = evidence_of(fits, self.unknowns, self.values, lambda values: self.fitter_at(values).optics)
         return estimate_from(evidence, self.given)
 
-    def noise_in(self, fits: list[Fitted]) -> NoiseLaw:
+    def noise_in(self, fits: list[FittedShot]) -> NoiseLaw:
         tubes = self.images.shape[2]
         units = np.array([self.fitter.unit(image) for image in self.images])[:, None, None]
         images = units * np.array([fitted.fit.image[:, :tubes] for fitted in fits])

@@ -1,0 +1,166 @@
+"""Finding the shots in HDF5, NeXus and CXI files."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from felsight.core.errors import InputError
+from felsight.io.facilities.hit_lists import hit_list, hit_list_names
+from felsight.io.facilities.photon_lists import photon_list, photon_list_names
+from felsight.io.formats.hdf5_array import Hdf5Array
+from felsight.io.formats.hdf5_description import SAMPLE_ENERGIES, Description, describe
+from felsight.io.formats.hdf5_file import follow, holds_numbers, open_hdf5, shapes, text, walk
+from felsight.io.formats.hdf5_stack import Hdf5Stack, signal_of
+from felsight.io.shot_axes import ShotAxes, Wanted, choose_stack, listing
+from felsight.io.spans import spans_of
+from felsight.io.stack import Stack
+
+# Places where facilities keep masks, pedestals and other images that are not shots.
+_NOT_SHOTS = re.compile(
+    r"/(UserDataCfg|detectorSpecific|Sums)/|/(pixel_)?mask(_\d+|_shared\w*)?$|/flatfield$"
+    rf"|^/INSTRUMENT/.*/(gain|header/\w+|trailer/\w+|detector/data)$|^{SAMPLE_ENERGIES}$"
+)
+DECTRIS_PART = re.compile(r"/entry/data/data_\d{6}$")
+_CXI_DATA, _SECOND_CXI_DATA = "/entry_1/data_1/data", "/entry_1/data_2"
+# A chain of NeXus defaults is two or three long. A longer one runs in a circle.
+_LONGEST_CHAIN = 8
+
+
+class Channel(NamedTuple):
+    place: int
+    name: str
+
+
+def _declared(file: h5py.File) -> str | None:
+    """The dataset that the chain of NeXus default attributes leads to, or CXI's one data group."""
+    if _CXI_DATA in file and _SECOND_CXI_DATA not in file and "/entry_2" not in file:
+        return _CXI_DATA
+    group = file
+    for _ in range(_LONGEST_CHAIN):
+        if "default" in group.attrs:
+            group = group.get(text(group.attrs["default"]), file)
+    return f"{group.name.rstrip('/')}/{text(group.attrs['signal'])}" if "signal" in group.attrs else None
+
+
+def _channel(dataset: h5py.Dataset, asked: str) -> Channel | None:
+    """Which threshold to read, where the file says that its second axis is channels and not panels."""
+    group = dataset.parent
+    axes = [text(axis) for axis in np.atleast_1d(group.attrs.get("axes", []))]
+    if dataset.ndim != 4 or axes[1:2] != ["channel"]:
+        return None
+    names = [text(name) for name in group.get("channel", range(dataset.shape[1]))]
+    usual = text(group.attrs["default_slice"][1]) if "default_slice" in group.attrs else ""
+    chosen = asked or (names[0] if len(names) == 1 else usual)
+    if chosen not in names:
+        raise InputError(
+            f"{dataset.name} has the channels {', '.join(names)}. "
+            f"Choose one, as in --dataset '{dataset.name}[{names[0]}]'."
+        )
+    return Channel(names.index(chosen), chosen)
+
+
+def _list_names(wanted: Wanted, datasets: list[str]) -> list[str]:
+    return hit_list_names(datasets) if wanted.ring else photon_list_names(datasets)
+
+
+def _list(file: h5py.File, name: str, wanted: Wanted) -> Stack:
+    return hit_list(file, name) if wanted.ring else photon_list(file, name)
+
+
+def candidates(file: h5py.File, wanted: Wanted) -> dict[str, tuple[int, ...]]:
+    """The shapes of the arrays and lists that may be the shots. A file that names its own data has one."""
+    items = dict(walk(file))
+    for name, item in items.items():
+        if isinstance(item, h5py.ExternalLink):
+            follow(file, name)
+    declared = _declared(file)
+    if declared and holds_numbers(file.get(declared)) and wanted.suits(file[declared].shape):
+        return {declared: file[declared].shape}
+    lists = _list_names(wanted, list(items))
+    found = {
+        name: item.shape
+        for name, item in items.items()
+        if holds_numbers(item) and wanted.suits(item.shape)
+        if not _NOT_SHOTS.search(name) and not name.startswith(tuple(lists))
+    }
+    for name in lists:
+        layout = _list(file, name, wanted).layout
+        found[name] = (layout.shots, *(wanted.ring or layout.shape))
+    return found
+
+
+def find_stacks(file: h5py.File, wanted: Wanted, origin: str) -> list[str]:
+    arrays = candidates(file, wanted)
+    parts = sorted(filter(DECTRIS_PART.match, arrays))
+    return parts or [choose_stack(origin, arrays or shapes(file), wanted)]
+
+
+def layout_of(
+    dataset: h5py.Dataset, name: str, detail: str, wanted: Wanted
+) -> tuple[ShotAxes, Channel | None]:
+    """`name` is what a refusal calls the dataset."""
+    channel = _channel(dataset, detail)
+    shape = dataset.shape if channel is None else (dataset.shape[0], *dataset.shape[2:])
+    return wanted.layout(shape, name, detail), channel
+
+
+def _reject_unmapped_pixels(description: Description, array: Hdf5Array, layout: ShotAxes) -> None:
+    if not array.virtual or layout.kind != "frames":
+        return
+    mapped = array.virtual.mapped_pixels()
+    if mapped.size == np.prod(layout.shape) and mapped.any() and not mapped.all():
+        note = f"The pixels of {array.name} that none of its sources fills are masked."
+        description.reject(~mapped, layout.shape, note)
+
+
+def _stack(file: h5py.File, name: str, detail: str, wanted: Wanted, shared: Description | None) -> Stack:
+    layout, channel = layout_of(file[name], f"{name} in {file.filename}", detail, wanted)
+    array = Hdf5Array.of(file, name)
+    description = shared or describe(file, name, layout, channel.name if channel else "")
+    _reject_unmapped_pixels(description, array, layout)
+    for mask in description.frame_masks:
+        if len(file[mask.name]) != layout.shots:
+            raise InputError(
+                f"{mask.name} in {file.filename} has {len(file[mask.name]):,} masks for {layout.shots:,} "
+                "frames, so they cannot be matched."
+            )
+    unwritten = spans_of(np.array([len(array.unwritten) > 0])) if layout.single else array.unwritten
+    return Hdf5Stack.described(
+        file,
+        name,
+        layout,
+        description,
+        {name: array},
+        {"never written": unwritten},
+        channel=channel.place if channel else None,
+    )
+
+
+def _named_stack(file: h5py.File, name: str, detail: str, wanted: Wanted) -> Stack:
+    name = signal_of(file, "/" + name.strip("/"))
+    if isinstance(follow(file, name), h5py.Dataset):
+        return _stack(file, name, detail, wanted, None)
+    if name in _list_names(wanted, [found for found, _ in walk(file)]):
+        return _list(file, name, wanted)
+    arrays = shapes(file)
+    large = [key for key, shape in arrays.items() if len(shape) > 1]
+    raise InputError(f"{file.filename} has no dataset {name}. It holds {listing(arrays, large)}.")
+
+
+def _dectris_parts(file: h5py.File, names: list[str], detail: str, wanted: Wanted) -> list[Stack]:
+    """A master's masks serve all its data files. What it holds for each shot lines up with none of them."""
+    layout, channel = layout_of(file[names[0]], f"{names[0]} in {file.filename}", detail, wanted)
+    shared = replace(describe(file, names[0], layout, channel.name if channel else ""), known_values={})
+    return [_stack(file, name, detail, wanted, shared) for name in names]
+
+
+def hdf5_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list[Stack]:
+    with open_hdf5(path) as file:
+        names = [dataset] if dataset else find_stacks(file, wanted, str(path))
+        if len(names) > 1:
+            return _dectris_parts(file, names, detail, wanted)
+        return [_named_stack(file, names[0], detail, wanted)]

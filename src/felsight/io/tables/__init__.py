@@ -1,0 +1,1 @@
+"""Per-shot values from a table, and the conditions that choose shots."""

@@ -1,0 +1,95 @@
+"""Which shots to keep, and per-shot values that come from a table."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from felsight.core.arrays import Array, BoolArray, FloatArray
+from felsight.core.batch import Batch
+from felsight.core.errors import InputError
+from felsight.core.pixels import MISSING
+from felsight.io.stack import Stack
+from felsight.io.tables.joining import NO_ROW, join
+from felsight.io.tables.text_table import TRUTH_VALUES, read_table, table_of
+
+_COMPARISONS = {
+    "<=": operator.le, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
+    "<": operator.lt, ">": operator.gt, "=": operator.eq,
+}  # fmt: skip
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_CONDITION = re.compile(
+    rf"\s*([^<>=!]+?)\s*({'|'.join(_COMPARISONS)})\s*({_NUMBER}|true|false)\s*", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    comparison: str
+    # A whole number stays one, because a time stamp has more digits than a float holds.
+    limit: int | float
+
+    @classmethod
+    def parse(cls, typed: str) -> "Condition":
+        match = _CONDITION.fullmatch(typed)
+        if not match:
+            raise InputError(f"Cannot read the condition {typed!r}. Write it as in 'ipm2/sum>0.5'.")
+        name, comparison, limit = match.groups()
+        if limit.lower() in TRUTH_VALUES:
+            return cls(name, comparison, int(TRUTH_VALUES[limit.lower()]))
+        return cls(name, comparison, int(limit) if limit.lstrip("+-").isdecimal() else float(limit))
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.comparison} {self.limit!r}"
+
+    def holds(self, values: Array) -> BoolArray:
+        # In the values' own precision, or a stored 0.1 would not equal a typed one.
+        limit = values.dtype.type(self.limit) if values.dtype.kind == "f" else self.limit
+        return np.asarray(_COMPARISONS[self.comparison](values, limit))
+
+
+def select(batch: Batch, names: Sequence[str], conditions: Sequence[Condition]) -> Batch:
+    """Less the shots that had no beam, that lack one of the named values, or that fail a condition."""
+    if "beam" in batch.values:
+        batch = batch.without(~(batch.values["beam"] > 0), "without beam")
+    for name in names:
+        values = batch.values[name].astype(float)
+        batch = batch.without(~np.isfinite(values) | (values == MISSING), f"with no value of {name}")
+    for condition in conditions:
+        batch = batch.without(~condition.holds(batch.values[condition.name]), f"failing {condition}")
+    return batch
+
+
+@dataclass(frozen=True)
+class Tabled:
+    """A table's columns, with a value for each shot of a run."""
+
+    values: dict[str, FloatArray] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    # The shots for which it has no row.
+    lacking: BoolArray | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, given: Any, names: tuple[str, ...], stacks: list[Stack]) -> "Tabled":
+        """From a file, a DataFrame or a dictionary of columns."""
+        is_file = isinstance(given, str | PathLike)
+        if not names:
+            which = given if is_file else "the table"
+            raise InputError(
+                f"Nothing uses {which}. Name one of its columns in --keep, --group-by or the like."
+            )
+        table = read_table(Path(given), names) if is_file else table_of(given)
+        used = [name for name in names if name in table]
+        if not used:
+            table.texts(names[0])
+        columns = {name: table.numbers(name) for name in used}
+        rows, note = join(table, stacks, used)
+        values = {name: column[rows] for name, column in columns.items()}
+        return cls(values, {name: table.units(name) for name in used}, rows == NO_ROW, (note,))

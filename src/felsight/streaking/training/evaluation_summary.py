@@ -1,0 +1,71 @@
+"""An evaluation in words: what its models and scenarios are, and which model won."""
+
+import numpy as np
+
+from felsight.streaking.restoration.restorer import Restorer
+from felsight.streaking.training.evaluation import RestorationScores
+
+_NEAR = "each after the first beside or opposite a failed one"
+SCENARIO_MEANINGS = {
+    "0": "no failed detector",
+    "1": "1 failed detector, chosen at random",
+    **{str(count): f"{count} failed detectors, chosen at random" for count in range(2, 6)},
+    **{f"1-{most}": f"1 to {most} failed detectors, {_NEAR}" for most in range(3, 6)},
+    "neighbours": "2 failed detectors side by side",
+    "opposite": "2 failed detectors that face each other",
+    "8,13": "detectors 8 and 13 failed",
+}
+_BASELINE_MEANINGS = {
+    "mean": "A baseline that removes no noise, and fills a failed detector with its neighbours' mean.",
+    "wiener": "A baseline: a Wiener filter over 3 × 3 pixels.",
+}
+
+
+def model_label(name: str) -> str:
+    """Our model for the paper's protocol must not be read as the paper's own result."""
+    return "felsight's “paper” model" if name == "paper" else name
+
+
+def model_meaning(restorer: Restorer) -> str:
+    if restorer.model is None:
+        return _BASELINE_MEANINGS[restorer.name]
+    card = restorer.model.card
+    data = "the noise protocol of Meier et al." if restorer.follows_paper else "counted electrons."
+    return (
+        f"A network ({card.architecture}) trained by felsight on {data} Its numbers here are measured by "
+        f"this report, and are not the paper's. Made by: {card.command}"
+    )
+
+
+def headline(scores: dict[str, RestorationScores]) -> str:
+    """The paper's main scenario, where the ring is large enough for it."""
+    return "1-3" if "1-3" in scores else "2"
+
+
+def verdict(names: list[str], scores: dict[str, RestorationScores], shots: int) -> list[str]:
+    scenario = headline(scores)
+    found, labels = scores[scenario], [model_label(name) for name in names]
+    best, *others = np.argsort(found.mse, kind="stable")
+    result = (
+        f"mean squared error (MSE) is {found.mse[best]:.3g} ± {found.mse_errors[best]:.2g} "
+        f"on {shots:,} shots with {SCENARIO_MEANINGS[scenario].partition(',')[0]}."
+    )
+    if not others:
+        return [f"Only one model was scored: {labels[best]}. Its {result}"]
+    is_behind = found.behind_best[:, 0] > 0
+    opening = (
+        "The best model is"
+        if is_behind[others].all()
+        else "No model is clearly best. The lowest error is that of"
+    )
+    wins = sum(other.mse.argmin() == best for other in scores.values())
+    lines = [f"{opening} {labels[best]}. Its {result} It leads in {wins} of {len(scores)} scenarios."]
+    for other in others:
+        low, high = found.behind_best[other]
+        line = (
+            f"The MSE of {labels[other]} is {found.mse[other]:.3g}, which is "
+            f"{found.mse[other] / found.mse[best]:.3g} times as large. "
+            f"It is larger by {low:.3g} to {high:.3g} (99% interval)."
+        )
+        lines.append(line if is_behind[other] else f"{line} That may be chance.")
+    return lines
