@@ -44,12 +44,12 @@ def counters(detector, folder):
 
     quantize_dynamic(model.folder / GRAPH, folder / GRAPH, per_channel=True)
     session = open_session((folder / GRAPH).read_bytes())
-    told = patches.conditions(detector)[: 0 if model.card.trained_for["detector"] else None]
+    detector_inputs = patches.conditions(detector)[: 0 if model.card.trained_for["detector"] else None]
 
     def eight_bit(charge):
         cells = patches.lit_cells(charge, detector.bin, plain.threshold)
         parts = np.array_split(cells, 1 + len(cells) // 512)
-        rows = (patches.gather(charge, part, detector.bin, told) for part in parts)
+        rows = (patches.gather(charge, part, detector.bin, detector_inputs) for part in parts)
         return cells, np.concatenate([session.run(None, {"input": x})[0][:, 0] for x in rows])
 
     plain = replace(

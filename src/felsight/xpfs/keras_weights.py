@@ -1,4 +1,4 @@
-"""The U-Net weights that Chitturi et al. released, as a model folder."""
+"""Convert the U-Net weights that Chitturi et al. released to a model folder."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +21,7 @@ _NORM = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "runn
 
 
 def load_keras(path: Path) -> CountingUNet:
-    """From an NPZ file of arrays under their Keras names, such as conv2d_3.kernel."""
+    """Load the network from an NPZ file of arrays under their Keras names, such as conv2d_3.kernel."""
     network = CountingUNet().eval()
     with np.load(path) as stored, torch.no_grad():
         for kind, name in _NAMES.items():

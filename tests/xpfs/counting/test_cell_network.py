@@ -32,8 +32,12 @@ def counted(request):
     charge = patches.padded(charge_frames(rng, photons[:, :, :131], detector.bin, detector), detector.bin)
     screen = screen_for(model, detector, detector.bin)
     cells = patches.lit_cells(charge, detector.bin, screen.threshold)
-    told = patches.conditions(detector)[: 0 if model.name == "paper" else None]
-    return screen, charge, infer(model, patches.gather(charge, cells, detector.bin, told), 512)[:, 0]
+    detector_inputs = patches.conditions(detector)[: 0 if model.name == "paper" else None]
+    return (
+        screen,
+        charge,
+        infer(model, patches.gather(charge, cells, detector.bin, detector_inputs), 512)[:, 0],
+    )
 
 
 def test_the_steps_give_what_the_graph_gives(counted):

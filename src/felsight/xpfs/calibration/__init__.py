@@ -1,1 +1,1 @@
-"""A detector's constants, from its own frames."""
+"""This package finds a detector's constants, from its own frames."""

@@ -1,4 +1,4 @@
-"""A whole detector for one run: what was given, checked against the first frames and completed from them."""
+"""Complete a run's detector: check what was given against the first frames, and fill in the rest."""
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def _with_clouds(detector: Detector, sample: FloatArray) -> tuple[Detector, str]
 
 
 def completed(given: Readout | None, frames: Array, good: BoolArray) -> tuple[Detector, list[str]]:
-    """From frames (frame, panel, row, column), with a note on what was found from them."""
+    """Return the detector, and notes on what was found from the frames (frame, panel, row, column)."""
     if not isinstance(given, Detector):
         detector = calibrate(frames, readout=given, good_pixels=good).detector
         return detector, [f"Calibrated from the first {len(frames):,} frames: {detector.describe()}."]

@@ -1,4 +1,4 @@
-"""A detector's constants, from the user's own frames."""
+"""Find a detector's constants, from the user's own frames."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,7 +46,7 @@ class DetectorCalibration:
 
 
 def ordinary_first(frames: Array, good: BoolArray) -> IntArray:
-    """The numbers of the frames that are not blank, with those far brighter than the rest put last.
+    """Return the numbers of the frames that are not blank, with any far brighter than the rest put last.
 
     Several checks look at the first frames alone. The bright ones stay, as they may be all that had beam.
     """
@@ -61,7 +61,7 @@ def ordinary_first(frames: Array, good: BoolArray) -> IntArray:
 
 
 def _sparser_part(adu: FloatArray, level: float, noise: float) -> FloatArray:
-    """With the crowded tiles masked, if the others hold photons enough: piled-up clouds tell little."""
+    """Mask the crowded tiles, if the others hold photons enough, because piled-up clouds tell little."""
     lit = binned((adu > level + _LIT_WIDTHS * noise).astype(np.int32), _TILE_PX)
     crowding = lit / np.maximum(binned(np.isfinite(adu).astype(np.int32), _TILE_PX), 1)
     order = np.argsort(crowding, axis=None)
@@ -72,7 +72,7 @@ def _sparser_part(adu: FloatArray, level: float, noise: float) -> FloatArray:
 
 
 def _rough_level(values: FloatArray, digitiser: Quantisation) -> tuple[float, float]:
-    """A first guess at pedestal and noise, from sorted values."""
+    """Return a first guess at pedestal and noise, from sorted values."""
     if digitiser.floor is None:
         return empty_level(np.sort(digitiser.undone(values, 0.0)))
     clipped = int(np.searchsorted(values, np.float32(digitiser.floor), side="right"))
@@ -81,7 +81,7 @@ def _rough_level(values: FloatArray, digitiser: Quantisation) -> tuple[float, fl
 
 
 def _before_digitising(fitted: DetectorResponse, digitiser: Quantisation) -> DetectorResponse:
-    """Where the twin starts. Rounding, and the dither that undid it, have each added to the fitted noise."""
+    """Return the simulation's start. Rounding, and the dither that undid it, each added to the noise."""
     rounding = digitiser.step**2 / 12
     shares = np.where(fitted.cloud_shares > _LEAST_CLOUD_SHARE, fitted.cloud_shares, 0)
     return replace(
@@ -94,7 +94,7 @@ def _before_digitising(fitted: DetectorResponse, digitiser: Quantisation) -> Det
 
 @waiting("Calibrating the detector")
 def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, Any], Match]:
-    """Detector values from levelled images: roughly by the spectrum's formula, then exactly by a twin."""
+    """Fit detector values to levelled images: roughly by the spectrum's formula, then by simulation."""
     values = np.sort(adu[np.isfinite(adu)][:: 1 + adu.size // _LEVEL_PIXELS])
     digitiser = Quantisation.of(values)
     level, noise = _rough_level(values, digitiser)
@@ -129,7 +129,7 @@ def fit_response(adu: FloatArray, gain: float | None = None) -> tuple[dict[str, 
 
 
 def _sound_frames(frames: Array, good: BoolArray, readout: Readout | None) -> tuple[Array, BoolArray]:
-    """The frames with words of another gain stage marked, and the pixels that measure anything."""
+    """Return the frames with words of another gain stage marked, and the pixels that measure anything."""
     gain_words = GainWords.of(frames, good, declared=bool(readout and readout.gain_stage_bits))
     if gain_words:
         frames = marked_at(frames, gain_words.find(frames))

@@ -1,4 +1,4 @@
-"""Per-pixel pedestal and noise, and common mode: from darks, or from frames that are mostly empty."""
+"""Find per-pixel pedestal and noise, and common mode: from darks, or from mostly empty frames."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +25,7 @@ _WORTH_REMOVING = 0.97
 # are common; with less than the second down, the values are clipped.
 _MOST_ABOVE, _LEAST_BELOW = 0.15, 0.01
 # Turns the median step between neighbouring pedestals into their standard deviation.
-_SIGMA_A_STEP = 1.05
+_SIGMA_PER_STEP = 1.05
 # A pattern of pedestals is kept if it passes this share of the noise, and this many errors of a pedestal.
 _LEAST_PATTERN, _PATTERN_ERRORS = 0.25, 2.2
 # A pixel with this many times the typical noise makes false photons.
@@ -35,7 +35,7 @@ _PIXELS_AT_A_TIME = 1000
 
 
 def _lower_width(values: FloatArray) -> float:
-    """The standard deviation of values about zero, from their negative side, which photons do not reach."""
+    """Return the standard deviation about zero from the negative values, which photons do not reach."""
     negative = np.sort(values[values < 0])
     if not len(negative):
         return 0.0
@@ -43,7 +43,7 @@ def _lower_width(values: FloatArray) -> float:
 
 
 def _by_pixel(work: Callable[..., FloatArray], frames: FloatArray, *maps: FloatArray) -> FloatArray:
-    """A map from `work` on (frame, pixel) and on the maps, a few pixels at a time for the cache's sake."""
+    """Return the map that `work` makes of (frame, pixel) and the maps, in pieces that fit the cache."""
     flat = [frames.reshape(len(frames), -1), *(values.ravel() for values in maps)]
     starts = range(0, frames[0].size, _PIXELS_AT_A_TIME)
     pieces = [work(*(values[..., at : at + _PIXELS_AT_A_TIME] for values in flat)) for at in starts]
@@ -51,13 +51,13 @@ def _by_pixel(work: Callable[..., FloatArray], frames: FloatArray, *maps: FloatA
 
 
 def _median(adu: FloatArray) -> FloatArray:
-    """Marks sort last, so this is the median of the frames in which a pixel has a measurement."""
+    """Return each pixel's median over the frames in which it has a measurement, since NaN sorts last."""
     middles = (np.isfinite(adu).sum(axis=0, keepdims=True) - 1).clip(0) // 2
     return np.nan_to_num(np.take_along_axis(np.sort(adu, axis=0), middles, axis=0)[0])
 
 
 def _empty_mean(adu: FloatArray, start: FloatArray, width: float) -> FloatArray:
-    """Each pixel's mean over the frames in which it holds no photon."""
+    """Return each pixel's mean over the frames in which it holds no photon."""
     for _ in range(3):
         near = np.abs(adu - start) < _EMPTY_WITHIN * width
         counts = near.sum(axis=0, dtype=np.int16)
@@ -70,7 +70,7 @@ def _core_width(values: FloatArray, noise: float) -> float:
 
 
 def _common_modes(residual: FloatArray, bank: tuple[int, int] | None, noise: float) -> tuple[CommonMode, ...]:
-    """The kinds of common mode whose removal lowers the noise."""
+    """Return the kinds of common mode whose removal lowers the noise."""
     found: tuple[CommonMode, ...] = ()
     for name in ("banks", "rows", "columns"):
         trial = residual.copy()
@@ -84,21 +84,21 @@ def _common_modes(residual: FloatArray, bank: tuple[int, int] | None, noise: flo
 
 
 def _pixel_spread(residual: FloatArray) -> FloatArray:
-    """Each pixel's standard deviation, less its few largest values, which may be cosmic rays."""
+    """Return each pixel's standard deviation, less its few largest values, which may be cosmic rays."""
     squares = np.sort(np.fmax(residual**2, 0), axis=0)
     return np.sqrt(squares[: len(squares) - 1 - len(squares) // 100].mean(axis=0))
 
 
 def _mostly_empty(residual: FloatArray, noise: float) -> bool:
-    """Where photons are common, what they add could not be told from a pedestal or a common mode."""
+    """Tell whether photons are rare. Where common, they would pass for a pedestal or a common mode."""
     residual = residual[np.isfinite(residual)]
     return bool((residual > 2 * noise).mean() < _MOST_ABOVE and (residual < -2 * noise).mean() > _LEAST_BELOW)
 
 
 def _shows_pattern(pedestal: FloatArray, good: BoolArray, noise: float, frames: int, is_empty: bool) -> bool:
-    """Whether pedestals that were found without darks differ by more than the frames' own noise explains."""
+    """Tell whether pedestals found without darks differ by more than the frames' own noise explains."""
     steps = np.abs(np.diff(pedestal, axis=-1))[good[..., 1:] & good[..., :-1]]
-    roughness = _SIGMA_A_STEP * np.median(steps) if len(steps) else 0
+    roughness = _SIGMA_PER_STEP * np.median(steps) if len(steps) else 0
     if roughness <= noise * np.hypot(_LEAST_PATTERN, _PATTERN_ERRORS / np.sqrt(frames)):
         return False
     if not is_empty and roughness > noise:
@@ -120,7 +120,7 @@ def _maps(
 def pixel_constants(
     frames: Array, darks: Array | None, readout: Readout | None, good: BoolArray, gain_map: FloatArray | None
 ) -> Detector:
-    """A detector with its maps and common mode, whose gain and clouds are yet to be found.
+    """Return a detector with its maps and common mode, whose gain and clouds are yet to be found.
 
     Without darks, the frames serve if they are many and sparse, and only a pattern clearly there is kept.
     """

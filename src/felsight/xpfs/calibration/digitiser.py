@@ -1,4 +1,4 @@
-"""How a detector's values were rounded and clipped. The spectrum's model needs both undone."""
+"""Find how a detector's values were rounded and clipped. The spectrum's model needs both undone."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -32,7 +32,7 @@ class Quantisation:
 
     @classmethod
     def of(cls, values: FloatArray) -> "Quantisation":
-        """From sorted values."""
+        """Find the rounding and the clipping from sorted values."""
         levels, counts = np.unique(values, return_counts=True)
         if len(levels) < 2:
             raise NoSignal("These frames are blank, so there is nothing to calibrate from.")
@@ -55,13 +55,13 @@ class Quantisation:
         return adu + np.float32(self.step) * _dither(adu.shape) if self.step else adu
 
     def undone(self, adu: FloatArray, noise: float) -> FloatArray:
-        """With the clipped values drawn again from the lower side of the noise."""
+        """Return the values dithered, with the clipped ones drawn again from the lower side of the noise."""
         smooth = self.dithered(adu).copy()
         if self.floor is not None:
             clipped = adu <= self.floor
             share = min(0.5 + self.step / noise / np.sqrt(8 * np.pi), _MOST_CLIPPED)
-            chances = share * (1 - np.random.default_rng(1).random(clipped.sum()))
-            smooth[clipped] = self.floor + noise * ndtri(chances)
+            quantiles = share * (1 - np.random.default_rng(1).random(clipped.sum()))
+            smooth[clipped] = self.floor + noise * ndtri(quantiles)
         return smooth
 
     def applied(self, adu: FloatArray) -> FloatArray:
@@ -77,7 +77,7 @@ def _dither(shape: tuple[int, ...]) -> FloatArray:
 
 
 def is_clipped(adu: FloatArray) -> bool:
-    """Whether levelled frames pile up at their lowest value."""
+    """Tell whether levelled frames pile up at their lowest value."""
     values = adu[np.isfinite(adu)][:_SAMPLE_VALUES]
     if not len(values):
         return False

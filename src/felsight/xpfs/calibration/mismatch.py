@@ -1,4 +1,4 @@
-"""Refusing frames that do not come from the detector that was named. A gain 15% out can move β by 0.4.
+"""Refuse frames that do not come from the detector that was named. A gain 15% out can move β by 0.4.
 
 All charges here are in photons, by the detector's own gain.
 """
@@ -46,18 +46,18 @@ _LEAST_PEAK, _PEAK_WIDTHS = 0.3, 4
 _FEWEST_PEAKS, _LOUDEST_WINDOW = 300, 0.22
 # The rate of photons is measured in squares of this side.
 _TILE_PX = 24
-# Under this rate a pixel, the faintest twentieth of the peaks are lone photons, and hold about this much.
+# Under this rate per pixel, the faintest twentieth of the peaks are lone photons, and hold about this much.
 _SPARSE_RATE, _FAINT_PEAK = 0.1, 0.8
 # Photons round a window above which peaks merge, and depend more on the speckle than on the gain.
 _CROWDED = 1.0
 # In the logarithm: when sparse, and for each photon round a window.
-_GAIN_TOLERANCE, _TOLERANCE_A_PHOTON = 0.09, 0.1
+_GAIN_TOLERANCE, _TOLERANCE_PER_PHOTON = 0.09, 0.1
 # The simulated frame has this side, and at least this rate so that it has peaks enough.
-_TWIN_SIDE_PX, _LEAST_TWIN_RATE = 500, 0.003
+_SIMULATED_SIDE_PX, _LEAST_SIMULATED_RATE = 500, 0.003
 
 
 def check_not_counts(frames: Array, good: BoolArray, noise_adu: float | None = None) -> None:
-    """Of frames (frame, panel, row, column) that are about to be taken as charge."""
+    """Refuse frames (frame, panel, row, column) that look like counts, before they are taken as charge."""
     if noise_adu is not None and noise_adu < _NOISE_LIKE_COUNTS_ADU:
         return
     if looks_like_counts(frames[: max(1, _MOST_PIXELS // good.size)][:, good]):
@@ -88,7 +88,7 @@ def _clipped_otherwise(values: FloatArray, detector: Detector) -> str:
 
 @dataclass(frozen=True)
 class _Appearance:
-    """What is compared between the frames and a simulation."""
+    """An _Appearance holds what is compared between the frames and a simulation."""
 
     # The level under which a tenth of the pixels lie, and the mean of the empty ones that follows from it.
     tenth: float
@@ -106,7 +106,7 @@ class _Appearance:
 
 
 def _rate_round_a_photon(charge: FloatArray, seen: _Appearance) -> float:
-    """Photons a pixel. Uneven light and jitter raise this above the mean."""
+    """Return the photons per pixel round a photon. Uneven light and jitter raise this above the mean."""
     tiles = (uniform_filter(np.nan_to_num(charge), (1, _TILE_PX, _TILE_PX)) - seen.empty).clip(0)
     rate = float((tiles**2).sum() / max(tiles.sum(), 1e-9))
     if len(seen.peaks) > _FEWEST_PEAKS and rate < _SPARSE_RATE:
@@ -116,7 +116,7 @@ def _rate_round_a_photon(charge: FloatArray, seen: _Appearance) -> float:
 
 
 def _unlike_simulation(charge: FloatArray, detector: Detector) -> str:
-    """Sparse frames are compared with simulated ones of the same rate."""
+    """Say how sparse frames differ from simulated ones of the same rate, if they do."""
     noise, side = detector.noise_photons, 3 if detector.mean_cloud_px < _WIDE_CLOUD_PX else 5
     seen = _Appearance.of(charge, detector, side)
     rate = _rate_round_a_photon(charge, seen)
@@ -124,23 +124,25 @@ def _unlike_simulation(charge: FloatArray, detector: Detector) -> str:
     if crowding > _CROWDED:
         return ""
     rng = np.random.default_rng(0)
-    photons = independent_photons(rng, np.array([max(rate, _LEAST_TWIN_RATE)]), np.ones(1), _TWIN_SIDE_PX)
-    twin = _Appearance.of(charge_frames(rng, photons, 1, detector), detector, side)
+    photons = independent_photons(
+        rng, np.array([max(rate, _LEAST_SIMULATED_RATE)]), np.ones(1), _SIMULATED_SIDE_PX
+    )
+    simulated = _Appearance.of(charge_frames(rng, photons, 1, detector), detector, side)
     widths = _CLIPPED_PEDESTAL_WIDTHS if detector.clipped else _PEDESTAL_WIDTHS
-    if abs(seen.tenth - twin.tenth) > widths * noise + _PEDESTAL_SLACK:
-        shift_adu = (seen.tenth - twin.tenth) * detector.adu_per_photon
+    if abs(seen.tenth - simulated.tenth) > widths * noise + _PEDESTAL_SLACK:
+        shift_adu = (seen.tenth - simulated.tenth) * detector.adu_per_photon
         return f"their empty pixels lie {shift_adu:+.3g} ADU from where its pedestal and noise put them"
     if len(seen.peaks) < _FEWEST_PEAKS or side * noise > _LOUDEST_WINDOW:
         return ""
-    ratio = np.quantile(seen.peaks, 0.25) / np.quantile(twin.peaks, 0.25)
-    if abs(np.log(ratio)) > _GAIN_TOLERANCE + _TOLERANCE_A_PHOTON * crowding:
+    ratio = np.quantile(seen.peaks, 0.25) / np.quantile(simulated.peaks, 0.25)
+    if abs(np.log(ratio)) > _GAIN_TOLERANCE + _TOLERANCE_PER_PHOTON * crowding:
         gain = detector.adu_per_photon
         return f"a photon leaves about {ratio * gain:.3g} ADU in them, not {gain:.4g}"
     return ""
 
 
 def check_frames(adu: FloatArray, detector: Detector) -> None:
-    """Of levelled images with NaN for unusable pixels. Blank ones say nothing either way."""
+    """Refuse levelled images (NaN where unusable) that do not fit the detector. Blank ones say nothing."""
     varied = np.nanmax(adu, axis=(1, 2), initial=-np.inf) > np.nanmin(adu, axis=(1, 2), initial=np.inf)
     charge = adu[varied][: max(1, _MOST_PIXELS // adu[0].size)] / np.float32(detector.adu_per_photon)
     values = charge[np.isfinite(charge)]

@@ -1,8 +1,8 @@
-"""The last step of calibration: tuning a simulated twin of the frames until its spectra match theirs.
+"""Simulate the spectra of the frames, for the last step of calibration to match them to the measured ones.
 
 The formula for the spectrum takes the light as even across a window. Speckle of a few pixels is not, and
-in crowded frames that would put the gain out by 10% or more. The twin has such speckle, and clipping and
-rounding too. It keeps its random numbers from one trial to the next, so that differences are smooth.
+in crowded frames that would put the gain out by 10% or more. The simulation has such speckle, and clipping
+and rounding too. It keeps its random numbers from one trial to the next, so that differences are smooth.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from felsight.core.compiling import compiled
 from felsight.xpfs.calibration.spectrum import CLOUDS_PX, GROUPS, ChargeSpectrum, DetectorResponse
 from felsight.xpfs.simulation.clouds import add_cloud, cloud_table
 
-# The twin's frames are squares, of which a rim that has lost charge over the edge is cut off.
+# The simulated frames are squares, of which a rim that has lost charge over the edge is cut off.
 _FRAMES, _SIDE, _RIM = 400, 56, 3
 PIXELS = _FRAMES * (_SIDE - 2 * _RIM) ** 2
 # The frames share this many speckle patterns, and their photons this many draws of place, cloud and charge.
@@ -30,8 +30,8 @@ _LOOKUP = 8192
 _NARROWEST_PX, _WIDEST_PX = 0.02, 1.3
 
 
-class TwinParameters(NamedTuple):
-    """How the twin differs from where it started. Those of the light describe it outright."""
+class SimulationParameters(NamedTuple):
+    """These say how the simulation differs from its start. Those of the light describe it outright."""
 
     log_gain: float = 0.0
     log_noise: float = 0.0
@@ -58,7 +58,7 @@ class _RandomNumbers(NamedTuple):
     # For each draw of a photon, a normal number for its charge.
     heights: FloatArray
     # For each quarter pixel, a uniform number for how many photons it gets.
-    chances: FloatArray
+    uniforms: FloatArray
     # For each draw, uniform numbers for its place (row, column), and for its cloud.
     places: FloatArray
     clouds: FloatArray
@@ -67,20 +67,20 @@ class _RandomNumbers(NamedTuple):
 @compiled
 def _add_photons(
     rates: FloatArray,
-    chances: FloatArray,
+    uniforms: FloatArray,
     places: FloatArray,
     heights: FloatArray,
     clouds: IntArray,
     table: FloatArray,
     charge: FloatArray,
 ) -> None:
-    """Poisson numbers a quarter pixel, by inversion: a small change of rate then moves few photons."""
+    """Add each quarter pixel's Poisson photons by inversion, so that a small change of rate moves few."""
     pixel = 0
     for frame in range(len(rates)):
         for row in range(rates.shape[1]):
             for column in range(rates.shape[2]):
                 pixel += 1
-                rate, above = rates[frame, row, column], chances[frame, row, column]
+                rate, above = rates[frame, row, column], uniforms[frame, row, column]
                 if above > rate:
                     continue
                 term, count = np.exp(-rate), 0
@@ -118,7 +118,7 @@ def _histogram(
 
 
 def recounted(spectrum: ChargeSpectrum, images: FloatArray) -> FloatArray:
-    """The counts that other images give in a spectrum's bins."""
+    """Return the counts that other images give in a spectrum's bins."""
     low, scale = spectrum.edges[0], _LOOKUP / float(np.ptp(spectrum.edges))
     bin_of = np.searchsorted(spectrum.edges, low + (np.arange(_LOOKUP + 2) - 0.5) / scale)
     return _histogram(np.ascontiguousarray(images), np.array(spectrum.window, np.float32), low, scale, bin_of)
@@ -127,14 +127,14 @@ def recounted(spectrum: ChargeSpectrum, images: FloatArray) -> FloatArray:
 @lru_cache(maxsize=4)
 def _random_numbers(seed: int) -> _RandomNumbers:
     rng = np.random.default_rng(seed)
-    chances, uniform = rng.random((_FRAMES, 2 * _SIDE, 2 * _SIDE), np.float32), rng.random((_DRAWS, 3))
+    uniforms, uniform = rng.random((_FRAMES, 2 * _SIDE, 2 * _SIDE), np.float32), rng.random((_DRAWS, 3))
     noise, heights = rng.standard_normal((_FRAMES, _SIDE, _SIDE), np.float32), rng.standard_normal(_DRAWS)
-    return _RandomNumbers(noise, heights, chances, uniform[:, :2].copy(), uniform[:, 2])
+    return _RandomNumbers(noise, heights, uniforms, uniform[:, :2].copy(), uniform[:, 2])
 
 
 @lru_cache(maxsize=6)
 def _modes(seed: int, correlation: float) -> FloatArray:
-    """Coherent patterns on half pixels, whose neighbouring pixels have this correlation coefficient."""
+    """Return coherent patterns on half pixels, with this correlation between neighbouring pixels."""
     lags = np.arange(_SIDE) / 2
     cosines = np.cos(4 * np.pi * fft.fftfreq(2 * _SIDE) * lags[:, None])
     spectrum = 2 * np.sqrt(correlation) ** lags**2 @ cosines - 1
@@ -147,7 +147,7 @@ def _modes(seed: int, correlation: float) -> FloatArray:
 
 
 def _light(seed: int, beta: float, correlation: float, within: float) -> FloatArray:
-    """Speckle of mean 1: as many whole modes as this β allows, and part of one more or of even light."""
+    """Return speckle of mean 1: as many whole modes as β allows, and part of one more or of even light."""
     modes, whole = _modes(seed, correlation), min(int(1 / beta), 3)
     if whole in (1, 2):
         each = (whole + np.sqrt(max(whole * (beta * (whole + 1) - 1), 0))) / (whole * (whole + 1))
@@ -162,7 +162,7 @@ def _light(seed: int, beta: float, correlation: float, within: float) -> FloatAr
 
 
 def forget_random_numbers() -> None:
-    """They take a hundred megabytes."""
+    """Free the random numbers, which take a hundred megabytes."""
     _random_numbers.cache_clear()
     _modes.cache_clear()
 
@@ -173,7 +173,7 @@ class SpectrumSimulation:
     spectra: list[ChargeSpectrum]
     digitise: Callable[[FloatArray], FloatArray]
 
-    def response(self, at: TwinParameters) -> DetectorResponse:
+    def response(self, at: SimulationParameters) -> DetectorResponse:
         return replace(
             self.start,
             gain=self.start.gain * np.exp(at.log_gain),
@@ -182,8 +182,8 @@ class SpectrumSimulation:
             gain_spread=np.sqrt(at.gain_variance) / 10,
         )
 
-    def cloud_sigmas_px(self, at: TwinParameters) -> FloatArray:
-        """The widths that the response's shares now belong to."""
+    def cloud_sigmas_px(self, at: SimulationParameters) -> FloatArray:
+        """Return the widths that the response's shares belong to at these parameters."""
         mean = self.start.cloud_shares @ CLOUDS_PX
         away = CLOUDS_PX - mean
         spread = np.sqrt(self.start.cloud_shares @ away**2) + _NARROWEST_PX
@@ -191,15 +191,15 @@ class SpectrumSimulation:
         sigmas = (mean + away * (1 + at.cloud_stretch) + skewed * at.cloud_skew) * np.exp(at.log_cloud)
         return sigmas.clip(np.minimum(CLOUDS_PX, _NARROWEST_PX), _WIDEST_PX)
 
-    def _rates(self, at: TwinParameters, gain: float) -> FloatArray:
-        """Each frame's photons a pixel. The frames follow the distribution of the measured tiles."""
+    def _rates(self, at: SimulationParameters, gain: float) -> FloatArray:
+        """Return each frame's photons per pixel. The frames follow the distribution of the measured tiles."""
         groups = np.searchsorted(GROUPS, (np.arange(_FRAMES) + 0.5) / _FRAMES) - 1
         tiles = (np.take(self.spectra[0].levels, groups) - self.start.pedestal).clip(1e-6 * gain)
         rates = tiles ** (1 + at.rate_stretch)
         return rates * (np.exp(at.log_rate) * tiles.mean() / rates.mean() / gain)
 
-    def counts(self, at: TwinParameters, seed: int) -> FloatArray:
-        """The twin's spectra end to end, each scaled to the total of the measured one."""
+    def counts(self, at: SimulationParameters, seed: int) -> FloatArray:
+        """Return the simulated spectra end to end, each scaled to the total of the measured one."""
         response, random = self.response(at), _random_numbers(seed)
         quarter_rates = (self._rates(at, response.gain) / 4).astype(np.float32)
         light = _light(seed, at.beta, at.correlation, at.within_pixel) * quarter_rates[:, None, None]
@@ -209,7 +209,7 @@ class SpectrumSimulation:
         charge = random.noise * np.float32(noise * np.sqrt(1 - shared))
         charge += random.noise[:, :1, :1] * np.float32(noise * np.sqrt(shared))
         heights = 1 + response.gain_spread * random.heights
-        _add_photons(light, random.chances, random.places, heights, clouds, table, charge)
+        _add_photons(light, random.uniforms, random.places, heights, clouds, table, charge)
         inner = charge[:, _RIM:-_RIM, _RIM:-_RIM]
         adu = self.digitise(inner * np.float32(response.gain) + np.float32(response.pedestal))
         scaled = []

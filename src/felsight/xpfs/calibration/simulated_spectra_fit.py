@@ -1,4 +1,4 @@
-"""Tuning the twin's parameters until its spectra match the measured ones."""
+"""Tune the simulation's parameters until its spectra match the measured ones."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,8 +9,8 @@ import scipy
 from felsight.core.arrays import FloatArray
 from felsight.xpfs.calibration.simulated_spectra import (
     PIXELS,
+    SimulationParameters,
     SpectrumSimulation,
-    TwinParameters,
     forget_random_numbers,
 )
 from felsight.xpfs.calibration.spectrum import ChargeSpectrum, DetectorResponse
@@ -38,16 +38,16 @@ _FREEDOM = {
     "within_pixel": _Freedom(0.3, 1.0, 0.0, 1.0),
     "cloud_skew": _Freedom(0.12, 0.5, -0.8, 0.8),
 }
-_STEP, _PRIOR, _LOWEST, _HIGHEST = np.transpose([_FREEDOM[name] for name in TwinParameters._fields])
+_STEP, _PRIOR, _LOWEST, _HIGHEST = np.transpose([_FREEDOM[name] for name in SimulationParameters._fields])
 # Each stage finds new slopes. Its steps use these random numbers, and the later stages average the last.
 _STAGES, _FIRST_SEEDS, _LATER_SEEDS = 5, ((0,), (0,)), ((1,), (1,), (1, 2, 3))
 # No parameter moves further at once than this many of its steps.
 _LONGEST_MOVE = 3
 # No bin is trusted more closely than this, and the last of a spectrum, with its cosmic rays, this much less.
-_MODEL_TOLERANCE, _OVERFLOW_DOUBT = 0.004, 10
+_MODEL_TOLERANCE, _OVERFLOW_ERROR_FACTOR = 0.004, 10
 # A bin that misses by this many errors or more is spoilt by a real detector's quirks, and loses its say.
 _QUIRK_ERRORS = 8
-# Overlapping windows and an inexact twin call for this factor, found on simulated detectors.
+# Overlapping windows and an inexact simulation call for this factor, found on simulated detectors.
 _ERROR_FACTOR = 5
 # A relative error of the gain that needs no further stage.
 _GOOD_ENOUGH = 0.004
@@ -65,43 +65,43 @@ class Match:
     fitted: list[FloatArray]
 
 
-def _counts(twin: SpectrumSimulation, x: FloatArray, seed: int) -> FloatArray:
-    return twin.counts(TwinParameters(*x), seed)
+def _counts(simulation: SpectrumSimulation, x: FloatArray, seed: int) -> FloatArray:
+    return simulation.counts(SimulationParameters(*x), seed)
 
 
-def _slopes(twin: SpectrumSimulation, x: FloatArray, moves: FloatArray, both_ways: bool) -> FloatArray:
-    """The change of the counts with each parameter, from trials along the rows of `moves`."""
+def _slopes(simulation: SpectrumSimulation, x: FloatArray, moves: FloatArray, both_ways: bool) -> FloatArray:
+    """Return the change of the counts with each parameter, from trials along the rows of `moves`."""
     out_of_bounds = np.abs(x + moves - (x + moves).clip(_LOWEST, _HIGHEST)).sum(axis=1) > 1e-9
     moves = np.where(out_of_bounds[:, None], -moves, moves)
     ahead = (x + moves).clip(_LOWEST, _HIGHEST)
-    changes = np.array([_counts(twin, trial, 0) for trial in ahead])
+    changes = np.array([_counts(simulation, trial, 0) for trial in ahead])
     if both_ways:
         behind = (x - moves).clip(_LOWEST, _HIGHEST)
-        changes -= [_counts(twin, trial, 0) for trial in behind]
+        changes -= [_counts(simulation, trial, 0) for trial in behind]
     else:
         behind = x
-        changes -= _counts(twin, x, 0)
+        changes -= _counts(simulation, x, 0)
     return np.linalg.lstsq(ahead - behind, changes)[0].T
 
 
-def match(twin: SpectrumSimulation, hold_gain: bool, hold_pedestal: bool) -> Match:
-    """Gauss-Newton steps, with the slopes from one set of random numbers and the misfit from others."""
-    measured = np.concatenate([spectrum.counts for spectrum in twin.spectra])
-    # The twin's own shot noise adds to that of the frames. Three of its runs are averaged.
-    twin_share = twin.spectra[0].counts.sum() / PIXELS / 3
-    errors = np.sqrt((measured + 3) * (1 + twin_share) + (_MODEL_TOLERANCE * measured) ** 2)
-    ends = np.cumsum([len(spectrum.counts) for spectrum in twin.spectra])
-    errors[ends - 1] *= _OVERFLOW_DOUBT
+def match(simulation: SpectrumSimulation, hold_gain: bool, hold_pedestal: bool) -> Match:
+    """Take gauss-Newton steps, with the slopes from one set of random numbers and the misfit from others."""
+    measured = np.concatenate([spectrum.counts for spectrum in simulation.spectra])
+    # The simulation's own shot noise adds to that of the frames. Three of its runs are averaged.
+    simulation_share = simulation.spectra[0].counts.sum() / PIXELS / 3
+    errors = np.sqrt((measured + 3) * (1 + simulation_share) + (_MODEL_TOLERANCE * measured) ** 2)
+    ends = np.cumsum([len(spectrum.counts) for spectrum in simulation.spectra])
+    errors[ends - 1] *= _OVERFLOW_ERROR_FACTOR
     held = {"log_gain": hold_gain, "pedestal": hold_pedestal}
-    free = np.flatnonzero([not held.get(name) for name in TwinParameters._fields])
-    centre = np.array(TwinParameters())
-    x = np.array(TwinParameters(gain_variance=100 * twin.start.gain_spread**2))
+    free = np.flatnonzero([not held.get(name) for name in SimulationParameters._fields])
+    centre = np.array(SimulationParameters())
+    x = np.array(SimulationParameters(gain_variance=100 * simulation.start.gain_spread**2))
     moves = np.diag(_STEP)[free]
     for stage in range(_STAGES):
-        slopes = _slopes(twin, x, moves, both_ways=stage > 0)[:, free]
-        before = TwinParameters(*x)
+        slopes = _slopes(simulation, x, moves, both_ways=stage > 0)[:, free]
+        before = SimulationParameters(*x)
         for seeds in _LATER_SEEDS if stage else _FIRST_SEEDS:
-            fitted = np.mean([_counts(twin, x, seed) for seed in seeds], axis=0)
+            fitted = np.mean([_counts(simulation, x, seed) for seed in seeds], axis=0)
             weights = 1 / np.hypot(errors, (measured - fitted) / _QUIRK_ERRORS)
             design = np.vstack([slopes * weights[:, None], np.diag(2 / _PRIOR[free])])
             target = np.concatenate([(measured - fitted) * weights, (2 * (centre - x) / _PRIOR)[free]])
@@ -110,9 +110,9 @@ def match(twin: SpectrumSimulation, hold_gain: bool, hold_pedestal: bool) -> Mat
             ).x
             x[free] += step * min(1, _LONGEST_MOVE / np.abs(step / _STEP[free]).max())
             x = x.clip(_LOWEST, _HIGHEST)
-        found, variances = TwinParameters(*x), np.zeros(len(x))
+        found, variances = SimulationParameters(*x), np.zeros(len(x))
         variances[free] = np.diag(np.linalg.inv(design.T @ design))
-        gain_error = _ERROR_FACTOR * float(np.sqrt(TwinParameters(*variances).log_gain))
+        gain_error = _ERROR_FACTOR * float(np.sqrt(SimulationParameters(*variances).log_gain))
         has_settled = stage > 0 and abs(found.log_gain - before.log_gain) < gain_error / 2
         if gain_error < _GOOD_ENOUGH or has_settled:
             break
@@ -123,4 +123,10 @@ def match(twin: SpectrumSimulation, hold_gain: bool, hold_pedestal: bool) -> Mat
         moves[:, free] = directions * _STEP[free] * lengths[:, None]
     forget_random_numbers()
     by_spectrum = np.split(fitted + slopes @ step, ends[:-1])
-    return Match(twin.response(found), twin.cloud_sigmas_px(found), gain_error, twin.spectra, by_spectrum)
+    return Match(
+        simulation.response(found),
+        simulation.cloud_sigmas_px(found),
+        gain_error,
+        simulation.spectra,
+        by_spectrum,
+    )

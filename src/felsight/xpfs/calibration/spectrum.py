@@ -1,4 +1,4 @@
-"""The photon spectrum that a detector gives: the distribution of the charge summed in small windows.
+"""A detector's photon spectrum is the distribution of the charge summed in small windows.
 
 At a local rate λ that sum is compound Poisson, and its characteristic function is
 exp(λ ∫ (exp(iω g h) − 1) dA − ω²σ²/2), with g the gain and h the share of a cloud inside the window.
@@ -22,7 +22,7 @@ from felsight.xpfs.physics.speckle import binned
 # Along one axis. Small windows show how charge is shared; large ones show whole photons.
 WINDOWS = ((1.0,), (1.0, 1.0), (1.0, 1.0, 1.0), (0.5, 1.0, 1.0, 0.5), (0.5, 1.0, 1.0, 1.0, 0.5))
 CLOUDS_PX = np.array([NO_CLOUD_PX, 0.03, 0.07, 0.12, 0.19, 0.27, 0.36, 0.46, 0.57, 0.7, 0.85, 1.05])
-# The grids of photons a pixel, and of the share of a cloud that lies in a window.
+# The grids of photons per pixel, and of the share of a cloud that lies in a window.
 _RATES = np.concatenate([[0, 0.004, 0.012], 0.025 * 1.33 ** np.arange(20)])
 _SHARES = np.linspace(0, 1, 201)
 _SPREAD_NODES, _SPREAD_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -44,7 +44,7 @@ class DetectorResponse:
 
 
 def _spread_over(places: FloatArray, weights: FloatArray, size: int) -> Array:
-    """Weights at fractional places onto whole ones, keeping their sum and their mean."""
+    """Spread weights at fractional places onto whole ones, keeping their sum and their mean."""
     below = places.astype(int).clip(0, size - 2)
     part = np.minimum(places - below, 1)
     return np.bincount(below, weights * (1 - part), size) + np.bincount(below + 1, weights * part, size)
@@ -52,7 +52,7 @@ def _spread_over(places: FloatArray, weights: FloatArray, size: int) -> Array:
 
 @cache
 def _share_areas(window: tuple[float, ...]) -> FloatArray:
-    """For each cloud width, the area in pixels from which a photon leaves each share in the window."""
+    """Return, for each cloud width, the area in pixels from which a photon leaves each share in a window."""
     step = 1 / 100
     offsets = np.arange(step / 2, len(window) / 2 + 4, step)[:, None] - (
         np.arange(len(window) + 1) - len(window) / 2
@@ -63,7 +63,7 @@ def _share_areas(window: tuple[float, ...]) -> FloatArray:
 
 
 def _group_edges(groups: int) -> FloatArray:
-    """Cumulative shares that split a distribution into groups, finer in its upper tail."""
+    """Return cumulative shares that split a distribution into groups, finer in its upper tail."""
     return np.concatenate(
         [np.linspace(0, 0.9, groups - 8, endpoint=False), 1 - 0.1 * 0.45 ** np.arange(8), [1]]
     )
@@ -75,7 +75,7 @@ _SPECKLE = [np.diff(gammainc(m + 1, gammaincinv(m, GROUPS))) / np.diff(GROUPS) f
 
 
 def tile_levels(images: FloatArray, side: int) -> tuple[float, ...]:
-    """The mean value of square tiles, as the mean within each group of their distribution."""
+    """Return the mean value of square tiles, as the mean within each group of their distribution."""
     sums, pixels = (
         binned(values, side).ravel() for values in (np.nan_to_num(images), 1.0 * np.isfinite(images))
     )
@@ -88,7 +88,7 @@ def tile_levels(images: FloatArray, side: int) -> tuple[float, ...]:
 
 @lru_cache(maxsize=8)
 def _rate_mixtures(levels: tuple[float, ...], pedestal: float, gain: float) -> FloatArray:
-    """The distributions over `_RATES` that the fit may combine, (mixture, rate)."""
+    """Return the distributions over `_RATES` that the fit may combine, (mixture, rate)."""
     rates = (np.array(levels) - pedestal).clip(0) / gain
     weights = np.outer(*[np.diff(GROUPS)] * 2).ravel()
     spreads = [
@@ -99,14 +99,14 @@ def _rate_mixtures(levels: tuple[float, ...], pedestal: float, gain: float) -> F
 
 
 def window_sums(images: FloatArray, window: tuple[float, ...]) -> FloatArray:
-    """Sorted sums over every place of the window that holds no NaN."""
+    """Return the sorted sums over every place of the window that holds no NaN."""
     for axis in (-2, -1) if len(window) > 1 else ():
         images = correlate1d(images, window, axis, mode="constant", cval=np.nan)
     return np.sort(images[np.isfinite(images)])
 
 
 def _cubic(values: FloatArray, places: FloatArray) -> FloatArray:
-    """Lagrange interpolation along the last axis."""
+    """Interpolate along the last axis with Lagrange's cubic."""
     at, x = places.astype(int), places % 1
     weights = -x * (x - 1) * (x - 2), 3 * (x * x - 1) * (x - 2), -3 * x * (x + 1) * (x - 2), x * (x * x - 1)
     return sum((values[:, at + step] * weight / 6 for step, weight in enumerate(weights, -1)), np.zeros(1))
@@ -114,7 +114,7 @@ def _cubic(values: FloatArray, places: FloatArray) -> FloatArray:
 
 @dataclass(frozen=True)
 class ChargeSpectrum:
-    """A histogram of window sums. Its last bin holds everything above the last edge."""
+    """A ChargeSpectrum is a histogram of window sums. Its last bin holds all above the last edge."""
 
     window: tuple[float, ...]
     edges: FloatArray
@@ -135,15 +135,11 @@ class ChargeSpectrum:
         while edges[-1] < top + 3 * sigma:
             edges.append(edges[-1] + max(0.5 * sigma, 0.025 * edges[-1]))
         at = (zero + np.array(edges)).astype(sums.dtype)
-        return cls(
-            window,
-            at.astype(float),
-            np.diff(np.searchsorted(sums, at), append=len(sums)).astype(float),
-            levels,
-        )
+        counts = np.diff(np.searchsorted(sums, at), append=len(sums))
+        return cls(window, at.astype(float), counts.astype(float), levels)
 
-    def _chances(self, response: DetectorResponse) -> FloatArray:
-        """Of each bin under each mixture of rates, (bin, mixture)."""
+    def _probabilities(self, response: DetectorResponse) -> FloatArray:
+        """Return the probability of each bin under each mixture of rates, (bin, mixture)."""
         area, own = sum(self.window) ** 2, np.dot(self.window, self.window) ** 2
         variance = response.noise**2 * (own + response.shared_noise * (area**2 - own))
         # The grid depends on the bins alone, so the fit is smooth in every parameter.
@@ -159,9 +155,9 @@ class ChargeSpectrum:
         s = (_DAMPING + 2j * np.pi * np.arange(len(one))) / (size * step)
         # The added step²/12 makes a running sum of samples equal the integral.
         empty = np.exp(s**2 * (variance + step**2 / 12) / 2 - s * (area * response.pedestal - start))
-        heard = np.abs(empty) > 1e-8
+        kept = np.abs(empty) > 1e-8
         mixtures = _rate_mixtures(self.levels, response.pedestal, response.gain)
-        spectra = mixtures @ np.exp(_RATES[:, None] * one[heard]) * empty[heard]
+        spectra = mixtures @ np.exp(_RATES[:, None] * one[kept]) * empty[kept]
         below = np.cumsum(fft.irfft(spectra, size) / damping, axis=1)
         return np.diff(_cubic(below, (self.edges - start) / step - 0.5), append=1.0).T
 
@@ -170,13 +166,13 @@ class ChargeSpectrum:
         return np.sqrt(self.counts + 3 + (_MODEL_TOLERANCE * self.counts) ** 2)
 
     def fitted(self, response: DetectorResponse) -> FloatArray:
-        """The counts under the best mixture. Cosmic rays and Bragg spots may add freely to the last bin."""
+        """Return the best mixture's counts. Cosmic rays and Bragg spots add freely to the last bin."""
         overflow = np.arange(len(self.counts)) == len(self.counts) - 1
-        chances = np.column_stack([self._chances(response), overflow]) * self.counts.sum()
+        probabilities = np.column_stack([self._probabilities(response), overflow]) * self.counts.sum()
         weights, _ = scipy.optimize.nnls(
-            chances / self.errors[:, None], self.counts / self.errors, maxiter=2000
+            probabilities / self.errors[:, None], self.counts / self.errors, maxiter=2000
         )
-        return chances @ weights
+        return probabilities @ weights
 
     def misfit(self, response: DetectorResponse) -> FloatArray:
         return (self.fitted(response) - self.counts) / self.errors

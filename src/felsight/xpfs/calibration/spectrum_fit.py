@@ -1,4 +1,4 @@
-"""Finding pedestal, noise, gain and cloud widths from the photon spectrum."""
+"""Find pedestal, noise, gain and cloud widths from the photon spectrum."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -28,7 +28,7 @@ _TOP_PHOTONS = 3.6
 _TRIAL_CLOUDS_PX, _TRIAL_GAINS, _STARTS = (0, 0.07, 0.19, 0.36, 0.52, 0.75), 36, 3
 # In the logarithm: how far apart those starts' gains lie, and how far two fitted ones must to be rivals.
 _STARTS_APART, _RIVALS_APART = 0.3, 0.2
-# A rival with under this many times the best misfit leaves the gain in doubt.
+# A rival with under this many times the best misfit leaves the gain ambiguous.
 _AS_GOOD = 1.15
 # A misfit past this many errors counts only by its logarithm.
 _ROBUST_ERRORS = 4
@@ -47,7 +47,7 @@ class SpectrumFit:
 
 
 class _Shifts(NamedTuple):
-    """The parameters that are fitted beside the clouds' shares, each of the order of 1."""
+    """These are the parameters that are fitted beside the clouds' shares, each of the order of 1."""
 
     # From the start, in noise widths.
     pedestal: float
@@ -67,7 +67,7 @@ _SUM_PULL = 30
 
 
 def empty_level(values: FloatArray) -> tuple[float, float]:
-    """A first guess at pedestal and noise from sorted values: their lowest peak, and its width below."""
+    """Guess pedestal and noise from sorted values, as their lowest peak and its width on the low side."""
     low, middle = values[[len(values) // 2000, len(values) // 2]]
     counts, edges = np.histogram(values[:: 1 + len(values) // 500_000], 60, (low, low + 1.5 * (middle - low)))
     smooth = np.convolve(counts, np.hanning(9), "same")
@@ -127,7 +127,7 @@ def _refine(
 
 
 def _lit(sums: FloatArray, side: int, empty: DetectorResponse) -> FloatArray:
-    """The sums over squares of this side that stand clear of the noise, less the pedestal."""
+    """Return the sums over squares of this side that stand clear of the noise, less the pedestal."""
     zero = side**2 * empty.pedestal
     return sums[np.searchsorted(sums, np.float32(zero + _LIT_WIDTHS * side * empty.noise)) :] - zero
 
@@ -135,7 +135,7 @@ def _lit(sums: FloatArray, side: int, empty: DetectorResponse) -> FloatArray:
 def _first_guess(
     sums: list[FloatArray], levels: tuple[float, ...], empty: DetectorResponse, gain: float | None
 ) -> DetectorResponse:
-    """The best of the starts near each gain that the spectrum favours, if it is clearly the best."""
+    """Return the best of the starts near each gain that the spectrum favours, if it is clearly the best."""
     typical = float(np.quantile(max(_lit(sums[1], 2, empty), _lit(sums[0], 1, empty), key=len), 0.6))
     gains = [gain] if gain else np.geomspace(max(typical / 7, 3 * empty.noise), 5 * typical, _TRIAL_GAINS)
     spectra = [ChargeSpectrum.of(sums[at], WINDOWS[at], levels, empty, 5 * typical) for at in (0, 1, 3)]
@@ -152,7 +152,7 @@ def _first_guess(
         pair = best.response.gain, rival.response.gain
         if rival.misfit < _AS_GOOD * best.misfit and abs(np.log(pair[0] / pair[1])) > _RIVALS_APART:
             raise InputError(
-                f"The photon spectrum fits {pair[0]:.4g} and {pair[1]:.4g} ADU a photon about as well. "
+                f"The photon spectrum fits {pair[0]:.4g} and {pair[1]:.4g} ADU per photon about as well. "
                 f"{_NO_GAIN}"
             )
     return best.response

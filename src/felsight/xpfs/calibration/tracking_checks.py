@@ -1,4 +1,4 @@
-"""Frames from which neither the detector nor the counter's errors can be known."""
+"""Refuse frames from which neither the detector nor the counter's errors can be known."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Lines other than the elastic one, in the spectrum of lone photons."""
+"""Find lines other than the elastic one, in the spectrum of lone photons."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -64,7 +64,7 @@ def _fit(counts: FloatArray, errors: FloatArray, columns: list[FloatArray]) -> _
 def _elastic_columns(
     template: FloatArray, shift: float, reference: Reference, lit: float
 ) -> list[FloatArray]:
-    """The peak, free to move and to widen, and what lies beside it.
+    """Return the model's columns: the peak, free to move and to widen, and what lies beside it.
 
     That is a shelf on each side, noise that passed for a photon, and the flank of the two-photon peak.
     """
@@ -81,7 +81,7 @@ def _elastic_columns(
 def fit_spectrum(
     counts: FloatArray, reference: Reference, cloud_scale: float, lit: float
 ) -> LonePhotonSpectrum:
-    """`counts` are in the bins of `EDGES`, and `lit` is the least that a photon's brightest pixel holds."""
+    """Fit `counts` in the bins of `EDGES`. `lit` is the least that a photon's brightest pixel holds."""
     smooth = gaussian_filter1d(counts.astype(float), reference.width / _BIN / 3)
     errors = np.sqrt(smooth + 1 + (_TOLERANCE * smooth) ** 2)
     errors[reference.peak + _TOP * reference.width < CHARGES] = np.inf
@@ -132,7 +132,7 @@ def fit_spectrum(
 
 
 def _holds_a_line(trial: _Fit, without: _Fit, lines: int) -> bool:
-    """Whether the trial's last line is real, and its other ones still hold photons."""
+    """Tell whether the trial's last line is real, and its other ones still hold photons."""
     misfit = max(trial.chi2 / len(CHARGES), 1)
     is_needed = without.chi2 - trial.chi2 > _SIGNIFICANT * misfit
     is_clear = trial.amounts[-1] > max(_FAINTEST * trial.amounts[_HEIGHT], 3 * trial.errors[-1])

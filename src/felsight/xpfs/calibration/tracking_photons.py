@@ -1,4 +1,4 @@
-"""Lone photons and empty places, from which a run shows its own gain, pedestal, clouds and lines.
+"""Find lone photons and empty places, from which a run shows its gain, pedestal, clouds and lines.
 
 A window counts only if the pixels round it are empty. So what is found depends on the detector, and hardly on
 how bright the light is or on its speckle.
@@ -29,7 +29,7 @@ _WIDER_FROM_PX = (0.3, 0.6)
 _LIT_NOISE, _LIT_PHOTONS, _EMPTY_NOISE, _EMPTY_PHOTONS = 4.5, 0.05, 3.3, 0.03
 # Empty places are looked for in every this many pixels. It is prime, so that no column is favoured.
 _PROBE_STEP = 101
-_REFERENCE_PHOTONS_A_SIDE, _REFERENCE_FRAMES = 40, 16
+_REFERENCE_PHOTONS_PER_SIDE, _REFERENCE_FRAMES = 40, 16
 # A photon is in the one-photon peak within this many of the peak's widths.
 _PEAK_REACH = 2.0
 _FEWEST_IN_PEAK = 10
@@ -56,12 +56,12 @@ class Window(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """What some images show, in photons' charge."""
+    """A Sighting holds the lone photons and the empty places of some images, in photons' charge."""
 
     # For each lone photon, the sum over its window of the charge and of its square.
     charge: FloatArray
     squares: FloatArray
-    # The mean charge a pixel of each empty window.
+    # The mean charge per pixel of each empty window.
     levels: FloatArray
     # For each image, on how many pixels a photon would have been alone.
     empty_px: FloatArray
@@ -71,14 +71,14 @@ class Sighting(NamedTuple):
         return self._replace(charge=self.charge - window.pixels * pedestal, squares=squares)
 
     def compactness(self, gain: float, width: float, noise: float, window: Window) -> FloatArray:
-        """Σq² / (Σq)² of each photon in the peak. It falls from 1 as the clouds widen."""
+        """Return Σq² / (Σq)² of each photon in the peak. It falls from 1 as the clouds widen."""
         inside = np.abs(self.charge / gain - 1) < min(_PEAK_REACH * width, 0.5)
         return (self.squares[inside] - window.pixels * noise**2) / self.charge[inside] ** 2
 
 
 @compiled
 def _look(image: FloatArray, y: int, x: Index, window: Window) -> tuple[float, float, float, float]:
-    """A window's charge, squares and brightest pixel; and the level round it, or NaN if that is lit."""
+    """Return a window's charge, squares and brightest pixel, and the level round it (NaN if that is lit)."""
     outer = window.reach + 1
     total, highest, lowest = 0.0, -np.inf, np.inf
     for step in range(-outer, outer):
@@ -141,7 +141,7 @@ def _search(
 
 
 def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -> Sighting:
-    """Of images in photons, each the next panel, in one row of every `row_step`.
+    """Search images in photons, each the next panel, in one row of every `row_step`.
 
     `clear` holds the pixels whose window and its border lie on good pixels.
     """
@@ -152,7 +152,7 @@ def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -
 
 
 def peak(charge: FloatArray, start: float, width: float) -> tuple[float, float]:
-    """The nearest top of the smoothed spectrum, which other lines hardly move, and its standard error."""
+    """Return the nearest top of the smoothed spectrum, which other lines hardly move, and its error."""
     place, error = start, np.inf
     # The first steps look further, for a narrow peak that has moved by several of its widths.
     for reach in np.maximum(width, [0.08, 0.08, 0.05, 0.03, 0, 0, 0, 0, 0, 0]).tolist():
@@ -169,7 +169,7 @@ def peak(charge: FloatArray, start: float, width: float) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Reference:
-    """What simulated lone photons show on the detector as it was calibrated."""
+    """A Reference holds what simulated lone photons show on the detector as it was calibrated."""
 
     # The mean charge of an empty pixel, and the share of a dark frame that passes for empty.
     level: float
@@ -177,7 +177,7 @@ class Reference:
     # The one-photon peak's place and its standard deviation.
     peak: float
     width: float
-    # At each of `CLOUD_SCALES`: the mean compactness, and the chance that a photon is found in each bin.
+    # At each of `CLOUD_SCALES`: the mean compactness, and the probability that a photon is found in each bin.
     compactness: FloatArray
     spectra: FloatArray
 
@@ -198,7 +198,7 @@ def with_clouds_scaled(detector: Detector, scale: float) -> Detector:
 
 
 def _mirrored_frames(photons: IntArray, detector: Detector) -> FloatArray:
-    """Each frame twice, with its noise and with the opposite, so that the noise does not move the peak."""
+    """Return each frame twice, with its noise and with the opposite, so that noise cannot move the peak."""
     rng = np.random.default_rng(0)
     clean = charge_frames(rng, photons, 1, detector.model_copy(update={"noise_adu": 0.0}))
     noise = np.float32(detector.noise_photons) * rng.standard_normal(clean.shape, np.float32)
@@ -207,10 +207,10 @@ def _mirrored_frames(photons: IntArray, detector: Detector) -> FloatArray:
 
 
 def _simulate_reference(detector: Detector) -> FloatArray:
-    """A row for each cloud scale: the fields of `Reference`, in their order."""
+    """Return a row for each cloud scale: the fields of `Reference`, in their order."""
     window = Window.of(detector)
     pitch = 2 * window.reach + 5
-    side, border = pitch * _REFERENCE_PHOTONS_A_SIDE + 1, window.reach + 1
+    side, border = pitch * _REFERENCE_PHOTONS_PER_SIDE + 1, window.reach + 1
     photons = np.zeros((_REFERENCE_FRAMES, side, side), np.int64)
     clear = np.zeros((1, side, side), bool)
     clear[:, border:-border, border:-border] = True

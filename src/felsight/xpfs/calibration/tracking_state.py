@@ -1,4 +1,4 @@
-"""What a run showed of its detector and its light, as a result stores it."""
+"""Hold what a run showed of its detector and its light, as a result stores it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,11 +21,11 @@ class Value(NamedTuple):
 
 
 class FluorescenceLine(NamedTuple):
-    """Fluorescence. It lights every pixel alike, in proportion to the frame's other light."""
+    """Fluorescence lights every pixel alike, in proportion to the frame's other light."""
 
     # Over the elastic photons' energy.
     energy: float
-    # Its photons a pixel, for each photon that the whole frame holds.
+    # Its photons per pixel, for each photon that the whole frame holds.
     rate: float
     error: float
 
@@ -42,7 +42,7 @@ class SensorState:
 
     @classmethod
     def as_calibrated(cls, detector: Detector) -> "SensorState":
-        """A detector file that gives no error for its gain is taken at its word."""
+        """Return the state that a detector file gives. One with no error for its gain is taken as exact."""
         clouds = _CALIBRATED_CLOUD_ERROR if detector.gain_error else 0.0
         return cls(Value(1.0, detector.gain_error), Value(1.0, clouds))
 
@@ -61,15 +61,15 @@ class SensorState:
             ),
             "response_lines": Quantity(
                 lines,
-                "Each fluorescence line's relative energy, its photons a pixel for each photon in the frame, "
-                "and their error",
+                "Each fluorescence line's relative energy, its photons per pixel for each photon in the "
+                "frame, and their error",
                 axes=(None, None),
             ),
         }
 
     @classmethod
     def stored(cls, arrays: Mapping[str, Array], detector: Detector) -> "SensorState":
-        """From the data of `quantities`."""
+        """Return the state from the data of `quantities`."""
         if "response_gain" not in arrays:
             return cls.as_calibrated(detector)
         lines = (FluorescenceLine(*row) for row in arrays["response_lines"].tolist())

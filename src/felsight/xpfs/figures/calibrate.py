@@ -1,4 +1,4 @@
-"""The figure of a detector's calibration."""
+"""Draw the figure of a detector's calibration."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -19,7 +19,7 @@ def draw(result: Findings, shot: int | None) -> Figure:
         panel.vlines(
             whole, 0, 1, "grey", transform=panel.get_xaxis_transform(), linewidth=0.5, label="1, 2, 3 photons"
         )
-        panel.set(title=spectrum.title, xlabel="Charge above the pedestal (ADU)", ylabel="Sums an ADU")
+        panel.set(title=spectrum.title, xlabel="Charge above the pedestal (ADU)", ylabel="Sums per ADU")
     axes[0].legend()
     figure.suptitle(result.lines[0])
     return figure

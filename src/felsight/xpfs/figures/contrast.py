@@ -1,4 +1,4 @@
-"""The figure of a contrast measurement. It shows whichever panels the result has the quantities for."""
+"""Draw the figure of a contrast measurement, with whichever panels the result has the quantities for."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.core.figures import axis_label, literal, panels, plain_log_ticks
 from felsight.core.findings import Axis, Findings, Quantity
-from felsight.xpfs.figures.frames import draw_example, draw_mean
+from felsight.xpfs.figures.frames import KBAR_LABEL, draw_example, draw_mean
 
 _COLUMNS = 3
 # More curves than this get a colour scale in place of a legend.
@@ -23,7 +23,6 @@ _MOST_NAMED, _MARKERS = 6, "osD^vP"
 _WORST_SHOWN = 4
 _MOST_PHOTONS_SHOWN, _MOST_SHOTS_SHOWN = 30, 4000
 _BUDGET = "error_from_"
-_KBAR = "k̄ (photons a cell)"
 
 
 def _with_errors(quantity: Quantity) -> tuple[Array, Array]:
@@ -75,24 +74,20 @@ def _contrast(panel: Any, result: Findings) -> None:
 def _against_kbar(panel: Any, result: Findings) -> None:
     if "group_level_beta" in result:
         axis, title = _group_axis(result), "Raw β of each group, over all regions"
-        kbars, (betas, errors) = (
-            np.asarray(result["group_level_kbar"]),
-            _with_errors(result.quantities["group_level_beta"]),
-        )
+        kbars = np.asarray(result["group_level_kbar"])
+        betas, errors = _with_errors(result.quantities["group_level_beta"])
     else:
         axis = result.quantities["beta"].axis(-1)
         title = "Raw β, over all groups" if result["beta"].ndim == 2 else "Raw β against the frames' k̄"
-        kbars, betas, errors = (
-            np.transpose(values)
-            for values in (result["level_kbar"], *_with_errors(result.quantities["level_beta"]))
-        )
+        kbars = np.transpose(result["level_kbar"])
+        betas, errors = map(np.transpose, _with_errors(result.quantities["level_beta"]))
 
     def draw(at: int, style: dict[str, Any]) -> None:
         good = errors[at] < _WORST_SHOWN * np.nanmin(errors[at], initial=np.inf)
         panel.errorbar(kbars[at, good], betas[at, good], errors[at, good], linewidth=0.8, **style)
 
     _each_curve(panel, axis, draw)
-    panel.set(title=title, xlabel=_KBAR, ylabel="Raw β")
+    panel.set(title=title, xlabel=KBAR_LABEL, ylabel="Raw β")
     low, high = panel.dataLim.intervalx
     if 0 < 10 * low < high < np.inf:
         panel.set_xscale("log")
@@ -102,10 +97,8 @@ def _against_kbar(panel: Any, result: Findings) -> None:
 
 
 def _distribution(panel: Any, result: Findings) -> None:
-    (seen, errors), fit = (
-        _with_errors(result.quantities["probability"]),
-        np.asarray(result["probability_fit"]),
-    )
+    seen, errors = _with_errors(result.quantities["probability"])
+    fit = np.asarray(result["probability_fit"])
 
     def draw(at: int, style: dict[str, Any]) -> None:
         counts = np.flatnonzero(seen[at])[:_MOST_PHOTONS_SHOWN]
@@ -126,9 +119,9 @@ def _distribution(panel: Any, result: Findings) -> None:
 def _lags(panel: Any, result: Findings) -> None:
     for colour, marker, name in (("C0", "o", "down"), ("C1", "s", "across")):
         excess = result.quantities[f"excess_{name}"]
-        label = (
-            f"{name}: {float(result[f'speckle_{name}']):.2f} pixels" if f"speckle_{name}" in result else name
-        )
+        label = name
+        if f"speckle_{name}" in result:
+            label += f": {float(result[f'speckle_{name}']):.2f} pixels"
         lags = excess.axis(0).values
         panel.errorbar(lags, *_with_errors(excess), fmt=marker, color=colour, markersize=4, label=label)
         if f"excess_{name}_fit" in result:
@@ -137,7 +130,7 @@ def _lags(panel: Any, result: Findings) -> None:
     panel.set(
         title="Counted pairs, and the speckle's size",
         xlabel="Lag (pixels)",
-        ylabel="Pairs over chance, less 1",
+        ylabel="Pairs over accidental pairs, less 1",
     )
     panel.locator_params(axis="x", integer=True)
     panel.legend(fontsize="small")
@@ -167,7 +160,7 @@ def _drift(panel: Any, result: Findings) -> None:
     for axes, (below, above) in ((panel, (1.3, 0.1)), (beside, (0.1, 1.3))):
         low, high = axes.get_ylim()
         axes.set_ylim(low - below * (high - low), high + above * (high - low))
-    panel.set(title="The detector, as it was tracked", xlabel="Shot", ylabel="Gain (ADU a photon)")
+    panel.set(title="The detector, as it was tracked", xlabel="Shot", ylabel="Gain (ADU per photon)")
     panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     beside.set_ylabel("Pedestal's shift (ADU)")
     beside.legend(handles=lines, fontsize="small", loc="center right", ncols=2)
@@ -177,7 +170,7 @@ def _spectrum(panel: Any, result: Findings) -> None:
     counts, charges = np.asarray(result["lone_spectrum"]), result.quantities["lone_spectrum"].axis(0).values
     panel.step(charges, counts, where="mid", label="seen")
     panel.plot(charges, result["lone_spectrum_fit"], color="black", linewidth=0.8, label="fitted")
-    panel.set(title="Lone photons", xlabel="Charge (elastic photons)", ylabel="Photons a bin", yscale="log")
+    panel.set(title="Lone photons", xlabel="Charge (elastic photons)", ylabel="Photons per bin", yscale="log")
     panel.set_ylim(0.5, 3 * counts.max())
     plain_log_ticks(panel.yaxis)
     panel.legend(fontsize="small", loc="upper left")

@@ -1,4 +1,4 @@
-"""The figure of a series of frames: g2 and its fit, a two-time map, and the light through the run."""
+"""Draw the figure of a series of frames: g2 and its fit, a two-time map, and the light through the run."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ _COLOUR_RANGE = (1, 99.7)
 
 
 def _draw_map(axes: Axes, result: Findings) -> None:
-    """That of the region with the most photons a cell."""
+    """Draw the two-time map of the region with the most photons per cell."""
     maps = result.quantities["two_time"]
     at = int(np.nanargmax(result["region_kbar"]))
     values, times = np.asarray(maps.data[at]), maps.axis(1)
@@ -43,7 +43,7 @@ def _draw_light(axes: Axes, result: Findings) -> None:
     axes.set(
         title="Light through the run",
         xlabel=axis_label(light.axis(1)),
-        ylabel="Photons a cell",
+        ylabel="Photons per cell",
         ylim=(0, None),
     )
 

@@ -1,4 +1,4 @@
-"""The figure of a fitted decay: the curves, their residuals, τ, and the parameters that τ rests on."""
+"""Draw the figure of a fitted decay: the curves, their residuals, τ, and the parameters that τ rests on."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ _MOST_TICKS = 6
 
 
 class _Plain(LogFormatter):
-    """Labels such as 0.003 and 200 on a logarithmic axis."""
+    """This formatter writes labels such as 0.003 and 200 on a logarithmic axis."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return f"{x:g}" if super().__call__(x, pos) else ""
@@ -46,18 +46,14 @@ def shown_regions(regions: Axis) -> Array:
 
 
 def _smooth_fit(result: Findings, name: str, at: int) -> tuple[Array, Array]:
-    """The fitted curve's times and values. The first results did not store them."""
+    """Return the fitted curve's times and values. The first results did not store them."""
     if "curve" not in result:
         times = result.quantities["isf"].axis(1)
         if np.isnan(result["tau"][at]):
             return times.values, result["isf_fit"][at]
-        fine, values = (
-            curve_times(times.values),
-            {"log_tau": np.log(result["tau"]), "stretch": result["stretch"]},
-        )
-        return fine, DecayLaw("delay" if times.name == "delay" else "exposure", "stretched").seen(
-            fine, values
-        )[at]
+        law = DecayLaw("delay" if times.name == "delay" else "exposure", "stretched")
+        fine = curve_times(times.values)
+        return fine, law.seen(fine, {"log_tau": np.log(result["tau"]), "stretch": result["stretch"]})[at]
     curve = result["curve"][at]
     if name == "g2":
         curve = result["light_level"][at] * result["baseline"][at] * (1 + result["beta0"][at] * curve)
@@ -71,9 +67,8 @@ def _time_axis(axes: Axes, times: Axis) -> None:
             _logarithmic(axes, "x")
         else:
             # Linear near zero, so that zero has a place.
-            decades = 10 ** np.arange(
-                np.floor(np.log10(above_zero.min() * 2)), np.log10(above_zero.max() * 1.3)
-            )
+            first_decade = np.floor(np.log10(above_zero.min() * 2))
+            decades = 10 ** np.arange(first_decade, np.log10(above_zero.max() * 1.3))
             axes.set_xscale("asinh", linear_width=decades[0] / 2)
             ticks = [0, *np.outer(decades, (1, 3) if len(decades) < 4 else 1).flat]
             axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
@@ -83,7 +78,7 @@ def _time_axis(axes: Axes, times: Axis) -> None:
 
 
 def draw_curves(upper: Axes, lower: Axes, result: Findings) -> None:
-    """What was measured and its fit, and under that their differences. Hollow points were not fitted."""
+    """Draw what was measured and its fit, and under that the residuals. Hollow points were not fitted."""
     name = "g2" if "g2" in result else "isf"
     name = "scan_beta" if "scan_beta" in result and np.isnan(result[name]).all() else name
     measured = result.quantities[name]
@@ -157,12 +152,8 @@ def draw_times(axes: Axes, result: Findings) -> None:
         axes.legend(fontsize="small")
     else:
         axes.text(0.5, 0.5, "The data do not bound τ", ha="center", transform=axes.transAxes)
-    drawn = axes.dataLim.intervaly
-    if (
-        drawn[0] > 0
-        and np.isfinite(drawn).all()
-        and ("tau_power_law" in result or drawn[1] > _WIDE * drawn[0])
-    ):
+    low, high = axes.dataLim.intervaly
+    if low > 0 and np.isfinite([low, high]).all() and ("tau_power_law" in result or high > _WIDE * low):
         _logarithmic(axes, "y")
     else:
         axes.set_ylim(0, None)
@@ -181,17 +172,11 @@ def draw_parameters(axes: Axes, result: Findings) -> None:
         held = (errors == 0) & np.isfinite(quantity.data)
         places = regions.values + room * 0.5 * ((at + 0.5) / len(names) - 0.5)
         style: dict[str, Any] = {"color": f"C{at}", "marker": _MARKERS[at], "ms": 4, "ls": "none"}
+        symbol = PARAMETERS[name].symbol
         if not held.all():
-            label = PARAMETERS[name].symbol
-            axes.errorbar(places[~held], quantity.data[~held], errors[~held], label=label, **style)
+            axes.errorbar(places[~held], quantity.data[~held], errors[~held], label=symbol, **style)
         if held.any():
-            axes.plot(
-                places[held],
-                quantity.data[held],
-                mfc="none",
-                label=f"{PARAMETERS[name].symbol}, held",
-                **style,
-            )
+            axes.plot(places[held], quantity.data[held], mfc="none", label=f"{symbol}, held", **style)
     highest = np.nanmax([1, *np.concatenate([result[name] for name in names])])
     # The room above is for the legend.
     axes.set(title="The other parameters", ylabel="Value ± σ (no unit)", ylim=(0, 1.6 * highest))

@@ -1,4 +1,4 @@
-"""The figures of photon counters side by side."""
+"""Draw the figures of photon counters side by side."""
 
 from itertools import cycle
 from typing import Any
@@ -9,15 +9,15 @@ from matplotlib.ticker import FormatStrFormatter, NullFormatter
 
 from felsight.core.figures import literal, panels
 from felsight.core.findings import Findings
+from felsight.xpfs.figures.frames import KBAR_LABEL
 from felsight.xpfs.training.evaluation import CONTRASTS, FULL_RANGE, LOW_RANGE, RATE_KBAR, RATE_SIDE
 
-_KBAR = "k̄ (photons a cell)"
 # In per cent: smaller shares are not printed, and larger ones are printed in white.
 _LEAST_PRINTED, _DARK_CELL = 0.5, 50
 
 
 def _styles(result: Findings) -> list[dict[str, Any]]:
-    """Each counter has its marker as well as its colour."""
+    """Return a style for each counter, which has its own marker as well as its colour."""
     names = result.summary["counters"]
     return [
         {"label": literal(name), "marker": marker, "markersize": 5, "fillstyle": "none"}
@@ -35,7 +35,7 @@ def wrong_cells_figure(result: Findings) -> Figure:
     assert wrong.errors is not None
     for shares, errors, style in zip(wrong.data, wrong.errors, _styles(result), strict=True):
         axes.errorbar(wrong.axis(1).values, 100 * shares, 100 * errors, **style)
-    axes.set(title="Wrong cells (lower is better)", xlabel=_KBAR, ylabel="Wrong cells (% of all cells)")
+    axes.set(title="Wrong cells (lower is better)", xlabel=KBAR_LABEL, ylabel="Wrong cells (% of all cells)")
     axes.set(xscale="log", yscale="log" if np.nanmax(wrong.data) > 0 else "linear")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FormatStrFormatter("%g"))
@@ -88,9 +88,9 @@ def rate_figure(result: Findings) -> Figure:
     for panel, name in zip(axes, ("rate_by_kbar", "rate_by_side"), strict=True):
         for rates, style in zip(result[name], _styles(result), strict=True):
             panel.loglog(result.quantities[name].axis(1).values, rates, **style)
-        panel.set_ylabel("Frames a second")
+        panel.set_ylabel("Frames per second")
         panel.xaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
-    axes[0].set(title=f"Frames of {side} × {side} pixels", xlabel=_KBAR)
+    axes[0].set(title=f"Frames of {side} × {side} pixels", xlabel=KBAR_LABEL)
     axes[1].set(title=f"k̄ = {RATE_KBAR}", xlabel="Side of a frame (pixels)")
     axes[1].set_xticks(result.quantities["rate_by_side"].axis(1).values[:-1])
     axes[0].legend()

@@ -1,4 +1,4 @@
-"""The figure of counted photons."""
+"""Draw the figure of counted photons."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _LAST_BAR = 30
 
 
 def _draw_histogram(axes: Any, cells: Array, title: str) -> None:
-    """`cells` holds the number with each count, from 0."""
+    """Draw a histogram, where `cells` holds the number of cells with each count, from 0."""
     bars = np.append(cells[1:_LAST_BAR], cells[_LAST_BAR:].sum())
     axes.bar(np.flatnonzero(bars) + 1, bars[bars > 0], log=bool(bars.any()))
     rest = f" ({_LAST_BAR} stands for {_LAST_BAR} or more)" if cells[_LAST_BAR:].any() else ""

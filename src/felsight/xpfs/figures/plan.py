@@ -1,4 +1,4 @@
-"""The figure of a plan: the beam time that each cell size takes."""
+"""Draw the figure of a plan: the beam time that each cell size takes."""
 
 from matplotlib.figure import Figure
 

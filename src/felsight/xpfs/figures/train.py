@@ -1,4 +1,4 @@
-"""The figure of a counter's training."""
+"""Draw the figure of a counter's training."""
 
 from felsight.learning.curve import draw
 

@@ -1,1 +1,1 @@
-"""The detector, its charge, and the statistics of speckle."""
+"""This package describes the detector, its charge, and the statistics of speckle."""

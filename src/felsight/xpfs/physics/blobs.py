@@ -1,4 +1,4 @@
-"""Bright cells that touch, as a cosmic ray leaves them."""
+"""Find bright cells that touch, as a cosmic ray leaves them."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from felsight.core.compiling import compiled
 
 @compiled
 def events_near(cell: IntArray, shape: tuple[int, ...], centre: int, reach: int) -> list[int]:
-    """The events of one frame that lie within `reach` rows and columns of the cell `centre`, on its panel.
+    """Return the events of one frame within `reach` rows and columns of the cell `centre`, on its panel.
 
     `cell` holds the frame's rising flat indices into `shape`, (panel, row, column).
     """
@@ -29,7 +29,7 @@ def events_near(cell: IntArray, shape: tuple[int, ...], centre: int, reach: int)
 def joined_events(
     cell: IntArray, count: IntArray, shape: tuple[int, ...], seed: int, least: int, taken: BoolArray
 ) -> list[int]:
-    """The event `seed` of one frame, and all of `least` photons or more that join it by sides or corners.
+    """Return the event `seed`, and all of `least` photons or more that join it by sides or corners.
 
     They are marked in `taken`, and events that are marked there already join nothing.
     """

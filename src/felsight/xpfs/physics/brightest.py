@@ -1,4 +1,4 @@
-"""How bright speckle can make a cell."""
+"""Tell how bright speckle can make a cell."""
 
 import numpy as np
 
@@ -16,5 +16,5 @@ _LOG_FIRST, _LOG_STEP = np.log(_MEANS[0]), np.log(_MEANS[1] / _MEANS[0])
 
 @compiled
 def most_photons(mean: float) -> int:
-    """The largest count that fully coherent speckle of this mean gives, as far as the contrast can tell."""
+    """Return the largest count that fully coherent speckle of this mean gives, as far as β can tell."""
     return MOST[min(max(int((np.log(mean + 1e-30) - _LOG_FIRST) / _LOG_STEP) + 1, 0), len(MOST) - 1)]

@@ -1,4 +1,4 @@
-"""From a detector's own numbers to charge in photons."""
+"""Convert a detector's own numbers to charge in photons."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _DEEPEST_NOISE = 4.5
 
 
 class Drift(NamedTuple):
-    """How far each frame is from the detector's calibration."""
+    """A Drift says how far each frame is from the detector's calibration."""
 
     # Relative to `adu_per_photon`.
     gain: FloatArray
@@ -40,25 +40,25 @@ class Drift(NamedTuple):
 
 
 def as_panels(frames: Array) -> Array:
-    """(frame, panel, row, column), whether or not the detector has several panels."""
+    """Return the frames as (frame, panel, row, column), whether or not the detector has several panels."""
     return frames.reshape(len(frames), math.prod(frames.shape[1:-2]), *frames.shape[-2:])
 
 
 def passes(frames: Array, pixels: int = _PASS_PIXELS) -> list[slice]:
-    """The frames, a few at a time."""
+    """Return slices that take the frames a few at a time."""
     step = max(1, pixels // math.prod(frames.shape[1:]))
     return [slice(start, start + step) for start in range(0, len(frames), step)]
 
 
 def blank_frames(frames: Array) -> BoolArray:
-    """Those that hold only zeros."""
+    """Return which frames hold only zeros."""
     blank = np.array(~frames[:, 0, 0].any(axis=1))
     blank[blank] = [not frames[number].any() for number in np.flatnonzero(blank)]
     return blank
 
 
 def levelled(frames: Array, detector: Detector, good: BoolArray) -> FloatArray:
-    """Frames in ADU after the per-pixel and common-mode corrections, with NaN for unusable pixels."""
+    """Return frames in ADU after the per-pixel and common-mode corrections, with NaN where unusable."""
     least, greatest = _measured_range(frames.dtype, saturation(frames, detector))
     adu = np.subtract(frames, np.float32(detector.pedestal_adu), dtype=np.float32, order="C")
     adu[~((frames >= least) & (frames <= greatest) & good)] = np.nan
@@ -100,7 +100,7 @@ class _Conversion(NamedTuple):
 
 @lru_cache(maxsize=32)
 def _measured_range(dtype: np.dtype, top: float) -> Array:
-    """The least and the greatest value of this type that lie above `MISSING` and below `top`."""
+    """Return the least and the greatest value of this type that lie above `MISSING` and below `top`."""
     if dtype.kind == "f":
         return np.nextafter(np.array([MISSING, top], dtype), np.array([np.inf, -np.inf], dtype))
     limits = np.iinfo(dtype)
@@ -134,9 +134,8 @@ def _convert(
             pedestal_row = min(panel * rows + y, len(pedestals) - 1)
             scale_row = min(panel * rows + y, len(scales) - 1)
             for x in range(columns):
-                adu = (np.float32(images[image, y, x]) - pedestal - pedestals[pedestal_row, x]) * scales[
-                    scale_row, x
-                ]
+                value = np.float32(images[image, y, x])
+                adu = (value - pedestal - pedestals[pedestal_row, x]) * scales[scale_row, x]
                 photons = (adu - offset) * scale
                 photons = photons if photons > lowest else lowest
                 charge[image, MARGIN_PX + y, MARGIN_PX + x] = photons if good[panel, y, x] else zero
@@ -146,9 +145,8 @@ def _convert(
                 charge[image, MARGIN_PX + y, x] = 0
             lost = False
             for x in range(columns):
-                lost |= good[panel, y, x] & ~(
-                    (images[image, y, x] >= least) & (images[image, y, x] <= greatest)
-                )
+                pixel = images[image, y, x]
+                lost |= good[panel, y, x] & ~((pixel >= least) & (pixel <= greatest))
             has_lost[image, y] = lost
 
 
@@ -165,7 +163,7 @@ def _lost_pixels(images: Array, good: BoolArray, measured: Array, has_lost: Bool
 def charge_in_passes(
     frames: Array, detector: Detector, good: BoolArray, cell_px: int, drift: Drift | None, parts: list[slice]
 ) -> Iterator[tuple[FloatArray, IntArray]]:
-    """`padded_charge` of each part of the frames."""
+    """Yield `padded_charge` of each part of the frames."""
     drift = drift or Drift.none(len(frames))
     (rows, columns), good = good.shape[1:], read_only(good)
     pedestal, top, maps = detector.pedestal_adu, saturation(frames, detector), detector.maps
@@ -200,5 +198,5 @@ def charge_in_passes(
 def padded_charge(
     frames: Array, detector: Detector, good: BoolArray, cell_px: int, drift: Drift | None = None
 ) -> tuple[FloatArray, IntArray]:
-    """Each panel of each frame as a padded image in photons; and (image, row, column) of its lost pixels."""
+    """Return each frame's panels as padded images in photons, and (image, row, column) of lost pixels."""
     return next(charge_in_passes(frames, detector, good, cell_px, drift, [slice(0, None)]))

@@ -1,4 +1,4 @@
-"""The offset that a bank, a row or a column of pixels shares in one frame."""
+"""Remove the offset that a bank, a row or a column of pixels shares in one frame."""
 
 from itertools import product
 
@@ -22,7 +22,7 @@ _MOST_TRIALS = 60
 
 @compiled
 def _between(values: FloatArray, low: float, high: float) -> tuple[int, float]:
-    """How many values lie strictly between these, and their sum. NaN never does."""
+    """Return how many values lie strictly between these, and their sum. NaN never does."""
     least, most = np.float32(low), np.float32(high)
     count, total = np.int32(0), np.float32(0)
     for at in range(len(values)):
@@ -34,7 +34,7 @@ def _between(values: FloatArray, low: float, high: float) -> tuple[int, float]:
 
 @compiled
 def _lower_quartile(values: FloatArray, usable: int, noise: float) -> float:
-    """To within the noise, by counting the values under trial levels. That is far quicker than sorting."""
+    """Find it to within the noise by counting the values under trial levels, which is faster than a sort."""
     trial, step, low, high = -_QUARTILE_DEPTH * noise, noise, -np.inf, np.inf
     for _ in range(_MOST_TRIALS):
         if _between(values, -np.inf, trial)[0] > usable // 4:
@@ -52,7 +52,7 @@ def _lower_quartile(values: FloatArray, usable: int, noise: float) -> float:
 
 @compiled
 def _offset(values: FloatArray, noise: float) -> float:
-    """The level of the pixels that hold no photon, or 0 if too few of them are there to tell."""
+    """Return the level of the pixels that hold no photon, or 0 if too few of them are there to tell."""
     usable, _ = _between(values, -np.inf, np.inf)
     if usable < _FEWEST_SHARING:
         return 0.0
@@ -70,7 +70,7 @@ def _offset(values: FloatArray, noise: float) -> float:
 
 @compiled
 def _level(pieces: FloatArray, noise: float) -> None:
-    """In place, each row of (piece, pixel)."""
+    """Subtract from each row of (piece, pixel) its own offset, in place."""
     for piece in range(len(pieces)):
         offset = np.float32(_offset(pieces[piece], noise))
         for at in range(pieces.shape[1]):
@@ -78,7 +78,7 @@ def _level(pieces: FloatArray, noise: float) -> None:
 
 
 def remove_common_mode(images: FloatArray, readout: Readout, noise: float) -> None:
-    """In place, on pedestal-free images (..., row, column) with NaN for unusable pixels."""
+    """Level pedestal-free images (..., row, column) in place. Unusable pixels hold NaN."""
     if not readout.common_mode:
         return
     rows, columns = images.shape[-2:]

@@ -1,4 +1,4 @@
-"""The photons in a cell of speckle with this mean and contrast β: a negative binomial of 1 / β modes.
+"""The photons in a cell of speckle with contrast β follow a negative binomial law of 1 / β modes.
 
 scipy.stats has it too, but takes longer to import than a small job does to run.
 """
@@ -19,7 +19,7 @@ def probability(counts: ArrayLike, mean: ArrayLike, beta: ArrayLike) -> FloatArr
 
 
 def _first_count(is_reached: Callable[[FloatArray], BoolArray], start: FloatArray) -> FloatArray:
-    """The least count at which a condition holds, that then holds for all larger ones. By bisection."""
+    """Bisect for the least count that meets a condition, which must hold for all larger counts too."""
     low, high = np.full(start.shape, -1.0), np.ceil(start) + 1
     while not (reached := is_reached(high) | ~np.isfinite(high)).all():
         high = np.where(reached, high, 4 * high)
@@ -30,15 +30,13 @@ def _first_count(is_reached: Callable[[FloatArray], BoolArray], start: FloatArra
     return high
 
 
-def upper_limit(chance: float, mean: ArrayLike, beta: ArrayLike) -> FloatArray:
-    """The least count that is passed with no more than this chance."""
+def upper_limit(tail: float, mean: ArrayLike, beta: ArrayLike) -> FloatArray:
+    """Return the least count k for which P(count > k) ≤ `tail`."""
     modes, crowding = np.divide(1, beta), np.multiply(mean, beta)
-    return _first_count(
-        lambda k: betainc(k + 1, modes, crowding / (1 + crowding)) <= chance, crowding * modes
-    )
+    return _first_count(lambda k: betainc(k + 1, modes, crowding / (1 + crowding)) <= tail, crowding * modes)
 
 
-def lower_limit(chance: float, mean: ArrayLike, beta: ArrayLike) -> FloatArray:
-    """The least count that, with those under it, has at least this chance."""
+def lower_limit(tail: float, mean: ArrayLike, beta: ArrayLike) -> FloatArray:
+    """Return the least count k for which P(count ≤ k) ≥ `tail`."""
     modes, crowding = np.divide(1, beta), np.multiply(mean, beta)
-    return _first_count(lambda k: betainc(modes, k + 1, 1 / (1 + crowding)) >= chance, crowding * modes)
+    return _first_count(lambda k: betainc(modes, k + 1, 1 / (1 + crowding)) >= tail, crowding * modes)

@@ -1,4 +1,4 @@
-"""An area detector's response to one photon, and how it is read out."""
+"""Describe an area detector's response to one photon, and how it is read out."""
 
 import hashlib
 import zipfile
@@ -23,7 +23,7 @@ MAPS_SUFFIX = ".maps.npz"
 
 @dataclass(frozen=True, eq=False)
 class PixelMaps:
-    """Each pixel's own constants, as (panel, row, column). The pedestal adds to the detector's."""
+    """PixelMaps hold each pixel's constants, (panel, row, column). The pedestal adds to the detector's."""
 
     pedestal_adu: FloatArray
     noise_adu: FloatArray
@@ -40,13 +40,14 @@ class PixelMaps:
 
     @cached_property
     def inverse_gain(self) -> FloatArray:
-        """1 / gain, or just one row of it if every pixel's is 1."""
+        """Return 1 / gain, or just one row of it if every pixel's is 1."""
         return self.gain[:1, :1] if (self.gain == 1).all() else 1 / self.gain
 
 
 class Readout(Settings):
-    """Which pixels share an offset that changes from shot to shot. Rows and columns end at a bank's edge."""
+    """A Readout says which pixels share an offset that changes from shot to shot."""
 
+    # Rows and columns end at a bank's edge.
     common_mode: tuple[CommonMode, ...] = ()
     bank_px: tuple[Annotated[int, Field(ge=1)], Annotated[int, Field(ge=1)]] | None = None
     pixel_um: Annotated[float, Field(gt=0)] | None = None
@@ -55,7 +56,7 @@ class Readout(Settings):
 
 
 class Detector(SettingsFile, Readout):
-    """A detector file. "ADU" is whatever unit the frames are in, keV included."""
+    """A Detector holds what a detector file does. "ADU" is whatever unit the frames are in, keV included."""
 
     adu_per_photon: Annotated[float, Field(gt=0)]
     # The relative standard error of adu_per_photon, which is carried into β.
@@ -75,7 +76,7 @@ class Detector(SettingsFile, Readout):
     maps: Annotated[InstanceOf[PixelMaps] | None, Field(exclude=True, repr=False)] = None
 
     @model_validator(mode="after")
-    def _one_weight_a_cloud(self) -> Self:
+    def _one_weight_per_cloud(self) -> Self:
         if self.cloud_weights and len(self.cloud_weights) != len(self.cloud_sigmas_px):
             raise ValueError("cloud_weights needs one value for each of cloud_sigmas_px")
         if self.cloud_weights and sum(self.cloud_weights) == 0:
@@ -89,7 +90,7 @@ class Detector(SettingsFile, Readout):
             return detector
         try:
             with np.load(Path(path).parent / detector.pixel_maps) as stored:
-                maps = PixelMaps(*(stored[name] for name in ("pedestal_adu", "noise_adu", "gain", "good")))
+                maps = PixelMaps(*(stored[field.name] for field in fields(PixelMaps)))
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"{path} needs its pixel maps, {detector.pixel_maps}, beside it: {error}."
@@ -105,7 +106,7 @@ class Detector(SettingsFile, Readout):
 
     @property
     def record(self) -> dict[str, Any]:
-        """As a result's settings keep it."""
+        """Return the detector as a result's settings keep it."""
         return self.model_dump(mode="json") | ({"maps_sha256": self.maps.sha256} if self.maps else {})
 
     def describe(self) -> str:
@@ -113,14 +114,14 @@ class Detector(SettingsFile, Readout):
         if self.gain_error:
             gain += f" ± {self.gain_error * self.adu_per_photon:.2g}"
         text = (
-            f"{gain} ADU a photon, pedestal {self.pedestal_adu:.5g}, noise {self.noise_adu:.3g}, "
+            f"{gain} ADU per photon, pedestal {self.pedestal_adu:.5g}, noise {self.noise_adu:.3g}, "
             f"clouds of {self.mean_cloud_px:.2f} pixels"
         )
         return f"{text}, clipped" if self.clipped else text
 
     @property
     def response(self) -> tuple[object, ...]:
-        """What decides a simulated frame, beside the noise."""
+        """Return what decides a simulated frame, beside the noise."""
         return self.cloud_sigmas_px, self.cloud_weights, self.gain_spread, self.clipped
 
     @property
@@ -129,12 +130,12 @@ class Detector(SettingsFile, Readout):
 
     @property
     def empty_photons(self) -> float:
-        """The mean charge of an empty pixel, which clipping raises above zero."""
+        """Return the mean charge of an empty pixel, which clipping raises above zero."""
         return self.noise_photons / (2 * np.pi) ** 0.5 if self.clipped else 0.0
 
     @property
     def cloud_shares(self) -> FloatArray:
-        """The share of photons with each cloud width. Without weights the widths are equally likely."""
+        """Return the share of photons with each cloud width. Without weights all are equally likely."""
         weights = np.array(self.cloud_weights or [1.0] * len(self.cloud_sigmas_px))
         return weights / weights.sum()
 

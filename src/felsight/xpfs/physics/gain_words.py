@@ -1,4 +1,4 @@
-"""Raw words of a gain-switching detector, whose top two bits give the gain stage and not more charge."""
+"""Find a gain-switching detector's raw words whose top two bits give the gain stage, not more charge."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ def _high_words(frames: Array) -> IntArray:
 
 @dataclass(frozen=True)
 class GainWords:
-    """Tells such words from the bright pixels of a true 16-bit detector."""
+    """GainWords tells such words from the bright pixels of a true 16-bit detector."""
 
     # Whether every word with a top bit set is one. If not, each frame is judged by itself.
     always: bool
@@ -31,7 +31,7 @@ class GainWords:
 
     @classmethod
     def of(cls, frames: Array, good: BoolArray, declared: bool) -> "GainWords | None":
-        """From first frames (frame, panel, row, column). None where the frames cannot hold such words."""
+        """Judge by the first frames (frame, panel, row, column). Return None if they cannot hold any."""
         if frames.dtype != np.uint16:
             return None
         some = frames[:: 1 + len(frames) // 4]
@@ -47,7 +47,7 @@ class GainWords:
         return cls(int(just_below) < _LEAST_SHARE_JUST_BELOW * len(pixels), level)
 
     def _stand_alone(self, frame: Array, high: IntArray) -> bool:
-        """Whether nothing leads up to these words: neither the values beside them, nor any in the frame."""
+        """Tell whether nothing leads up to these words: neither the values beside them nor any others."""
         span, columns = _FIRST_SWITCHED - self.level, frame.shape[-1]
         beside = frame.take(high[:, None] + [-columns, -1, 1, columns], mode="clip")
         beside = beside[beside < _FIRST_SWITCHED]
@@ -57,7 +57,7 @@ class GainWords:
         return 2 * int(upper_half) < len(high)
 
     def find(self, frames: Array) -> IntArray:
-        """Their flat indices."""
+        """Return the flat indices of such words."""
         found = [np.zeros(0, np.int64)]
         for number, frame in enumerate(frames):
             high = _high_words(frame)
@@ -67,7 +67,7 @@ class GainWords:
 
 
 def marked_at(frames: Array, words: IntArray) -> Array:
-    """16-bit frames with no measurement at these flat indices."""
+    """Return 16-bit frames with no measurement at these flat indices."""
     if not len(words):
         return frames
     frames = frames.copy()

@@ -1,4 +1,4 @@
-"""Gaps between modules, and dead chips, where a file stores them as zero.
+"""Find gaps between modules, and dead chips, where a file stores them as zero.
 
 They differ from a shadow, from the dark side of steep light and from dark speckle in their edges, which are
 straight, lie along rows or columns, and go from full light to none at all within a pixel.
@@ -11,7 +11,7 @@ from felsight.core.compiling import compiled
 
 # A straight edge has at least this many pixels, or crosses its panel.
 _SHORTEST_EDGE = 32
-# Lit pixels along the two edges of a gap, and along each. Between so many, chance leaves no line dark.
+# Lit pixels along the two edges of a gap, and along each. Between so many, no line stays dark by accident.
 _LIT_ON_EDGES, _LIT_ON_EACH = 32, 8
 
 
@@ -55,7 +55,7 @@ def _gaps_along_rows(lit: BoolArray, good: BoolArray) -> BoolArray:
 
 
 def zero_gaps(frames: Array, good: BoolArray) -> BoolArray:
-    """The good pixels that lie in a gap, from frames (frame, panel, row, column)."""
+    """Return the good pixels that lie in a gap, from frames (frame, panel, row, column)."""
     lit, gaps = frames.any(axis=0) & good, np.zeros(good.shape, bool)
     for panel in np.flatnonzero((good & ~lit).sum(axis=(1, 2)) >= _LIT_ON_EDGES // 2):
         gaps[panel] = _gaps_along_rows(lit[panel], good[panel])

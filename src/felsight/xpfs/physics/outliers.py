@@ -1,4 +1,4 @@
-"""Pixels and cells that no speckle could make so bright or so dark, and pixels that measure nothing."""
+"""Find pixels and cells that are too bright or too dark for speckle, and pixels that measure nothing."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ _MOST_ALIKE = 2
 
 @compiled
 def _add_nearby(values: FloatArray, index: IntArray, running: FloatArray) -> None:
-    """In place, along rows: each value becomes the sum over its region within reach."""
+    """Replace each value by the sum along its row, over its own region and within reach."""
     rows, columns = index.shape
     for y in range(rows):
         for x in range(columns):
@@ -54,7 +54,7 @@ def _add_nearby(values: FloatArray, index: IntArray, running: FloatArray) -> Non
 
 
 def _sums_nearby(image: Array, index: IntArray) -> FloatArray:
-    """Rows and columns are scanned in turn, so a region's edge ends the neighbourhood."""
+    """Sum round each place, along rows and then columns, so that a region's edge ends the neighbourhood."""
     sums, running = image, np.zeros(max(index.shape) + 1)
     for _ in range(2):
         sums, index = np.array(sums, float, order="C"), np.array(index, np.int32, order="C")
@@ -64,7 +64,7 @@ def _sums_nearby(image: Array, index: IntArray) -> FloatArray:
 
 
 def local_mean(image: FloatArray, index: IntArray) -> FloatArray:
-    """The mean of the places nearby that share each one's region, itself aside. Region -1 is unused."""
+    """Return the mean of the other places nearby that share each one's region. Region -1 is unused."""
     used = np.where(index >= 0, image, 0.0)
     others = np.maximum(_sums_nearby(index >= 0, index) - 1, 1)
     return np.maximum((_sums_nearby(used, index) - used) / others, 0)
@@ -80,14 +80,14 @@ class _Verdict(NamedTuple):
 
 def _beyond_speckle(total: FloatArray, index: IntArray) -> _Verdict:
     good = index >= 0
-    chance = _FALSE_ALARMS / max(good.sum(), 1)
+    tail = _FALSE_ALARMS / max(good.sum(), 1)
     hot = dead = np.zeros_like(good)
     beta, mean = 1.0, total
     for _ in range(4):
         # A suspect takes its neighbours' mean, so that it has one of its own to be judged against again.
         mean = np.maximum(local_mean(np.where(hot | dead, mean, total), index), _LEAST_MEAN)
         suspects, allowed = hot | dead, beta
-        hot, dead = _past_limits(total, mean, beta, chance)
+        hot, dead = _past_limits(total, mean, beta, tail)
         hot, dead = hot & good, dead & good
         used = good & ~hot & ~dead
         if not used.any():
@@ -102,16 +102,16 @@ def _beyond_speckle(total: FloatArray, index: IntArray) -> _Verdict:
 
 
 def _past_limits(
-    total: FloatArray, mean: FloatArray, beta: float, chance: float
+    total: FloatArray, mean: FloatArray, beta: float, tail: float
 ) -> tuple[BoolArray, BoolArray]:
     grid = np.geomspace(_LEAST_MEAN, 1.01 * mean.max(), 64)
-    highest = np.interp(mean, grid, count_law.upper_limit(chance, grid, beta)) + 1
-    lowest = np.interp(mean, grid, count_law.lower_limit(chance, grid, beta)) - 1
+    highest = np.interp(mean, grid, count_law.upper_limit(tail, grid, beta)) + 1
+    lowest = np.interp(mean, grid, count_law.lower_limit(tail, grid, beta)) - 1
     return total > highest, total < np.minimum(lowest, _DARK * mean)
 
 
 def outliers(total: FloatArray, index: IntArray) -> tuple[BoolArray, BoolArray]:
-    """Hot and dead places in a sum of frames in photons, (panel, row, column), by region.
+    """Return hot and dead places in a sum of frames in photons, (panel, row, column), by region.
 
     The sum holds whatever speckle stood still, so the limits are those of a negative binomial with the
     contrast that the sum itself shows.
@@ -121,25 +121,25 @@ def outliers(total: FloatArray, index: IntArray) -> tuple[BoolArray, BoolArray]:
 
 
 def _around(image: FloatArray, places: BoolArray, reach: int) -> FloatArray:
-    """The other values in a square round each place, (place, other), with NaN past the panel's edge."""
+    """Return the other values in a square round each place, (place, other), NaN past the panel's edge."""
     panel, y, x = (index[:, None] for index in np.nonzero(places))
     down, across = np.nonzero(np.pad([[0]], reach, constant_values=1))
     padded = np.pad(image, [(0, 0), (reach, reach), (reach, reach)], constant_values=np.nan)
     return padded[panel, y + down, x + across]
 
 
-def _stands_out(own: FloatArray, others: FloatArray, chance: float) -> BoolArray:
-    """From the pixels close by too, whose light and contrast differ from the rest's in a narrow beam."""
+def _stands_out(own: FloatArray, others: FloatArray, tail: float) -> BoolArray:
+    """Tell which pixels stand out from close ones, whose light and contrast differ in a narrow beam."""
     # A line of hot pixels puts as many others in the square as are left out here.
     brightest_first = -np.sort(-others, axis=1)
     dimmer = np.ma.masked_invalid(brightest_first[:, _MOST_ALIKE * _CLOSE_REACH :])
     mean, variance = dimmer.mean(axis=1).filled(0) + _LEAST_MEAN, dimmer.var(axis=1).filled(0)
     beta = np.clip(_CLOSE_CAUTION * (variance - mean) / mean**2, _LEAST_CONTRAST, 2)
-    return own > count_law.upper_limit(chance, mean, beta)
+    return own > count_law.upper_limit(tail, mean, beta)
 
 
 def lone_outliers(total: FloatArray, good: BoolArray) -> tuple[BoolArray, BoolArray]:
-    """Hot and dead pixels. A Bragg spot is as bright and a shadow as dark, but so are their neighbours."""
+    """Return hot and dead pixels. Those of a Bragg spot or a shadow have neighbours that are like them."""
     hot, dead, mean, beta = _beyond_speckle(total, good.astype(np.int32) - 1)
     seen = np.where(good, total, np.nan)
     hot[hot] = _stands_out(total[hot], _around(seen, hot, _CLOSE_REACH), _FALSE_ALARMS / max(good.sum(), 1))
@@ -154,7 +154,7 @@ def lone_outliers(total: FloatArray, good: BoolArray) -> tuple[BoolArray, BoolAr
 
 
 def unmarked_pixels(frames: Array, counted: bool) -> BoolArray:
-    """Those that hold a measurement in most of the frames."""
+    """Return the pixels that hold a measurement in most of the frames."""
     marks, some = np.zeros(frames.shape[1:], np.int32), frames[:_MARK_FRAMES]
     for frame in some:
         marks += marked(frame, counted)
@@ -162,7 +162,7 @@ def unmarked_pixels(frames: Array, counted: bool) -> BoolArray:
 
 
 def stuck_pixels(frames: Array, detector: Detector) -> BoolArray:
-    """Those whose value never changes, though the detector has noise."""
+    """Return the pixels whose value never changes, though the detector has noise."""
     fewest = _FEWEST_CLIPPED_FRAMES if detector.clipped else FEWEST_FRAMES
     still = frames.min(axis=0) == frames.max(axis=0)
     if len(frames) < fewest or detector.noise_adu == 0 or still.all():

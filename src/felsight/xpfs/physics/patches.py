@@ -1,4 +1,4 @@
-"""What the photon network sees: the pixels round each cell that holds enough charge to matter."""
+"""Cut out what the photon network sees: the pixels round each cell with enough charge to matter."""
 
 from typing import NamedTuple
 
@@ -13,13 +13,13 @@ from felsight.xpfs.physics.detector import Detector
 MARGIN_PX = 2
 CONDITIONS = 5
 # A cell is empty under this share of what a photon in its corner leaves: for each pixel of its side, at most.
-_CORNER_SHARE_A_PIXEL, _MOST_CORNER_SHARE = 0.25, 0.7
+_CORNER_SHARE_PER_PIXEL, _MOST_CORNER_SHARE = 0.25, 0.7
 # Noise takes up to this many standard deviations from a typical photon.
 _NOISE_TAKES = 2.5
 
 
 def conditions(detector: Detector) -> FloatArray:
-    """The detector as the network is told of it, each value near the range -1 to 1."""
+    """Return the network's inputs that describe the detector, each near the range -1 to 1."""
     values = (
         8 * detector.noise_photons - 0.7,
         3 * detector.mean_cloud_px - 1.2,
@@ -31,7 +31,7 @@ def conditions(detector: Detector) -> FloatArray:
 
 
 def empty_below(detector: Detector, cell_px: int) -> float:
-    """The summed charge, in photons, below which a cell is taken as empty without asking the network.
+    """Return the summed charge, in photons, below which a cell is empty without asking the network.
 
     It lies well under what a photon in the cell's very corner leaves there, and under what a typical one
     leaves once noise has taken its share.
@@ -41,23 +41,23 @@ def empty_below(detector: Detector, cell_px: int) -> float:
     typical = (2 * ndtr(reach) - 1 - np.sqrt(2 / np.pi) / reach * (1 - np.exp(-(reach**2) / 2))) ** 2
     noise = detector.noise_photons
     clipping_adds = cell_px**2 * detector.empty_photons
-    under_corner = min(_CORNER_SHARE_A_PIXEL * cell_px, _MOST_CORNER_SHARE) * corner
+    under_corner = min(_CORNER_SHARE_PER_PIXEL * cell_px, _MOST_CORNER_SHARE) * corner
     return float(clipping_adds + min(under_corner, typical - _NOISE_TAKES * cell_px * noise))
 
 
 def padded(charge: FloatArray, cell_px: int) -> FloatArray:
-    """Frames with zeros round them, to whole cells plus the margin."""
+    """Return frames with zeros round them, to whole cells plus the margin."""
     edges = [(MARGIN_PX, MARGIN_PX + -side % cell_px) for side in charge.shape[1:]]
     return np.pad(charge, [(0, 0), *edges])
 
 
 def span(cell_px: int) -> tuple[int, ...]:
-    """A cell's size as a tuple's length. Numba compiles for each length, and so unrolls loops over a cell."""
+    """Return a tuple as long as a cell's side. Numba compiles for each length, and so unrolls the loops."""
     return (0,) * cell_px
 
 
 class _Scratch(NamedTuple):
-    """For one row of cells: its pixels summed down, its cells' totals, and the cells that are lit."""
+    """This holds one row of cells: its pixels summed down, its cells' totals, and the cells that are lit."""
 
     strip: FloatArray
     totals: FloatArray
@@ -93,7 +93,7 @@ def _find_lit(
 
 
 def lit_cells(charge: FloatArray, cell_px: int, threshold: float) -> IntArray:
-    """(frame, cell row, cell column) of each cell of padded frames whose charge passes the threshold."""
+    """Return (frame, cell row, cell column) of each cell of padded frames with over this much charge."""
     rows, columns = ((side - 2 * MARGIN_PX) // cell_px for side in charge.shape[1:])
     strip, totals = np.empty(columns * cell_px, np.float32), np.empty(columns, np.float32)
     scratch = _Scratch(strip, totals, room_for_places(columns))
@@ -102,17 +102,17 @@ def lit_cells(charge: FloatArray, cell_px: int, threshold: float) -> IntArray:
 
 
 @compiled
-def gather(charge: FloatArray, cells: IntArray, cell_px: int, told: FloatArray) -> FloatArray:
-    """One row a cell: its patch of the padded frames, then the values in `told`."""
+def gather(charge: FloatArray, cells: IntArray, cell_px: int, detector_inputs: FloatArray) -> FloatArray:
+    """Return one row per cell: its patch of the padded frames, then the values in `detector_inputs`."""
     side, width = cell_px + 2 * MARGIN_PX, charge.shape[2]
     pixels = charge.reshape(-1)
     offsets = np.array([y * width + x for y in range(side) for x in range(side)], np.uint64)
-    patches = np.empty((len(cells), side * side + len(told)), np.float32)
+    patches = np.empty((len(cells), side * side + len(detector_inputs)), np.float32)
     for n in range(len(cells)):
         top = cells[n, 0] * charge.shape[1] + cells[n, 1] * cell_px
         corner = np.uint64(top * width + cells[n, 2] * cell_px)
         for k in range(side * side):
             patches[n, k] = pixels[corner + offsets[k]]
-        for k in range(len(told)):
-            patches[n, side * side + k] = told[k]
+        for k in range(len(detector_inputs)):
+            patches[n, side * side + k] = detector_inputs[k]
     return patches

@@ -1,4 +1,4 @@
-"""Detectors known by name.
+"""Look up detectors known by name.
 
 Only `paper` has a gain. For a real detector that depends on the photon energy and the operating mode, so a
 preset gives its readout and the rest is calibrated from the frames. The manual lists the sources.
@@ -18,7 +18,7 @@ PRESETS: dict[str, Readout] = {
 
 
 def load_readout(name: str | Path) -> Readout:
-    """The preset of that name, or the detector in that file."""
+    """Return the preset of that name, or the detector in that file."""
     if str(name).lower() in PRESETS:
         return PRESETS[str(name).lower()]
     if not Path(name).exists():
@@ -30,7 +30,7 @@ def load_readout(name: str | Path) -> Readout:
 
 
 def load_detector(name: str | Path) -> Detector:
-    """As `load_readout`, where the whole response must be known beforehand."""
+    """Return the detector as `load_readout` does, but refuse one whose whole response is not known."""
     detector = load_readout(name)
     if not isinstance(detector, Detector) or not detector.cloud_sigmas_px:
         raise InputError(

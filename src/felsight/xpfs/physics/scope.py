@@ -1,4 +1,4 @@
-"""What a photon-counting model is for, as its card records it."""
+"""Describe what a photon-counting model is for, as its card records it."""
 
 from typing import Annotated, Literal
 
@@ -19,10 +19,10 @@ class CounterScope(Settings):
     mix: Literal["wide", "low", "full"] = "wide"
 
     def mismatch(self, detector: Detector, cell_px: int) -> str | None:
-        """Why the model does not suit this detector, if it does not."""
+        """Return why the model does not suit this detector, or None if it does."""
         if cell_px != self.cell_px:
             return f"it is for cells of {self.cell_px} pixels, not {cell_px}"
-        # Clouds narrower than any in training only leave fewer photons in doubt.
+        # Clouds narrower than any in training only leave fewer photons ambiguous.
         noise, cloud, spread = NOISE_PHOTONS, (0.0, CLOUD_PX[1]), GAIN_SPREAD
         if own := self.detector:
             if bool(own.clipped) != bool(detector.clipped):

@@ -1,1 +1,1 @@
-"""Simulated speckle, photons and frames."""
+"""This package simulates speckle, photons and frames."""

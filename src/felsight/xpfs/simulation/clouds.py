@@ -1,4 +1,4 @@
-"""From photons to the frame that a detector records."""
+"""Turn photons into the frame that a detector records."""
 
 import numpy as np
 from scipy.special import ndtr
@@ -14,7 +14,7 @@ _REACH_WIDTHS = 3.3
 
 
 def cloud_table(sigmas_px: FloatArray, places: int = _PLACES) -> FloatArray:
-    """A Gaussian cloud's charge along one axis, (width, place within the pixel, nearby pixel)."""
+    """Return a Gaussian cloud's charge along one axis, (width, place within the pixel, nearby pixel)."""
     reach = int(np.ceil(_REACH_WIDTHS * sigmas_px.max()))
     edges = np.arange(-reach, reach + 2) - (np.arange(places)[:, None] + 0.5) / places
     return np.diff(ndtr(edges / sigmas_px[:, None, None])).astype(np.float32)
@@ -65,7 +65,7 @@ def _fill_with_noise(rng: np.random.Generator, sigma: float, pixels: FloatArray)
 def charge_frames(
     rng: np.random.Generator, photons: IntArray, pitch_px: float, detector: Detector
 ) -> FloatArray:
-    """Noisy frames in units of one photon's charge, from photon counts on a grid of `pitch_px` pixels.
+    """Return noisy frames in units of one photon's charge, from counts on a grid of `pitch_px` pixels.
 
     Each photon lands anywhere in its grid square. Charge that spreads past the frame's edge is lost.
     """

@@ -1,4 +1,4 @@
-"""Simulated XPFS runs, with their true photon maps."""
+"""Simulate XPFS runs, with their true photon maps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,14 +31,14 @@ class SimulatedFrames:
 
     def quantities(self) -> Quantities:
         maps = {"frames": Quantity(self.adu, "Simulated frames", "ADU", (None, None))}
-        maps["photons"] = Quantity(self.photons, "True photons a cell", "photons", (None, None))
+        maps["photons"] = Quantity(self.photons, "True photons per cell", "photons", (None, None))
         return maps | {name: Quantity(values, name) for name, values in self.values.items()}
 
 
 def _intensity(
     rng: np.random.Generator, light: Light, weights: FloatArray, grid: tuple[int, int], size: float
 ) -> FloatArray:
-    """Speckle of mean 1, from independent patterns with these weights (frame, pattern)."""
+    """Draw speckle of mean 1, from independent patterns with these weights (frame, pattern)."""
     intensity = np.zeros((len(weights), *grid), np.float32)
     faint = (weights < _FAINT).all(axis=0)
     for weight in weights.T[~faint, :, None, None].clip(0) / light.modes:
@@ -51,7 +51,7 @@ def _intensity(
 
 
 def _add_tracks(rng: np.random.Generator, charge: FloatArray, rate: float) -> None:
-    """Straight tracks, `rate` a frame on average."""
+    """Add straight cosmic-ray tracks, `rate` per frame on average."""
     for frame in np.repeat(np.arange(len(charge)), rng.poisson(rate, len(charge))):
         angle, along = rng.uniform(0, 2 * np.pi), np.arange(rng.integers(*_TRACK_PX))
         path = rng.uniform(0, charge.shape[1:])[:, None] + np.outer([np.sin(angle), np.cos(angle)], along)

@@ -1,4 +1,4 @@
-"""What a simulated run shows: its light, its sample's motion, and its flaws."""
+"""Describe what a simulated run shows: its light, its sample's motion, and its flaws."""
 
 from typing import Annotated, Self
 
@@ -16,9 +16,9 @@ _SPLITS = (0.05, 0.95)
 
 
 class Light(Settings):
-    """The speckle that falls on the detector."""
+    """Light describes the speckle that falls on the detector."""
 
-    # Mean photons a cell, drawn evenly from this range for each frame.
+    # Mean photons per cell, drawn evenly from this range for each frame.
     kbar: tuple[Annotated[float, Field(ge=0, le=100)], Annotated[float, Field(ge=0, le=100)]] = (0.1, 0.1)
     # Without a size every cell is its own speckle, as in the paper, and β = 1 / modes.
     speckle_px: Annotated[float, Field(gt=0)] | None = None
@@ -37,17 +37,16 @@ class Light(Settings):
         return self
 
     def beta(self, cell_px: int) -> float:
-        """Of one pulse, as cells of this size see it."""
+        """Return the contrast of one pulse, as cells of this size see it."""
         if not self.speckle_px:
             return 1 / self.modes
         size = self.speckle_px / cell_px
-        return float(
-            speckle.cell_correlation(size, np.zeros(1, int), speckle.oversampling(size))[0] ** 2 / self.modes
-        )
+        one_axis = speckle.cell_correlation(size, np.zeros(1, int), speckle.oversampling(size))[0]
+        return float(one_axis**2 / self.modes)
 
 
 class Motion(Settings):
-    """A sample that relaxes as f(t) = exp(−(t/τ)^stretch), seen by pairs of pulses or by long exposures."""
+    """The sample relaxes as f(t) = exp(−(t/τ)^stretch), and is seen by pulse pairs or by long exposures."""
 
     tau: Annotated[float, Field(gt=0)]
     stretch: Annotated[float, Field(gt=0, le=2)] = 1.0
@@ -64,7 +63,7 @@ class Motion(Settings):
         return self
 
     def scan(self, rng: np.random.Generator, shots: IntArray) -> tuple[dict[str, FloatArray], FloatArray]:
-        """Each shot's values, and the weights of the independent patterns that its light adds up to.
+        """Return each shot's values, and the weights of the independent patterns that its light adds up to.
 
         Those are the eigenvalues of the field's covariance over the shot. A delay scan steps through its
         delays and then takes a shot with each branch alone.
@@ -90,5 +89,5 @@ class Motion(Settings):
 
 class Flaws(Settings):
     hot_pixels: Annotated[int, Field(ge=0, le=100_000)] = 0
-    # Mean number of tracks a frame.
+    # Mean number of tracks per frame.
     cosmic_rays: Annotated[float, Field(ge=0, le=100)] = 0.0

@@ -1,4 +1,4 @@
-"""The detectors and the light that photon counters are trained on."""
+"""Draw the detectors and the light that photon counters are trained on."""
 
 import numpy as np
 
@@ -24,20 +24,20 @@ def draw_kbars(rng: np.random.Generator, frames: int, mix: str) -> FloatArray:
 def independent_photons(
     rng: np.random.Generator, kbars: FloatArray, betas: FloatArray, side: int
 ) -> IntArray:
-    """The paper's speckle: every cell its own negative binomial, with one k̄ and one β a frame."""
+    """Draw the paper's speckle: each cell is its own negative binomial, with one k̄ and one β per frame."""
     modes = 1 / betas[:, None, None]
     return rng.poisson(rng.gamma(modes, kbars[:, None, None] / modes, (len(kbars), side, side)))
 
 
 def varied_photons(rng: np.random.Generator, kbar: float, side: int) -> IntArray:
-    """One frame whose speckles are one to three cells across."""
+    """Draw one frame whose speckles are one to three cells across."""
     modes, across = 1 / rng.uniform(0.1, 1) ** 2, rng.choice(SPECKLE_CELLS)
     coarse = rng.gamma(modes, kbar / modes, (1, -(-side // across), -(-side // across)))
     return rng.poisson(coarse.repeat(across, axis=1).repeat(across, axis=2)[:, :side, :side])
 
 
 def varied_detector(rng: np.random.Generator) -> Detector:
-    """Most have little noise and narrow clouds, as real ones do. Some lie just past the models' range."""
+    """Draw a detector. Most have little noise and narrow clouds; some lie just past the models' range."""
     clouds = rng.integers(2, 5) if rng.random() < 0.65 else 1
     centre = (
         rng.triangular(CLOUD_PX[0], 0.25, 1.1 * CLOUD_PX[1]) if rng.random() < 0.7 else rng.uniform(*CLOUD_PX)

@@ -1,1 +1,1 @@
-"""Training and scoring photon counters."""
+"""This package trains and scores photon counters."""

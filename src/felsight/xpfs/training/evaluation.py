@@ -1,4 +1,4 @@
-"""Photon counters side by side on the same simulated frames, scored as in the paper."""
+"""Score photon counters side by side on the same simulated frames, as the paper does."""
 
 import itertools
 import time
@@ -39,7 +39,7 @@ def range_name(ends: tuple[float, float]) -> str:
 
 @dataclass(frozen=True)
 class _Trial:
-    """All counters in one range of k̄."""
+    """A _Trial holds all counters' results in one range of k̄."""
 
     kbars: FloatArray
     # The share of wrong cells, (counter, frame).
@@ -84,14 +84,14 @@ def _trial(
 
 
 def _mean(values: FloatArray) -> FloatArray:
-    """Along the last axis, and its standard error."""
+    """Return the mean along the last axis, and its standard error."""
     if values.shape[-1] < 2:
         return np.full((2, *values.shape[:-1]), np.nan)
     return np.array([values.mean(axis=-1), values.std(axis=-1, ddof=1) / np.sqrt(values.shape[-1])])
 
 
 def _rms_difference(trial: _Trial, used: IntArray) -> FloatArray:
-    """From what the true maps give, which leaves out the shot noise."""
+    """Return the rms difference from the true maps' contrast, which leaves out the shot noise."""
     return np.sqrt(((trial.contrast - trial.ideal_contrast)[:, used] ** 2).mean(axis=1))
 
 
@@ -101,7 +101,7 @@ def _correlation(trial: _Trial, used: IntArray) -> FloatArray:
 
 
 def _jackknifed(score: Callable[[_Trial, IntArray], FloatArray], trial: _Trial) -> FloatArray:
-    """Each counter's score, and its standard error from leaving out each true contrast in turn."""
+    """Return each counter's score, and its standard error from leaving out each true contrast in turn."""
     every = np.arange(len(CONTRASTS))
     without_one = np.array([score(trial, np.delete(every, left_out)) for left_out in every])
     return np.array([score(trial, every), without_one.std(axis=0) * np.sqrt(len(every) - 1)])
@@ -155,13 +155,13 @@ def _rates(counters: list[PhotonCounter], counter: Axis, seed: int) -> Quantitie
     kbars = Axis("timed_kbar", np.array(RATE_KBARS), "photons")
     sides = Axis("side", np.multiply(RATE_SIDES, counters[0].cell_px), "pixels")
     return {
-        "rate_by_kbar": Quantity(by_kbar, "Frames a second on one core, by k̄", "Hz", (counter, kbars)),
-        "rate_by_side": Quantity(by_side, "Frames a second on one core, by size", "Hz", (counter, sides)),
+        "rate_by_kbar": Quantity(by_kbar, "Frames per second on one core, by k̄", "Hz", (counter, kbars)),
+        "rate_by_side": Quantity(by_side, "Frames per second on one core, by size", "Hz", (counter, sides)),
     }
 
 
 def _against(best: FloatArray, other: FloatArray) -> str:
-    """From two counters' wrong cells in the same frames."""
+    """Say how two counters' shares of wrong cells in the same frames compare."""
     if not other.any():
         return "more wrong cells than its none" if best.any() else "equally no wrong cells"
     ratio = best.mean() / other.mean()
@@ -172,15 +172,15 @@ def _against(best: FloatArray, other: FloatArray) -> str:
 
 
 def _verdict(names: list[str], trials: list[_Trial]) -> list[str]:
-    """Counters are ranked on the paper's full range, and compared there and on its low one."""
+    """Rank the counters on the paper's full range, and compare them there and on its low one."""
     if len(names) == 1:
         return [f"{names[0]} was scored alone. Name several counters to compare them."]
     low, full = trials[LOW_RANGE].wrong, trials[FULL_RANGE].wrong
     best, *others = np.argsort(full.mean(axis=1), kind="stable")
-    lead, error = _mean(full[others[0]] - full[best])
+    margin, error = _mean(full[others[0]] - full[best])
     lines = [
         f"{names[best]} counts best."
-        if lead > _CLEAR * error
+        if margin > _CLEAR * error
         else f"{names[best]} and {names[others[0]]} tie."
     ]
     full_name, low_name = range_name(RANGES[FULL_RANGE]), range_name(RANGES[LOW_RANGE])
@@ -194,7 +194,7 @@ def _verdict(names: list[str], trials: list[_Trial]) -> list[str]:
 def compare(
     counters: list[PhotonCounter], names: list[str], frames: int, seed: int, report: Callable[[int], None]
 ) -> Findings:
-    """With `frames` frames at each contrast in the lowest range. `report` is told how many sets are done."""
+    """Score on `frames` frames per contrast in the lowest range. `report` gets the number of sets done."""
     rng, done = np.random.default_rng(seed), itertools.count(1)
     sizes = [frames, *[max(2, frames // _FEWER_WHEN_BRIGHT)] * (len(RANGES) - 1)]
     trials = [

@@ -1,4 +1,4 @@
-"""The photon-counting tasks that the training loop learns."""
+"""Define the photon-counting tasks that the training loop learns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ class _Counting:
 
 
 class PatchCounting(_Counting):
-    """Lit cells of one detector, or of a new detector in every frame."""
+    """This task counts the lit cells of one detector, or of a new detector in every frame."""
 
     def _examples(
         self, rng: np.random.Generator, photons: IntArray, kbars: FloatArray, detector: Detector
@@ -79,9 +79,13 @@ class PatchCounting(_Counting):
         cell_px = self.scope.cell_px
         charge = patches.padded(charge_frames(rng, photons, cell_px, detector), cell_px)
         cells = patches.lit_cells(charge, cell_px, patches.empty_below(detector, cell_px))
-        told = patches.conditions(detector)[: 0 if self.scope.detector else None]
+        detector_inputs = patches.conditions(detector)[: 0 if self.scope.detector else None]
         difficulty = self._difficulty(kbars[cells[:, 0]], detector.mean_cloud_px)
-        return patches.gather(charge, cells, cell_px, told), photons[tuple(cells.T)], 1 / difficulty
+        return (
+            patches.gather(charge, cells, cell_px, detector_inputs),
+            photons[tuple(cells.T)],
+            1 / difficulty,
+        )
 
     def _kbars(self, rng: np.random.Generator, size: int) -> FloatArray:
         kbars, cell_px = draw_kbars(rng, size, self.scope.mix), self.scope.cell_px
@@ -89,7 +93,7 @@ class PatchCounting(_Counting):
         return kbars * rng.uniform(cell_px**2 / 9, 1, size) if cell_px < 3 else kbars
 
     def _difficulty(self, kbars: FloatArray, cloud_px: FloatArray | float) -> FloatArray:
-        """Without weights against this, crowded frames and poor detectors would take all of the network."""
+        """Return the loss's divisor, without which crowded frames and poor detectors would dominate it."""
         return (kbars + 0.1) * (0.5 + 3 * cloud_px / self.scope.cell_px)
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, ...]:
@@ -117,7 +121,7 @@ class PatchCounting(_Counting):
 
 @dataclass(frozen=True)
 class FrameCounting(_Counting):
-    """Whole frames, scored as in the paper by how well the contrast follows the true one."""
+    """This task counts whole frames, scored as in the paper by how well their contrast follows the truth."""
 
     # At each of 19 contrasts; the paper's 5,000 in all.
     validation_frames: int = 263
@@ -143,10 +147,8 @@ class FrameCounting(_Counting):
                 counts = np.concatenate([predict(part) for part in np.array_split(charge, -(-frames // 64))])
                 measured.append(paper_contrast(np.rint(counts[:, 0]).clip(0, 1000).astype(np.int32)))
             correlations.append(np.corrcoef(contrasts, measured)[0, 1] if np.ptp(measured) else 0)
-        return {
-            "loss": 1 - float(np.mean(correlations)),
-            "contrast_correlation": float(np.mean(correlations)),
-        }
+        correlation = float(np.mean(correlations))
+        return {"loss": 1 - correlation, "contrast_correlation": correlation}
 
 
 TASKS: dict[str, type[PatchCounting | FrameCounting]] = {"patch": PatchCounting, "unet": FrameCounting}
