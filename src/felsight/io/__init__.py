@@ -1,1 +1,1 @@
-"""Readers of shots, and writers of results."""
+"""This package reads shots and writes results."""

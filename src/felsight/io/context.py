@@ -1,4 +1,4 @@
-"""What the files of a run say of all its shots, taken together."""
+"""Gather what the files of a run say of all its shots."""
 
 import json
 from functools import reduce
@@ -19,7 +19,7 @@ _AVERAGED = ("response_gain", "response_clouds")
 
 
 def _result_context(stack: Stack) -> Context:
-    """What an analysis must know of shots that are themselves the result of one."""
+    """Return what an analysis must know of shots that are themselves the result of one."""
     if not stack.dataset.startswith("/entry/") or not (analysis := made_by(stack.path)):
         return {}
     found, _ = read_result(stack.path)
@@ -40,7 +40,7 @@ def _check_counted_alike(stacks: list[Stack], contexts: list[Context]) -> None:
 
 
 def shared_context(stacks: list[Stack]) -> Context:
-    """That of the first file. A pixel that any file masks is masked in all."""
+    """Return the first file's context, in which a pixel is masked if any file masks it."""
     contexts = [stack.context | _result_context(stack) for stack in stacks]
     shared = dict(contexts[0])
     if len({str(context.get("made_by")) for context in contexts}) > 1:
@@ -52,6 +52,6 @@ def shared_context(stacks: list[Stack]) -> Context:
         _check_counted_alike(stacks, contexts)
     for key in _AVERAGED:
         if all(key in context for context in contexts):
-            shots = [stack.layout.shots for stack in stacks]
+            shots = [stack.axes.shots for stack in stacks]
             shared[key] = np.average([context[key] for context in contexts], axis=0, weights=shots)
     return shared

@@ -1,4 +1,4 @@
-"""The masks that a file carries. Each writer has its own polarity, and some use bits for other things."""
+"""Interpret a file's masks. Each writer has its own polarity, and some use bits for other things."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from felsight.core.arrays import Array, BoolArray
 
 @dataclass(frozen=True)
 class Polarity:
-    # Completes "in which ... a bad pixel".
-    wording: str
+    # The summary says this before "a bad pixel".
+    description: str
     # The bits that mark a bad pixel; None if any does.
     bits: int | None = None
     zero_is_bad: bool = False
@@ -39,7 +39,7 @@ class Mask:
 
     def note(self, each_frame: bool = False) -> str:
         how = " frame by frame" if each_frame else ""
-        return f"The input's mask {self.name} is used{how}; {self.polarity.wording} a bad pixel."
+        return f"The input's mask {self.name} is used{how}; {self.polarity.description} a bad pixel."
 
 
 def without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -47,7 +47,7 @@ def without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def good_pixels(bad: Iterable[BoolArray], shape: tuple[int, ...]) -> BoolArray:
-    """The pixels that no mask rejects. The many files of one run share one array."""
+    """Return the pixels that no mask rejects. The many files of one run share one array."""
     good = np.ones(shape, bool)
     for flags in bad:
         good &= ~flags.reshape(shape)

@@ -1,4 +1,4 @@
-"""From the names that a user gives to the files of one run, each once and in order."""
+"""Turn the names that a user gives into the files of one run, each once and in order."""
 
 import glob
 import re
@@ -32,7 +32,7 @@ def file_format(path: Path) -> str | None:
 
 
 def made_by(path: Path) -> str:
-    """The analysis whose result this file is. It is empty for any other file, and for a simulated run."""
+    """Return the analysis whose result this file is, or "" for any other file and for a simulated run."""
     if file_format(path) != "hdf5":
         return ""
     try:
@@ -45,7 +45,7 @@ def made_by(path: Path) -> str:
 
 
 def _without_results(files: list[Path]) -> list[Path]:
-    """Results are left out where they lie among shots, and other results where they lie among photon maps."""
+    """Leave out results that lie among shots, and other results that lie among photon maps."""
     if len(files) == 1:
         return files
     analyses = [made_by(file) for file in files]
@@ -69,14 +69,14 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def _matching(pattern: Path) -> list[Path]:
-    """A pattern such as run* may catch a result's figure and table too."""
+    """Return a pattern's data files. One such as run* may catch a result's figure and table too."""
     found = [Path(name) for name in glob.glob(str(pattern))]  # noqa: PTH207 (it may be an absolute pattern)
     data = [path for path in found if file_format(path) and not path.name.endswith(_NEVER_SHOTS)]
     return data or found
 
 
 def run_files(names: Sequence[str | Path]) -> list[Path]:
-    """Files, folders and patterns as files in natural order, however their paths were spelled."""
+    """Return files, folders and patterns as files in natural order, however their paths were spelled."""
     files: list[Path] = []
     for path in map(Path, names):
         if path.is_dir():
@@ -101,7 +101,7 @@ def run_files(names: Sequence[str | Path]) -> list[Path]:
 
 
 def identity(path: Path) -> tuple[int, int]:
-    """What all the names and links of one file share."""
+    """Return what all the names and links of one file share."""
     try:
         status = path.stat()
     except FileNotFoundError:

@@ -90,7 +90,7 @@ class Run:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.stacks[0].layout.shape
+        return self.stacks[0].axes.shape
 
     @cached_property
     def files(self) -> dict[Path, int]:
@@ -156,8 +156,8 @@ class Run:
         index = offset + np.arange(start, stop)
         values = self._values(at, start, stop)
         with reading(stack.path):
-            data = stack.layout.arrange(stack.stored(start, stop))
-        batch = Batch(data, index, stack.layout.kind, values, stack.context, units=self.units)
+            data = stack.axes.arrange(stack.stored(start, stop))
+        batch = Batch(data, index, stack.axes.kind, values, stack.context, units=self.units)
         for reason, edges in stack.absent_edges.items():
             batch = batch.without(np.searchsorted(edges, batch.index - offset, side="right") % 2 == 1, reason)
         if self.tabled.lacking is not None:
@@ -219,17 +219,17 @@ def _stacks_of(shots: Shots, dataset: str | None, wanted: Wanted) -> list[Stack]
     if name:
         raise InputError("An array has no named datasets. Leave out `dataset`.")
     array = np.asarray(shots) if isinstance(shots, list | memoryview) else shots
-    layout = wanted.layout(array.shape, "The array", detail or "energy,detector")
-    return [ArrayStack(Path("The array"), layout, shots=array)]
+    axes = wanted.axes_of(array.shape, "The array", detail or "energy,detector")
+    return [ArrayStack(Path("The array"), axes, shots=array)]
 
 
 def _check_alike(first: Stack, stack: Stack) -> None:
     # Hit lists are as long as their fullest shot.
-    sides = slice(1) if first.layout.kind == "hits" else slice(None)
-    if stack.layout.kind != first.layout.kind or stack.layout.shape[sides] != first.layout.shape[sides]:
+    sides = slice(1) if first.axes.kind == "hits" else slice(None)
+    if stack.axes.kind != first.axes.kind or stack.axes.shape[sides] != first.axes.shape[sides]:
         raise InputError(
-            f"{stack.path} holds {stack.layout.kind} of {stack.layout.shape}, "
-            f"but {first.path} holds {first.layout.kind} of {first.layout.shape}. They cannot be one run."
+            f"{stack.path} holds {stack.axes.kind} of {stack.axes.shape}, "
+            f"but {first.path} holds {first.axes.kind} of {first.axes.shape}. They cannot be one run."
         )
     if stack.known_values.keys() != first.known_values.keys():
         raise InputError(
@@ -253,7 +253,7 @@ def open_run(
 
     A shot that lacks an `optional` value is kept, with NaN for it.
     """
-    stacks = [stack for stack in _stacks_of(shots, dataset, wanted) if stack.layout.shots]
+    stacks = [stack for stack in _stacks_of(shots, dataset, wanted) if stack.axes.shots]
     if not stacks:
         raise InputError("The input holds no shots.")
     for stack in stacks:
@@ -266,7 +266,7 @@ def open_run(
     names = tuple(dict.fromkeys([*values, *optional, *tested]))
     tabled = Tabled() if table is None else Tabled.read(table, names, stacks)
     units = {name: _units(name, stacks) for name in names if name not in tabled.values} | tabled.units
-    starts = np.cumsum([0, *(stack.layout.shots for stack in stacks)])
+    starts = np.cumsum([0, *(stack.axes.shots for stack in stacks)])
     may_lack = {
         name: frozenset() if name in tabled.values else _lacking(name, stacks)
         for name in optional
@@ -303,11 +303,11 @@ def read_image(path: Image, shape: tuple[int, ...], meaning: str) -> Array:
         return np.reshape(path, shape)
     name, _, dataset = str(path).partition("::")
     stack, *others = open_stacks([name], dataset, Wanted())
-    stored = (stack.layout.shots, *stack.layout.shape)
+    stored = (stack.axes.shots, *stack.axes.shape)
     if others or stored not in (shape, (1, *shape)):
         swapped = " Its rows and columns look swapped." if stored[:-3:-1] == shape[-2:] != stored[-2:] else ""
         raise InputError(
             f"The {meaning} {path} is {stored[stored[0] == 1 :]}, but the frames are {shape}.{swapped}"
         )
     with reading(stack.path):
-        return stack.layout.arrange(stack.stored(0, stack.layout.shots)).reshape(shape).copy()
+        return stack.axes.arrange(stack.stored(0, stack.axes.shots)).reshape(shape).copy()

@@ -1,7 +1,8 @@
-"""How a stored array's axes map to shots."""
+"""Find how a stored array's axes map to shots."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from felsight.core.arrays import Array
 from felsight.core.batch import Kind, native
@@ -21,7 +22,7 @@ _MOST_LISTED = 12
 
 @dataclass(frozen=True)
 class ShotAxes:
-    """A stored array as `shots` shots of `shape`. A `single` one has no shot axis."""
+    """ShotAxes read a stored array as `shots` shots of `shape`. A `single` one has no shot axis."""
 
     kind: Kind
     shots: int
@@ -37,24 +38,24 @@ class ShotAxes:
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a command reads: detector frames, or with `ring` the shots of a ring of (energy bins, tubes)."""
+    """This says what a command reads: frames, or with `ring` the shots of a ring of (energy bins, tubes)."""
 
     ring: tuple[int, int] | None = None
 
     def __str__(self) -> str:
         return "streaking shots" if self.ring else "frames"
 
-    def layout(self, stored: tuple[int, ...], name: str, order: str = "") -> ShotAxes:
-        """`order` is "energy,detector" or "detector,energy", for a square image."""
+    def axes_of(self, stored: tuple[int, ...], name: str, order: str = "") -> ShotAxes:
+        """Map a shape to shots. `order` is "energy,detector" or "detector,energy", for a square image."""
         shape = stored[:-1] if len(stored) > 2 and stored[-1] == 1 else stored
         return self._streaking(shape, name, order) if self.ring else _frames(shape, name)
 
     def suits(self, stored: tuple[int, ...]) -> bool:
         try:
-            layout = self.layout(stored, "", "energy,detector")
+            axes = self.axes_of(stored, "", "energy,detector")
         except InputError:
             return False
-        return layout.kind != "frames" or min(layout.shape[-2:]) >= _NARROWEST_FRAME
+        return axes.kind != "frames" or min(axes.shape[-2:]) >= _NARROWEST_FRAME
 
     def _streaking(self, shape: tuple[int, ...], name: str, order: str) -> ShotAxes:
         assert self.ring
@@ -105,9 +106,9 @@ def check_frame_size(frame: tuple[int, ...], name: str) -> None:
 
 
 def choose_stack(origin: str, arrays: dict[str, tuple[int, ...]], wanted: Wanted) -> str:
-    """The one array that can be the shots. A stack is preferred to a single image, which may be a mask."""
+    """Return the one array that can be the shots. A stack goes before a lone image, which may be a mask."""
     suitable = {name: shape for name, shape in arrays.items() if wanted.suits(shape)}
-    stacks = [name for name, shape in suitable.items() if not wanted.layout(shape, "", "any").single]
+    stacks = [name for name, shape in suitable.items() if not wanted.axes_of(shape, "", "any").single]
     choices = stacks or list(suitable)
     if len(choices) == 1:
         return choices[0]
@@ -123,7 +124,7 @@ def choose_stack(origin: str, arrays: dict[str, tuple[int, ...]], wanted: Wanted
     raise InputError(f"{origin} has no {wanted}{needed}. It holds {listing(arrays, large or list(arrays))}.")
 
 
-def listing(arrays: Mapping[str, tuple[int, ...]], names: list[str]) -> str:
+def listing(arrays: Mapping[Any, tuple[int, ...]], names: list[Any]) -> str:
     shown = ", ".join(f"{name} {arrays[name]}" for name in names[:_MOST_LISTED]) or "no arrays"
     if len(names) > _MOST_LISTED:
         shown += f" and {len(names) - _MOST_LISTED} more"

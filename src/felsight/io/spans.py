@@ -1,4 +1,4 @@
-"""Sets of rows as an array of (start, stop), in rising order. A list of a billion photons has few."""
+"""Hold sets of rows as arrays of (start, stop), in rising order. A list of a billion photons has few."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from felsight.core.arrays import Array, BoolArray, IntArray
 
 
 def spans_of(flags: BoolArray) -> IntArray:
-    """The runs of true values."""
+    """Return the runs of true values."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
@@ -23,12 +23,12 @@ def within(spans: IntArray, rows: Array) -> BoolArray:
 
 
 def as_pairs(spans: IntArray) -> list[tuple[int, int]]:
-    """As `Stack.absent` holds them."""
+    """Return the spans as `Stack.absent` holds them."""
     return [(start, stop) for start, stop in spans.tolist()]
 
 
 def depths(layers: Sequence[IntArray], weights: Sequence[int], length: int) -> tuple[IntArray, IntArray]:
-    """Edges that cut `length` rows into stretches, and the summed weight of the layers over each stretch."""
+    """Return edges that cut `length` rows into stretches, and the layers' summed weight over each."""
     spans = np.concatenate([np.zeros((0, 2), int), *layers])
     weight = np.repeat(np.array(weights, int), [len(layer) for layer in layers])
     edges = np.union1d(spans, [0, length])

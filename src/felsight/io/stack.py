@@ -15,7 +15,7 @@ from felsight.io.shot_axes import ShotAxes
 @dataclass
 class Stack:
     path: Path
-    layout: ShotAxes
+    axes: ShotAxes
     dataset: str = ""
     context: dict[str, Array] = field(default_factory=dict)
     # Ranges of shots that hold no measurement, by reason.
@@ -51,9 +51,9 @@ class Stack:
             raise InputError(f"{name} in {self.path} does not hold numbers.")
         if values.size == 1:
             return np.full(stop - start, np.ravel(values[()])[0])
-        if len(values) != self.layout.shots:
+        if len(values) != self.axes.shots:
             raise InputError(
-                f"{name} in {self.path} has {len(values):,} values for {self.layout.shots:,} shots, "
+                f"{name} in {self.path} has {len(values):,} values for {self.axes.shots:,} shots, "
                 "so they cannot be matched."
             )
         return np.asarray(values[start:stop])
@@ -66,4 +66,4 @@ class ArrayStack(Stack):
     shots: Any = None
 
     def stored(self, start: int, stop: int) -> Array:
-        return np.asarray(self.shots[...] if self.layout.single else self.shots[start:stop])
+        return np.asarray(self.shots[...] if self.axes.single else self.shots[start:stop])

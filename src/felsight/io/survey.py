@@ -1,4 +1,4 @@
-"""What a file holds, what is missing from it, and what would analyse it."""
+"""Report what a file holds, what is missing from it, and what would analyse it."""
 
 import shlex
 from collections import Counter
@@ -103,7 +103,7 @@ def _suitable(arrays: Shapes) -> list[str | None]:
 
 
 def _contents(path: Path) -> tuple[Shapes, list[str | None]]:
-    """Every array's shape, and the names under which to try the file: None if it needs no --dataset."""
+    """Return every array's shape, and the names under which to try the file: None for no --dataset."""
     if is_euxfel_run(path):
         arrays = run_shapes(path)
         return arrays, _suitable(arrays)
@@ -115,9 +115,8 @@ def _contents(path: Path) -> tuple[Shapes, list[str | None]]:
         return {}, [None]
     with open_hdf5(first) as file:
         names = list(dict.fromkeys(name for wanted in _TRIED for name in candidates(file, wanted)))
-        return shapes(file), [*names] if len(names) > 1 and not all(map(DECTRIS_PART.match, names)) else [
-            None
-        ]
+        needs_a_name = len(names) > 1 and not all(map(DECTRIS_PART.match, names))
+        return shapes(file), [*names] if needs_a_name else [None]
 
 
 def _open(path: Path, dataset: str | None) -> Run:
@@ -172,7 +171,7 @@ def _survey_stack(path: Path, dataset: str | None, must_be_named: bool) -> Stack
 
 @command("inspect")
 def inspect(path: str | PathLike[str], dataset: str | None = None) -> Survey:
-    """What a file, folder or pattern holds, what is missing from it, and what would analyse it."""
+    """Report what a file, folder or pattern holds, what is missing from it, and what would analyse it."""
     path = Path(path)
     with reading(path):
         arrays, names = ({}, [dataset]) if dataset else _contents(path)

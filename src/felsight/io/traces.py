@@ -1,4 +1,4 @@
-"""Digitiser traces that hold a whole train of pulses, cut into one shot a pulse."""
+"""Cut digitiser traces that hold a whole train of pulses into one shot per pulse."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -11,32 +11,28 @@ from felsight.core.errors import InputError
 
 @dataclass(frozen=True)
 class Cut:
-    """`pulses` records of `spacing` samples each, from sample `first`.
-
-    With no spacing, all the rest is one.
-    """
+    """A Cut takes `pulses` records of `spacing` samples from sample `first`, or else all the rest."""
 
     pulses: int
     spacing: int | None
     first: int = 0
 
     def record_samples(self, trace_samples: int) -> int:
-        length = self.spacing or max(trace_samples - self.first, 1)
-        if trace_samples < self.first + self.pulses * length:
-            raise InputError(
-                f"The traces have {trace_samples:,} samples, too few for {self.pulses} pulses of {length:,} "
-                f"from sample {self.first:,}. "
-                "Correct pulses_per_trace, pulse_spacing_samples or first_pulse_sample."
-            )
-        return length
+        return self.spacing or max(trace_samples - self.first, 1)
 
     def __call__(self, batch: Batch) -> Batch:
-        """Each shot gets the value `first_sample`: where its record lay in its trace."""
+        """Return a shot per pulse, each with the value `first_sample`: where it lay in its trace."""
         if batch.kind != "waveforms":
             key = "pulses_per_trace" if self.spacing else "first_pulse_sample"
             raise InputError(f"{key} is for digitiser traces, and the input holds {batch.kind}.")
         traces, tubes, samples = batch.data.shape
         length, pulses = self.record_samples(samples), np.arange(self.pulses)
+        if samples < self.first + self.pulses * length:
+            raise InputError(
+                f"The traces have {samples:,} samples, too few for {self.pulses} pulses of {length:,} "
+                f"from sample {self.first:,}. "
+                "Correct pulses_per_trace, pulse_spacing_samples or first_pulse_sample."
+            )
         train = batch.data[:, :, self.first : self.first + self.pulses * length]
         shots = train.reshape(traces, tubes, self.pulses, length).swapaxes(1, 2)
         values = {name: values.repeat(self.pulses) for name, values in batch.values.items()}
@@ -61,7 +57,7 @@ class PulseTrains:
     @property
     def shape(self) -> tuple[int, ...]:
         tubes, samples = self.traces.shape
-        return tubes, self.cut.spacing or max(samples - self.cut.first, 1)
+        return tubes, self.cut.record_samples(samples)
 
     def read(self, start: int, stop: int) -> Batch:
         pulses = self.cut.pulses

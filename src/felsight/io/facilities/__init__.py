@@ -1,1 +1,1 @@
-"""What is particular to the files of LCLS and European XFEL."""
+"""This package handles what is particular to the files of LCLS and European XFEL."""

@@ -1,4 +1,4 @@
-"""The memory cells of a burst detector that no X-ray pulse falls in."""
+"""Find the memory cells of a burst detector that no X-ray pulse falls in."""
 
 from dataclasses import dataclass, field
 
@@ -26,24 +26,23 @@ _LISTED = 8
 
 
 def lit_by_finder(pulses: Array, pulse_ids: Array, frame_pulse_ids: Array) -> BoolArray:
-    """Which of one train's frames had a pulse, from the finder's row for that train."""
+    """Return which of one train's frames had a pulse, from the finder's row for that train."""
     return np.isin(frame_pulse_ids, pulse_ids[pulses > 0])
 
 
 @dataclass
 class CellSurvey:
-    """Tells dark cells from corrected frames, where the run has no lit-frame finder."""
+    """A CellSurvey finds the dark cells in corrected frames, where the run has no lit-frame finder."""
 
     trains: int = 0
     # For each cell: its frames, their lit pixels and their charge.
     _sums: dict[int, Array] = field(default_factory=dict)
 
     def add(self, frames: Array, cells: IntArray) -> None:
-        """One train's frames, and the cell of each."""
+        """Add one train's frames, given the memory cell of each."""
         frames = frames[..., :: 1 + frames[0].size // (_JUDGED_PIXELS + 1), :]
-        values = (
-            np.where(marked(frames, counted=False), 0, frames).reshape(len(frames), -1).astype(np.float32)
-        )
+        values = np.where(marked(frames, counted=False), 0, frames).astype(np.float32)
+        values = values.reshape(len(frames), -1)
         # Only noise is negative. Photon counts have none.
         negative = values[values < 0]
         noise = np.sqrt(np.mean(negative**2)) if len(negative) else 0.0

@@ -1,4 +1,4 @@
-"""Finding the shots in a European XFEL run."""
+"""Find the shots in a European XFEL run."""
 
 import re
 from collections.abc import Sequence
@@ -42,22 +42,21 @@ def _files(path: Path) -> list[Path]:
 
 
 def is_euxfel_run(path: Path) -> bool:
-    """A run's folder, or one of its files."""
+    """Tell whether this is a run's folder, or one of its files."""
     return bool(_files(path))
 
 
 def euxfel_runs(paths: Sequence[Path]) -> dict[Path, list[Path]]:
-    """The run files among these, by the first of each run. A run's modules and sequences are one stack."""
+    """Group the run files among these by the first of each run, since a run's files are one stack."""
     runs: dict[tuple[Path, str], list[Path]] = {}
     for path in paths:
-        match = _RUN_FILE.match(path.name)
-        if match:
+        if match := _RUN_FILE.match(path.name):
             runs.setdefault((path.parent.resolve(), match["run"]), []).append(path)
     return {files[0]: files for files in runs.values()}
 
 
 def _frame_shape(entry: tuple[int, ...]) -> tuple[int, ...]:
-    """Less the axis of JUNGFRAU's memory cells, or of raw data's gain stages."""
+    """Return the shape without the axis of JUNGFRAU's memory cells, or of raw data's gain stages."""
     return entry[-2:]
 
 
@@ -76,13 +75,13 @@ def _shapes(run: Any) -> dict[str, tuple[int, ...]]:
 
 
 def run_shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    """Of each instrument key that may hold shots, with modules and channels joined."""
+    """Return the shape of each instrument key that may hold shots, with modules and channels joined."""
     with opened_run(_files(path)) as run:
         return _shapes(run)
 
 
 def _parts(run: Any, name: str) -> list[Part]:
-    """Corrected modules are named .../CORR/..., and their old .../DET/... names link to those."""
+    """Return a dataset's parts. Corrected modules' .../DET/... names link to their .../CORR/... ones."""
     pattern = Part(*name.partition(",")[::2])
     sources = matching(f"{pattern.source},", (Part(source, "") for source in run.all_sources))
     real = {run.legacy_sources.get(source, source) for source, _ in sources}
@@ -127,10 +126,12 @@ def _label(run: Any, source: str, label: str, trains: Trains) -> Array | None:
 
 
 def _with_cells_in_step(run: Any, sources: list[str], trains: Trains) -> Trains:
-    """Less the trains in which the modules have as many frames, but not of the same memory cells."""
+    """Mark the trains as not whole in which the modules have as many frames, but of other memory cells."""
     first = _label(run, sources[0], "cell_id", trains)
+    if first is None:
+        return trains
     whole, train_of = trains.whole.copy(), trains.of_shots(0, trains.starts[-1])
-    for source in sources[1:] if first is not None else ():
+    for source in sources[1:]:
         cells = _label(run, source, "cell_id", trains)
         if cells is not None:
             whole[train_of[cells != first]] = False
@@ -143,7 +144,7 @@ def _lit_by_finder(run: Any, finder: str, stack: EuxfelStack) -> BoolArray:
     ]
     listed = np.flatnonzero(keys[0].entries)
     rows = [key.small_entries(listed, np.zeros_like(listed)) for key in keys]
-    lit = np.ones(stack.layout.shots, bool)
+    lit = np.ones(stack.axes.shots, bool)
     for train, pulses, pulse_ids in zip(listed, *rows, strict=True):
         frames = slice(*stack.trains.starts[train : train + 2])
         lit[frames] = dark_cells.lit_by_finder(pulses, pulse_ids, stack.values["pulse_id"][frames])
@@ -151,7 +152,7 @@ def _lit_by_finder(run: Any, finder: str, stack: EuxfelStack) -> BoolArray:
 
 
 def _dark_cells(stack: EuxfelStack, module: Module) -> list[int]:
-    """Judged on one module, in trains from all through the run."""
+    """Return the dark memory cells, as judged on one module in trains from all through the run."""
     survey, whole = dark_cells.CellSurvey(), np.flatnonzero(stack.trains.whole)
     for some in np.array_split(whole, dark_cells.TRAINS_TO_JUDGE):
         if len(some):
@@ -162,7 +163,7 @@ def _dark_cells(stack: EuxfelStack, module: Module) -> list[int]:
 
 def _add_beam_flags(run: Any, stack: EuxfelStack, module: Module) -> None:
     finders = sorted(source for source in run.instrument_sources if dark_cells.FINDER in source)
-    lit = np.ones(stack.layout.shots, bool)
+    lit = np.ones(stack.axes.shots, bool)
     if len(finders) == 1 and "AGIPD" in stack.dataset and "pulse_id" in stack.values:
         lit = _lit_by_finder(run, finders[0], stack)
         stack.notes += (dark_cells.finder_note(finders[0]),)
@@ -177,7 +178,7 @@ def _add_beam_flags(run: Any, stack: EuxfelStack, module: Module) -> None:
 def _add_masks(stack: EuxfelStack, parts: list[Part]) -> None:
     keys = {module.mask.key for module in stack.modules if module and module.mask}
     stack.notes += tuple(Mask(key, ZERO_IS_GOOD).note(each_frame=True) for key in sorted(keys))
-    bad = diagnostic_rows(stack.layout.shape)
+    bad = diagnostic_rows(stack.axes.shape)
     if bad.any():
         stack.notes += (DIAGNOSTIC_ROWS_NOTE,)
     for panel, (part, module) in enumerate(zip(parts, stack.modules, strict=True)):
@@ -204,7 +205,7 @@ def _stack(run: Any, path: Path, files: list[Path], name: str, detail: str, want
     shape = (int(trains.starts[-1]), *panels, *_frame_shape(first.data.entry_shape))
     stack = EuxfelStack(
         path,
-        wanted.layout(shape, f"{name} in {path}", detail),
+        wanted.axes_of(shape, f"{name} in {path}", detail),
         name,
         absent={LACKING_DATA: as_pairs(trains.starts[spans_of(~trains.whole)])},
         linked=tuple(files),
@@ -215,7 +216,7 @@ def _stack(run: Any, path: Path, files: list[Path], name: str, detail: str, want
     )
     labels = {label: _label(run, sources[0], label, trains) for label in LABEL_KEYS}
     stack.values |= {label: numbers for label, numbers in labels.items() if numbers is not None}
-    if stack.layout.kind == "frames":
+    if stack.axes.kind == "frames":
         _add_masks(stack, parts)
         if "cell_id" in stack.values:
             _add_beam_flags(run, stack, first)
@@ -226,7 +227,7 @@ def _stack(run: Any, path: Path, files: list[Path], name: str, detail: str, want
 def euxfel_stacks(
     path: Path, dataset: str, detail: str, wanted: Wanted, files: Sequence[Path] = ()
 ) -> list[Stack]:
-    """One stack of a run's folder, of one of its files, or of the `files` that `path` stands for."""
+    """Return one stack of a run's folder, of one of its files, or of the `files` that `path` stands for."""
     chosen = [file.absolute() for file in files or _files(path)]
     with opened_run(chosen) as run:
         name = dataset or choose_stack(str(path), _shapes(run), wanted)

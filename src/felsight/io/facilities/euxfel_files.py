@@ -1,4 +1,4 @@
-"""Where a European XFEL run keeps each train of a key. EXtra-data knows the format; reading is left to us.
+"""Find where a European XFEL run keeps each train of a key. EXtra-data knows the format, and we read.
 
 EXtra-data reads whole trains, and a train of AGIPD is a hundred batches.
 """
@@ -25,7 +25,7 @@ def _file_access() -> Any:
     from extra_data.file_access import FileAccess
 
     class Access(FileAccess):
-        """Opens its file as we do: without a lock where there are none, and naming what is wrong with it."""
+        """This opens its file as we do: without a lock where there are none, and naming any fault."""
 
         _file: Any
 
@@ -39,7 +39,7 @@ def _file_access() -> Any:
 
 @contextmanager
 def opened_run(files: Sequence[Path]) -> Iterator[Any]:
-    """EXtra-data's view of these files. Its RunDirectory would skip a damaged one, and its trains."""
+    """Open these files with EXtra-data. Its RunDirectory would skip a damaged one, and its trains."""
     access = _file_access()
     from extra_data import DataCollection
 
@@ -61,7 +61,7 @@ def opened_run(files: Sequence[Path]) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Located:
-    """One key of one source. The arrays have a place for each train of the run."""
+    """This locates one key of one source. The arrays have a place for each train of the run."""
 
     key: str
     hdf5_path: str
@@ -91,7 +91,7 @@ class Located:
         )
 
     def small_entries(self, trains: IntArray, nth: IntArray) -> Array:
-        """The `nth` entry of each of these trains, for a key that is small enough to read whole."""
+        """Return the `nth` entry of each of these trains, for a key that is small enough to read whole."""
         values = np.zeros((len(trains), *self.entry_shape), self.dtype)
         for number in np.unique(self.file_number[trains]):
             here = self.file_number[trains] == number
@@ -100,7 +100,7 @@ class Located:
         return values
 
     def stretches(self, wanted: Sequence[tuple[int, slice]], in_one_entry: bool) -> Iterator[Array]:
-        """For each (train, frames), those frames: entries of the train, or cells of its one entry."""
+        """Yield the frames of each (train, frames): entries of the train, or cells of its one entry."""
         for number, group in groupby(wanted, lambda stretch: self.file_number[stretch[0]]):
             with open_hdf5(self.files[number]) as file:
                 dataset = file[self.hdf5_path]

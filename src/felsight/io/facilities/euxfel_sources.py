@@ -1,4 +1,4 @@
-"""European XFEL's names for sources and keys, which its files and its bridge share.
+"""Interpret European XFEL's names for sources and keys, which its files and its bridge share.
 
 A dataset is named "SOURCE,KEY". A * in the source joins modules as panels, and one in the key joins digitiser
 channels as tubes.
@@ -32,7 +32,7 @@ _CHANNEL = re.compile(r"channel_\d_\w")
 
 
 class Part(NamedTuple):
-    """One module's or one channel's data."""
+    """A Part names one module's or one channel's data."""
 
     source: str
     key: str
@@ -42,11 +42,11 @@ class Part(NamedTuple):
 
     @property
     def joined(self) -> str:
-        """The dataset that it makes with the other modules or channels."""
+        """Return the dataset that it makes with the other modules or channels."""
         return _CHANNEL.sub("channel_*", _MODULE_NUMBER.sub(r"\1*", str(self)))
 
     def mask_key(self, keys: Container[str], dtype: np.dtype) -> str | None:
-        """Which of its source's keys flags pixels frame by frame, if any. Any bit marks a bad one."""
+        """Return the key of its source that flags pixels frame by frame, if any. Any bit marks a bad one."""
         mask = self.key.partition(".")[0] + ".mask"
         if mask in keys and mask != self.key:
             return mask
@@ -56,7 +56,7 @@ class Part(NamedTuple):
 
 
 def possible_shots(parts: Collection[Part]) -> dict[str, list[Part]]:
-    """Of all the arrays, those that may hold shots, by dataset. A detector's other arrays never do."""
+    """Return the arrays that may hold shots, by dataset. A detector's other arrays never do."""
     detectors = {part.source for part in parts if part.key in _FRAME_KEYS}
     datasets: dict[str, list[Part]] = {}
     for part in in_order(parts):
@@ -76,7 +76,7 @@ def matching(name: str, parts: Iterable[Part]) -> list[Part]:
 
 
 def label_named(name: str) -> str:
-    """ "cell_id" for "cellId" or "image.cellId", and so on. Any other name stays."""
+    """Return "cell_id" for "cellId" or "image.cellId", and so on. Any other name stays."""
     return LABEL_NAMES.get(name.removeprefix("image.").removeprefix("data."), name)
 
 
@@ -88,7 +88,7 @@ def raw_frames(name: str) -> InputError:
 
 
 def diagnostic_rows(shape: tuple[int, ...]) -> BoolArray:
-    """The pixels that are no part of the sensor, in frames of this shape. Only an ePix100 has any."""
+    """Return the pixels that are no part of the sensor, in frames of this shape. Only an ePix100 has any."""
     rows = np.zeros(shape, bool)
     if shape[-2:] == EPIX100_STORED:
         rows[..., :EPIX100_DIAGNOSTIC_ROWS, :] = rows[..., -EPIX100_DIAGNOSTIC_ROWS:, :] = True

@@ -1,4 +1,4 @@
-"""The frames or traces of a European XFEL run, with their masks and their per-shot values."""
+"""Read the frames or traces of a European XFEL run, with their masks and their per-shot values."""
 
 import math
 from contextlib import suppress
@@ -18,7 +18,7 @@ from felsight.io.stack import Stack
 
 @dataclass(frozen=True)
 class Trains:
-    """How a run's trains divide into shots."""
+    """This says how a run's trains divide into shots."""
 
     ids: IntArray
     # Each train's first shot, and then the number of shots.
@@ -32,14 +32,14 @@ class Trains:
         return np.searchsorted(self.starts, np.arange(start, stop), side="right") - 1
 
     def stretches(self, start: int, stop: int) -> list[tuple[int, slice]]:
-        """The whole trains among these shots, each with those of its frames that are."""
+        """Return the whole trains among these shots, each with the slice of its frames that is among them."""
         trains = np.unique(self.of_shots(start, stop))
         firsts, ends = self.starts[trains], self.starts[trains + 1]
         limits = zip(trains, np.maximum(start - firsts, 0), np.minimum(stop, ends) - firsts, strict=True)
         return [(int(train), slice(int(low), int(high))) for train, low, high in limits if self.whole[train]]
 
     def for_each_shot(self, values: Located) -> tuple[Array, BoolArray] | None:
-        """A key's number for each shot, and which shots have one. None if its numbers are not the shots'."""
+        """Return a key's number for each shot, and which shots have one; or None if they do not match."""
         shots, each = np.diff(self.starts), math.prod(values.entry_shape)
         held = values.entries * each
         for_train, for_frame = held == 1, held == shots
@@ -56,13 +56,13 @@ class Trains:
 
 @dataclass(frozen=True)
 class Module:
-    """Or a digitiser's channel."""
+    """A Module is one module of a detector, or one channel of a digitiser."""
 
     data: Located
     mask: Located | None
 
     def shots(self, trains: Trains, start: int, stop: int) -> Array:
-        """Those of them that lie in whole trains, less any axes of length 1."""
+        """Return those of these shots that lie in whole trains, less any axes of length 1."""
         stretches = trains.stretches(start, stop)
         frames = np.concatenate(list(self.data.stretches(stretches, trains.in_one_entry)))
         if self.mask is None:
@@ -83,7 +83,7 @@ class EuxfelStack(Stack):
 
     def stored(self, start: int, stop: int) -> Array:
         whole = self.trains.whole[self.trains.of_shots(start, stop)]
-        size = math.prod(self.layout.shape) // len(self.modules)
+        size = math.prod(self.axes.shape) // len(self.modules)
         shots = np.zeros((stop - start, len(self.modules), size), self._dtype)
         for panel, module in enumerate(self.modules):
             if module and whole.any():
@@ -112,23 +112,21 @@ class EuxfelStack(Stack):
         if label not in self.values:
             with opened_run(self.run_files) as run:
                 part = self._part(run, name)
-                located, self.value_units[name] = (
-                    Located.of(run, part),
-                    run[part.source, part.key].units or "",
-                )
+                located = Located.of(run, part)
+                self.value_units[name] = run[part.source, part.key].units or ""
             if located.dtype.kind not in "buif":
                 raise InputError(f"{name} in {self.path} does not hold numbers.")
             found = self.trains.for_each_shot(located)
             if found is None:
                 raise InputError(
-                    f"{name} in {self.path} has several values a train, so they cannot be matched to shots."
+                    f"{name} in {self.path} has several values per train, so they cannot be matched to shots."
                 )
             numbers, known = found
             self.values[label] = numbers if known.all() else np.where(known, numbers, np.nan)
         return self.values[label]
 
     def _part(self, run: Any, name: str) -> Part:
-        """With a * for the module, the first module's."""
+        """Return the part that this name stands for. With a * for the module, it is the first module's."""
         key = name.partition(",")[2]
         for part in matching(name, (Part(source, key) for source in run.all_sources)):
             source = run.legacy_sources.get(part.source, part.source)

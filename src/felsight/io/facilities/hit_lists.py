@@ -1,4 +1,4 @@
-"""The hit lists of LCLS's MRCO ring, as tmo-prefex writes them.
+"""Read the hit lists of LCLS's MRCO ring, as tmo-prefex writes them.
 
 Each port has the `events` in which it had a hit, how many it had in each (`nedges`), and all their flight
 times (`tofs`). In the events that it does not list it had none.
@@ -29,12 +29,12 @@ _MONITOR_EVENTS = ("gmd/0/events", "xgmd/0/events")
 
 
 def hit_list_names(datasets: list[str]) -> list[str]:
-    """The names that --dataset takes, from those of a file's datasets."""
+    """Return the names that --dataset takes, from those of a file's datasets."""
     return list(dict.fromkeys(match[1] for match in map(_FLIGHT_TIMES.fullmatch, datasets) if match))
 
 
 class _EventIndex(NamedTuple):
-    """A group's events in rising order, with each one's row, first hit and number of hits."""
+    """This holds a group's events in rising order, with each one's row, first hit and number of hits."""
 
     events: IntArray
     rows: IntArray
@@ -42,7 +42,7 @@ class _EventIndex(NamedTuple):
     counts: IntArray
 
     def find(self, wanted: IntArray) -> tuple[BoolArray, IntArray]:
-        """Which of the wanted events are listed, and where those are in this index."""
+        """Return which of the wanted events are listed, and where those are in this index."""
         places = np.searchsorted(self.events, wanted)
         listed = places < len(self.events)
         listed[listed] = self.events[places[listed]] == wanted[listed]
@@ -89,7 +89,7 @@ class HitList(Hdf5Shots):
     ports: tuple[str, ...] = ()
 
     def stored(self, start: int, stop: int) -> Array:
-        hits = np.full((stop - start, *self.layout.shape), np.nan)
+        hits = np.full((stop - start, *self.axes.shape), np.nan)
         with open_hdf5(self.path) as file:
             for tube, port in enumerate(self.ports):
                 index = _event_index(self.path, port)
@@ -101,7 +101,7 @@ class HitList(Hdf5Shots):
         return hits
 
     def value(self, name: str, start: int, stop: int) -> Array:
-        """A value that has its own `events` beside it is joined by those."""
+        """Return a per-shot value. One that has its own `events` beside it is joined by those."""
         if name in ("events", "id"):
             return self.events[start:stop]
         group = "/" + name.strip("/").rpartition("/")[0]
@@ -133,7 +133,7 @@ def hit_list(file: h5py.File, name: str) -> Stack:
         "hits": np.array([index.counts.sum() for index in indices]),
         "shots": np.array(len(events)),
     }
-    layout = ShotAxes("hits", len(events), (len(ports), most_hits))
-    stack = HitList.described(file, name, layout, Description(context), {}, {}, events=events, ports=ports)
+    axes = ShotAxes("hits", len(events), (len(ports), most_hits))
+    stack = HitList.described(file, name, axes, Description(context), {}, {}, events=events, ports=ports)
     stack.known_values["id"] = "events"
     return stack

@@ -1,4 +1,4 @@
-"""smalldata's lists of photons, read as frames of counts.
+"""Read smalldata's lists of photons as frames of counts.
 
 An entry has a `row`, a `col`, a `tile` and, in `data`, its number of photons. The lists of a run are flat
 with a length for each shot, or padded with zeros to one length, or ragged, with a row for each shot.
@@ -36,7 +36,7 @@ Columns = dict[str, Array]
 
 
 def photon_list_names(datasets: list[str]) -> list[str]:
-    """The names that --dataset takes, from those of a file's datasets."""
+    """Return the names that --dataset takes, from those of a file's datasets."""
     matches = filter(None, map(_ROWS_OF_PHOTONS.fullmatch, datasets))
     return [match[1] for match in matches if f"{match[1]}{match[2]}col" in datasets]
 
@@ -48,12 +48,12 @@ class PhotonList(Hdf5Shots):
     holds_energies: bool = False
 
     def entries(self, start: int, stop: int) -> tuple[IntArray, Columns]:
-        """Each entry's shot, counted from `start`, and its columns."""
+        """Return each entry's shot, counted from `start`, and its columns."""
         raise NotImplementedError
 
     def stored(self, start: int, stop: int) -> Array:
         shots, columns = self.entries(start, stop)
-        frames = np.zeros((stop - start, *(1, *self.layout.shape)[-3:]), np.int32)
+        frames = np.zeros((stop - start, *(1, *self.axes.shape)[-3:]), np.int32)
         places = np.ravel_multi_index((shots, *self._pixels(columns, frames.shape[1:])), frames.shape)
         np.add.at(frames.reshape(-1), places, self._photons(columns))
         return frames
@@ -69,7 +69,7 @@ class PhotonList(Hdf5Shots):
         return columns["data"].astype(np.int32)
 
     def _pixels(self, columns: Columns, shape: tuple[int, ...]) -> IntArray:
-        """Each entry's (panel, row, column). A position is a centre of mass; a pixel's centre is whole."""
+        """Return each entry's (panel, row, column), from its centre of mass. A pixel's centre is whole."""
         if "tile" not in columns and shape[0] > 1:
             raise InputError(
                 f"{self.dataset} in {self.path} has no tile numbers, so its panels cannot be told apart."
@@ -80,9 +80,7 @@ class PhotonList(Hdf5Shots):
         # A fitted position may lie in the pixel past the edge. More means another geometry.
         slack = np.array([[0], [1], [1]])
         if not ((places >= -slack) & (places <= last + slack)).all():
-            raise InputError(
-                f"{self.dataset} in {self.path} has photons outside its {self.layout.shape} mask."
-            )
+            raise InputError(f"{self.dataset} in {self.path} has photons outside its {self.axes.shape} mask.")
         return places.clip(0, last).astype(int)
 
 
@@ -118,7 +116,7 @@ class FlatList(PhotonList):
 
 
 def _written(column: Hdf5Array, first: int, last: int) -> Array:
-    """Entries counted without the gaps that psana2 leaves for a part file that has no such list."""
+    """Return entries, counted without the gaps that psana2 leaves for a part file that has no such list."""
     for gap_start, gap_stop in column.unwritten:
         if gap_start <= first:
             first += gap_stop - gap_start
@@ -129,7 +127,7 @@ def _written(column: Hdf5Array, first: int, last: int) -> Array:
 
 
 def _frame_shape(file: h5py.File, name: str) -> tuple[int, ...]:
-    """That of the list's masks. Positions in an ROI are counted from the ROI's corner."""
+    """Return the shape of the list's masks. Positions in an ROI are counted from the ROI's corner."""
     product = Product.of(file, name)
     masks = list(product.masks().values()) if product else []
     if not masks:
@@ -153,7 +151,7 @@ def _offsets(lengths: IntArray, rows: Hdf5Array, name: str) -> IntArray:
 
 
 def _holds_energies(stack: PhotonList) -> bool:
-    data = stack.entries(0, min(stack.layout.shots, _SAMPLE_SHOTS))[1].get("data", np.ones(0))
+    data = stack.entries(0, min(stack.axes.shots, _SAMPLE_SHOTS))[1].get("data", np.ones(0))
     return bool((data % 1 != 0).any() and data.max() < _ONE_PHOTON_SPREAD * data.min())
 
 
@@ -178,10 +176,10 @@ def photon_list(file: h5py.File, name: str) -> Stack:
         }
     else:
         raise InputError(f"{name} in {file.filename} has no {name}_len to say which shot a photon is in.")
-    layout = ShotAxes("photons", len(by_shot), _frame_shape(file, name))
+    axes = ShotAxes("photons", len(by_shot), _frame_shape(file, name))
     absent = {"never written": by_shot.unwritten} | absent
-    stack = kind.described(file, name, layout, describe(file, name, layout), arrays, absent, **own_fields)
-    if layout.shots and _holds_energies(stack):
+    stack = kind.described(file, name, axes, describe(file, name, axes), arrays, absent, **own_fields)
+    if axes.shots and _holds_energies(stack):
         stack.holds_energies = True
         stack.notes += (f"The data of {name} are the energies of single photons, so an entry counts as one.",)
     return stack

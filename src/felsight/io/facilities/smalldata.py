@@ -1,4 +1,4 @@
-"""What LCLS's smalldata_tools record of a detector: its masks, its ROIs, and the events that lack it.
+"""Read what LCLS's smalldata_tools record of a detector: its masks, its ROIs, and the events that lack it.
 
 A dataset /<detector>/<function>_<...> has its settings in /UserDataCfg/<detector>/<function>__<...>.
 """
@@ -23,7 +23,7 @@ _ROI_NAME = re.compile(r"ROI|full")
 
 @dataclass(frozen=True)
 class Product:
-    """A dataset that a chain of functions made of a detector's frames."""
+    """A Product is a dataset that a chain of functions made of a detector's frames."""
 
     settings: h5py.Group
     # The dataset's name in the detector's group, less the prefix of a list.
@@ -39,7 +39,7 @@ class Product:
 
     @property
     def function(self) -> str:
-        """The first of the chain. Of "ROI" and "ROI_1", "ROI_1_area" comes from the longer."""
+        """Return the chain's first function. Of "ROI" and "ROI_1", "ROI_1_area" comes from the longer."""
         named = {key.partition("__")[0] for key in self.settings if "__" in key}
         fitting = [name for name in named if self.chain.startswith(f"{name}_")]
         return max(fitting, key=len, default="")
@@ -58,7 +58,7 @@ class Product:
         return whole[tuple(slice(min(pair), max(pair)) for pair in limits[: whole.ndim])]
 
     def masks(self) -> dict[Mask, BoolArray]:
-        """Each mask's bad pixels, with the function's own mask first."""
+        """Return each mask's bad pixels, with the function's own mask first."""
         found = {}
         own = self._setting("mask")
         if own is not None:
@@ -80,7 +80,7 @@ class Product:
 
 
 def events_without_detector(file: h5py.File, name: str, shots: int) -> BoolArray:
-    """/damage/<detector> is 0 for those. Their frames may be zeros, and their lists are just empty."""
+    """Return the shots whose /damage/<detector> is 0. Their frames may be zeros; their lists are empty."""
     flags = f"/damage/{name.split('/')[1]}"
     if "damage" in file and holds_numbers(file.get(flags)) and file[flags].shape == (shots,):
         lacking = read_whole(file, flags) <= 0

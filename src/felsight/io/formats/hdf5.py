@@ -1,4 +1,4 @@
-"""Finding the shots in HDF5, NeXus and CXI files."""
+"""Find the shots in HDF5, NeXus and CXI files."""
 
 import re
 from dataclasses import replace
@@ -31,12 +31,14 @@ _LONGEST_CHAIN = 8
 
 
 class Channel(NamedTuple):
-    place: int
-    name: str
+    """A Channel is one threshold of a Dectris detector. Other data have no place and no name."""
+
+    place: int | None = None
+    name: str = ""
 
 
 def _declared(file: h5py.File) -> str | None:
-    """The dataset that the chain of NeXus default attributes leads to, or CXI's one data group."""
+    """Return the dataset that the chain of NeXus default attributes leads to, or CXI's one data group."""
     if _CXI_DATA in file and _SECOND_CXI_DATA not in file and "/entry_2" not in file:
         return _CXI_DATA
     group = file
@@ -46,12 +48,12 @@ def _declared(file: h5py.File) -> str | None:
     return f"{group.name.rstrip('/')}/{text(group.attrs['signal'])}" if "signal" in group.attrs else None
 
 
-def _channel(dataset: h5py.Dataset, asked: str) -> Channel | None:
-    """Which threshold to read, where the file says that its second axis is channels and not panels."""
+def _channel(dataset: h5py.Dataset, asked: str) -> Channel:
+    """Return which threshold to read, where the file says that its second axis is channels, not panels."""
     group = dataset.parent
     axes = [text(axis) for axis in np.atleast_1d(group.attrs.get("axes", []))]
     if dataset.ndim != 4 or axes[1:2] != ["channel"]:
-        return None
+        return Channel()
     names = [text(name) for name in group.get("channel", range(dataset.shape[1]))]
     usual = text(group.attrs["default_slice"][1]) if "default_slice" in group.attrs else ""
     chosen = asked or (names[0] if len(names) == 1 else usual)
@@ -72,7 +74,7 @@ def _list(file: h5py.File, name: str, wanted: Wanted) -> Stack:
 
 
 def candidates(file: h5py.File, wanted: Wanted) -> dict[str, tuple[int, ...]]:
-    """The shapes of the arrays and lists that may be the shots. A file that names its own data has one."""
+    """Return the shapes of the arrays and lists that may be the shots: one, if the file names its data."""
     items = dict(walk(file))
     for name, item in items.items():
         if isinstance(item, h5py.ExternalLink):
@@ -88,8 +90,8 @@ def candidates(file: h5py.File, wanted: Wanted) -> dict[str, tuple[int, ...]]:
         if not _NOT_SHOTS.search(name) and not name.startswith(tuple(lists))
     }
     for name in lists:
-        layout = _list(file, name, wanted).layout
-        found[name] = (layout.shots, *(wanted.ring or layout.shape))
+        axes = _list(file, name, wanted).axes
+        found[name] = (axes.shots, *(wanted.ring or axes.shape))
     return found
 
 
@@ -99,45 +101,36 @@ def find_stacks(file: h5py.File, wanted: Wanted, origin: str) -> list[str]:
     return parts or [choose_stack(origin, arrays or shapes(file), wanted)]
 
 
-def layout_of(
-    dataset: h5py.Dataset, name: str, detail: str, wanted: Wanted
-) -> tuple[ShotAxes, Channel | None]:
-    """`name` is what a refusal calls the dataset."""
+def dataset_axes(dataset: h5py.Dataset, name: str, detail: str, wanted: Wanted) -> tuple[ShotAxes, Channel]:
+    """Return how a dataset maps to shots, and its channel. `name` is what a refusal calls the dataset."""
     channel = _channel(dataset, detail)
-    shape = dataset.shape if channel is None else (dataset.shape[0], *dataset.shape[2:])
-    return wanted.layout(shape, name, detail), channel
+    shape = dataset.shape if channel.place is None else (dataset.shape[0], *dataset.shape[2:])
+    return wanted.axes_of(shape, name, detail), channel
 
 
-def _reject_unmapped_pixels(description: Description, array: Hdf5Array, layout: ShotAxes) -> None:
-    if not array.virtual or layout.kind != "frames":
+def _reject_unmapped_pixels(description: Description, array: Hdf5Array, axes: ShotAxes) -> None:
+    if not array.virtual or axes.kind != "frames":
         return
     mapped = array.virtual.mapped_pixels()
-    if mapped.size == np.prod(layout.shape) and mapped.any() and not mapped.all():
+    if mapped.size == np.prod(axes.shape) and mapped.any() and not mapped.all():
         note = f"The pixels of {array.name} that none of its sources fills are masked."
-        description.reject(~mapped, layout.shape, note)
+        description.reject(~mapped, axes.shape, note)
 
 
 def _stack(file: h5py.File, name: str, detail: str, wanted: Wanted, shared: Description | None) -> Stack:
-    layout, channel = layout_of(file[name], f"{name} in {file.filename}", detail, wanted)
+    axes, channel = dataset_axes(file[name], f"{name} in {file.filename}", detail, wanted)
     array = Hdf5Array.of(file, name)
-    description = shared or describe(file, name, layout, channel.name if channel else "")
-    _reject_unmapped_pixels(description, array, layout)
+    description = shared or describe(file, name, axes, channel.name)
+    _reject_unmapped_pixels(description, array, axes)
     for mask in description.frame_masks:
-        if len(file[mask.name]) != layout.shots:
+        if len(file[mask.name]) != axes.shots:
             raise InputError(
-                f"{mask.name} in {file.filename} has {len(file[mask.name]):,} masks for {layout.shots:,} "
+                f"{mask.name} in {file.filename} has {len(file[mask.name]):,} masks for {axes.shots:,} "
                 "frames, so they cannot be matched."
             )
-    unwritten = spans_of(np.array([len(array.unwritten) > 0])) if layout.single else array.unwritten
-    return Hdf5Stack.described(
-        file,
-        name,
-        layout,
-        description,
-        {name: array},
-        {"never written": unwritten},
-        channel=channel.place if channel else None,
-    )
+    unwritten = spans_of(np.array([len(array.unwritten) > 0])) if axes.single else array.unwritten
+    absent = {"never written": unwritten}
+    return Hdf5Stack.described(file, name, axes, description, {name: array}, absent, channel=channel.place)
 
 
 def _named_stack(file: h5py.File, name: str, detail: str, wanted: Wanted) -> Stack:
@@ -152,9 +145,9 @@ def _named_stack(file: h5py.File, name: str, detail: str, wanted: Wanted) -> Sta
 
 
 def _dectris_parts(file: h5py.File, names: list[str], detail: str, wanted: Wanted) -> list[Stack]:
-    """A master's masks serve all its data files. What it holds for each shot lines up with none of them."""
-    layout, channel = layout_of(file[names[0]], f"{names[0]} in {file.filename}", detail, wanted)
-    shared = replace(describe(file, names[0], layout, channel.name if channel else ""), known_values={})
+    """Return a master's data files as stacks, with its masks. Its per-shot values line up with none."""
+    axes, channel = dataset_axes(file[names[0]], f"{names[0]} in {file.filename}", detail, wanted)
+    shared = replace(describe(file, names[0], axes, channel.name), known_values={})
     return [_stack(file, name, detail, wanted, shared) for name in names]
 
 

@@ -1,4 +1,4 @@
-"""An HDF5 dataset, looked over once so that any rows of it are then cheap to read.
+"""Look an HDF5 dataset over once, so that any rows of it are then cheap to read.
 
 Virtual datasets are put together here and not by HDF5, which fills in silently for a source that it cannot
 find or lock, and which goes through every mapping each time that the dataset is opened.
@@ -25,7 +25,7 @@ from felsight.io.spans import depths, spans_of, spans_of_rows, within
 
 @dataclass(frozen=True, eq=False)
 class Hdf5Array:
-    """Slices like the dataset, and holds no open file."""
+    """An Hdf5Array slices like the dataset, and holds no open file."""
 
     path: Path
     name: str
@@ -73,7 +73,7 @@ class Hdf5Array:
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        """Something to slice many times."""
+        """Yield something that can be sliced many times."""
         if self.virtual:
             yield self.virtual
         else:
@@ -89,12 +89,12 @@ class Hdf5Array:
 
 
 def read_whole(file: h5py.File, name: str) -> Array:
-    """A small dataset of a file that may have no name on disk."""
+    """Read a small dataset of a file that may have no name on disk."""
     return Hdf5Array.of(file, name)[()] if file[name].is_virtual else read(file[name])
 
 
 def unwritten_spans(dataset: h5py.Dataset) -> IntArray:
-    """The rows of an ordinary dataset that lack any of their chunks."""
+    """Return the rows of an ordinary dataset that lack any of their chunks."""
     if dataset.chunks is None:
         rows = len(dataset) if dataset.ndim else 1
         return spans_of(np.array([dataset.id.get_storage_size() == 0 < rows])) * rows
@@ -121,7 +121,7 @@ class Mapping:
 
     @property
     def rows(self) -> range | IntArray:
-        """Those that it fills. A source may be shorter than was planned."""
+        """Return the rows that it fills. A source may be shorter than was planned."""
         return self.target.axes[0][: self.taken.size // self.row_size]
 
     def written_spans(self) -> IntArray:
@@ -135,7 +135,7 @@ class Mapping:
         return spans_of_rows(np.asarray(self.rows)[whole])
 
     def fill(self, block: Array, start: int, data: Any) -> None:
-        """Its part of a block of rows that begins at `start`, from the opened source."""
+        """Fill its part of a block of rows that begins at `start`, from the opened source."""
         first, last = bisect_left(self.rows, start), bisect_left(self.rows, start + len(block))
         if first == last:
             return
@@ -179,7 +179,7 @@ class Virtual:
         return cls(shape, dataset.dtype, dataset.fillvalue, tuple(mappings), reach.reshape(-1, 2))
 
     def unwritten(self) -> IntArray:
-        """A row is whole when as much of it was written as is mapped of the fullest row."""
+        """Return the spans of rows of which less was written than is mapped of the fullest row."""
         sizes = [mapping.row_size for mapping in self.mappings]
         planned = [spans_of_rows(mapping.target.axes[0]) for mapping in self.mappings]
         fullest = depths(planned, sizes, self.shape[0])[1].max(initial=1)
@@ -187,7 +187,7 @@ class Virtual:
         return edges[spans_of(written < fullest)]
 
     def mapped_pixels(self) -> BoolArray:
-        """Which of a row's elements any source fills. The others lie between modules."""
+        """Return which of a row's elements any source fills. The others lie between modules."""
         mapped = np.zeros(self.shape[1:], bool)
         for mapping in self.mappings:
             if mapping.row_size == mapped.size:

@@ -1,4 +1,4 @@
-"""What an HDF5 file says of a stack of shots. Finished files, growing files and messages share this."""
+"""Gather what an HDF5 file says of a stack of shots: a finished file, a growing one or a message."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -69,36 +69,36 @@ def apply_frame_masks(frames: Array, masks: list[Mask], rows_of: Callable[[str],
     return frames
 
 
-def describe(file: h5py.File, name: str, layout: ShotAxes, channel: str = "") -> Description:
+def describe(file: h5py.File, name: str, axes: ShotAxes, channel: str = "") -> Description:
     description = Description(known_values=known_values(file, name))
-    if layout.kind == "waveforms" and SAMPLE_ENERGIES in file:
+    if axes.kind == "waveforms" and SAMPLE_ENERGIES in file:
         description.context["sample_energies_ev"] = read(file[SAMPLE_ENERGIES])
-    if layout.kind in ("frames", "photons"):
-        _add_smalldata_masks(description, Product.of(file, name), layout)
-    if layout.kind == "frames":
+    if axes.kind in ("frames", "photons"):
+        _add_smalldata_masks(description, Product.of(file, name), axes)
+    if axes.kind == "frames":
         for mask in _nexus_masks(description, file, name, channel):
-            _add_mask(description, file, mask, name, layout)
-        _mention_unexplained_mask(description, file, name, layout)
-        if name.startswith("/INSTRUMENT/") and diagnostic_rows(layout.shape).any():
-            description.reject(diagnostic_rows(layout.shape), layout.shape, DIAGNOSTIC_ROWS_NOTE)
+            _add_mask(description, file, mask, name, axes)
+        _mention_unexplained_mask(description, file, name, axes)
+        if name.startswith("/INSTRUMENT/") and diagnostic_rows(axes.shape).any():
+            description.reject(diagnostic_rows(axes.shape), axes.shape, DIAGNOSTIC_ROWS_NOTE)
     return description
 
 
-def _misfit(mask: Mask, shape: tuple[int, ...], layout: ShotAxes) -> str:
-    return f"The input's mask {mask.name} is not used: it is {shape}, and the frames are {layout.shape}."
+def _misfit(mask: Mask, shape: tuple[int, ...], axes: ShotAxes) -> str:
+    return f"The input's mask {mask.name} is not used: it is {shape}, and the frames are {axes.shape}."
 
 
-def _add_smalldata_masks(description: Description, product: Product | None, layout: ShotAxes) -> None:
+def _add_smalldata_masks(description: Description, product: Product | None, axes: ShotAxes) -> None:
     masks = product.masks() if product else {}
     for mask, bad in masks.items():
-        if without_ones(bad.shape) == without_ones(layout.shape):
-            description.reject(bad, layout.shape, mask.note())
+        if without_ones(bad.shape) == without_ones(axes.shape):
+            description.reject(bad, axes.shape, mask.note())
     if "good_pixels" not in description.context:
-        description.notes += [_misfit(mask, bad.shape, layout) for mask, bad in masks.items()]
+        description.notes += [_misfit(mask, bad.shape, axes) for mask, bad in masks.items()]
 
 
 def _nexus_masks(description: Description, file: h5py.File, name: str, channel: str) -> list[Mask]:
-    """Those beside the frames and those of their detector, each once."""
+    """Return the masks beside the frames and those of their detector, each once."""
     masks = masks_in(file, name.rpartition("/")[0], channel)
     detectors = possible_detectors(file, name)
     of_detectors = [mask for detector in detectors for mask in masks_in(file, detector, channel)]
@@ -117,29 +117,29 @@ def _nexus_masks(description: Description, file: h5py.File, name: str, channel: 
     return list(by_dataset.values())
 
 
-def _add_mask(description: Description, file: h5py.File, mask: Mask, name: str, layout: ShotAxes) -> None:
-    dataset, frame = file[mask.name], without_ones(layout.shape)
+def _add_mask(description: Description, file: h5py.File, mask: Mask, name: str, axes: ShotAxes) -> None:
+    dataset, frame = file[mask.name], without_ones(axes.shape)
     # In a growing file, a mask for each frame may so far hold one image.
-    has_one_for_all = dataset.maxshape[0] == 1 or len(dataset) == 1 < layout.shots
+    has_one_for_all = dataset.maxshape[0] == 1 or len(dataset) == 1 < axes.shots
     if without_ones(dataset.shape[1:]) == frame and not has_one_for_all:
         description.frame_masks.append(mask)
         description.notes.append(mask.note(each_frame=True))
         return
     if without_ones(dataset.shape) != frame:
-        description.notes.append(_misfit(mask, dataset.shape, layout))
+        description.notes.append(_misfit(mask, dataset.shape, axes))
         return
-    description.reject(mask.polarity.bad(read_whole(file, mask.name)), layout.shape, mask.note())
+    description.reject(mask.polarity.bad(read_whole(file, mask.name)), axes.shape, mask.note())
     # A file that has frames under the same name is another part of the run.
     if name not in dataset.file:
         description.mask_files.append(Path(dataset.file.filename).absolute())
 
 
-def _mention_unexplained_mask(description: Description, file: h5py.File, name: str, layout: ShotAxes) -> None:
-    """A mask in a layout of the user's own could have either polarity."""
+def _mention_unexplained_mask(description: Description, file: h5py.File, name: str, axes: ShotAxes) -> None:
+    """Note a mask that is not used, because in a layout of the user's own it could have either polarity."""
     beside = name.rpartition("/")[0] + "/mask"
     if description.notes or beside == name or not holds_numbers(file.get(beside)):
         return
-    if without_ones(file[beside].shape) == without_ones(layout.shape):
+    if without_ones(file[beside].shape) == without_ones(axes.shape):
         description.notes.append(
             f"The input holds {beside}, but does not say which of its values are bad. "
             f"It is used only if {_NAME_IT}."

@@ -1,4 +1,4 @@
-"""Opening HDF5 files, and following their links."""
+"""Open HDF5 files, and follow their links."""
 
 import errno
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def _is_hdf4(path: Path) -> bool:
 
 
 def read(dataset: Any, selection: Any = ()) -> Any:
-    """`dataset[selection]`, with a filter that we lack told from damage."""
+    """Return `dataset[selection]`, and tell a compression filter that we lack from damage."""
     try:
         return dataset[selection]
     except OSError:
@@ -68,7 +68,7 @@ def _check_filters(dataset: h5py.Dataset) -> None:
 
 
 def text(value: Any) -> str:
-    """An attribute's string, which writers store as text, as bytes, or in an array of one."""
+    """Return an attribute's string, which writers store as text, as bytes, or in an array of one."""
     if getattr(value, "shape", None) == (1,):
         value = value[0]
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
@@ -79,7 +79,7 @@ def holds_numbers(item: Any) -> bool:
 
 
 def walk(group: h5py.Group, prefix: str = "", seen: set[Any] | None = None) -> Iterator[tuple[str, Any]]:
-    """Each dataset once, by path. A broken external link gives the link itself, which visititems hides."""
+    """Yield each dataset once, by path. A broken external link, which visititems hides, gives itself."""
     seen = set() if seen is None else seen
     for key in group:
         name, item = f"{prefix}/{key}", group.get(key)
@@ -96,7 +96,7 @@ def walk(group: h5py.Group, prefix: str = "", seen: set[Any] | None = None) -> I
 
 
 def shapes(file: h5py.File) -> dict[str, tuple[int, ...]]:
-    """Of every array of numbers."""
+    """Return the shape of every array of numbers."""
     return {name: item.shape for name, item in walk(file) if holds_numbers(item)}
 
 
@@ -105,7 +105,7 @@ def _missing_file(path: Path | str, name: str) -> InputError:
 
 
 def locate(holder: Path, name: str) -> Path:
-    """The file that `holder` names. psana2 writes the name as it was typed, from whatever folder."""
+    """Find the file that `holder` names. psana2 writes the name as it was typed, from whatever folder."""
     folders = (holder.parent, holder.resolve().parent)
     places = [folder / tail for tail in (name, Path(name).name) for folder in folders]
     for place in [*places, Path(name)]:
@@ -115,7 +115,7 @@ def locate(holder: Path, name: str) -> Path:
 
 
 def _steps(file: h5py.File, name: str) -> Iterator[tuple[h5py.Group, Any, Any]]:
-    """The group, the link and what it leads to, for each part of a path."""
+    """Yield the group, the link and what it leads to, for each part of a path."""
     item = file
     for key in filter(None, name.split("/")):
         group = item
@@ -125,7 +125,7 @@ def _steps(file: h5py.File, name: str) -> Iterator[tuple[h5py.Group, Any, Any]]:
 
 
 def follow(file: h5py.File, name: str) -> Any:
-    """The object at a path, or None. An external link on the way that cannot be followed is refused."""
+    """Return the object at a path, or None. An external link that cannot be followed is refused."""
     found = file.get(name or "/")
     if found is None:
         for group, link, item in _steps(file, name):
@@ -135,7 +135,7 @@ def follow(file: h5py.File, name: str) -> Any:
 
 
 def _broken_link(holder: Path, link: h5py.ExternalLink) -> InputError:
-    """Why the link leads nowhere. Raises by itself if the linked file is absent or cannot be opened."""
+    """Return why the link leads nowhere. Raise if the linked file is absent or cannot be opened."""
     target = locate(holder, link.filename)
     with open_hdf5(target) as file:
         if follow(file, link.path) is None:
@@ -144,7 +144,7 @@ def _broken_link(holder: Path, link: h5py.ExternalLink) -> InputError:
 
 
 def files_on_the_way(file: h5py.File, name: str) -> list[Path]:
-    """Those that the external links along a path lead through."""
+    """Return the files that the external links along a path lead through."""
     files = []
     for group, link, _ in _steps(file, name):
         if isinstance(link, h5py.ExternalLink):

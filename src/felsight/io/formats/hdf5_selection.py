@@ -1,4 +1,4 @@
-"""The elements that one side of a virtual dataset's mapping selects."""
+"""Find the elements that one side of a virtual dataset's mapping selects."""
 
 import math
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ Indices = range | IntArray
 
 @dataclass(frozen=True)
 class Hyperslab:
-    """Rising indices along each axis. Every combination of them is selected."""
+    """A Hyperslab holds rising indices along each axis, and selects every combination of them."""
 
     axes: tuple[Indices, ...]
 
     @classmethod
     def of(cls, space: Any, shape: tuple[int, ...]) -> "Hyperslab | None":
-        """The part of an HDF5 selection that lies within `shape`. None for one that is no such product."""
+        """Return the part of an HDF5 selection within `shape`, or None if it is no product of indices."""
         if space.get_select_type() == h5py.h5s.SEL_ALL:
             return cls(tuple(map(range, shape)))
         if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
@@ -47,7 +47,7 @@ class Hyperslab:
 
     @property
     def index(self) -> tuple[Any, ...]:
-        """For a NumPy array."""
+        """Return the selection as an index for a NumPy array."""
         slices = tuple(
             slice(axis.start, axis.stop, axis.step) for axis in self.axes if isinstance(axis, range)
         )
@@ -57,7 +57,7 @@ class Hyperslab:
         return Hyperslab((*self.axes[:axis], indices, *self.axes[axis + 1 :]))
 
     def elements(self, data: Any, start: int, stop: int) -> Array:
-        """The selected elements of a dataset from the `start`-th to the `stop`-th, reading few others."""
+        """Read a dataset's selected elements from the `start`-th to the `stop`-th, and few others."""
         if self.size == 1:
             return np.ravel(self._read(data))
         slowest = next(axis for axis, length in enumerate(self.shape) if length > 1)
@@ -74,7 +74,7 @@ class Hyperslab:
 
 
 def _regular(start: int, stride: int, count: int, block: int, side: int) -> Indices:
-    """`count` blocks along one axis. The count or the block may be unlimited."""
+    """Return the indices of `count` blocks along one axis. The count or the block may be unlimited."""
     if count == 1 or stride == block:
         return range(start, min(start + count * block, side))
     firsts = range(start, min(start + count * stride, side), stride)

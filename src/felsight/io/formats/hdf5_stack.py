@@ -1,4 +1,4 @@
-"""Shots in an HDF5 file, and the per-shot values beside them."""
+"""Read shots in an HDF5 file, and the per-shot values beside them."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ from felsight.io.stack import Stack
 
 
 def signal_of(file: h5py.File, name: str) -> str:
-    """The name of a NeXus group's signal. Any other name stays."""
+    """Return the name of a NeXus group's signal. Any other name stays."""
     item = follow(file, name)
     if isinstance(item, h5py.Group) and "signal" in item.attrs:
         return f"{name.rstrip('/')}/{text(item.attrs['signal'])}"
@@ -29,7 +29,7 @@ def signal_of(file: h5py.File, name: str) -> str:
 
 @dataclass
 class Hdf5Shots(Stack):
-    """What stacks, photon lists and hit lists share."""
+    """This holds what stacks, photon lists and hit lists share."""
 
     # The datasets that were looked over so far, by the name that they were asked for.
     arrays: dict[str, Hdf5Array] = field(default_factory=dict)
@@ -40,21 +40,21 @@ class Hdf5Shots(Stack):
         cls,
         file: h5py.File,
         name: str,
-        layout: ShotAxes,
+        axes: ShotAxes,
         description: Description,
         arrays: dict[str, Hdf5Array],
         absent: dict[str, IntArray],
         **own_fields: Any,
     ) -> Self:
-        """From the `arrays` that hold the shots, and the spans of shots that are `absent` by reason."""
+        """Make one from the `arrays` that hold the shots, and the spans that are `absent`, by reason."""
         beside = [*description.known_values.values(), *(mask.name for mask in description.frame_masks)]
         arrays = arrays | {other: Hdf5Array.of(file, other) for other in beside}
         files = [path for array in arrays.values() for path in array.files] + description.mask_files
-        lacking = spans_of(events_without_detector(file, name, layout.shots))
+        lacking = spans_of(events_without_detector(file, name, axes.shots))
         absent = absent | {UNRECORDED: lacking}
         return cls(
             Path(file.filename),
-            layout,
+            axes,
             name,
             context=dict(description.context),
             absent={reason: as_pairs(spans) for reason, spans in absent.items() if len(spans)},
@@ -71,7 +71,7 @@ class Hdf5Shots(Stack):
             with open_hdf5(self.path) as file:
                 path = signal_of(file, name if name in file else self.known_values.get(name, name))
                 if not isinstance(follow(file, path), h5py.Dataset):
-                    fitting = ((), (self.layout.shots,))
+                    fitting = ((), (self.axes.shots,))
                     found = {key: shape for key, shape in shapes(file).items() if shape in fitting}
                     raise InputError(
                         f"{self.path} has no {name}. Its per-shot values: {listing(found, list(found))}."
@@ -104,6 +104,6 @@ class Hdf5Stack(Hdf5Shots):
     channel: int | None = None
 
     def stored(self, start: int, stop: int) -> Array:
-        rows = () if self.layout.single else slice(start, stop)
+        rows = () if self.axes.single else slice(start, stop)
         frames = self.arrays[self.dataset][rows if self.channel is None else (rows, self.channel)]
         return apply_frame_masks(frames, self.frame_masks, lambda name: self.arrays[name][rows])

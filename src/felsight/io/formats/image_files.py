@@ -1,4 +1,4 @@
-"""Stacks in TIFF, EDF and CBF files, and Fit2D's masks."""
+"""Read stacks in TIFF, EDF and CBF files, and Fit2D's masks."""
 
 import copy
 import logging
@@ -39,7 +39,7 @@ def _refusal(path: Path, reason: str) -> InputError:
 
 @contextmanager
 def _strict(library: str, path: Path) -> Iterator[None]:
-    """Both libraries meet a cut file by logging an error and going on with zeros or with fewer frames."""
+    """Refuse a cut file, which both libraries only log before they go on with zeros or fewer frames."""
     logger, errors = logging.getLogger(library), BufferingHandler(_ALL_RECORDS)
     errors.setLevel(logging.ERROR)
     logger.addHandler(errors)
@@ -57,7 +57,7 @@ def _strict(library: str, path: Path) -> Iterator[None]:
 
 @lru_cache(maxsize=2)
 def _open_tiff(path: Path, changed: int) -> tifffile.TiffFile:
-    """Kept open, because finding a page means following the chain of all those before it."""
+    """Keep the file open, because finding a page means following the chain of all those before it."""
     return tifffile.TiffFile(path)
 
 
@@ -71,7 +71,7 @@ class TiffStack(Stack):
             if self.contiguous:
                 return np.array(tifffile.memmap(self.path, mode="r")[start:stop])
             pages = _open_tiff(self.path, self.path.stat().st_mtime_ns).pages
-            each = len(pages) // self.layout.shots
+            each = len(pages) // self.axes.shots
             return np.array([pages[page].asarray() for page in range(start * each, stop * each)])
 
 
@@ -81,12 +81,12 @@ def tiff_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list[S
         if len(shapes) != 1:
             raise InputError(f"{path} holds images of {len(shapes)} different shapes.")
         shape = (pages, *file.pages[0].shape) if len(file.series) > 1 else shapes.pop()
-    layout = wanted.layout(shape, str(path), detail)
-    return [TiffStack(path, layout, contiguous=pages < layout.shots)]
+    axes = wanted.axes_of(shape, str(path), detail)
+    return [TiffStack(path, axes, contiguous=pages < axes.shots)]
 
 
 class Dummy(NamedTuple):
-    """The value with which an EDF frame marks its invalid pixels."""
+    """A Dummy is the value with which an EDF frame marks its invalid pixels."""
 
     value: float
     tolerance: float
@@ -114,7 +114,7 @@ def _check_whole(image: Any, path: Path) -> None:
 
 @lru_cache(maxsize=2)
 def _open_image(path: Path, changed: int) -> Any:
-    """Kept open, because finding a frame means reading the headers of all those before it."""
+    """Keep the file open, because finding a frame means reading the headers of all those before it."""
     import fabio
 
     return fabio.open(str(path))
@@ -145,7 +145,7 @@ def fabio_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list[
         _check_whole(image, path)
         # ESRF's SAXS programs follow an image with one of its variances.
         places = [at for at, keys in enumerate(headers) if ".Error" not in keys.get("EDF_DataBlockID", "")]
-        layout = wanted.layout((len(places), *image.shape), str(path), detail)
+        axes = wanted.axes_of((len(places), *image.shape), str(path), detail)
     dummies = dict.fromkeys(filter(None, (Dummy.of(headers[place]) for place in places)))
     notes = tuple(f"Pixels at the header's Dummy value, {dummy.value:g}, are masked." for dummy in dummies)
-    return [FabioStack(path, layout, notes=notes, places=tuple(places))]
+    return [FabioStack(path, axes, notes=notes, places=tuple(places))]

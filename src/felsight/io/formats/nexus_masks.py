@@ -1,4 +1,4 @@
-"""Which masks belong to a stack of frames in a NeXus, Dectris or CXI file."""
+"""Find which masks belong to a stack of frames in a NeXus, Dectris or CXI file."""
 
 import re
 from collections.abc import Iterator
@@ -16,14 +16,15 @@ _CXI_MASKS = ("mask", "mask_shared")
 
 def _subgroups(file: h5py.File, name: str) -> Iterator[tuple[str, h5py.Group]]:
     parent = file.get(name)
-    for key in parent if isinstance(parent, h5py.Group) else ():
-        child = parent.get(key)
-        if isinstance(child, h5py.Group):
+    if not isinstance(parent, h5py.Group):
+        return
+    for key in parent:
+        if isinstance(child := parent.get(key), h5py.Group):
             yield f"{name}/{key}", child
 
 
 def _is_a(kind: str, name: str, group: h5py.Group) -> bool:
-    """By its NeXus class or, as in CXI, by its name."""
+    """Tell whether a group is of this kind, by its NeXus class or, as in CXI, by its name."""
     named = re.search(rf"/{kind}(_\d+)?$", name)
     return bool(named) or text(group.attrs.get("NX_class", "")) == f"NX{kind}"
 
@@ -35,7 +36,7 @@ def _detectors(file: h5py.File, entry: str) -> list[str]:
 
 
 def possible_detectors(file: h5py.File, name: str) -> list[str]:
-    """The detector groups that may have taken these frames: one, unless the file leaves it open."""
+    """Return the detector groups that may have taken these frames: one, unless the file leaves it open."""
     folder = name.rpartition("/")[0]
     detectors = _detectors(file, "/" + name.split("/")[1])
     if len(detectors) < 2:
@@ -48,7 +49,7 @@ def possible_detectors(file: h5py.File, name: str) -> list[str]:
 
 
 def _polarity_of_plain_mask(file: h5py.File, group: str) -> Polarity | None:
-    """That of a dataset named just "mask", where the layout settles it."""
+    """Return the polarity of a dataset named just "mask", where the layout settles it."""
     # European XFEL's own files, and the virtual CXI files that EXtra-data makes of them.
     if group.startswith("/INSTRUMENT/") or "module_identifier" in file[group]:
         return ZERO_IS_GOOD
@@ -56,7 +57,7 @@ def _polarity_of_plain_mask(file: h5py.File, group: str) -> Polarity | None:
 
 
 def masks_in(file: h5py.File, group: str, channel: str = "") -> list[Mask]:
-    """Those that one group holds. Dectris keeps them in subgroups, since 2024 one for each threshold."""
+    """Return a group's masks. Dectris keeps them in subgroups, since 2024 one for each threshold."""
     folders = [group, f"{group}/detectorSpecific"]
     if channel:
         folders.append(f"{group}/{channel}_channel")

@@ -1,4 +1,4 @@
-"""Stacks in NPY and NPZ files."""
+"""Read stacks in NPY and NPZ files."""
 
 import math
 import zipfile
@@ -30,12 +30,12 @@ def _mapped(path: Path) -> Array:
 class NpyStack(Stack):
     def stored(self, start: int, stop: int) -> Array:
         # Mapped anew for each read, or the pages read would count as memory to the end of the run.
-        shots = _mapped(self.path)[() if self.layout.single else slice(start, stop)]
+        shots = _mapped(self.path)[() if self.axes.single else slice(start, stop)]
         return np.array(shots) if shots.nbytes < _LEAST_MAPPED_BYTES else np.asarray(shots)
 
 
 def npy_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list[Stack]:
-    return [NpyStack(path, wanted.layout(_mapped(path).shape, str(path), detail))]
+    return [NpyStack(path, wanted.axes_of(_mapped(path).shape, str(path), detail))]
 
 
 @lru_cache(maxsize=4)
@@ -50,7 +50,7 @@ def _member(path: Path, name: str, changed: int) -> Array:
 class NpzStack(Stack):
     def stored(self, start: int, stop: int) -> Array:
         whole = _member(self.path, self.dataset, self.path.stat().st_mtime_ns)
-        return whole if self.layout.single else whole[start:stop]
+        return whole if self.axes.single else whole[start:stop]
 
     def value(self, name: str, start: int, stop: int) -> Array:
         return self.per_shot(name, _member(self.path, name, self.path.stat().st_mtime_ns), start, stop)
@@ -88,4 +88,4 @@ def npz_stacks(path: Path, dataset: str, detail: str, wanted: Wanted) -> list[St
     name = dataset.strip("/") or choose_stack(str(path), shapes, wanted)
     if name not in shapes:
         raise InputError(f"{path} has no array {name}. It holds {listing(shapes, list(shapes))}.")
-    return [NpzStack(path, wanted.layout(shapes[name], f"{name} in {path}", detail), name)]
+    return [NpzStack(path, wanted.axes_of(shapes[name], f"{name} in {path}", detail), name)]

@@ -1,4 +1,4 @@
-"""An HDF5 file that its writer, in SWMR mode, is still adding to."""
+"""Follow an HDF5 file that its writer, in SWMR mode, is still adding to."""
 
 import hashlib
 import time
@@ -30,7 +30,7 @@ _NOT_READY = (OSError, KeyError, RuntimeError)
 
 
 def _open(path: Path) -> tuple[h5py.File, bool]:
-    """The file, and whether its writer has closed it. No lock is taken, which could stop the writer."""
+    """Return the file, and whether its writer has closed it. A lock could stop the writer; none is taken."""
     try:
         return h5py.File(path, "r", locking=False), True
     except OSError:
@@ -39,7 +39,7 @@ def _open(path: Path) -> tuple[h5py.File, bool]:
 
 @dataclass
 class _Progress:
-    """How far one file has been followed. Another file under the same name starts afresh."""
+    """This says how far one file has been followed. Another file under the same name starts afresh."""
 
     inode: int | None = None
     taken: int = 0
@@ -119,7 +119,7 @@ class GrowingFile:
         return batch
 
     def _finished_rows(self, file: h5py.File, stack: OpenStack, rows: slice) -> Batch:
-        """Only a closed file can tell which of its rows were never written."""
+        """Return rows of a closed file, which alone can tell which of its rows were never written."""
         progress, status = self._progress, self._path.stat()
         if progress.finished_as != (status.st_size, status.st_mtime_ns):
             names = (stack.name, *stack.per_shot_names)
@@ -136,14 +136,14 @@ class GrowingFile:
         return batch
 
     def _settled_rows(self, shots: h5py.Dataset) -> int:
-        """How many rows, from the file's first, are surely written."""
+        """Return how many rows, from the file's first, are surely written."""
         progress, newest = self._progress, self._newest_filled(shots)
         if newest != progress.newest_row:
             progress.newest_row, progress.newest_since = newest, time.monotonic()
         return newest + 1 if time.monotonic() - progress.newest_since > _SETTLE_SECONDS else newest
 
     def _newest_filled(self, shots: h5py.Dataset) -> int:
-        """A row that holds data, from the first batch ahead that has one. Blank shots before it are real."""
+        """Return the last row with data in the first batch ahead that has one. Blanks before it are real."""
         size, taken = batch_shots(shots.shape[1:]), self._progress.taken
         for start in range(taken, min(len(shots), taken + _LOOK_AHEAD * size), size):
             rows = read(shots, slice(start, start + size))
@@ -158,7 +158,7 @@ class GrowingFile:
 
 
 def first_rows_digest(path: Path, request: StreamRequest, shots: int) -> str | None:
-    """Of some of the first `shots`, the last included, with their values. None if they are not there."""
+    """Return a digest of some of the first `shots`, the last included, or None if they are not there."""
     try:
         file, _ = _open(path)
         with file:

@@ -1,4 +1,4 @@
-"""The Karabo bridge's trains as batches, with the masks and labels that the run's files would give."""
+"""Turn the Karabo bridge's trains into batches, with the masks and labels that files would give."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -36,7 +36,7 @@ _REPLAYED = ("monitor", *SHOT_LABELS)
 
 
 def _numbers(sources: Sources) -> dict[Part, tuple[int, ...]]:
-    """The shape of each key that holds numbers."""
+    """Return the shape of each key that holds numbers."""
     return {
         Part(source, key): np.shape(value)
         for source, keys in sources.items()
@@ -46,7 +46,7 @@ def _numbers(sources: Sources) -> dict[Part, tuple[int, ...]]:
 
 
 def _without_old_names(parts: list[Part]) -> list[Part]:
-    """A served file sends a corrected module twice: as .../CORR/..., and as .../DET/..., its old name."""
+    """Drop the .../DET/... name of a corrected module, which a served file also sends as .../CORR/...."""
     devices = {part.source.partition(":")[0] for part in parts if "/CORR/" in part.source}
     old = {device.replace("/CORR/", "/DET/") for device in devices}
     return [part for part in parts if part.source.partition(":")[0] not in old]
@@ -61,7 +61,7 @@ def _mask_key(sources: Sources, part: Part) -> str | None:
 
 @dataclass
 class KaraboReader:
-    """Remembers the modules and the dark cells from one train to the next."""
+    """A KaraboReader remembers the modules and the dark cells from one train to the next."""
 
     request: StreamRequest
     # Those of the first train that had any.
@@ -71,7 +71,7 @@ class KaraboReader:
     _empty: Batch | None = None
 
     def __call__(self, frames: list[Any]) -> tuple[Batch, list[str]]:
-        """A train's shots, and the notes on what it says of them."""
+        """Return a train's shots, and the notes on what it says of them."""
         from karabo_bridge import deserialize
 
         if len(frames) < 2:
@@ -89,12 +89,12 @@ class KaraboReader:
         if self._empty is not None and len({len(module) for module in modules}) > 1:
             return replace(self._empty, skipped=Counter({LACKING_DATA: max(map(len, modules))})), []
         stored = modules[0] if len(modules) == 1 else np.stack(modules, axis=1)
-        layout = self.request.wanted.layout(stored.shape, "The stream's data", self.request.detail)
+        axes = self.request.wanted.axes_of(stored.shape, "The stream's data", self.request.detail)
         train_id = np.uint64(metadata[parts[0].source].get("timestamp.tid", 0))
-        values = self._labels(sources[parts[0].source], train_id, layout.shots)
+        values = self._labels(sources[parts[0].source], train_id, axes.shots)
         values |= {name: self._value(sources, values, name) for name in self.request.values}
-        batch = numbered_batch(stored, layout, values)
-        notes = self._add_what_is_known(batch, sources) if layout.kind == "frames" else []
+        batch = numbered_batch(stored, axes, values)
+        notes = self._add_what_is_known(batch, sources) if axes.kind == "frames" else []
         self._empty = batch[np.zeros(0, int)]
         return batch, notes
 
@@ -105,7 +105,7 @@ class KaraboReader:
         if name:
             parts = _without_old_names(matching(name, numbers))
             if not parts and self._empty is None:
-                raise lacking(name, {str(part): shape for part, shape in numbers.items()})
+                raise lacking(name, numbers)
             return parts
         datasets = possible_shots(_without_old_names([part for part, shape in numbers.items() if shape]))
         shapes = {}
@@ -121,7 +121,7 @@ class KaraboReader:
         return array[None] if one_of_many and array.ndim < 3 else array
 
     def _module(self, sources: Sources, part: Part) -> Array:
-        """Its shots, with the pixels marked that its mask flags."""
+        """Return a module's shots, with the pixels marked that its mask flags."""
         keys, one_of_many = sources[part.source], len(self._parts) > 1
         shots = self._array(sources, part, one_of_many)
         if part.key == MEGAHERTZ_FRAMES and "CH0" in part.source and shots.ndim == 4:
@@ -153,10 +153,10 @@ class KaraboReader:
         # A served file gives a control value as KEY.value.
         for part in matching(name, numbers) or matching(f"{name}.value", numbers):
             return sources[part.source][part.key]
-        raise lacking(name, {str(part): shape for part, shape in numbers.items()})
+        raise lacking(name, numbers)
 
     def _add_what_is_known(self, batch: Batch, sources: Sources) -> list[str]:
-        """The pixels that are no sensor's, and the frames without beam. Gives the notes."""
+        """Mark the pixels that are no sensor's and the frames without beam, and return the notes on that."""
         first, notes = self._parts[0], []
         mask_key = _mask_key(sources, first)
         if mask_key:
@@ -171,10 +171,9 @@ class KaraboReader:
         first, notes = self._parts[0], []
         finders = [source for source in sources if dark_cells.FINDER in source]
         if len(finders) == 1 and "AGIPD" in first.source and "pulse_id" in batch.values:
-            listed = [
-                sources[finders[0]][key] for key in (dark_cells.FINDER_PULSES, dark_cells.FINDER_PULSE_IDS)
-            ]
-            batch.values["beam"] = dark_cells.lit_by_finder(listed[0], listed[1], batch.values["pulse_id"])
+            pulses = sources[finders[0]][dark_cells.FINDER_PULSES]
+            pulse_ids = sources[finders[0]][dark_cells.FINDER_PULSE_IDS]
+            batch.values["beam"] = dark_cells.lit_by_finder(pulses, pulse_ids, batch.values["pulse_id"])
             notes.append(dark_cells.finder_note(finders[0]))
         elif "cell_id" in batch.values:
             if self._cells.trains < dark_cells.TRAINS_TO_JUDGE and len(batch) > 1:

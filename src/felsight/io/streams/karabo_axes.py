@@ -1,4 +1,4 @@
-"""The order of a detector's axes on the Karabo bridge.
+"""Find the order of a detector's axes on the Karabo bridge.
 
 Online, AGIPD, LPD and DSSC come as ([module,] fast, slow, pulse), the reverse of their files. JUNGFRAU comes
 as ([module,] row, column, cell) and ePix100 as (row, column, 1). Served files keep their own order.
@@ -29,7 +29,7 @@ def _pulse_count(keys: Mapping[str, Any]) -> int | None:
 
 
 def _pulses_come_first(part: Part, shape: tuple[int, ...], keys: Mapping[str, Any]) -> bool:
-    """By the first piece of evidence that fits only one of the two orders."""
+    """Decide by the first piece of evidence that fits only one of the two orders."""
     pulses = _pulse_count(keys)
     module = next((sides for detector, sides in _MODULES.items() if detector in part.source), None)
     if (shape[0] == pulses) != (shape[-1] == pulses):
@@ -44,7 +44,7 @@ def _pulses_come_first(part: Part, shape: tuple[int, ...], keys: Mapping[str, An
 
 
 def shots_first(array: Array, part: Part, keys: Mapping[str, Any], request: StreamRequest) -> Array:
-    """One source's array as (shot, [module,] ...). `keys` are all that the source sent."""
+    """Return one source's array as (shot, [module,] ...). `keys` are all that the source sent."""
     if array.ndim < 3:
         return array
     if request.detail in ("pulses-first", "pulses-last"):

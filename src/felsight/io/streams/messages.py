@@ -1,4 +1,4 @@
-"""What to take from a stream, and LCLStreamer's messages. Nothing in a message is unpickled."""
+"""Say what to take from a stream, and read LCLStreamer's messages. Nothing in one is unpickled."""
 
 import io
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.pixels import with_marks
 from felsight.io.facilities.smalldata import UNRECORDED, events_without_detector
-from felsight.io.formats.hdf5 import find_stacks, layout_of
+from felsight.io.formats.hdf5 import dataset_axes, find_stacks
 from felsight.io.formats.hdf5_array import unwritten_spans
 from felsight.io.formats.hdf5_description import (
     KNOWN_VALUES,
@@ -35,7 +35,7 @@ _REPLAYED_MASK = "/data/pixel_mask"
 
 @dataclass(frozen=True)
 class StreamRequest:
-    """What to take from each message: the shots, by `dataset` and its `detail`, and per-shot `values`."""
+    """This says what to take from each message: the shots, by `dataset` and `detail`, and `values`."""
 
     wanted: Wanted
     dataset: str = ""
@@ -43,28 +43,28 @@ class StreamRequest:
     values: tuple[str, ...] = ()
 
 
-def lacking(name: str, arrays: Mapping[str, tuple[int, ...]]) -> InputError:
+def lacking(name: str, arrays: Mapping[Any, tuple[int, ...]]) -> InputError:
     return InputError(f"The stream has no {name}. It holds {listing(arrays, list(arrays))}.")
 
 
-def numbered_batch(stored: Array, layout: ShotAxes, values: Mapping[str, Any]) -> Batch:
-    """Shots numbered from 0. A value is one for all, one for each, or several for each to be averaged."""
-    data, per_shot = layout.arrange(stored), {}
+def numbered_batch(stored: Array, axes: ShotAxes, values: Mapping[str, Any]) -> Batch:
+    """Return shots numbered from 0. A value is one for all, one for each, or several each to average."""
+    data, per_shot = axes.arrange(stored), {}
     for name, value in values.items():
         if np.size(value) != 1 and len(value) != len(data):
             raise InputError(f"The stream has {len(value)} values of {name} for {len(data)} shots.")
         if np.size(value) > len(data):
             value = np.reshape(value, (len(data), -1)).mean(axis=1)
         per_shot[name] = np.broadcast_to(np.ravel(value), len(data)).copy()
-    return Batch(data, np.arange(len(data)), layout.kind, per_shot)
+    return Batch(data, np.arange(len(data)), axes.kind, per_shot)
 
 
 @dataclass
 class OpenStack:
-    """The shots of an HDF5 file that is at hand only for a moment: a message, or a file that is growing."""
+    """This describes the shots of an HDF5 file that is open only briefly: a message, or a growing file."""
 
     name: str
-    layout: ShotAxes
+    axes: ShotAxes
     channel: int | None
     description: Description
     # The dataset of each per-shot value.
@@ -74,21 +74,21 @@ class OpenStack:
     @classmethod
     def of(cls, file: h5py.File, request: StreamRequest, origin: str) -> "OpenStack":
         name = _dataset(file, request.dataset or find_stacks(file, request.wanted, origin)[0])
-        layout, channel = layout_of(file[name], f"{name} in {origin}", request.detail, request.wanted)
-        description = describe(file, name, layout, channel.name if channel else "")
+        axes, channel = dataset_axes(file[name], f"{name} in {origin}", request.detail, request.wanted)
+        description = describe(file, name, axes, channel.name)
         known = description.known_values
         named = {key: _dataset(file, key if key in file else known.get(key, key)) for key in request.values}
         units = {key: text(file[path].attrs.get("units", "")) for key, path in named.items()}
-        return cls(name, layout, channel.place if channel else None, description, known | named, units)
+        return cls(name, axes, channel.place, description, known | named, units)
 
     @property
     def per_shot_names(self) -> list[str]:
-        """Of the datasets that go with the shots row by row."""
+        """Return the names of the datasets that go with the shots row by row."""
         return [*self.values.values(), *(mask.name for mask in self.description.frame_masks)]
 
     def batch(self, datasets: Mapping[str, Any], rows: slice) -> Batch:
-        """From `datasets` by name, such as the file itself."""
-        selection = () if self.layout.single else rows
+        """Read these rows from `datasets` by name, which may be the file itself."""
+        selection = () if self.axes.single else rows
         stored = read(datasets[self.name], selection if self.channel is None else (rows, self.channel))
         masks = self.description.frame_masks
         stored = apply_frame_masks(stored, masks, lambda name: read(datasets[name], selection))
@@ -96,7 +96,7 @@ class OpenStack:
             key: read(datasets[name], rows if datasets[name].shape else ())
             for key, name in self.values.items()
         }
-        batch = numbered_batch(stored, self.layout, values)
+        batch = numbered_batch(stored, self.axes, values)
         return replace(batch, context=self.description.context, units=self.units)
 
 
@@ -108,7 +108,7 @@ def _dataset(file: h5py.File, name: str) -> str:
 
 
 def _own_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """All of a message's. A link, a virtual dataset or raw storage could name any file on this machine."""
+    """Return a message's datasets. A link, a virtual dataset or raw storage could name any local file."""
     links: list[tuple[str, Any]] = []
     file.visititems_links(lambda name, link: links.append((f"/{name}", link)))
     if any(isinstance(link, h5py.ExternalLink) for _, link in links):
@@ -133,7 +133,7 @@ class LclstreamReader:
     _stack: OpenStack | None = None
 
     def __call__(self, frames: list[Any]) -> tuple[Batch, list[str]]:
-        """A message's shots, and the notes on what it says of them."""
+        """Return a message's shots, and the notes on what it says of them."""
         with h5py.File(io.BytesIO(frames[-1])) as file:
             datasets = _own_datasets(file)
             laid_out = {name: dataset.shape for name, dataset in datasets.items()}
@@ -151,7 +151,7 @@ class LclstreamReader:
 
 
 def lclstream_message(batch: Batch) -> bytes:
-    """With its values and its mask where a file would have them."""
+    """Return a batch as a message, with its values and its mask where a file would have them."""
     message = io.BytesIO()
     with h5py.File(message, "w") as file:
         file["/data/data"] = batch.data
@@ -167,7 +167,7 @@ def lclstream_message(batch: Batch) -> bytes:
 
 
 def karabo_message(batch: Batch) -> list[Any]:
-    """As the bridge sends AGIPD's frames: (modules, fast, slow, pulses). Other shots keep their order."""
+    """Return a message with frames as AGIPD's: (modules, fast, slow, pulses). Others keep their order."""
     from karabo_bridge import serialize
 
     array = batch.data

@@ -1,4 +1,4 @@
-"""Where live shots come from: karabo://, lclstream://, or an HDF5 file that is still growing."""
+"""Open a source of live shots: karabo://, lclstream://, or an HDF5 file that is still growing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,18 +30,18 @@ class BadMessage(Exception):
 class Stream(Protocol):
     @property
     def can_wait(self) -> bool:
-        """Whether the shots now being read would keep if the reader paused."""
+        """Tell whether the shots that are being read would keep if the reader paused."""
 
     @property
     def notes(self) -> list[str]:
-        """What the input has so far said of itself, such as which of its masks is used, for the summary."""
+        """Return the summary's notes on what the input has said of itself, such as which mask is used."""
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """Those that it reads, which no output may replace."""
+        """Return the files that it reads, which no output may replace."""
 
     def receive(self) -> Batch | None:
-        """The next shots, numbered from 0, or None if none came within a moment."""
+        """Return the next shots, numbered from 0, or None if none came within a moment."""
 
     def close(self) -> None: ...
 
@@ -75,7 +75,7 @@ class Address:
 
 
 class _Connection:
-    """A socket, and what its monitor has reported."""
+    """A _Connection holds a socket, and what its monitor has reported."""
 
     def __init__(self, context: zmq.Context, kind: int, address: Address, bind: bool) -> None:
         self.socket = context.socket(kind)
@@ -137,7 +137,7 @@ class SocketStream:
         ]
 
     def _accepted_connection(self) -> _Connection | None:
-        """Of several, the one that the server accepts within a moment. The others are then closed."""
+        """Return the connection that the server accepts within a moment, and close the others."""
         if len(self._connections) > 1:
             zmq.select([each.events for each in self._connections], [], [], WAIT_SECONDS)
             for each in self._connections:
@@ -185,7 +185,7 @@ def _followed_file(url: str) -> Path | None:
 
 
 def open_stream(url: str, request: StreamRequest, bind: bool = False, seen: int = 0) -> Stream:
-    """`seen` is how many shots an interrupted run had. A file is read on from there."""
+    """Open a stream. `seen` is how many shots an interrupted run had; a file is read on from there."""
     path = _followed_file(url)
     if path is None:
         return SocketStream(Address.parse(url), request, bind)
@@ -193,7 +193,7 @@ def open_stream(url: str, request: StreamRequest, bind: bool = False, seen: int 
 
 
 def fingerprint(url: str, request: StreamRequest, shots: int) -> str | None:
-    """Stands for an input's first `shots`, so that a resumed run can tell that they are the same.
+    """Return a digest of an input's first `shots`, by which a resumed run knows that they are the same.
 
     It is None for a file that no longer has that many, and "" for a socket, whose past shots are gone.
     """

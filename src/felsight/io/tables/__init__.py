@@ -1,1 +1,1 @@
-"""Per-shot values from a table, and the conditions that choose shots."""
+"""This package reads per-shot values from a table, and applies the conditions that choose shots."""

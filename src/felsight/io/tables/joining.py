@@ -1,4 +1,4 @@
-"""Which row of a table belongs to which shot. Rows that name their shot or file are never taken in order."""
+"""Match a table's rows to shots. Rows that name their shot or file are never taken in order."""
 
 import re
 from collections import defaultdict
@@ -35,7 +35,7 @@ class Join(NamedTuple):
 
 
 class _Key(NamedTuple):
-    """One thing that a row and its shot have in common."""
+    """A _Key is one thing that a row and its shot have in common."""
 
     heading: str
     of_rows: Array
@@ -51,7 +51,7 @@ def _heading(table: Table, key: str) -> str:
 
 
 def _files_of_rows(table: Table, key: str, files: Sequence[Path]) -> IntArray:
-    """Each row's file, by as much of its path as agrees: a table may have been written on another machine."""
+    """Return each row's file, by as much of its path as agrees, since a table may be from another machine."""
     by_ending = defaultdict(set)
     for place, file in enumerate(files):
         for name in (file.name, file.stem):
@@ -73,9 +73,9 @@ def _files_of_rows(table: Table, key: str, files: Sequence[Path]) -> IntArray:
 
 
 def _file_key(table: Table, stacks: list[Stack]) -> _Key | None:
-    """The column with a usual heading for files, or else any that names input files."""
+    """Return the column with a usual heading for files, or else any that names input files."""
     files = {path: place for place, path in enumerate(dict.fromkeys(stack.path for stack in stacks))}
-    of_shots = np.repeat([files[stack.path] for stack in stacks], [stack.layout.shots for stack in stacks])
+    of_shots = np.repeat([files[stack.path] for stack in stacks], [stack.axes.shots for stack in stacks])
     usual = [key for key in table.columns if _bare(key) in _FILE_HEADINGS]
     texts = [key for key, cells in table.columns.items() if cells and not is_value(cells[0])]
     for key in usual or texts:
@@ -91,7 +91,7 @@ def _file_key(table: Table, stacks: list[Stack]) -> _Key | None:
 
 
 def _exact_numbers(table: Table, key: str) -> Array | None:
-    """IDs have more digits than a float holds. None if the column is not of numbers."""
+    """Return a column of IDs with all their digits, which a float would lose, or None if it is of text."""
     cells = table.columns[key]
     if all(cell.isdecimal() and int(cell) < 2**64 for cell in cells):
         return np.array([int(cell) for cell in cells], np.uint64)
@@ -99,11 +99,11 @@ def _exact_numbers(table: Table, key: str) -> Array | None:
 
 
 def _stored_ids(stacks: list[Stack], heading: str, label: str | None) -> Array | None:
-    """What the files hold under this heading or, failing that, as this kind of ID."""
+    """Return what the files hold under this heading or, failing that, as this kind of ID."""
     for names in ([heading] * len(stacks), [stack.known_values.get(label or "") for stack in stacks]):
         try:
             ids = [
-                stack.value(name, 0, stack.layout.shots)
+                stack.value(name, 0, stack.axes.shots)
                 for stack, name in zip(stacks, names, strict=True)
                 if name
             ]
@@ -133,8 +133,13 @@ def _id_keys(table: Table, stacks: list[Stack]) -> list[_Key]:
     return keys
 
 
+def _places_in_file(files: IntArray) -> IntArray:
+    """Return each entry's place among those of its own file, from their rising file numbers."""
+    return np.arange(len(files)) - np.searchsorted(files, files)
+
+
 def _place_key(table: Table, shots: int, file: _Key | None) -> _Key | None:
-    """A column that counts shots, through the run or through each file. It starts at 0, or else at 1."""
+    """Find a column that counts shots, through the run or through each file, from 0 or else from 1."""
     counting = [key for key in table.columns if _PLACE_HEADING.fullmatch(_bare(key))]
     if INDEX in table.columns and file is None:
         counting.append(INDEX)
@@ -148,7 +153,7 @@ def _place_key(table: Table, shots: int, file: _Key | None) -> _Key | None:
             return None
         places, lengths = np.arange(shots), np.array(shots)
         if file and not _counts_through_run(numbers, file):
-            places -= np.searchsorted(file.of_shots, file.of_shots)
+            places = _places_in_file(file.of_shots)
             lengths = np.bincount(file.of_shots)[file.of_rows]
         first = 1 if numbers.min() > 0 and (numbers == lengths).any() else 0
         if (numbers < lengths + first).all() and len(np.unique(numbers)) > 1:
@@ -164,7 +169,7 @@ def _place_key(table: Table, shots: int, file: _Key | None) -> _Key | None:
 
 
 def _counts_through_run(numbers: Array, file: _Key) -> bool:
-    """Whether each row's number, from 0 or from 1, is that of a shot of the row's own file."""
+    """Tell whether each row's number, from 0 or from 1, is that of a shot of the row's own file."""
     places = numbers[file.of_rows != NO_ROW].astype(np.int64)
     return any(
         np.array_equal(file.of_shots.take(places - first, mode="clip"), file.of_rows[file.of_rows != NO_ROW])
@@ -173,7 +178,7 @@ def _counts_through_run(numbers: Array, file: _Key) -> bool:
 
 
 def _restarts(numbers: Array) -> bool:
-    """Whether they count up by one, and at most start again as in tables that were joined end to end."""
+    """Tell whether they count up by one, and at most start again as in tables joined end to end."""
     return bool(((np.diff(numbers.astype(float)) == 1) | (numbers[1:] == numbers[0])).all())
 
 
@@ -199,24 +204,20 @@ def _match(table: Table, keys: list[_Key], names: Sequence[str]) -> Join:
 
 
 def _order_in_file(file: _Key) -> _Key | None:
-    """Each row's place among its file's rows, where every file has a row for each of its shots."""
+    """Return each row's place among its file's rows, where every file has a row for each of its shots."""
     named = file.of_rows != NO_ROW
-    rows, shots = (
-        np.bincount(file.of_rows[named], minlength=file.of_shots[-1] + 1),
-        np.bincount(file.of_shots),
-    )
+    rows = np.bincount(file.of_rows[named], minlength=file.of_shots[-1] + 1)
+    shots = np.bincount(file.of_shots)
     if rows.max() < 2 or not ((rows == shots) | (rows == 0)).all():
         return None
     order = np.argsort(file.of_rows, kind="stable")
     of_rows = np.empty(len(order), int)
-    of_rows[order] = np.arange(len(order)) - np.searchsorted(file.of_rows[order], file.of_rows[order])
-    return _Key(
-        "their order", of_rows, np.arange(shots.sum()) - np.searchsorted(file.of_shots, file.of_shots)
-    )
+    of_rows[order] = _places_in_file(file.of_rows[order])
+    return _Key("their order", of_rows, _places_in_file(file.of_shots))
 
 
 def _ordinal_keys(table: Table, shots: int, file: _Key | None) -> list[_Key]:
-    """What numbers the shots, where there are no IDs. A table with one row a file needs nothing."""
+    """Return what numbers the shots, where there are no IDs. A table with one row per file needs nothing."""
     if file and np.bincount(file.of_rows[file.of_rows != NO_ROW]).max() == 1:
         return []
     key = _place_key(table, shots, file) or (_order_in_file(file) if file else None)
@@ -224,15 +225,13 @@ def _ordinal_keys(table: Table, shots: int, file: _Key | None) -> list[_Key]:
 
 
 def join(table: Table, stacks: list[Stack], names: Sequence[str]) -> Join:
-    """By the facility's IDs, else by shot numbers, with or without files; else by file; and last by order.
+    """Match by the facility's IDs, else by shot numbers, with or without files; else by file; else by order.
 
     `names` are the columns that will be used.
     """
-    shots = sum(stack.layout.shots for stack in stacks)
+    shots = sum(stack.axes.shots for stack in stacks)
     file = _file_key(table, stacks)
-    keys = _id_keys(table, stacks)
-    if not keys:
-        keys = _ordinal_keys(table, shots, file)
+    keys = _id_keys(table, stacks) or _ordinal_keys(table, shots, file)
     if keys or file:
         return _match(table, [file, *keys] if file else keys, names)
     if len(table.lines) != shots:

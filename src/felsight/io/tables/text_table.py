@@ -1,4 +1,4 @@
-"""Tables as people type them, and as spreadsheets, pandas and `numpy.savetxt` save them."""
+"""Read tables as people type them, and as spreadsheets, pandas and `numpy.savetxt` save them."""
 
 import csv
 import re
@@ -33,12 +33,12 @@ _WORDS = TRUTH_VALUES | dict.fromkeys(_NO_VALUE, np.nan)
 
 
 def column_key(name: str) -> str:
-    """Headings match whatever their case, spaces and brackets: "Delay (ps)" is delay_ps."""
+    """Return a heading without its case, spaces and brackets: "Delay (ps)" is delay_ps."""
     return re.sub(r"\W+", "_", name.strip().lower()).strip("_")
 
 
 def _keys(heading: str) -> set[str]:
-    """A heading answers to its name with or without its units."""
+    """Return the keys that a heading answers to, with and without its units."""
     named = _UNITS.fullmatch(heading)
     return {column_key(heading), column_key(named[1] if named else heading)}
 
@@ -79,12 +79,12 @@ class Table:
         return self.columns[key]
 
     def units(self, name: str) -> str:
-        """Those in brackets after the column's heading."""
+        """Return the units in brackets after the column's heading."""
         named = _UNITS.fullmatch(self.headings.get(self._key(name) or "", ""))
         return named[2].strip() if named else ""
 
     def numbers(self, name: str) -> FloatArray:
-        """A column, with NaN for an empty cell. A comma is a decimal mark unless it could mark thousands."""
+        """Return a column, NaN where it is empty. A comma marks decimals unless it could mark thousands."""
         cells = [_tidy(cell) for cell in self.texts(name)]
         commas = [cell for cell in cells if "," in cell]
         is_unclear = all(map(_THOUSANDS.fullmatch, commas)) or any("." in cell for cell in cells)
@@ -107,7 +107,7 @@ class _Row(NamedTuple):
 
 
 def _rows(lines: list[str], delimiter: str, first: int = 0) -> Iterator[_Row]:
-    """From the line with this index on, less empty rows and comments."""
+    """Yield the rows from the line with this index on, less empty rows and comments."""
     rest: Iterator[str] = islice(lines, first, None)
     if delimiter == _SPACES:
         rest = (line.strip().replace("\t", _SPACES) for line in rest)
@@ -119,7 +119,7 @@ def _rows(lines: list[str], delimiter: str, first: int = 0) -> Iterator[_Row]:
 
 
 class _Heading(NamedTuple):
-    """One way to read a line as the heading, and the rows under it."""
+    """A _Heading is one way to read a line as the heading, and the rows under it."""
 
     line: int
     cells: list[str]
@@ -130,7 +130,7 @@ class _Heading(NamedTuple):
 
 
 def _readings(lines: list[str], at: int, wanted: set[str]) -> Iterator[_Heading]:
-    """Each way to split this line so that it names a wanted column."""
+    """Yield each way to split this line so that it names a wanted column."""
     text = lines[at].lstrip(" ")
     is_comment = text.startswith("#")
     for own in _DELIMITERS:
@@ -151,7 +151,7 @@ def _readings(lines: list[str], at: int, wanted: set[str]) -> Iterator[_Heading]
 
 
 def _find_heading(lines: list[str], wanted: set[str]) -> _Heading | None:
-    """A heading is told from a title or a comment that names the same column by the values under it."""
+    """Find the heading. The values under it tell it from a title or a comment that names the same column."""
     best = None
     for at in range(min(len(lines), _MOST_TITLE_LINES)):
         # Spaces inside a heading part columns only where nothing else does. Else the finest split is meant.
@@ -177,7 +177,7 @@ def _is_likelier(heading: _Heading, earlier: _Heading) -> bool:
 
 
 def _unless_data(heading: _Heading, earlier: _Heading | None) -> _Heading:
-    """A row of data may happen to hold a column's name. Unlike a heading, it holds numbers too."""
+    """Return the heading, unless it is a row of data that holds a column's name, and so numbers too."""
     holds_numbers = any(_NUMBER.fullmatch(cell) for cell in heading.cells)
     return earlier if earlier and holds_numbers else heading
 
@@ -200,7 +200,7 @@ def _table(path: Path, headings: list[str], body: list[_Row]) -> Table:
 
 
 def read_table(path: Path, needed: tuple[str, ...]) -> Table:
-    """The table whose heading row has one of the `needed` columns. Title rows above it are passed over."""
+    """Read the table whose heading has one of the `needed` columns. Title rows above it are passed over."""
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     if path.stat().st_size > LARGEST_TABLE_BYTES:
@@ -221,7 +221,7 @@ def read_table(path: Path, needed: tuple[str, ...]) -> Table:
 
 
 def table_of(columns: Any) -> Table:
-    """A DataFrame or a dictionary of columns, read as the file that pandas would save."""
+    """Read a DataFrame or a dictionary of columns as the file that pandas would save."""
     import pandas as pd
 
     try:

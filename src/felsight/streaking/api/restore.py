@@ -58,7 +58,7 @@ def restore(
     """Denoised images ([shot,] energy, detector) with failed tubes rebuilt. Detectors are numbered from 1."""
     result, run = _restored(images, failed, options, selection, work)
     check_none_skipped(result, run)
-    is_one_image = run.in_memory and run.stacks[0].layout.single
+    is_one_image = run.in_memory and run.stacks[0].axes.single
     return result["restored"][0] if is_one_image else result["restored"]
 
 
