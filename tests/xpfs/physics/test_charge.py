@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from felsight.xpfs import Detector
-from felsight.xpfs.physics.charge import padded_charge
+from felsight.xpfs.physics.charge import Drift, padded_charge
 from felsight.xpfs.physics.common_mode import remove_common_mode
-from felsight.xpfs.physics.detector import Readout
+from felsight.xpfs.physics.detector import PixelMaps, Readout
 from felsight.xpfs.physics.patches import lit_cells
 
 
@@ -45,3 +45,30 @@ def test_lit_cells_are_those_whose_summed_charge_passes_the_threshold(cell_px, c
     totals = charge.reshape(2, 5, cell_px, columns, cell_px).sum(axis=(2, 4))
     found = lit_cells(np.pad(charge, [(0, 0), (2, 2), (2, 2)], constant_values=9), cell_px, cell_px**2 / 2)
     assert np.array_equal(found, np.argwhere(totals > cell_px**2 / 2))
+
+
+def test_a_common_level_is_the_mean_of_the_pixels_within_two_and_a_half_widths_of_it():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(rng.normal(0, 300, (50, 1)), 4, (50, 2000)) + 150 * (rng.random((50, 2000)) < 0.2)
+    level = np.quantile(rows, 0.4, axis=1, keepdims=True)
+    for _ in range(20):
+        level = rows.mean(axis=1, keepdims=True, where=np.abs(rows - level) < 2.5 * 4)
+    found = rows.astype(np.float32)
+    remove_common_mode(found, Readout(common_mode=("rows",)), 4.0)
+    # The search stops at a step of 0.02 widths.
+    np.testing.assert_allclose(found, rows - level, atol=0.02 * 4)
+
+
+@pytest.mark.parametrize("clipped", [False, True])
+def test_charge_is_the_value_less_its_pedestals_over_its_gains(clipped):
+    rng, shape = np.random.default_rng(0), (2, 7, 37)
+    pedestal, gain = rng.normal(0, 30, shape).astype("f4"), rng.normal(1, 0.1, shape).astype("f4")
+    frames, good = rng.integers(900, 1400, (3, *shape), np.uint16), rng.random(shape) < 0.9
+    maps = PixelMaps(pedestal, np.ones(shape, "f4"), gain, good)
+    detector = Detector(adu_per_photon=100, noise_adu=4, pedestal_adu=1000, clipped=clipped, maps=maps)
+    drift = Drift(np.array([1, 1.1, 0.8]), np.array([0, 5, -3]))
+    frame_gain, frame_pedestal = np.reshape(drift, (2, 3, 1, 1, 1))
+    photons = ((frames - 1000.0 - pedestal) / gain - frame_pedestal) / (100 * frame_gain)
+    expected = (photons.clip(0 if clipped else -4.5 * 0.04) * good).reshape(6, 7, 37)
+    charge, _ = padded_charge(frames, detector, good, 3, drift)
+    np.testing.assert_allclose(charge, np.pad(expected, [(0, 0), (2, 4), (2, 4)]), atol=2e-6)

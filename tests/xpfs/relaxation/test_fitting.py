@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.optimize import least_squares
+from scipy.optimize import curve_fit, least_squares
 
 from felsight.core.findings import Axis
 from felsight.xpfs.relaxation.curves import Curves, Points
@@ -142,3 +142,30 @@ def test_a_region_without_photons_leaves_the_others_alone():
     found = fitted(replace(curves, values=values), FitRequest())
     assert found["tau"] == pytest.approx(fitted(curves, FitRequest())["tau"] * [1, np.nan, 1], nan_ok=True)
     assert "too few photon pairs" in found.lines[1]
+
+
+def test_the_fit_of_a_delay_scan_is_scipys_with_the_same_covariance():
+    curves = delay_curves(lambda t: np.exp(-((t / 6) ** 1.3)), 0.003, 1, shared=0.004)
+
+    def beta(_, tau, stretch, beta1, beta2, overlap):
+        paired = np.sqrt(beta1 * beta2) * overlap * np.exp(-2 * (DELAYS / tau) ** stretch)
+        return np.append([beta2, beta1], 0.26 * (beta1 + beta2) + 0.48 * paired)
+
+    noise = 0.003**2 * np.eye(9) + 0.004**2
+    best, covariance = curve_fit(beta, None, curves.values[0], (6, 1.3, 0.6, 0.4, 0.8), noise, True)
+    found = [
+        fitted(curves, FitRequest()).quantities[name]
+        for name in ("tau", "stretch", "beta1", "beta2", "overlap")
+    ]
+    assert [each.data[0] for each in found] == pytest.approx(best, rel=1e-4)
+    assert [each.errors[0] for each in found] == pytest.approx(np.sqrt(np.diag(covariance)), rel=1e-3)
+
+
+def test_the_power_law_is_the_weighted_straight_line_through_log_tau():
+    q = np.array([1, 1.4, 2, 2.8]) / 100
+    found = fitted(exposure_curves(q, 6e-4 / q**2, 0.002), FitRequest(given={"stretch": 1}))
+    tau = found.quantities["tau"]
+    weights = 2 * 1.6449 / np.log(tau.high / tau.low)
+    line, covariance = np.polyfit(-np.log(q), np.log(tau.data), 1, w=weights, cov="unscaled")
+    assert found["q_exponent"] == pytest.approx(line[0])
+    assert found.quantities["q_exponent"].errors == pytest.approx(np.sqrt(covariance[0, 0]))

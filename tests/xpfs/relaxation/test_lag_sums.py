@@ -1,0 +1,76 @@
+"""The correlator's compiled loops, against products of dense frames."""
+
+import numpy as np
+import pytest
+
+from felsight import xpfs
+from felsight.core.events import Events
+from felsight.xpfs.relaxation.multi_tau import BOTH, EARLIER, LATER, MultiTau
+from felsight.xpfs.relaxation.tiles import Tiles
+from felsight.xpfs.relaxation.two_time import TwoTime
+from felsight.xpfs.visibility.regions import cell_regions
+
+SLOTS = 91
+TILES = Tiles.of(cell_regions(np.ones((1, 6, 9), bool), 1, np.tile([1, 1, 2], (6, 3)), None, False))
+# (cell, tile)
+IN_TILE = np.eye(len(TILES.region))[TILES.tile]
+
+
+def two_trains(kbar):
+    """Return photons (train, slot, cell), and which of the slots hold a frame."""
+    rng = np.random.default_rng(0)
+    present = rng.random((2, SLOTS)) < 0.8
+    return rng.poisson(kbar, (2, SLOTS, 54)) * present[..., None], present
+
+
+@pytest.mark.parametrize("pair_levels", [0, 2, 9])
+def test_multi_tau_sums_are_those_of_binned_frames_wherever_pairs_give_way_to_bins(pair_levels):
+    (photons, present), sums = two_trains(0.3), MultiTau(TILES, SLOTS, pair_levels)
+    for train in range(2):
+        for slots in np.array_split(np.flatnonzero(present[train]), 7):
+            sums.add(train, slots, Events.from_maps(photons[train, slots]))
+    sums.end()
+    for level, lag in zip(*sums.lags, strict=True):
+        starts = np.arange(0, SLOTS + 1, 2**level)
+        bins, frames = (
+            np.add.reduceat(x[:, : starts[-1]], starts[:-1], 1) for x in (photons, present[..., None] * 1)
+        )
+        assert np.array_equal(
+            sums.products[level, :, lag], (bins[:, lag:] * bins[:, :-lag]).sum(axis=(0, 1)) @ IN_TILE
+        )
+        totals = bins @ IN_TILE
+        for kind, later, earlier in (
+            (BOTH, totals, totals),
+            (LATER, totals, frames),
+            (EARLIER, frames, totals),
+        ):
+            found = sums.total_products[level, kind, lag, : len(TILES.region)]
+            assert np.array_equal(found, (later[:, lag:] * earlier[:, :-lag]).sum(axis=(0, 1)))
+
+
+@pytest.mark.parametrize("kbar", [0.01, 1])
+def test_the_two_time_map_pairs_every_two_bins_and_no_photon_with_itself(kbar):
+    (photons, present), sums = two_trains(kbar), TwoTime.empty(TILES, SLOTS, 13)
+    for train in range(2):
+        frames = photons[train, present[train]]
+        sums.begin_train()
+        sums.add(np.flatnonzero(present[train]), Events.from_maps(frames), TILES.by_region(frames @ IN_TILE))
+        sums.end_train()
+    for region, found in enumerate(sums.pair_ratios()):
+        bins = photons[..., TILES.region[TILES.tile] == region].reshape(2, 13, 7, -1).sum(axis=2)
+        totals = bins.sum(axis=2)
+        own = np.diag(totals.sum(axis=0))
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(
+                found, ((bins @ bins.mT).sum(axis=0) - own) / (totals.T @ totals - own)
+            )
+
+
+def test_a_few_saturated_cells_count_as_empty_and_a_frame_of_many_is_skipped(series):
+    frames = series(200)
+    holed, beam = frames.copy(), np.arange(200) != 50
+    holed[::9, 3, 4] = holed[50, :2] = 65535
+    frames[::9, 3, 4] = 0
+    options = {"method": "counts", "frame_time": 1, "estimator": "raw"}
+    expected = xpfs.correlate(frames, table={"beam": beam}, keep="beam>0", **options)
+    assert np.array_equal(xpfs.correlate(holed, **options)["g2"], expected["g2"])
