@@ -1,114 +1,52 @@
-"""Hot loops, compiled by Numba and cached on disk.
+"""Compile hot loops with Numba, and cache them on disk.
 
-Numba's own cache misses a change to a function or constant in another file, trusts a damaged entry, and
-fails where nothing is writable. So compiled loops go through `core.cache` in its place.
+With NUMBA_DISABLE_JIT=1 the same loops run as plain Python, slowly, where a debugger can follow them.
 """
 
-import hashlib
-import pickle
-import sys
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
+from numba.core import event
+from numba.extending import intrinsic, is_jitted
 
-from felsight.core import cache
+from felsight.core.loop_cache import cache_on_disk
 from felsight.core.progress import waiting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered, but NaN keeps its meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Sums may be reordered, but NaN keeps its meaning.
+_FAST_MATH = ("reassoc", "contract", "nsz")
 
 
-def _code_blocks(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_blocks(constant)
+class _CompilingNotice(event.Listener):
+    """This tells the user of each loop that is not in the cache. Numba compiles on one thread at a time."""
+
+    def __init__(self) -> None:
+        self._notices: list[ExitStack] = []
+
+    def on_start(self, started: event.Event) -> None:
+        self._notices.append(ExitStack())
+        if str(started.data["dispatcher"].py_func.__module__).startswith("felsight."):
+            self._notices[-1].enter_context(waiting("Compiling for this machine, once"))
+
+    def on_end(self, ended: event.Event) -> None:
+        self._notices.pop().close()
 
 
-def _function_parts(function: FunctionType) -> Iterator[Any]:
-    """Its instructions and constants, and all that it refers to by name."""
-    yield function.__defaults__
-    yield tuple(cell.cell_contents for cell in function.__closure__ or ())
-    for code in _code_blocks(function.__code__):
-        yield code.co_code, code.co_names, code.co_varnames
-        yield tuple(constant for constant in code.co_consts if not isinstance(constant, CodeType))
-        for value in map(function.__globals__.get, code.co_names):
-            yield value
-            if isinstance(value, ModuleType) and value.__name__.startswith("felsight."):
-                yield tuple(vars(value).get(name) for name in code.co_names)
-
-
-def _fingerprint(value: Any, seen: set[FunctionType]) -> str:
-    """Text that changes whenever the machine code made from `value` would."""
-    # A compiled function and an intrinsic each wrap a Python one.
-    value = getattr(value, "__wrapped__", value)
-    if isinstance(value, FunctionType) and value not in seen and not value.__module__.startswith("numpy"):
-        seen.add(value)
-        parts = _fingerprint(tuple(_function_parts(value)), seen)
-        return f"{value.__module__}.{value.__qualname__}{parts}"
-    if isinstance(value, tuple):
-        return f"({','.join(_fingerprint(item, seen) for item in value)})"
-    if isinstance(value, frozenset):
-        return repr(sorted(map(repr, value)))
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
-    if isinstance(value, int | float | complex | str | bytes | slice | np.generic | np.dtype | None):
-        return repr(value)
-    return f"{getattr(value, '__name__', type(value).__name__)}{getattr(value, '_fields', '')}"
-
-
-def _record_fields(numba_type: Any) -> list[Any]:
-    """The field names of the named tuples in an argument, which its type's name leaves out."""
-    members = getattr(numba_type, "types", ())
-    return [getattr(numba_type, "fields", None), *map(_record_fields, members)]
-
-
-class _CheckedCache(NullCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    @cached_property
-    def _code(self) -> str:
-        return _fingerprint((self._function, compiled, repr(sorted(_FAST_MATH))), set())
-
-    def _key(self, signature: Any, codegen: Any) -> str:
-        versions = sys.version, numba.__version__, np.__version__
-        arguments = [(str(argument), _record_fields(argument)) for argument in signature]
-        return repr((self._code, versions, codegen.magic_tuple(), arguments))
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # Numba's own cache loads the whole compiler here, which a finished loop does not need.
-        rtsys.initialize(target_context)
-        content = cache.fetch("loops", self._key(sig, target_context.codegen()))
-        if content is None:
-            return None
-        try:
-            parts = pickle.loads(content)
-        except (ImportError, AttributeError):
-            # Another version stored it, with a type that has moved since.
-            return None
-        return CompileResult._rebuild(target_context, *parts)
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        # Code that holds an address, such as that of a large global array, is good in this process only.
-        if not cres.library.has_dynamic_globals:
-            cache.store("loops", self._key(sig, cres.codegen), dumps(cres._reduce()))
+event.register("numba:compile", _CompilingNotice())
 
 
 def compiled(function: Function) -> Function:
-    dispatcher = numba.njit(fastmath=_FAST_MATH, **_OPTIONS)(function)
-    dispatcher._cache = _CheckedCache(function)
-    # Numba calls this only for a loop that is not in the cache.
-    dispatcher._compiler.compile = waiting("Compiling for this machine, once")(dispatcher._compiler.compile)
+    dispatcher = numba.njit(fastmath=set(_FAST_MATH), **_OPTIONS)(function)
+    if is_jitted(dispatcher):
+        cache_on_disk(dispatcher, repr((_OPTIONS, _FAST_MATH)))
     return cast(Function, dispatcher)
+
+
+def instructions_for(plain: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
+    """Mark a Numba intrinsic, which gives machine instructions for what `plain` does in Python."""
+    # With `prefer_literal`, the definition sees the value of an argument that is a constant.
+    return (lambda definition: plain) if numba.config.DISABLE_JIT else intrinsic(prefer_literal=True)

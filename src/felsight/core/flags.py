@@ -1,24 +1,26 @@
-"""Finding the few values of a row that pass a threshold, with no branch for each of the others."""
+"""Find the few values of a row that pass a threshold, with no branch for each of the others."""
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from felsight.core.arrays import FloatArray, IntArray
-from felsight.core.compiling import compiled
+from felsight.core.compiling import compiled, instructions_for
 
 _WORD_BITS = 64
 # So many places of each word are written whether it has them or not, which is quicker than asking.
 _USUAL_PLACES = 3
 
 
-@intrinsic
+def _plain_flags(values: FloatArray, start: int, threshold: float) -> np.uint64:
+    return np.packbits(values[start : start + _WORD_BITS] > threshold, bitorder="little").view("<u8")[0]
+
+
+@instructions_for(_plain_flags)
 def _flags(_: Any, values: Any, start: Any, threshold: Any) -> Any:
-    """A bit for each of the next 64 values, set if it is above the threshold. Numba would make bytes."""
+    """Return a bit for each of the next 64 values that is above the threshold. Numba would make bytes."""
 
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
         vector, lanes = ir.VectorType(ir.FloatType(), _WORD_BITS), ir.VectorType(ir.IntType(32), _WORD_BITS)
@@ -35,13 +37,23 @@ def _flags(_: Any, values: Any, start: Any, threshold: Any) -> Any:
     return types.uint64(values, types.int64, types.float32), emit
 
 
-@intrinsic
+@instructions_for(np.bitwise_count)
 def _set_bits(_: Any, word: Any) -> Any:
     return types.uint64(types.uint64), lambda context, code, signature, arguments: code.ctpop(arguments[0])
 
 
+@instructions_for(lambda word: np.bitwise_count(~word & (word - np.uint64(1))) if word else _WORD_BITS)
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """Return the place of the lowest bit that is set in an unsigned word, or 64 if none is."""
+
+    def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        return code.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.uint64(types.uint64), emit
+
+
 def room_for_places(length: int) -> IntArray:
-    """For `places_above`, on rows of this length."""
+    """Return an array that `places_above` can fill from rows of this length."""
     return np.empty(length + _USUAL_PLACES, np.int32)
 
 
@@ -50,12 +62,14 @@ def places_above(values: FloatArray, threshold: float, places: IntArray) -> int:
     """Put the indices of the values above the threshold at the start of `places`, and give their number."""
     level, whole, found = np.float32(threshold), len(values) - len(values) % _WORD_BITS, np.uint64(0)
     for start in range(0, whole, _WORD_BITS):
-        flags: Any = _flags(values, start, level)  # type: ignore[call-arg]
+        flags = _flags(values, start, level)
         stop = found + _set_bits(flags)
         while True:
             for _ in range(_USUAL_PLACES):
                 places[found] = start + np.int64(trailing_zeros(flags))
-                found, flags = found + np.uint64(1), flags & (flags - np.uint64(1))
+                found += np.uint64(1)
+                # Clear the lowest bit that is set.
+                flags &= np.subtract(flags, np.uint64(1))
             if not flags:
                 break
         found = stop

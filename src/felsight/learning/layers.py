@@ -11,10 +11,9 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from felsight.core.arrays import FloatArray, IntArray
-from felsight.core.compiling import compiled
+from felsight.core.compiling import compiled, instructions_for
 
 # The sums of 16 units at 6 places just fit in the registers of an AVX2 core.
 PLACES, UNITS = 6, 16
@@ -44,7 +43,15 @@ def packed(matrix: FloatArray, bias: FloatArray) -> FloatArray:
     return groups
 
 
-@intrinsic(prefer_literal=True)
+def _plain_tile(arrays: Any, place: int, group: int, add: bool, rectify: bool, width: int) -> None:
+    values, starts, offsets, weights, out, targets = arrays
+    places, matrix = slice(place, place + PLACES), np.hstack(weights[group : group + width])
+    results = targets[places, None] + UNITS * group + np.arange(UNITS * width)
+    sums = values[starts[places, None] + offsets] @ matrix[:-1] + matrix[-1] + (out[results] if add else 0)
+    out[results] = np.maximum(sums, 0) if rectify else sums
+
+
+@instructions_for(_plain_tile)
 def _tile(_: Any, arrays: Any, place: Any, group: Any, add: Any, rectify: Any, width: Any) -> Any:
     """`run_layer` for `width` groups at PLACES places. Numba alone would not keep the sums in registers."""
 
@@ -109,13 +116,13 @@ def run_layer(
         for group in range(0, len(weights), _MOST_GROUPS):
             width = min(len(weights) - group, _MOST_GROUPS)
             if width == 4:
-                _tile(arrays, place, group, add, rectify, 4)  # type: ignore[call-arg]
+                _tile(arrays, place, group, add, rectify, 4)
             elif width == 3:
-                _tile(arrays, place, group, add, rectify, 3)  # type: ignore[call-arg]
+                _tile(arrays, place, group, add, rectify, 3)
             elif width == 2:
-                _tile(arrays, place, group, add, rectify, 2)  # type: ignore[call-arg]
+                _tile(arrays, place, group, add, rectify, 2)
             else:
-                _tile(arrays, place, group, add, rectify, 1)  # type: ignore[call-arg]
+                _tile(arrays, place, group, add, rectify, 1)
 
 
 @compiled

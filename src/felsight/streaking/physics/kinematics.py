@@ -6,6 +6,8 @@ Momenta are in units where E = p², so a kick κ = 2 p₀ |a| is the first-order
 import math
 from typing import Any
 
+import numpy as np
+
 from felsight.core.compiling import compiled
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
@@ -39,11 +41,11 @@ def streaked_electron(
     polarisation. With r = √(p₀² − a⊥²) and p = a∥ + r, the energy is p² and the yield is
     A(α + arg(r − i a⊥)) p² / (p₀ r).
     """
-    forward_squared = max(kinetic - across * across, _LEAST_FORWARD_SHARE * kinetic)
-    forward = math.sqrt(forward_squared)
-    final = max(along + forward, 0.0)
+    forward_squared = np.maximum(kinetic - across * across, _LEAST_FORWARD_SHARE * kinetic)
+    forward = np.sqrt(forward_squared)
+    final = np.maximum(along + forward, 0.0)
     projection = forward * cos_tube + across * sin_tube
     emission = (1 - beta2 / 2) / 3 + beta2 / (2 * kinetic) * projection * projection
     # p² − p₀², written so that nothing large cancels.
     shift = along * (along + 2 * forward) - across * across
-    return shift, max(emission, 0.0) * final * final / math.sqrt(kinetic * forward_squared)
+    return shift, np.maximum(emission, 0.0) * final * final / np.sqrt(kinetic * forward_squared)

@@ -71,7 +71,8 @@ def exp_of_minus(values: FloatArray) -> None:
     factor = -1 / 2**_SQUARINGS
     for row in range(len(values)):
         real, imaginary = get(values, row)
-        small = min(real, _LARGEST_EXPONENT) * factor, min(max(imaginary * factor, -1), 1)
+        angle = np.minimum(np.maximum(imaginary * factor, -1), 1)
+        small = np.minimum(real, _LARGEST_EXPONENT) * factor, angle
         series = filled(1), filled(0)
         for order in (4, 3, 2, 1):
             real, imaginary = times(series, scaled(small, 1 / order))
@@ -88,7 +89,7 @@ def solve(matrix: FloatArray, diagonal: FloatArray, values: FloatArray) -> None:
     size = len(values)
     for pivot in range(size):
         # No pivot is under 1, except by rounding.
-        inverse = 1 / max(load(diagonal, WIDTH * pivot), 1)
+        inverse = 1 / np.maximum(load(diagonal, WIDTH * pivot), 1)
         for row in range(size - 1, pivot, -1):
             entry = get(matrix, below(row, pivot))
             share = scaled(entry, inverse)

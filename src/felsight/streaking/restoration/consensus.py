@@ -89,7 +89,7 @@ def _fill_correlations(
             tilt = k * (bends[j] - bends[m])
             sweep, slack = k * (sweeps[j] - sweeps[m]), k * (slacks[j] - slacks[m])
             inverse = 1 / (1 + tilt * tilt)
-            fading, root = sweep * sweep * inverse, math.sqrt((math.sqrt(inverse) + inverse) * 0.5)
+            fading, root = sweep * sweep * inverse, np.sqrt((np.sqrt(inverse) + inverse) * 0.5)
             put(roots, below(j, m), (root, tilt * inverse * 0.5 / root))
             put(correlations, below(j, m), (fading + slack * slack, fading * tilt))
     exp_of_minus(correlations)
@@ -144,11 +144,11 @@ def _filter(waves: FloatArray, tubes: _Tubes, powers: FloatArray, wavenumbers: F
                 for j in range(count):
                     put(own_waves, _GROUPS * j + group, (filled(0), filled(0)))
                 continue
-            size = math.sqrt(power)
+            size = np.sqrt(power)
             for j in range(count):
                 row = _GROUPS * j + group
                 own_over_noise = power * (_OWN_SHARE * yields[j] ** 2 * precisions[j])
-                whitening = math.sqrt(precisions[j] / (1 + own_over_noise))
+                whitening = np.sqrt(precisions[j] / (1 + own_over_noise))
                 store(own_shares, WIDTH * j, own_over_noise / (1 + own_over_noise))
                 store(strengths, WIDTH * j, size * yields[j] * whitening)
                 put(values, j, scaled(times(get(own_waves, row), get(turns, row)), whitening))

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from felsight.core.arrays import Array, BoolArray, IntArray, read_only
 from felsight.core.compiling import compiled
 from felsight.core.errors import InputError
 from felsight.core.events import UNKNOWN, Events
+from felsight.core.flags import trailing_zeros
 from felsight.core.pixels import marked
 from felsight.xpfs.physics.charge import Drift, passes
 
@@ -30,7 +30,7 @@ def _nonzero_places(words: IntArray, value_bits: int, good: BoolArray) -> IntArr
     for number in range(len(words)):
         word = words[number]
         while word:
-            within = np.int64(trailing_zeros(word)) >> shift  # type: ignore[call-arg]
+            within = np.int64(trailing_zeros(word)) >> shift
             word &= ~(one_value << np.uint64(within * value_bits))
             place = number * per_word + within
             while place - frame_start >= len(good):

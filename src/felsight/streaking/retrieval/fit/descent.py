@@ -1,6 +1,5 @@
 """Levenberg–Marquardt on the Poisson likelihood, within bounds."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +76,7 @@ def limits(shot: Shot, parameters: FloatArray) -> Limits:
 @compiled
 def _logarithm(ratio: Lanes) -> Lanes:
     """16 artanh((r − 1) / (r + 1)), with r the eighth root. It is good to 2e-4 from e⁻⁸ to e⁸."""
-    root = math.sqrt(math.sqrt(math.sqrt(ratio)))
+    root = np.sqrt(np.sqrt(np.sqrt(ratio)))
     u = (root - 1) / (root + 1)
     square = u * u
     return (
@@ -91,7 +90,7 @@ def _log_likelihood(shot: Shot, image: FloatArray) -> float:
     summed = filled(0.0)
     for at in range(0, image.size, WIDTH):
         value, mean = load(shot.values, at), load(image, at)
-        ratio = (mean + shot.pedestal) / (max(value, 0.0) + shot.pedestal)
+        ratio = (mean + shot.pedestal) / (np.maximum(value, 0.0) + shot.pedestal)
         summed = summed + load(shot.weights, at) * (
             (value + shot.pedestal) * _logarithm(ratio) + value - mean
         )

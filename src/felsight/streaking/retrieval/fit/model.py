@@ -101,11 +101,11 @@ def add_pieces(optics: Optics, parameters: FloatArray, pieces: IntArray) -> bool
 @compiled
 def _bell(squared: Lanes) -> Lanes:
     """exp(−z²/2) from z², as the 32nd power of a short series."""
-    x = min(squared, 2 * _REACH**2) * (-1 / 64)
+    x = np.minimum(squared, 2 * _REACH**2) * (-1 / 64)
     power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))
     for _ in range(5):
         power = power * power
-    return max(power - _EDGE, 0.0)
+    return np.maximum(power - _EDGE, 0.0)
 
 
 @compiled
@@ -122,11 +122,11 @@ def _add_line(
     bins, tubes = transmission.shape
     size = bins * tubes
     samples = 1 if smallest(line.variance) > _NARROW else 3
-    variance = max(line.variance, _NARROWEST) + 1 / (12 * samples * samples)
-    sigma, sharpness = math.sqrt(variance), 1 / variance
+    variance = np.maximum(line.variance, _NARROWEST) + 1 / (12 * samples * samples)
+    sigma, sharpness = np.sqrt(variance), 1 / variance
     height = line.area / (sigma * (samples * math.sqrt(2 * math.pi)))
-    first = int(smallest(max(min(line.mean - _REACH * sigma, bins), 0.0)))
-    stop = int(largest(max(min(line.mean + _REACH * sigma + 2, bins), 0.0)))
+    first = int(smallest(np.maximum(np.minimum(line.mean - _REACH * sigma, bins), 0.0)))
+    stop = int(largest(np.maximum(np.minimum(line.mean + _REACH * sigma + 2, bins), 0.0)))
     per_electron = 1 / electrons
     for sample in range(samples):
         mean = line.mean + ((sample + 0.5) / samples - 0.5)

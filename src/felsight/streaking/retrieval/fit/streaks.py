@@ -90,7 +90,7 @@ def streak(
     spread, bandwidth, opening = part.time_variance, part.energy_variance, laser.acceptance_variance
     yield_bend = (yield_after + yield_before - 2 * yielded) * (0.5 / _TIME_STEP**2)
     # A tube's opening evens out the emission pattern a little.
-    area = max(yielded + yield_bend * spread + 2 * opening * ((1 + beta2 / 4) / 3 - yielded), _DARKEST)
+    area = np.maximum(yielded + yield_bend * spread + 2 * opening * ((1 + beta2 / 4) / 3 - yielded), _DARKEST)
     per_area = 1 / area
     brightening = (yield_after - yield_before) * (0.5 / _TIME_STEP) * per_area
 
