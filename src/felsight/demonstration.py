@@ -1,14 +1,16 @@
-"""felsight.demo: a simulated run for each instrument, analysed, with the answers beside the truth."""
+"""Simulate a run for each instrument, analyse it, and set the answers beside the truth."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from felsight import streaking, xpfs
 from felsight.core.errors import InputError
 from felsight.core.outputs import claimed
+from felsight.options.functions import command
+from felsight.options.general import DemoOptions
 from felsight.run.result import Result
 
 _SHOTS, _ELECTRONS, _FAILED = 256, 1000, (4, 11)
@@ -20,12 +22,10 @@ _WRITTEN = ("ring.toml", "streaking-run.h5", "restored.h5", "xpfs-run.h5", "cont
 
 @dataclass(frozen=True, repr=False)
 class DemoReport:
-    """What was found beside what is true, for people and for programs."""
+    """A DemoReport holds what was found beside what is true, for people and for programs."""
 
     lines: list[str]
     summary: dict[str, Any]
-    # As a result has it. The lines name the folder, so it is empty.
-    written: dict[str, Path] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return "\n".join(self.lines)
@@ -45,8 +45,8 @@ def _streaking(folder: Path) -> DemoReport:
     lines = [
         f"Angular streaking: {_SHOTS} simulated shots of {_ELECTRONS:,} electrons",
         f"  failed detectors   found {failed}, true {list(_FAILED)}",
-        f"  electrons a shot   restored {restored.sum() / _SHOTS:.0f}, true {run.clean.sum() / _SHOTS:.0f}",
-        f"  error a pixel      restored {restored_rms:.2f} electrons rms, raw {raw_rms:.2f}",
+        f"  electrons per shot restored {restored.sum() / _SHOTS:.0f}, true {run.clean.sum() / _SHOTS:.0f}",
+        f"  error per pixel    restored {restored_rms:.2f} electrons rms, raw {raw_rms:.2f}",
     ]
     summary = {"failed": failed, "true_failed": _FAILED, "raw_rms": raw_rms, "restored_rms": restored_rms}
     return DemoReport(lines, summary)
@@ -59,7 +59,7 @@ def _xpfs(folder: Path) -> DemoReport:
     beta, error, true = found.beta[0], found.beta_errors[0], light.beta(xpfs.PAPER.bin)
     lines = [
         f"XPFS: {_FRAMES} simulated frames of 90 × 90 pixels",
-        f"  photons a cell     found {found.region_kbar[0]:.3f}, true {run.photons.mean():.3f}",
+        f"  photons per cell   found {found.region_kbar[0]:.3f}, true {run.photons.mean():.3f}",
         f"  contrast β         found {beta:.3f} ± {error:.3f}, true {true:.3f}",
     ]
     return DemoReport(lines, {"beta": beta, "beta_error": error, "true_beta": true})
@@ -73,21 +73,25 @@ def _adopt(folder: Path) -> None:
     (folder / _MARK).touch()
 
 
-def demo(
-    output: str | Path = "felsight-demo",
-    *,
-    live: bool = False,
-    job: Literal["streaking", "xpfs"] = "streaking",
-    port: int = 8050,
-    max_shots: int | None = None,
-) -> DemoReport | Result:
-    """The runs, results and figures go in the folder `output`. With `live`, one job runs live on a page."""
-    folder = Path(output)
+@command("demo", DemoOptions)
+def demo(options: DemoOptions) -> DemoReport | Result:
+    """Simulate a run for each instrument, analyse it, and give the answers beside the truth.
+
+    Returns
+    -------
+    DemoReport or Result
+        The report prints as the command's does. With `live`, it is the result of the live run.
+
+    Examples
+    --------
+    >>> felsight.demo("my-demo").summary["xpfs"]["beta"]
+    """
+    folder = Path(options.output)
     _adopt(folder)
-    if live:
+    if options.live:
         from felsight.live.rehearsal import rehearse
 
-        return rehearse(job, folder, port, max_shots)
+        return rehearse(options.job, folder, options.port, options.max_shots)
     ring, speckle = _streaking(folder), _xpfs(folder)
     lines = [*ring.lines, *speckle.lines, f"Runs, results and figures are in {folder}."]
     return DemoReport(lines, {"streaking": ring.summary, "xpfs": speckle.summary, "output": folder})

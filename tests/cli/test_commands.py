@@ -124,12 +124,12 @@ def test_the_demo_gets_right_answers_without_torch():
 
 def test_help_imports_nothing_heavy():
     imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "felsight", "--help"],
+        [sys.executable, "-X", "importtime", "-m", "felsight", "xpfs", "contrast", "--help"],
         capture_output=True,
         text=True,
         check=True,
     ).stderr
-    assert "typer" in imports
+    assert "click" in imports
     assert not [name for name in ("numpy", "h5py", "pydantic", "matplotlib", "numba") if name in imports]
 
 

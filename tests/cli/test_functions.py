@@ -1,56 +1,124 @@
-"""Each command is one Python function, with the same options and defaults."""
+"""Each command is one Python function, which documents every option and shows a working example."""
 
+import ast
+import doctest
 import inspect
-from functools import reduce
+import re
+import subprocess
+import sys
+from operator import attrgetter
+from pathlib import Path
 
 import pytest
-import typer
 
 import felsight
-from felsight.cli.main import app
+from felsight import live, streaking, xpfs
+from felsight.cli.commands import COMMANDS
 
-# `live` lies above the two instruments, so its functions are named the other way round.
-ELSEWHERE = {"streaking live": "live streaking", "xpfs live": "live xpfs", "replay": "live replay"}
-# Settings objects that Python callers may give in place of several options.
-OBJECTS = {"xpfs simulate": {"light", "motion", "flaws"}}
-
-
-def commands(group, path=()):
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, (*path, name))
-        else:
-            yield " ".join((*path, name)), command
-
-
-COMMANDS = dict(commands(typer.main.get_command(app)))
+FUNCTIONS = {
+    f"{prefix}{name}": getattr(package, name)
+    for prefix, package in {"": felsight, "streaking.": streaking, "xpfs.": xpfs, "live.": live}.items()
+    for name in package.__all__
+    if inspect.isfunction(getattr(package, name))
+}
+TYPED = {
+    f"{group} {name}".strip(): command for group in COMMANDS for name, command in COMMANDS[group].items()
+}
+# These need a stream, a scan or minutes of work, and have tests of their own. Here their calls only bind.
+NOT_RUN = ("live.", "demo", "streaking.calibrate", "streaking.design", "streaking.train", "xpfs.train")
 
 
-def keyword(option):
-    flag = next(flag for flag in option.opts if flag.startswith("--"))
-    return flag.removeprefix("--").replace("-", "_")
+def examples(name):
+    return [example.source for example in doctest.DocTestParser().get_examples(FUNCTIONS[name].__doc__)]
 
 
-def as_typed(default):
-    """A default as it would be typed: (8, 22) is "8,22", and an empty list is no option at all."""
-    if isinstance(default, list | tuple):
-        return ",".join(map(as_typed, default)) or None
-    if isinstance(default, int | float) and not isinstance(default, bool):
-        return f"{default:g}"
-    return None if default is None else str(default)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_documents_each_parameter_and_what_it_returns(name):
+    text, signature = inspect.getdoc(FUNCTIONS[name]), inspect.signature(FUNCTIONS[name])
+    assert re.findall(r"^(\w+) : .+\n    [\w`]", text, re.MULTILINE) == list(signature.parameters)
+    assert "\nReturns\n" in text
+    calls = [
+        node
+        for node in ast.walk(ast.parse("".join(examples(name))))
+        if isinstance(node, ast.Call) and ast.unparse(node.func).removeprefix("felsight.") == name
+    ]
+    assert calls
+    for call in calls:
+        signature.bind(*call.args, **{keyword.arg: None for keyword in call.keywords})
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_a_command_and_its_function_have_the_same_options_and_defaults(name):
-    function = reduce(getattr, ELSEWHERE.get(name, name).split(), felsight)
-    parameters = inspect.signature(function).parameters
-    given = COMMANDS[name].params
-    options = {keyword(option): option for option in given if option.param_type_name == "option"}
-    options.pop("json", None)
-    # The command's arguments are the function's first parameters.
-    arguments = list(parameters)[: sum(option.param_type_name == "argument" for option in given)]
-    assert set(parameters) - set(arguments) - OBJECTS.get(name, set()) == set(options)
-    optional = {key: option for key, option in options.items() if not option.required}
-    assert {key: as_typed(parameters[key].default) for key in optional} == {
-        key: as_typed(option.default) for key, option in optional.items()
-    }
+def test_the_examples_run():
+    streaking.simulate(32, output="shots.h5")
+    xpfs.simulate(300, kbar=0.3, output="frames.h5")
+    xpfs.contrast("frames.h5", "paper", output="contrast.h5")
+    for name in FUNCTIONS:
+        if not name.startswith(NOT_RUN):
+            exec("".join(examples(name)), {"felsight": felsight, "streaking": streaking, "xpfs": xpfs})
+    assert Path("kbar.csv").exists()
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_a_commands_help_has_a_flag_for_each_keyword_of_its_function(felsight, name):
+    text = felsight.text(name, "--help")
+    flags = {flag.replace("-", "_") for flag in re.findall(r"^  (?:-o, )?--([\w-]+)", text, re.MULTILINE)}
+    keywords = list(inspect.signature(attrgetter(TYPED[name].function)(sys.modules["felsight"])).parameters)
+    objects = {"light", "motion", "flaws"} if name == "xpfs simulate" else set()
+    assert flags - {"help", "json"} == set(keywords["Arguments:" in text :]) - objects
+
+
+def test_a_type_checker_sees_the_keywords():
+    Path("script.py").write_text(
+        "from felsight import xpfs\n"
+        "xpfs.contrast('run.h5', 'paper', group_by='delay', workers=2).table()\n"
+        "xpfs.contrast('run.h5', grouped_by='delay')\n"
+        "xpfs.contrast('run.h5', method='droplets')\n"
+    )
+    settings = Path(__file__).parents[2] / "pyproject.toml"
+    checker = [sys.executable, "-m", "mypy", "--config-file", settings, "--no-site-packages", "script.py"]
+    found = subprocess.run(
+        checker, capture_output=True, text=True, env={"MYPYPATH": str(Path(felsight.__file__).parents[1])}
+    ).stdout
+    assert re.findall(r"^script.py:(\d): error: .*\[(.+)\]", found, re.MULTILINE) == [
+        ("3", "call-arg"),
+        ("4", "arg-type"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"bin": 17}, "--bin must be at least 1 and at most 16, not 17"),
+        ({"precision": 0.0}, "--precision must be above 0, not 0"),
+        ({"empty_cell_scale": float("inf")}, "--empty-cell-scale must be above 0, not inf"),
+        ({"background_error": float("nan")}, "--background-error must be at least 0 and at most 1, not nan"),
+        ({"method": "droplets"}, "Unknown method droplets. Choose from network, unet, droplet, counts"),
+    ],
+)
+def test_the_command_and_the_function_refuse_alike(felsight, options, cause):
+    typed = [f"--{name.replace('_', '-')} {value}" for name, value in options.items()]
+    assert cause in felsight.refusal("xpfs contrast run.h5 -o out.h5", *typed)
+    with pytest.raises(ValueError, match=cause):
+        xpfs.contrast("run.h5", **options)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(
+            f"xpfs correlate run.h5 --frame-time 1 --{option}"
+            for option in ("ensemble", "background 0.1", "empty-cell e.h5", "precision 0.1", "beta1 0.5")
+        ),
+        "xpfs live run.h5 --baseline 1",
+        "xpfs simulate --device cuda",
+        "streaking simulate --device cuda",
+    ],
+)
+def test_a_command_offers_no_option_that_it_cannot_use(felsight, command):
+    assert "No such option" in felsight.refusal(command, "-o out.h5")
+
+
+def test_a_list_may_begin_with_a_minus_sign_and_hold_spaces(felsight, counts, save):
+    save("run.h5", data=counts)
+    geometry = "--distance-mm 1000 --pixel-um 50 --energy-kev 9 --q 0.004 --dq 0.001"
+    felsight("xpfs contrast run.h5 --method counts -o out.h5", geometry, "--centre", Path("-4, 2.5"))
+    assert sys.modules["felsight"].load("out.h5").settings["options"]["centre"] == [-4, 2.5]

@@ -4,8 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import click
 import pytest
-import typer
 
 from felsight.cli.main import app
 from felsight.streaking import Instrument
@@ -49,22 +49,23 @@ def test_every_documented_command_has_the_options_that_it_is_given():
     lines = [words for page in PAGES for _, _, text in blocks(page) for words in commands(text)]
     assert len(lines) > 25
     for words in lines:
-        command = typer.main.get_command(app)
-        while hasattr(command, "commands"):
-            command = command.commands[words.pop(0)]
+        command = app
+        while isinstance(command, click.Group):
+            command = command.get_command(None, words.pop(0))
         command.make_context("felsight", words)
 
 
 def test_every_option_that_the_manual_names_exists():
     def flags(command):
         own = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
-        return own.union(*map(flags, getattr(command, "commands", {}).values()))
+        names = command.list_commands(None) if isinstance(command, click.Group) else []
+        return own.union(*(flags(command.get_command(None, name)) for name in names))
 
     quoted = [span for page in PAGES for span in re.findall(r"(?<!`)`([^`\n]+)`", page.read_text())]
     ours = [span for span in quoted if not span.startswith(("python ", "pip ", "srun ", "pytest "))]
     named = {flag for span in ours for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", span)}
     assert len(named) > 40
-    assert named - flags(typer.main.get_command(app)) - {"--help"} == set()
+    assert named - flags(app) - {"--help"} == set()
 
 
 def test_every_key_of_the_settings_files_is_documented():

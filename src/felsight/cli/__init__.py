@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need when they run, so that --help is quick."""
+"""The command line is built from `felsight.options`, and imports a function only to run it."""

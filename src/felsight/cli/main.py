@@ -1,45 +1,28 @@
-"""The `felsight` command."""
+"""Run the `felsight` command, and turn its errors into messages and exit codes."""
 
 import atexit
 import gc
 import shlex
 import sys
-from importlib.metadata import version
-from typing import Annotated
 
-import typer
+import click
 
-from felsight.cli import demo, inspect_file, live, replay, results, streaking, xpfs
-from felsight.core.calls import COMMAND_LINE, holding, with_groups
+from felsight.cli.commands import CommandGroup
+from felsight.core.calls import COMMAND_LINE, holding
 from felsight.core.errors import InputError, Resumable
 from felsight.run.launch import share_or_go_on
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+app = CommandGroup(
+    help="Turn noisy X-ray free-electron-laser shots into physics.",
+    commands=[
+        CommandGroup("streaking", short_help="Analyse angular streaking on a ring of time-of-flight tubes."),
+        CommandGroup("xpfs", short_help="Analyse speckle for X-ray photon fluctuation spectroscopy."),
+    ],
+    context_settings={"max_content_width": 110},
 )
-for _command in (demo.demo, inspect_file.inspect, results.export, results.plot, replay.replay):
-    app.command()(with_groups(_command))
-for _name, _instrument, _live in (("streaking", streaking, live.streaking), ("xpfs", xpfs, live.xpfs)):
-    _group = typer.Typer(no_args_is_help=True, help=_instrument.__doc__)
-    for _command in _instrument.COMMANDS:
-        _group.command()(with_groups(_command))
-    _group.command("live")(with_groups(_live))
-    app.add_typer(_group, name=_name)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"felsight {version('felsight')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _felsight(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Turn noisy X-ray free-electron-laser shots into physics."""
+click.version_option(package_name="felsight", message="felsight %(version)s")(app)
 
 
 def _spare_the_collector() -> None:

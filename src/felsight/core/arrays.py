@@ -1,6 +1,7 @@
 """Array types and helpers."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,11 @@ def interpolation_weights(
 ) -> FloatArray:
     """Each node's share in linear interpolation at each point, (node, point)."""
     return np.array([np.interp(at, nodes, unit, period=period) for unit in np.eye(len(nodes))])
+
+
+def as_numbers(given: float | Sequence[float] | None) -> list[float]:
+    """Return one number, several or none as a list."""
+    return [] if given is None else np.ravel(given).astype(float).tolist()
 
 
 def digest(array: Array) -> str:

@@ -1,18 +1,27 @@
-"""The errors that users are meant to see."""
+"""Users are meant to see these errors."""
 
 from importlib.util import find_spec
+from typing import Any
 
 
 class InputError(ValueError):
-    """Input that cannot give a right answer. The message says what was found, and what to do."""
+    """The input cannot give a right answer. The message says what was found, and what to do."""
 
 
 class NoSignal(InputError):
     """These shots hold too little to go on. Later shots of the run may hold more."""
 
 
+class EndedEarly(InputError):
+    """A live run could not go on. `result` holds the shots before that, and is written if it has a file."""
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 class Resumable(OSError):
-    """A fault of the machine, such as a full disk, after which finished work is kept."""
+    """The machine has a fault, such as a full disk, and the finished work is kept."""
 
     @classmethod
     def after(cls, error: OSError) -> "Resumable":

@@ -6,7 +6,7 @@ Nothing is replaced or deleted that felsight did not make, save a file that the 
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -188,3 +188,14 @@ def claimed(
                 raise InputError(f"{side} exists, and would be replaced. Move it, or change -o.")
         _remove_half_written(path)
         yield Output(path, {"output": path} | sides, replaces_earlier=path.exists())
+
+
+def claimed_if_named(
+    path: str | Path | None,
+    form: Format,
+    overwrite: bool,
+    inputs: Iterable[Path] = (),
+    beside: dict[str, str] | None = None,
+) -> AbstractContextManager[Output | None]:
+    """Claim an output that a Python caller may leave out. The block then gets None."""
+    return nullcontext() if path is None else claimed(path, form, overwrite, inputs, beside)

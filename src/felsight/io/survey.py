@@ -4,14 +4,12 @@ import shlex
 from collections import Counter
 from dataclasses import asdict, dataclass
 from html import escape
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from felsight.core.batch import Batch, Kind
-from felsight.core.calls import command
 from felsight.core.errors import InputError
 from felsight.core.first_shots import first_shots
 from felsight.core.pixels import looks_like_counts, marked
@@ -22,6 +20,8 @@ from felsight.io.formats.numpy_files import npz_shapes
 from felsight.io.names import file_format, run_files
 from felsight.io.run import Run, open_run, reading
 from felsight.io.shot_axes import Wanted
+from felsight.options.functions import command
+from felsight.options.general import InspectOptions
 
 # The default instrument's shots, and then frames.
 _TRIED = (Wanted((60, 16)), Wanted())
@@ -169,10 +169,20 @@ def _survey_stack(path: Path, dataset: str | None, must_be_named: bool) -> Stack
     )
 
 
-@command("inspect")
-def inspect(path: str | PathLike[str], dataset: str | None = None) -> Survey:
-    """Report what a file, folder or pattern holds, what is missing from it, and what would analyse it."""
-    path = Path(path)
+@command("inspect", InspectOptions)
+def inspect(options: InspectOptions) -> Survey:
+    """Find what a file, folder or pattern holds, what is missing from it, and what would analyse it.
+
+    Returns
+    -------
+    Survey
+        It prints as the command's report, and its `summary` holds the same for a program.
+
+    Examples
+    --------
+    >>> felsight.inspect("frames.h5").summary["stacks"][0]["shape"]
+    """
+    path, dataset = Path(options.path), options.dataset
     with reading(path):
         arrays, names = ({}, [dataset]) if dataset else _contents(path)
     must_be_named = bool(dataset) or len(names) > 1

@@ -1,4 +1,4 @@
-from .api.options import EndedEarly
+from .api.following import EndedEarly
 from .api.replay import replay
 from .api.streaking import streaking
 from .api.xpfs import xpfs

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from felsight.core.arrays import Array
-from felsight.core.calls import command
 from felsight.core.errors import InputError
 from felsight.core.findings import SIGNALS, Findings
 from felsight.core.outputs import Output, claimed
 from felsight.core.provenance import what_decides, what_was_run
 from felsight.io.results.nexus import nexus_file, write_findings
 from felsight.io.results.stored import StoredArray, read_result
+from felsight.options.functions import command
+from felsight.options.general import ExportOptions, PlotOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,7 +148,22 @@ def _in_memory_if_small(array: Any) -> Array:
 
 
 def load(path: str | Path) -> Result:
-    """A stored result or simulated run. Large arrays are read only when they are used."""
+    """Open a stored result or simulated run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file (HDF5) that a command wrote.
+
+    Returns
+    -------
+    Result
+        The same as the command's function returned. Large arrays are read only when they are used.
+
+    Examples
+    --------
+    >>> felsight.load("contrast.h5").table()[["beta", "beta_error"]]
+    """
     found, shown = read_result(Path(path))
     return Result(found.quantities, found.summary, found.lines, found.settings, shown, {"output": Path(path)})
 
@@ -156,23 +172,39 @@ def _loaded(result: Result | str | Path) -> Result:
     return result if isinstance(result, Result) else load(result)
 
 
-@command("export")
-def export(
-    result: Result | str | Path, output: str | Path, *, by: str | None = None, overwrite: bool = False
-) -> None:
-    """Write a result's table as CSV, with units in the header."""
+@command("export", ExportOptions)
+def export(options: ExportOptions) -> None:
+    """Write a result's table as CSV, with a row for each shot or region and units in the header.
+
+    Returns
+    -------
+    None
+        `Result.table` gives the same table in Python.
+
+    Examples
+    --------
+    >>> felsight.export("contrast.h5", "kbar.csv", by="shot")
+    """
     from felsight.run.tables import write_csv
 
-    with claimed(output, "CSV", overwrite) as claim:
-        write_csv(claim.path, _loaded(result).table(by))
+    with claimed(options.output, "CSV", options.overwrite) as claim:
+        write_csv(claim.path, _loaded(options.result).table(options.by))
 
 
-@command("plot")
-def plot(
-    result: Result | str | Path, output: str | Path, *, shot: int | None = None, overwrite: bool = False
-) -> None:
-    """Draw a result, or one of its shots, as PNG, PDF or SVG."""
+@command("plot", PlotOptions)
+def plot(options: PlotOptions) -> None:
+    """Draw a result, or one of its shots, into a file.
+
+    Returns
+    -------
+    None
+        `Result.plot` gives the same figure in Python.
+
+    Examples
+    --------
+    >>> felsight.plot("contrast.h5", "contrast.pdf")
+    """
     from felsight.core.figures import save_figure
 
-    with claimed(output, "a picture", overwrite) as claim:
-        save_figure(_loaded(result).plot(shot), claim.path)
+    with claimed(options.output, "a picture", options.overwrite) as claim:
+        save_figure(_loaded(options.result).plot(options.shot), claim.path)

@@ -128,6 +128,6 @@ def test_a_run_stores_its_true_durations_and_delays():
     assert run.rms_duration == pytest.approx(np.hypot(3, 1 / 2.355), rel=1e-3)
 
 
-def test_the_command_and_the_function_make_the_same_shots_on_any_device(felsight, stored):
-    felsight("streaking simulate -o run.h5 --shots 3 --device cuda")
+def test_the_command_and_the_function_make_the_same_shots(felsight, stored):
+    felsight("streaking simulate -o run.h5 --shots 3")
     assert np.array_equal(stored("run.h5", "noisy"), streaking.simulate(3).noisy)

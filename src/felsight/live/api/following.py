@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from felsight.core.analysis import finish, nothing_left, skipped_shots
-from felsight.core.errors import InputError, Resumable
+from felsight.core.errors import EndedEarly, InputError, Resumable
 from felsight.core.findings import Findings
 from felsight.core.outputs import Output, claimed
 from felsight.core.provenance import what_decides, what_was_run
@@ -17,7 +17,7 @@ from felsight.io.run import split_dataset
 from felsight.io.streams.messages import StreamRequest
 from felsight.io.streams.opening import fingerprint, open_stream
 from felsight.io.tables.selection import Condition, select
-from felsight.live.api.options import MANNER, EndedEarly, Job, LiveOptions
+from felsight.live.api.options import MANNER, Job
 from felsight.live.feeder import Feeder
 from felsight.live.memory import Memory
 from felsight.live.page.board import Board
@@ -27,6 +27,7 @@ from felsight.live.receiver import DROPPED, Receiver
 from felsight.live.recorder import Checkpoint, Recorder
 from felsight.live.session import Session
 from felsight.live.worker_pool import hired
+from felsight.options.shared import StreamOptions
 from felsight.run.result import Result, load
 from felsight.run.workers import Workers, on_one_thread
 
@@ -34,9 +35,9 @@ from felsight.run.workers import Workers, on_one_thread
 _MEMORY_BYTES = 1 << 25
 
 
-def follow(url: str | Path, job: Job, options: LiveOptions) -> Result:
+def follow(job: Job, options: StreamOptions) -> Result:
     """Until `max_shots`, Ctrl-C or SIGTERM."""
-    run = _LiveRun(str(url), job, options)
+    run = _LiveRun(str(options.url), job, options)
     if options.output is None:
         return run.follow(None)
     if run.file == Path(options.output).resolve():
@@ -47,12 +48,11 @@ def follow(url: str | Path, job: Job, options: LiveOptions) -> Result:
 
 
 class _LiveRun:
-    def __init__(self, url: str, job: Job, options: LiveOptions) -> None:
+    def __init__(self, url: str, job: Job, options: StreamOptions) -> None:
         self._url, self._job, self._options = url, job, options
         is_socket = "://" in url and not url.startswith("file://")
         self.file = None if is_socket else Path(url.removeprefix("file://")).resolve()
-        keep = [options.keep] if isinstance(options.keep, str) else options.keep or ()
-        self._conditions = [Condition.parse(typed) for typed in keep]
+        self._conditions = [Condition.parse(typed) for typed in options.conditions]
         needed = [*job.values, *(condition.name for condition in self._conditions)]
         self._needed = tuple(dict.fromkeys(filter(None, needed)))
         names = tuple(dict.fromkeys([*self._needed, *filter(None, job.optional)]))

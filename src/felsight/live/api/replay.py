@@ -1,14 +1,14 @@
-"""live.replay"""
+"""Serve a recorded run as a stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 from felsight.core.batch import Batch, Source
-from felsight.core.calls import command
-from felsight.core.errors import InputError
-from felsight.io.run import Shots, open_run
+from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 from felsight.live.sender import listening, message_shots
+from felsight.options.functions import command
+from felsight.options.general import ReplayOptions
 
 
 def _messages(source: Source, size: int, loop: bool) -> Iterator[Batch]:
@@ -23,25 +23,24 @@ def _messages(source: Source, size: int, loop: bool) -> Iterator[Batch]:
             return
 
 
-@command("replay")
-def replay(
-    inputs: Shots,
-    *,
-    rate: float = 120,
-    url: str = "lclstream://127.0.0.1:5555",
-    dataset: str | None = None,
-    value: str | Sequence[str] | None = None,
-    loop: bool = False,
-) -> int:
-    """Serve a recorded run as a stream, until its end or Ctrl-C. Returns how many shots were sent.
+@command("replay", ReplayOptions)
+def replay(options: ReplayOptions) -> int:
+    """Serve a recorded or simulated run as a stream, until its end or Ctrl-C.
 
-    `rate` is in shots a second, and `value` names the per-shot values to send along.
+    Returns
+    -------
+    int
+        The number of shots that were sent.
+
+    Examples
+    --------
+    >>> live.replay("frames.h5", rate=120, url="lclstream://127.0.0.1:5555")
     """
-    if not 0 < rate < float("inf"):
-        raise InputError(f"The rate must be a positive number of shots a second, not {rate}.")
+    rate = options.rate
+    values = [options.value] if isinstance(options.value, str) else options.value or ()
     # Shots of either instrument are arrays of two or three axes, which go out as they are.
-    run = open_run(inputs, Wanted(), dataset, [value] if isinstance(value, str) else value or ())
-    with listening(url) as sender, suppress(KeyboardInterrupt):
+    run = open_run(options.inputs, Wanted(), options.dataset, values)
+    with listening(options.url) as sender, suppress(KeyboardInterrupt):
         print(f"Serving {run.shots:,} shots at {rate:g} Hz on {sender.url}", flush=True)
-        sender.send(_messages(run, message_shots(run.shape, rate), loop), rate)
+        sender.send(_messages(run, message_shots(run.shape, rate), options.loop), rate)
     return sender.sent

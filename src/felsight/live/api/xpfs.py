@@ -1,4 +1,4 @@
-"""live.xpfs"""
+"""Measure the contrast, or follow a scan, as frames arrive."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,18 +7,21 @@ from pathlib import Path
 
 from felsight.core.analysis import Analysis, Plan
 from felsight.core.batch import Batch
-from felsight.core.calls import command
 from felsight.core.errors import InputError
 from felsight.io.shot_axes import Wanted
 from felsight.live.api.following import follow
-from felsight.live.api.options import Job, LiveOptions
+from felsight.live.api.options import Job
 from felsight.live.page.xpfs import XpfsView
+from felsight.options.functions import command
+from felsight.options.xpfs import LiveXpfsOptions
+from felsight.options.xpfs_shared import ScanFitOptions, ScanOptions
 from felsight.run.result import Result
-from felsight.xpfs.api.contrast import RegionOptions
-from felsight.xpfs.api.dynamics import ScanOptions
-from felsight.xpfs.api.fit_options import FitOptions
-from felsight.xpfs.api.photons import CountingOptions, DetectorLike
-from felsight.xpfs.visibility.analysis import ContrastPlan, Estimator, Grouping
+from felsight.xpfs.api.contrast import contrast_plan
+from felsight.xpfs.api.dynamics import time_scan
+from felsight.xpfs.api.fit_options import fit_request
+from felsight.xpfs.api.photons import unmasked_plan
+from felsight.xpfs.relaxation.scans import DynamicsPlan
+from felsight.xpfs.visibility.analysis import ContrastPlan, Grouping
 
 
 @dataclass(frozen=True)
@@ -37,50 +40,55 @@ class _OnceShapeIsKnown:
 
 
 def _check_present(*files: object) -> None:
-    """Now, and not when the first frames have been collected."""
+    """Refuse a missing file now, and not when the first frames have been collected."""
     for file in files:
         if isinstance(file, str | Path) and not Path(str(file).partition("::")[0]).exists():
             raise InputError(f"{file} does not exist.")
 
 
-@command("xpfs live")
-def xpfs(
-    url: str | Path,
-    detector: DetectorLike = None,
-    *,
-    estimator: Estimator = "corrected",
-    group_by: str | None = None,
-    group_step: float | None = None,
-    counting: CountingOptions,
-    where: RegionOptions,
-    scan: ScanOptions,
-    fit: FitOptions,
-    live: LiveOptions,
-) -> Result:
-    """`contrast` on frames as they arrive; or `dynamics`, given a `delay` or an `exposure`."""
-    if scan.chosen and (group_by or estimator != "corrected"):
+def _grouped(options: LiveXpfsOptions, contrast: ContrastPlan) -> Plan:
+    """Return the plan with its shots in groups: by a scan's times, or by `group_by`."""
+    if not options.is_scan:
+        return replace(contrast, grouping=Grouping(options.group_by, options.group_step))
+    scan, request = time_scan(options, options.group_step), fit_request(options)
+    request.check(scan.kind)
+    return DynamicsPlan(contrast, scan, request, partial=True)
+
+
+@command("xpfs live", LiveXpfsOptions)
+def xpfs(options: LiveXpfsOptions) -> Result:
+    """Measure the contrast as frames arrive, or follow a scan, until `max_shots` or Ctrl-C.
+
+    Returns
+    -------
+    Result
+        It is that of `contrast`, or with a `delay` or an `exposure` that of `dynamics`.
+
+    Raises
+    ------
+    EndedEarly
+        After a fault in mid-run. Its `result` holds the shots before the fault.
+
+    Examples
+    --------
+    >>> live.xpfs("lclstream://127.0.0.1:5555", "detector.toml", port=8050, max_shots=10_000).beta
+    """
+    if options.is_scan and (options.group_by or options.estimator != "corrected"):
         raise InputError(
             "A scan is grouped by its times and corrected. Leave out --group-by and --estimator."
         )
-    if not scan.chosen and (scan != ScanOptions() or fit != FitOptions()):
+    if not options.is_scan and (options.changed(ScanOptions) or options.changed(ScanFitOptions)):
         raise InputError("The options of a scan and of its fit need --delay or --exposure.")
-    if group_step and not (group_by or scan.chosen):
+    if options.group_step and not (options.group_by or options.is_scan):
         raise InputError("--group-step needs --group-by, --delay or --exposure.")
-    _check_present(counting.good_pixels, counting.bad_pixels, where.regions, where.flatfield, where.poni)
-
-    def completed(contrast: ContrastPlan) -> Plan:
-        if scan.chosen:
-            return scan.plan(contrast, group_step, fit, partial=True)
-        return replace(contrast, estimator=estimator, grouping=Grouping(group_by, group_step))
-
-    unmasked = replace(counting, good_pixels=None, bad_pixels=None).plan(detector, ())
+    _check_present(options.good_pixels, options.bad_pixels, options.regions, options.flatfield, options.poni)
     plan = _OnceShapeIsKnown(
-        completed(ContrastPlan(unmasked)),
-        cache(lambda shape: completed(where.plan(counting.plan(detector, shape), shape))),
+        _grouped(options, ContrastPlan(unmasked_plan(options))),
+        cache(lambda shape: _grouped(options, contrast_plan(options, shape))),
     )
-    view = XpfsView(where.precision, group_by)
-    if scan.chosen:
-        return follow(
-            url, Job("xpfs dynamics", "tau", plan, Wanted(), view, scan.values, scan.optional, "isf"), live
-        )
-    return follow(url, Job("xpfs contrast", "beta", plan, Wanted(), view, [group_by]), live)
+    view = XpfsView(options.precision, options.group_by)
+    if options.is_scan:
+        job = Job("xpfs dynamics", "tau", plan, Wanted(), view, options.needed_values, [options.delay], "isf")
+    else:
+        job = Job("xpfs contrast", "beta", plan, Wanted(), view, [options.group_by])
+    return follow(job, options)

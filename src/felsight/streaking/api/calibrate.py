@@ -1,7 +1,6 @@
-"""streaking.calibrate"""
+"""Calibrate a ring's tubes on a photoline scan, and write its instrument file."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,17 +10,19 @@ import numpy as np
 from felsight.core.analysis import batches
 from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch, Source
-from felsight.core.calls import command
 from felsight.core.errors import InputError
-from felsight.core.outputs import claimed
+from felsight.core.outputs import claimed_if_named
 from felsight.core.progress import progress
 from felsight.io.names import file_format
 from felsight.io.run import Run, Shots
 from felsight.io.shot_axes import Wanted
 from felsight.io.tables.text_table import read_table
-from felsight.run.options import Selection
+from felsight.options.functions import command
+from felsight.options.shared import SelectionOptions
+from felsight.options.streaking import RingCalibrationOptions
+from felsight.run.options import open_selected
 from felsight.run.result import Result
-from felsight.streaking.api.options import InstrumentLike, as_instrument, shots_of, some_traces
+from felsight.streaking.api.options import as_instrument, shots_of, some_traces
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.tubes import calibration
 from felsight.streaking.tubes.digitiser import Digitiser
@@ -37,13 +38,13 @@ _MONITOR_HEADINGS = "xgm", "monitor"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CalibratedRing(Result):
-    """A result that also holds the calibrated `instrument`, which other functions take as it is."""
+    """This result also holds the calibrated `instrument`, which other functions take as it is."""
 
     instrument: Instrument = PAPER
 
 
 def _table_among(inputs: Shots) -> Path | None:
-    """The input, if it is one file that holds no shots."""
+    """Return the input, if it is one file that holds no shots."""
     path = inputs[0] if isinstance(inputs, list | tuple) and len(inputs) == 1 else inputs
     if not isinstance(path, str | PathLike):
         return None
@@ -101,30 +102,29 @@ def _from_traces(run: Run, instrument: Instrument, energy: str, monitor: str) ->
     return calibrate_traces(lambda: _with_progress(source), digitiser, steps, energy, monitor, instrument)
 
 
-@command("streaking calibrate")
-def calibrate(
-    inputs: Shots,
-    instrument: InstrumentLike | None = None,
-    *,
-    energy: str | None = None,
-    monitor: str | None = None,
-    selection: Selection,
-    output: str | Path | None = None,
-    overwrite: bool = False,
-) -> CalibratedRing:
+@command("streaking calibrate", RingCalibrationOptions)
+def calibrate(options: RingCalibrationOptions) -> CalibratedRing:
     """Calibrate the tubes on a photoline scan: raw traces with their `energy`, or a table of its peaks.
 
-    `output` gets the instrument file. Keys that `instrument` leaves out stay out of it.
+    Returns
+    -------
+    Result
+        Its `instrument` serves wherever an instrument file does. Its quantities are each tube's law
+        E = e0 + c / (t − t0)² and its transmission.
+
+    Examples
+    --------
+    >>> streaking.calibrate("scan.h5", "ring.toml", energy="photon_energy", output="calibrated.toml")
     """
-    given, table, run = as_instrument(instrument or PAPER), _table_among(inputs), None
-    if table and selection != Selection():
+    given, table, run = as_instrument(options.instrument), _table_among(options.inputs), None
+    energy, monitor = options.energy, options.monitor
+    if table and options.changed(SelectionOptions):
         raise InputError(f"{table} is a table of peaks. --dataset, --keep and --table are for traces.")
     if not table:
         if not energy:
             raise InputError("Name the per-shot value that holds the scan's energy in eV, with --energy.")
-        run = selection.open(inputs, Wanted(given.shape), [energy, monitor])
-    with ExitStack() as stack:
-        claim = output and stack.enter_context(claimed(output, "TOML", overwrite, run.files if run else ()))
+        run = open_selected(options, options.inputs, Wanted(given.shape), [energy, monitor])
+    with claimed_if_named(options.output, "TOML", options.overwrite, run.files if run else ()) as claim:
         found: calibration.TubeCalibration | TraceCalibration
         if table:
             found = calibration.calibrate(_read_scan(table, energy, monitor), given)

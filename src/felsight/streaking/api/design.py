@@ -1,26 +1,24 @@
-"""streaking.design"""
+"""Compare candidate rings on simulated shots."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from felsight.core.calls import command
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
-from felsight.core.outputs import claimed
+from felsight.core.outputs import claimed_if_named
 from felsight.core.progress import progress
+from felsight.options.functions import command
+from felsight.options.streaking_simulation import DesignOptions, Rings
 from felsight.run.result import Result
 from felsight.run.tables import write_csv
-from felsight.streaking.api.options import InstrumentLike, as_instrument
-from felsight.streaking.api.ranges import Range, ends
+from felsight.streaking.api.options import as_instrument
+from felsight.streaking.api.ranges import ends
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.training.design import Losses, losses
 from felsight.streaking.training.resolving import DurationScores, scores
-
-Rings = InstrumentLike | Sequence[InstrumentLike] | Mapping[str, InstrumentLike]
 
 _LOSSES = {
     "image_error": "Relative squared error of the image",
@@ -91,56 +89,44 @@ def _lines(found: Findings) -> list[str]:
             f"{name}: with {len(image) - 1} failed, the image error goes from {image[0]:.3f} to "
             f"{image[-1]:.3f}, and the misplaced share of the time profile from {profile[0]:.1%} to "
             f"{profile[-1]:.1%}.",
-            f"{name}: with {electrons.values[usual[0]]:g} electrons a tube and a kick of "
+            f"{name}: with {electrons.values[usual[0]]:g} electrons per tube and a kick of "
             f"{kicks.values[usual[1]]:g} eV, rms durations are off by {error:.1%}, and a very short pulse is "
             f"known to be under {limit:.2f} fs.",
         ]
     return lines
 
 
-@command("streaking design")
-def design(
-    rings: Rings,
-    *,
-    shots: int = 300,
-    most_failed: int = 3,
-    electrons_a_tube: float = 60,
-    kick: Range = (8, 22),
-    pacman_shots: int = 6,
-    seed: int = 0,
-    output: str | Path | None = None,
-    overwrite: bool = False,
-) -> Result:
-    """`.table()` has what failed tubes cost, and `.table("rms_duration_error")` what is resolved."""
-    named, kicks = _named(rings), ends(kick, "--kick")
-    if not (
-        named
-        and shots >= 10
-        and 1 <= most_failed <= 5
-        and 2 <= electrons_a_tube <= 1e5
-        and min(pacman_shots, seed) >= 0
-    ):
-        raise InputError(
-            "Give at least one ring, 10 shots or more, 1 to 5 failed tubes, 2 to 100,000 electrons a tube, "
-            "and no negative number."
-        )
+@command("streaking design", DesignOptions)
+def design(options: DesignOptions) -> Result:
+    """Compare candidate rings by the durations they resolve, and by what failed tubes cost.
+
+    Returns
+    -------
+    Result
+        Its `table()` has what failed tubes cost, and its `table("rms_duration_error")` what is resolved.
+
+    Examples
+    --------
+    >>> streaking.design(["ring-12.toml", "ring-16.toml"], electrons_a_tube=100).table()
+    """
+    named, kicks = _named(options.rings), ends(options.kick, "--kick")
+    if not named:
+        raise InputError("Give at least one ring.")
+    shots, electrons_a_tube, seed = options.shots, options.electrons_a_tube, options.seed
     ring_axis = Axis("ring", np.array(list(named)))
     electrons = Axis("electrons_a_tube", electrons_a_tube * _BRIGHTNESS)
     kick_axis = Axis("kick", np.unique(np.linspace(*kicks, 3)), "eV")
     cases, each = list(product(electrons.values, kick_axis.values)), shots // 3
-    claim = (
-        claimed(output, "CSV", overwrite, beside={"durations_table": ".durations.csv"})
-        if output
-        else nullcontext()
+    pacman_shots = min(options.pacman_shots, each // 4)
+    claim = claimed_if_named(
+        options.output, "CSV", options.overwrite, beside={"durations_table": ".durations.csv"}
     )
     with claim as written, progress("Cases", len(named) * len(cases)) as advance:
         lost, scored = [], []
         for ring in named.values():
-            lost.append(losses(ring, shots, most_failed, electrons_a_tube, kicks, seed))
-            for a_tube, kick_ev in cases:
-                scored.append(
-                    scores(ring, a_tube * ring.shape[1], kick_ev, each, min(pacman_shots, each // 4), seed)
-                )
+            lost.append(losses(ring, shots, options.most_failed, electrons_a_tube, kicks, seed))
+            for per_tube, kick_ev in cases:
+                scored.append(scores(ring, per_tube * ring.shape[1], kick_ev, each, pacman_shots, seed))
                 advance(len(scored))
         quantities = _loss_quantities(named, lost, ring_axis) | _score_quantities(
             scored, (ring_axis, electrons, kick_axis)

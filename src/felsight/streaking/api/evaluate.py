@@ -1,27 +1,24 @@
-"""streaking.evaluate"""
+"""Score restoration models on simulated shots."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
-from felsight.core.calls import command
-from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.core.first_shots import first_shots
-from felsight.core.outputs import claimed
+from felsight.core.outputs import claimed_if_named
 from felsight.core.progress import progress
-from felsight.io.run import Shots
+from felsight.io.run import Shots, open_run
 from felsight.io.shot_axes import Wanted
-from felsight.run.options import Selection
+from felsight.options.functions import command
+from felsight.options.streaking_simulation import RestorerEvaluationOptions
 from felsight.run.result import Result
-from felsight.streaking.api.options import InstrumentLike, as_instrument, shots_of
+from felsight.streaking.api.options import as_instrument, shots_of
 from felsight.streaking.api.report import report
 from felsight.streaking.physics.failures import SCENARIOS
-from felsight.streaking.physics.instrument import PAPER, Instrument
+from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.training.evaluation import ModelComparison, RestorationScores
@@ -29,12 +26,12 @@ from felsight.streaking.training.evaluation_summary import verdict
 from felsight.streaking.tubes import preprocessing
 
 # The maps have so many squares that each gets only a share of the shots.
-_SHOTS_A_PAIR, _SHOTS_A_PHASE = 1 / 40, 1 / 400
+_SHOTS_PER_PAIR, _SHOTS_PER_PHASE = 1 / 40, 1 / 400
 _USERS_SHOTS = 64
 
 
 def _users_shots(data: Shots, dataset: str | None, ring: Instrument) -> preprocessing.Shots:
-    run = Selection(dataset=dataset).open(data, Wanted(ring.shape), [])
+    run = open_run(data, Wanted(ring.shape), dataset)
     first = first_shots(shots_of(run, ring), _USERS_SHOTS)
     shots = preprocessing.Preprocessor.prepare(ring, (), ring.shape[1] // 2, "judged", first).shots(first)
     if not len(shots.images):
@@ -62,7 +59,7 @@ def _tables(models: Axis, scores: dict[str, RestorationScores]) -> Quantities:
 
 def _maps(comparison: ModelComparison, models: Axis, shots: int) -> Findings:
     failed = comparison.instrument.detector_axis
-    counts = {"shots_a_pair": max(2, int(shots * _SHOTS_A_PAIR))}
+    counts = {"shots_a_pair": max(2, int(shots * _SHOTS_PER_PAIR))}
     axes = models, Axis("other_detector", failed.values), failed
     maps = {
         "mse_by_pair": Quantity(
@@ -70,7 +67,7 @@ def _maps(comparison: ModelComparison, models: Axis, shots: int) -> Findings:
         )
     }
     if comparison.noise is None:
-        counts["shots_a_phase"] = max(1, int(shots * _SHOTS_A_PHASE))
+        counts["shots_a_phase"] = max(1, int(shots * _SHOTS_PER_PHASE))
         by_phase = comparison.by_phase(counts["shots_a_phase"])
         axes = models, Axis("phase", np.linspace(0, 360, by_phase.shape[1]), "degree"), failed
         maps["mse_by_phase"] = Quantity(by_phase, "MSE for one peak, with this detector failed", "", axes)
@@ -93,28 +90,23 @@ def _findings(comparison: ModelComparison, shots: int, maps: bool) -> Findings:
     )
 
 
-@command("streaking evaluate")
-def evaluate(
-    models: Sequence[str | Path] | str | Path | None = None,
-    *,
-    output: str | Path | None = None,
-    shots: int = 5000,
-    electrons: float | None = None,
-    instrument: InstrumentLike | None = None,
-    maps: bool = True,
-    data: Shots | None = None,
-    dataset: str | None = None,
-    seed: int = 1,
-    device: str = CPU,
-    overwrite: bool = False,
-) -> Result:
-    """Score models on `shots` simulated shots in each scenario of the paper. `output` is an HTML report.
+@command("streaking evaluate", RestorerEvaluationOptions)
+def evaluate(options: RestorerEvaluationOptions) -> Result:
+    """Score models on simulated shots, in each scenario of the paper.
 
     The shots follow the paper's protocol, unless `electrons` says how many to count in each.
+
+    Returns
+    -------
+    Result
+        `mse` holds the mean squared error, (scenario, model), of images that are scaled to reach 1.
+
+    Examples
+    --------
+    >>> streaking.evaluate(["paper", "mean"], shots=10, maps=False).table()
     """
-    if shots < 2 or seed < 0 or (electrons is not None and not electrons >= 1):
-        raise InputError("--shots must be 2 or more, --seed 0 or more, and --electrons 1 or more.")
-    if instrument and not electrons:
+    models, electrons = options.models, options.electrons
+    if options.instrument and not electrons:
         raise InputError(
             "The paper's protocol is for the paper's ring. With --instrument, give --electrons too."
         )
@@ -124,12 +116,14 @@ def evaluate(
         if isinstance(models, str | Path)
         else models or ["default" if noise else "paper", "mean", "wiener"]
     )
-    ring = as_instrument(instrument) if instrument else PAPER
-    restorers = [Restorer.load(name, device).for_ring(ring) for name in dict.fromkeys(map(str, names))]
-    comparison = ModelComparison(restorers, ring, noise, seed)
-    with claimed(output, "HTML", overwrite) if output else nullcontext() as claim:
-        users = None if data is None else _users_shots(data, dataset, ring)
-        result = Result.of(_findings(comparison, shots, maps), "mse")
+    ring = as_instrument(options.instrument)
+    restorers = [
+        Restorer.load(name, options.device).for_ring(ring) for name in dict.fromkeys(map(str, names))
+    ]
+    comparison = ModelComparison(restorers, ring, noise, options.seed)
+    with claimed_if_named(options.output, "HTML", options.overwrite) as claim:
+        users = None if options.data is None else _users_shots(options.data, options.dataset, ring)
+        result = Result.of(_findings(comparison, options.shots, options.maps), "mse")
         if claim:
             report(result, comparison, users).write(claim.path)
             result.written.update(claim.written)

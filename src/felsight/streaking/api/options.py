@@ -1,27 +1,25 @@
-"""What the functions that analyse a ring's shots share."""
+"""Turn what a call gives for its ring into an instrument, failed tubes and a source of shots."""
 
 import math
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import numpy as np
 
-from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError
 from felsight.core.first_shots import spread_shots
 from felsight.io.run import Run
 from felsight.io.traces import Cut, PulseTrains
-from felsight.streaking.physics.instrument import Instrument
+from felsight.options.streaking import Failed, InstrumentLike
+from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.tubes.first_pulse import find_first_pulse
 
-InstrumentLike = Instrument | str | Path
-# Detector numbers from 1, or one flag for each detector.
-Failed = Iterable[int] | Array | None
 _LOOKED_AT_TRACES, _LOOKED_AT_VALUES = 64, 1 << 24
 
 
-def as_instrument(instrument: InstrumentLike) -> Instrument:
+def as_instrument(instrument: InstrumentLike | None) -> Instrument:
+    if not instrument:
+        return PAPER
     return instrument if isinstance(instrument, Instrument) else Instrument.read(instrument)
 
 
@@ -39,7 +37,7 @@ def detector_numbers(failed: Failed, tubes: int) -> tuple[int, ...]:
 
 
 def shots_of(run: Run, instrument: Instrument) -> Source:
-    """One shot a pulse, where a trace holds a whole train or begins long before its pulse."""
+    """Return one shot per pulse, where a trace holds a whole train or begins long before its pulse."""
     first = instrument.first_pulse_sample
     if first is None and instrument.tubes:
         first = find_first_pulse(some_traces(run), instrument)
@@ -48,14 +46,14 @@ def shots_of(run: Run, instrument: Instrument) -> Source:
 
 
 def some_traces(source: Source) -> Batch:
-    """Enough to show the digitiser's timing and baseline, from all through the run."""
+    """Return enough traces to show the digitiser's timing and baseline, from all through the run."""
     return spread_shots(
         source, int(np.clip(_LOOKED_AT_VALUES // math.prod(source.shape), 4, _LOOKED_AT_TRACES))
     )
 
 
 def trace_cutter(instrument: Instrument) -> Callable[[Batch], Batch]:
-    """As `shots_of`, for a stream's messages. The first one with signal shows where the pulses begin."""
+    """Return what cuts a stream's messages as `shots_of` does. The first with signal shows where to cut."""
     first = instrument.first_pulse_sample
 
     def cut_message(batch: Batch) -> Batch:

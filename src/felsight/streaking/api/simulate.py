@@ -1,33 +1,31 @@
-"""streaking.simulate"""
+"""Simulate a run of streaked shots, with its truth."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Literal
+from dataclasses import replace
 
 from felsight.core.arrays import FloatArray
-from felsight.core.calls import Group, command
-from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, concatenated
 from felsight.core.outputs import claimed
 from felsight.core.progress import progress
 from felsight.io.results.nexus import write_shots
+from felsight.options.functions import command
+from felsight.options.shared import Numbers
+from felsight.options.streaking_simulation import BeamOptions, NoiseOptions, RingSimulationOptions
 from felsight.run.result import Result, load
-from felsight.streaking.api.options import Failed, InstrumentLike, as_instrument, detector_numbers
-from felsight.streaking.api.ranges import Range, ends
+from felsight.streaking.api.options import as_instrument, detector_numbers
+from felsight.streaking.api.ranges import ends
 from felsight.streaking.physics.failures import Scenario
-from felsight.streaking.physics.instrument import PAPER
-from felsight.streaking.simulation.beam import Beam, PulseKind
+from felsight.streaking.simulation.beam import Beam
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.shots import simulate_batches
 
-# The chance that a further failed tube is a neighbour or an opposite of the first, as in the paper.
+# The probability that a further failed tube is a neighbour or an opposite of the first, as in the paper.
 _RELATED_FAILURES = 0.5
 
 
 class SimulatedRingRun(Result):
-    """`noisy` shots with their truth: `clean`, `failed`, `kick`, `duration` and the rest."""
+    """It holds `noisy` shots with their truth: `clean`, `failed`, `kick`, `duration` and the rest."""
 
     @property
     def kicks_ev(self) -> FloatArray:
@@ -38,55 +36,35 @@ class SimulatedRingRun(Result):
         return getattr(self, "spectrogram", None)
 
 
-@dataclass(frozen=True)
-class NoiseOptions(Group):
-    electrons: float = 1000
-    pulse_height_spread: float = 0.2
-    background: float = 0.05
-    electronic: float = 0.1
-    spike_probability: float = 0.001
-    gain_spread: float = 0.05
-
-    def model(self, noise: Noise | str | None) -> Noise | None:
-        """None for the paper's protocol."""
-        if noise == "physical":
-            return Noise.checked(asdict(self), "The noise")
-        if not (noise in (None, "paper") or isinstance(noise, Noise)):
-            raise InputError(f"The noise is physical or paper, not {noise!r}.")
-        if self != NoiseOptions():
-            whole = "A Noise" if isinstance(noise, Noise) else "The paper's protocol"
-            raise InputError(f"{whole} fixes the noise. Leave out --electrons and the like.")
-        return noise if isinstance(noise, Noise) else None
+def _noise(options: RingSimulationOptions) -> Noise | None:
+    """Return the noise of counted electrons, or None for the paper's protocol."""
+    if options.noise == "physical":
+        return Noise.checked(options.values_of(NoiseOptions), "The noise")
+    if not isinstance(options.noise, Noise | str | None):
+        raise InputError(f"The noise is physical or paper, not {options.noise!r}.")
+    given = options.noise if isinstance(options.noise, Noise) else None
+    if options.changed(NoiseOptions):
+        whole = "A Noise" if given else "The paper's protocol"
+        raise InputError(f"{whole} fixes the noise. Leave out --electrons and the like.")
+    return given
 
 
-@dataclass(frozen=True)
-class BeamOptions(Group):
-    pulse: PulseKind = "spiky"
-    # In fs.
-    fwhm: Range | None = None
-    delay: Range | None = None
-    # In eV.
-    bandwidth: float | None = None
-    jitter: float = 0.0
-
-    def beam(self) -> Beam:
-        if self.delay is not None and self.pulse != "double":
-            raise InputError("Only --pulse double has a --delay.")
-        if self.pulse == "spiky" and (self.bandwidth is not None or self.jitter):
-            raise InputError(
-                "Spiky pulses choose their own energies. For --bandwidth or --jitter, give --pulse."
-            )
-        values = {
-            "pulse": self.pulse,
-            "fwhm_fs": None if self.fwhm is None else ends(self.fwhm, "--fwhm"),
-            "delay_fs": None if self.delay is None else ends(self.delay, "--delay"),
-            "bandwidth_ev": self.bandwidth,
-            "jitter_ev": self.jitter,
-        }
-        return Beam.checked(values, "The pulses")
+def _beam(options: BeamOptions) -> Beam:
+    if options.delay is not None and options.pulse != "double":
+        raise InputError("Only --pulse double has a --delay.")
+    if options.pulse == "spiky" and (options.bandwidth is not None or options.jitter):
+        raise InputError("Spiky pulses choose their own energies. For --bandwidth or --jitter, give --pulse.")
+    values = {
+        "pulse": options.pulse,
+        "fwhm_fs": None if options.fwhm is None else ends(options.fwhm, "--fwhm"),
+        "delay_fs": None if options.delay is None else ends(options.delay, "--delay"),
+        "bandwidth_ev": options.bandwidth,
+        "jitter_ev": options.jitter,
+    }
+    return Beam.checked(values, "The pulses")
 
 
-def _failures(named: tuple[int, ...], at_random: Range | None) -> Scenario:
+def _failures(named: tuple[int, ...], at_random: Numbers | None) -> Scenario:
     fewest, most = ends(at_random or 0, "--random-failures")
     if (named and most) or fewest < 0 or fewest % 1 or most % 1:
         raise InputError("Give either --failed, or --random-failures with whole numbers from 0 up.")
@@ -102,32 +80,27 @@ def _with_progress(batches: Iterator[Quantities], shots: int) -> Iterator[Quanti
             advance(done)
 
 
-@command("streaking simulate")
-def simulate(
-    shots: int = 1000,
-    noise: Noise | Literal["physical", "paper"] | None = "physical",
-    *,
-    physical: NoiseOptions,
-    pulses: BeamOptions,
-    instrument: InstrumentLike | None = None,
-    kick: Range | None = None,
-    failed: Failed = None,
-    random_failures: Range | None = None,
-    seed: int = 0,
-    device: str = CPU,
-    output: str | Path | None = None,
-    overwrite: bool = False,
-) -> SimulatedRingRun:
-    """Noisy shots with their truth.
+@command("streaking simulate", RingSimulationOptions)
+def simulate(options: RingSimulationOptions) -> SimulatedRingRun:
+    """Simulate noisy shots with their truth.
 
-    A `Noise` stands for all of the noise's options, and None for "paper". Shots are made on the CPU, so a
-    seed gives the same ones whatever the `device`.
+    As the `noise`, a `Noise` stands for the options from `electrons` to `gain_spread`, and None for "paper".
+
+    Returns
+    -------
+    Result
+        `noisy` and `clean` are (shot, energy, detector), in electrons. Each shot's truth is in `failed`,
+        `kick` (eV), `duration` (fs) and the rest.
+
+    Examples
+    --------
+    >>> run = streaking.simulate(100, pulse="sase", kick=[10, 20], electrons=3000)
+    >>> run.noisy.shape, run.duration
     """
-    if shots < 1 or seed < 0:
-        raise InputError("There must be at least one shot, and a seed of 0 or more.")
-    ring, model, beam = as_instrument(instrument or PAPER), physical.model(noise), pulses.beam()
-    failures = _failures(detector_numbers(failed, ring.shape[1]), random_failures)
-    kicks = None if kick is None else ends(kick, "--kick")
+    shots, seed = options.shots, options.seed
+    ring, model, beam = as_instrument(options.instrument), _noise(options), _beam(options)
+    failures = _failures(detector_numbers(options.failed, ring.shape[1]), options.random_failures)
+    kicks = None if options.kick is None else ends(options.kick, "--kick")
     made = simulate_batches(shots, model, ring, kicks, failures, seed, beam)
     batches = _with_progress((batch.quantities(ring) for batch in made), shots)
     settings = {
@@ -135,13 +108,12 @@ def simulate(
         "pulses": beam.model_dump(mode="json"),
         "instrument": ring.model_dump(mode="json"),
         "seed": seed,
-        "device": device,
     }
     line = f"{shots:,} shots simulated with {'physical' if model else 'paper'} noise."
     found = Findings({}, {"shots": shots} | settings, [line], settings)
-    if output is None:
+    if options.output is None:
         return SimulatedRingRun.of(replace(found, quantities=concatenated(list(batches))), "noisy")
-    with claimed(output, "HDF5", overwrite) as claim:
+    with claimed(options.output, "HDF5", options.overwrite) as claim:
         write_shots(claim.path, batches, settings)
         run = SimulatedRingRun.of(replace(found, quantities=load(claim.path).quantities), "noisy")
         run.write_side_files(claim)

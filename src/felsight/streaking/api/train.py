@@ -1,16 +1,15 @@
-"""streaking.train"""
+"""Train a restoration model."""
 
 from pathlib import Path
-from typing import Literal
 
-from felsight.core.calls import command
 from felsight.core.errors import InputError
 from felsight.learning.model import load_model
 from felsight.learning.recipe import Recipe
-from felsight.learning.session import TrainingOptions, require_torch, train_model
+from felsight.learning.session import chosen_recipe, require_torch, train_model
+from felsight.options.functions import command
+from felsight.options.streaking_simulation import RestorerTrainingOptions
 from felsight.run.result import Result
-from felsight.streaking.api.options import InstrumentLike, as_instrument
-from felsight.streaking.physics.instrument import PAPER
+from felsight.streaking.api.options import as_instrument
 from felsight.streaking.restoration.scope import (
     ANY_RING,
     ARCHITECTURES,
@@ -25,8 +24,6 @@ _SPECIALISING_SLOWDOWN = 12
 
 
 def _architecture(asked: str | None, noise: str, start_from: str | Path | None) -> str:
-    if asked not in (None, *ARCHITECTURES):
-        raise InputError(f"Unknown architecture {asked}. Choose from {', '.join(ARCHITECTURES)}.")
     if noise == "physical":
         if asked not in (None, ANY_RING):
             raise InputError(
@@ -40,8 +37,6 @@ def _architecture(asked: str | None, noise: str, start_from: str | Path | None) 
 
 
 def _usual_recipe(name: str, has_start: bool, intervals_only: bool) -> Recipe:
-    if name not in RECIPES:
-        raise InputError(f"Unknown recipe {name}. Choose from {', '.join(RECIPES)}.")
     usual = RECIPES[name]
     if intervals_only:
         return usual.model_copy(update={"only": "interval"})
@@ -50,39 +45,35 @@ def _usual_recipe(name: str, has_start: bool, intervals_only: bool) -> Recipe:
     return usual
 
 
-@command("streaking train")
-def train(
-    output: str | Path,
-    *,
-    noise: Literal["physical", "paper"] = "physical",
-    instrument: InstrumentLike | None = None,
-    architecture: str | None = None,
-    regime: str = "0-5",
-    neighbour_probability: float = 0.5,
-    recipe: str = "ours",
-    optimiser: str | None = None,
-    stored_images: int | None = None,
-    intervals_only: bool = False,
-    options: TrainingOptions,
-) -> Result:
-    """Train a restoration model on simulated shots, and write it to the folder `output`.
+@command("streaking train", RestorerTrainingOptions)
+def train(options: RestorerTrainingOptions) -> Result:
+    """Train a restoration model on simulated shots. After an interruption, the same call goes on.
 
-    It is for any ring, or with `instrument` for that one. After an interruption, the same call goes on.
+    Returns
+    -------
+    Result
+        `loss` holds the validation loss after each epoch, and the summary is the model's card.
+
+    Examples
+    --------
+    >>> streaking.train("my-model", instrument="ring.toml", start_from="default", steps=2000)
     """
     require_torch()
     from felsight.streaking.training.task import restoration_task
 
+    noise, instrument, recipe = options.noise, options.instrument, options.recipe
+    stored_images = options.stored_images
     if stored_images is None:
         stored_images = PAPER_IMAGES if recipe == "paper" else 0
     scope = RestorerScope(
         noise=noise,
-        instrument=as_instrument(instrument) if instrument else PAPER,
+        instrument=as_instrument(instrument),
         any_ring=noise == "physical" and not instrument,
-        regime=regime,
-        neighbour_probability=neighbour_probability,
+        regime=options.regime,
+        neighbour_probability=options.neighbour_probability,
         stored_images=stored_images,
     )
-    name = _architecture(architecture, noise, options.start_from)
+    name = _architecture(options.architecture, noise, options.start_from)
     if noise == "physical" and (recipe == "paper" or stored_images):
         raise InputError("The paper's recipe and stored sets go with its noise. Add --noise paper.")
     if noise == "paper" and instrument:
@@ -90,10 +81,8 @@ def train(
             "The paper's noise protocol is for the paper's ring. Leave out --noise or --instrument."
         )
     has_intervals_to_train = options.start_from and name in OUR_ARCHITECTURES
-    if intervals_only and not (has_intervals_to_train and recipe == "ours" and optimiser is None):
+    if options.intervals_only and not (has_intervals_to_train and recipe == "ours" and not options.optimiser):
         raise InputError("--intervals-only goes with --start-from, and with our architecture and recipe.")
-    usual = _usual_recipe(recipe, bool(options.start_from), intervals_only)
-    found = train_model(
-        restoration_task(scope, name), options.recipe(usual, optimiser=optimiser), output, options
-    )
-    return Result.of(found, "loss", written={"output": Path(output)})
+    usual = _usual_recipe(recipe, bool(options.start_from), options.intervals_only)
+    found = train_model(restoration_task(scope, name), chosen_recipe(options, usual), options)
+    return Result.of(found, "loss", written={"output": Path(options.output)})

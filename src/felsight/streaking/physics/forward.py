@@ -65,7 +65,26 @@ def add_streaks(spectra: FloatArray, shifts: FloatArray, tubes: FloatArray) -> N
 
 
 def detector_image(spectrogram: FloatArray, kick_ev: float, instrument: Instrument = PAPER) -> FloatArray:
-    """D[e, α] = A(α) Σ S[k, φ] g(e − k − κ · pattern(φ, α)), from a spectrogram S (energy, phase)."""
+    """Return the paper's image of a spectrogram S: D[e, α] = A(α) Σ S[k, φ] g(e − k − κ · pattern(φ, α)).
+
+    Parameters
+    ----------
+    spectrogram : ndarray
+        The pulse's intensity S, (energy, phase), on the instrument's energy bins and over one laser period.
+    kick_ev : float
+        The kick κ, in eV.
+    instrument : Instrument, optional
+        The ring and its laser. By default it is the paper's.
+
+    Returns
+    -------
+    ndarray
+        The image without noise, (energy, detector), in the units of S.
+
+    Examples
+    --------
+    >>> streaking.detector_image(streaking.simulate(1).spectrogram[0], kick_ev=15).shape
+    """
     angles = instrument.angles_rad
     pattern = streak_pattern(
         angles, instrument.ellipticity, np.radians(instrument.tilt_deg), instrument.field

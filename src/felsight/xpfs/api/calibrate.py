@@ -1,23 +1,22 @@
-"""xpfs.calibrate"""
+"""Calibrate a detector on the user's own frames, and write its file."""
 
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from felsight.core.calls import Group, command
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.core.first_shots import spread_shots
-from felsight.core.outputs import claimed
+from felsight.core.outputs import claimed_if_named
 from felsight.io.names import file_format
-from felsight.io.run import Image, Run, Shots, open_run, read_image
+from felsight.io.run import Run, Shots, open_run, read_image
 from felsight.io.shot_axes import Wanted
-from felsight.run.options import Selection
+from felsight.options.functions import command
+from felsight.options.shared import names_in
+from felsight.options.xpfs import DetectorCalibrationOptions
 from felsight.run.result import Result
 from felsight.xpfs.api.photons import read_masks
 from felsight.xpfs.calibration import constants
@@ -31,27 +30,17 @@ _MOST_PIXELS, _MOST_FRAMES, _FEWEST_DARKS_READ = 1 << 26, 2048, 32
 _LARGEST_WINDOW_PX = 3
 
 
-@dataclass(frozen=True)
-class ReadoutOptions(Group):
-    # epix100, jungfrau or pnccd.
-    preset: str | None = None
-    # "none", or any of "banks", "rows" and "columns". Without it, whatever the frames show is removed.
-    common_mode: str | Sequence[str] | None = None
-    # A bank's rows and columns.
-    bank: Sequence[int] | None = None
-
-    def settings(self) -> Readout:
-        values: dict[str, Any] = {}
-        if self.preset:
-            values = load_readout(self.preset).model_dump(
-                include=set(Readout.model_fields), exclude_unset=True
-            )
-        if self.common_mode is not None:
-            modes = self.common_mode.split(",") if isinstance(self.common_mode, str) else self.common_mode
-            values["common_mode"] = [mode.strip() for mode in modes if mode != "none"]
-        if self.bank is not None:
-            values["bank_px"] = self.bank
-        return Readout.checked(values, "The readout")
+def _readout(options: DetectorCalibrationOptions) -> Readout:
+    values: dict[str, Any] = {}
+    if options.preset:
+        values = load_readout(options.preset).model_dump(
+            include=set(Readout.model_fields), exclude_unset=True
+        )
+    if options.common_mode is not None:
+        values["common_mode"] = [mode for mode in names_in(options.common_mode) if mode != "none"]
+    if options.bank is not None:
+        values["bank_px"] = options.bank
+    return Readout.checked(values, "The readout")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -89,36 +78,29 @@ def _lines(detector: Detector, frames: int) -> list[str]:
     return lines
 
 
-@command("xpfs calibrate")
-def calibrate(
-    frames: Shots,
-    dark: Shots | None = None,
-    *,
-    output: str | Path | None = None,
-    dataset: str | None = None,
-    dark_dataset: str | None = None,
-    keep: str | Sequence[str] | None = None,
-    readout_options: ReadoutOptions,
-    gain_map: Image | None = None,
-    good_pixels: Image | None = None,
-    bad_pixels: Image | None = None,
-    bin: int | None = None,
-    overwrite: bool = False,
-) -> CalibratedDetector:
-    """Find pedestal, noise, ADU a photon and charge-cloud widths. `output` is a detector file to write."""
-    readout, run = readout_options.settings(), Selection(dataset, keep).open(frames, Wanted())
-    darks = None if dark is None else _open_darks(dark, dark_dataset, dataset)
-    cell_px = Detector.checked(
-        {"adu_per_photon": 1, "noise_adu": 0, "bin": 1 if bin is None else bin}, "The cell"
-    ).bin
+@command("xpfs calibrate", DetectorCalibrationOptions)
+def calibrate(options: DetectorCalibrationOptions) -> CalibratedDetector:
+    """Find pedestal, noise, ADU per photon and charge-cloud widths from your own frames.
+
+    Returns
+    -------
+    Result
+        Its `detector` serves wherever a detector file does. Its quantities are the spectra and their fits.
+
+    Examples
+    --------
+    >>> detector = xpfs.calibrate("frames.h5", bin=3, output="detector.toml").detector
+    >>> detector.adu_per_photon
+    """
+    readout, run = (
+        _readout(options),
+        open_run(options.frames, Wanted(), options.dataset, (), options.conditions),
+    )
+    darks = None if options.dark is None else _open_darks(options.dark, options.dark_dataset, options.dataset)
     inputs = [*run.files, *(darks.files if darks else [])]
-    with (
-        claimed(output, "TOML", overwrite, inputs, {"maps": MAPS_SUFFIX})
-        if output
-        else nullcontext() as claim
-    ):
+    with claimed_if_named(options.output, "TOML", options.overwrite, inputs, {"maps": MAPS_SUFFIX}) as claim:
         count = max(2, min(_MOST_PIXELS // math.prod(run.shape), _MOST_FRAMES))
-        sample, good = spread_shots(run, count), read_masks(good_pixels, bad_pixels, run.shape)
+        sample, good = spread_shots(run, count), read_masks(options, run.shape)
         if sample.kind == "photons":
             raise InputError("These are lists of photons, already counted, so they need no calibration.")
         if "good_pixels" in sample.context:
@@ -128,9 +110,9 @@ def calibrate(
             spread_shots(darks, max(count, _FEWEST_DARKS_READ)).data if darks else None,
             readout,
             good,
-            None if gain_map is None else read_image(gain_map, run.shape, "gain map"),
+            None if options.gain_map is None else read_image(options.gain_map, run.shape, "gain map"),
         )
-        detector = found.detector.model_copy(update={"bin": cell_px})
+        detector = found.detector.model_copy(update={"bin": options.bin or 1})
         summary = detector.record | {"frames": len(sample)}
         findings = Findings(_spectra(found.fit), summary, _lines(detector, len(sample)))
         result = CalibratedDetector.of(findings, "spectrum_1", detector=detector)

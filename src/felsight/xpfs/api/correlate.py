@@ -1,40 +1,40 @@
-"""xpfs.correlate"""
+"""Correlate a series of frames."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from felsight.core.analysis import batch_shots, batches, describe_skipped, nothing_left
 from felsight.core.batch import Batch, Source
-from felsight.core.calls import command, current_call
-from felsight.core.errors import InputError, Resumable
+from felsight.core.errors import Resumable
 from felsight.core.findings import Findings
 from felsight.core.first_shots import prepare
 from felsight.core.outputs import claimed
 from felsight.core.progress import progress
 from felsight.core.provenance import what_decides
 from felsight.io.results.parts import Parts
-from felsight.io.run import Run, Shots
+from felsight.io.run import Run
 from felsight.io.shot_axes import Wanted
-from felsight.run.options import Selection, Work
+from felsight.options.functions import command
+from felsight.options.xpfs import CorrelateOptions
+from felsight.run.options import open_selected
 from felsight.run.result import Result
 from felsight.run.workers import Workers, on_one_thread
-from felsight.xpfs.api.contrast import RegionOptions
-from felsight.xpfs.api.fit_options import FitOptions
-from felsight.xpfs.api.photons import CountingOptions, DetectorLike
-from felsight.xpfs.api.series import SeriesOptions
-from felsight.xpfs.relaxation.correlation import Correlation, CorrelationPlan, Correlator, Counted, Estimator
+from felsight.xpfs.api.fit_options import fit_request
+from felsight.xpfs.api.photons import photons_plan
+from felsight.xpfs.api.regions import in_regions
+from felsight.xpfs.api.series import in_time_order, series_values
+from felsight.xpfs.relaxation.correlation import Correlation, CorrelationPlan, Correlator, Counted
 from felsight.xpfs.relaxation.times import conversion
+from felsight.xpfs.visibility.analysis import ContrastPlan
 
 # A worker counts this many batches at a time. Their photons wait in memory for their turn.
 _BATCHES_A_TASK = 4
 # How often the correlator's state is saved for --resume.
 SAVE_SECONDS = 120.0
-# Options of `contrast` that change β but mean nothing to g2.
-_ONLY_FOR_CONTRAST = ("ensemble", "background", "empty_cell")
 
 
 def _count(
@@ -70,17 +70,17 @@ def _counted_in_order(
 
 
 def _correlated(
-    plan: CorrelationPlan, run: Run, series: SeriesOptions, work: Work, parts: Parts | None
+    plan: CorrelationPlan, run: Run, options: CorrelateOptions, parts: Parts | None
 ) -> Correlator:
     """With `parts`, the correlator's state is kept there from time to time, as its only part."""
-    source, timeline = series.arranged(run)
-    workers = Workers(work.workers, work.scheduler)
+    source, timeline = in_time_order(options, run)
+    workers = Workers(options.workers, options.scheduler)
     sent = run.in_memory and not workers.is_this_process
     with workers.started(plan) as do, progress("Shots", run.shots) as advance:
         correlation: Any = on_one_thread(partial(prepare, plan, source))[0]  # type: ignore[arg-type]
-        correlator, first = Correlator(correlation, timeline, series.two_time_side), 0
+        correlator, first = Correlator(correlation, timeline, options.two_time_side), 0
         if parts:
-            parts.begin(what_decides() | run.record | correlation.settings, work.resume)
+            parts.begin(what_decides() | run.record | correlation.settings, options.resume)
             if parts.files:
                 state = parts.sums()
                 correlator.restore(state)
@@ -96,12 +96,12 @@ def _correlated(
     return correlator
 
 
-def _result(correlator: Correlator, run: Run, series: SeriesOptions, fit: FitOptions) -> Result:
+def _result(correlator: Correlator, run: Run, options: CorrelateOptions) -> Result:
     shots, skipped = correlator.shots, correlator.skipped
     if not shots:
         raise nothing_left(skipped)
-    frame_time, unit = series.frame_time * conversion("s", series.time_unit), series.time_unit or "s"
-    found = on_one_thread(partial(correlator.finish, frame_time, unit, fit.request()))
+    frame_time, unit = options.frame_time * conversion("s", options.time_unit), options.time_unit or "s"
+    found = on_one_thread(partial(correlator.finish, frame_time, unit, fit_request(options)))
     account = f"{shots:,} shots analysed"
     if skipped:
         account += f"; skipped {describe_skipped(skipped)}, which keep their places in time"
@@ -112,38 +112,34 @@ def _result(correlator: Correlator, run: Run, series: SeriesOptions, fit: FitOpt
     )
 
 
-@command("xpfs correlate")
-def correlate(
-    frames: Shots,
-    detector: DetectorLike = None,
-    *,
-    series: SeriesOptions,
-    estimator: Estimator = "corrected",
-    fit: FitOptions,
-    counting: CountingOptions,
-    where: RegionOptions,
-    selection: Selection,
-    work: Work,
-) -> Result:
-    """g2, the two-time map and τ of each region, from a series of frames."""
-    if estimator not in get_args(Estimator):
-        raise InputError(f"Unknown estimator {estimator}. Choose from {', '.join(get_args(Estimator))}.")
-    fit.request().check("lag")
-    for name in _ONLY_FOR_CONTRAST:
-        value = current_call().arguments.get(name)
-        if value is not None and value is not False:
-            raise InputError(f"--{name.replace('_', '-')} does not apply to g2.")
-    run = selection.open(frames, Wanted(), series.values)
-    plan = CorrelationPlan(where.plan(counting.plan(detector, run.shape), run.shape), estimator)
-    if work.output is None:
-        if work.resume:
-            raise InputError("Only work that has an output can be resumed. Give `output` too.")
-        return _result(_correlated(plan, run, series, work, None), run, series, fit)
-    with claimed(work.output, "HDF5", work.overwrite, run.files, {"table": ".csv"}) as output:
+@command("xpfs correlate", CorrelateOptions)
+def correlate(options: CorrelateOptions) -> Result:
+    """Correlate a series of frames, for g2, the two-time map and τ of each region.
+
+    Returns
+    -------
+    Result
+        `g2` is (region, lag) and `two_time` is (region, time, time). `tau` holds each region's relaxation
+        time in `time_unit`, and `tau_low` and `tau_high` its 90% interval.
+
+    Examples
+    --------
+    >>> found = xpfs.correlate("frames.h5", "paper", frame_time=1 / 120, time_unit="ms")
+    >>> found.table("g2")
+    """
+    fit_request(options).check("lag")
+    # An unknown unit is refused before any work is done.
+    conversion("s", options.time_unit)
+    run = open_selected(options, options.frames, Wanted(), series_values(options))
+    regions = in_regions(options, ContrastPlan(photons_plan(options, run.shape)), run.shape)
+    plan = CorrelationPlan(regions, options.estimator)
+    if options.output is None:
+        return _result(_correlated(plan, run, options, None), run, options)
+    with claimed(options.output, "HDF5", options.overwrite, run.files, {"table": ".csv"}) as output:
         parts = Parts(output.work)
-        parts.check_free(work.overwrite or work.resume)
+        parts.check_free(options.overwrite or options.resume)
         try:
-            result = _result(_correlated(plan, run, series, work, parts), run, series, fit)
+            result = _result(_correlated(plan, run, options, parts), run, options)
             result.write_to(output, "g2")
         except BaseException as error:
             if not parts.files:

@@ -1,40 +1,23 @@
-"""xpfs.plan"""
+"""Plan a shift: find the frames that a wanted error takes."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from felsight.core.calls import command
 from felsight.core.errors import InputError
-from felsight.core.outputs import claimed
+from felsight.core.outputs import claimed_if_named
+from felsight.options.functions import command
+from felsight.options.xpfs_simulation import PlanOptions
 from felsight.run.result import Result
 from felsight.run.workers import on_one_thread
-from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.presets import load_detector
 from felsight.xpfs.relaxation.planning import Experiment, planned
 from felsight.xpfs.relaxation.request import FitRequest
 
 # In units of τ. They follow |f|² from 0.8 down to 0.02.
 _USUAL_DELAYS = (0.1, 0.25, 0.5, 1.0, 2.0)
-_LARGEST = {
-    "kbar": 100,
-    "beta": 1,
-    "overlap": 1,
-    "bin": 16,
-    "speckle-px": 50,
-    "tau-precision": 1,
-    "precision": 1,
-}
-
-
-def _check_ranges(values: dict[str, float | None]) -> None:
-    for name, value in values.items():
-        if value is not None and not (0 < value <= _LARGEST.get(name, math.inf) and math.isfinite(value)):
-            limit = f" and at most {_LARGEST[name]}" if name in _LARGEST else ""
-            raise InputError(f"--{name} must be above 0{limit}, not {value:g}.")
 
 
 def _delays_in_taus(delays: Sequence[float] | None, tau: float | None) -> list[float]:
@@ -48,56 +31,37 @@ def _delays_in_taus(delays: Sequence[float] | None, tau: float | None) -> list[f
     return ratios.tolist()
 
 
-@command("xpfs plan")
-def plan(
-    detector: Detector | str | Path | None = None,
-    *,
-    kbar: float,
-    beta: float,
-    pixels: int,
-    rate: float,
-    bin: int | None = None,
-    speckle_px: float | None = None,
-    precision: float = 0.02,
-    tau_precision: float = 0.1,
-    tau: float | None = None,
-    delays: Sequence[float] | None = None,
-    overlap: float = 1.0,
-    stretch: float | None = None,
-    output: str | Path | None = None,
-    overwrite: bool = False,
-) -> Result:
-    """The frames and minutes that a wanted error in β or τ takes, and the best cell size.
-
-    `kbar` and `beta` are those of cells of `bin` pixels, in a region of `pixels` pixels, at `rate` frames a
-    second. Without a `detector`, photons are counted without fault. `tau_precision` is relative.
-    """
-    ranges = {
-        "kbar": kbar,
-        "beta": beta,
-        "pixels": pixels,
-        "rate": rate,
-        "bin": bin,
-        "speckle-px": speckle_px,
-    }
-    _check_ranges(
-        ranges | {"precision": precision, "tau-precision": tau_precision, "tau": tau, "overlap": overlap}
-    )
-    request = FitRequest(given={} if stretch is None else {"stretch": stretch})
-    request.check("delay")
-    camera = load_detector(detector) if isinstance(detector, str | Path) else detector
-    cell_px = bin or (camera.bin if camera else 1)
+def _experiment(options: PlanOptions) -> Experiment:
+    camera = load_detector(options.detector) if isinstance(options.detector, str | Path) else options.detector
+    cell_px, pixels = options.bin or (camera.bin if camera else 1), options.pixels
     if pixels < 4 * cell_px**2:
         raise InputError(
             f"--pixels counts all of the region's pixels, and {pixels} are fewer than four cells."
         )
-    experiment = Experiment(camera, cell_px, kbar, beta, pixels, rate, speckle_px)
+    return Experiment(camera, cell_px, options.kbar, options.beta, pixels, options.rate, options.speckle_px)
+
+
+@command("xpfs plan", PlanOptions)
+def plan(options: PlanOptions) -> Result:
+    """Say how many frames and minutes a wanted error in β or τ takes, and which cell size is best.
+
+    Returns
+    -------
+    Result
+        `frames_needed` holds the frames that bring β to `precision`, for each size of cell.
+
+    Examples
+    --------
+    >>> xpfs.plan(kbar=0.2, beta=0.4, pixels=50_000, rate=120, precision=0.005).table()
+    """
+    request = FitRequest(given={} if options.stretch is None else {"stretch": options.stretch})
+    request.check("delay")
+    experiment, delays = _experiment(options), _delays_in_taus(options.delays, options.tau)
     work = partial(
-        planned, experiment, precision, tau_precision, _delays_in_taus(delays, tau), overlap, request
+        planned, experiment, options.precision, options.tau_precision, delays, options.overlap, request
     )
-    if output is None:
-        return Result.of(on_one_thread(work), "frames_needed")
-    with claimed(output, "HDF5", overwrite) as claim:
+    with claimed_if_named(options.output, "HDF5", options.overwrite) as claim:
         result = Result.of(on_one_thread(work), "frames_needed")
-        result.write_to(claim)
+        if claim:
+            result.write_to(claim)
     return result

@@ -1,7 +1,5 @@
-"""`dynamics` on stored results: a new fit without the frames."""
+"""Fit the stored results of `dynamics`, `correlate` or `contrast` again, without their frames."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -9,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.calls import current_call
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantity
-from felsight.core.outputs import claimed
+from felsight.core.outputs import claimed_if_named
 from felsight.io.names import made_by, run_files
-from felsight.run.options import Work
+from felsight.options.xpfs import DynamicsOptions
+from felsight.options.xpfs_shared import G2FitOptions, ScanFitOptions
 from felsight.run.result import Result, load
-from felsight.xpfs.api.fit_options import FitOptions
 from felsight.xpfs.relaxation.curves import Curves, Points, joined, pulse_shares
 from felsight.xpfs.relaxation.record import frames_by_group, from_contrast, stored_curves, why_not_alike
 from felsight.xpfs.relaxation.report import fitted
@@ -26,7 +23,8 @@ from felsight.xpfs.relaxation.times import TimeScale, conversion
 
 _FITTED_AGAIN = ("xpfs dynamics", "xpfs correlate", "xpfs contrast")
 # The options that mean something without frames, and those that say what the groups of `contrast` are.
-_APPLY = {"frames", "time_unit", "partial", "output", "overwrite", "workers", *vars(FitOptions())}
+_APPLY = {"frames", "time_unit", "partial", "output", "overwrite", "workers"}
+_APPLY |= {option.name for group in (ScanFitOptions, G2FitOptions) for option in group.declared()}
 _APPLY_TO_CONTRAST = {"delay", "exposure", "split", "time_zero", "time_scale"}
 # What a result says of its frames, and a new fit passes on.
 _KEPT_SETTINGS, _KEPT_SUMMARY = ("bin", "estimator", "method"), ("regions", "cells")
@@ -34,7 +32,7 @@ _KEPT_OF_SERIES = ("two_time", "kbar_by_time", "region_kbar")
 
 
 def stored_results(inputs: Any, frames_meant: bool) -> dict[str, Result]:
-    """The inputs by name, if they are results to fit again. Nothing if they are frames.
+    """Return the inputs by name, if they are results to fit again, and nothing if they are frames.
 
     Where frames are meant, results that a pattern has caught among them are passed over.
     """
@@ -69,21 +67,19 @@ def stored_results(inputs: Any, frames_meant: bool) -> dict[str, Result]:
     return results | {str(path): load(path) for path in stored}
 
 
-def check_options(function: Callable[..., Any], of_contrast: bool) -> None:
-    """Refuse the options of the call in progress that a stored result could not honour."""
+def check_options(options: DynamicsOptions, of_contrast: bool) -> None:
+    """Refuse the options that a stored result could not honour."""
     applying = _APPLY | _APPLY_TO_CONTRAST if of_contrast else _APPLY
-    for name, parameter in inspect.signature(function).parameters.items():
-        value = current_call().arguments[name]
-        is_default = value is parameter.default or (np.isscalar(value) and value == parameter.default)
-        if name not in applying and not is_default:
+    for option in options.changed():
+        if option.name not in applying:
             raise InputError(
-                f"--{name.replace('_', '-')} acts on frames, and a stored result is fitted without them. "
+                f"{option.flag} acts on frames, and a stored result is fitted without them. "
                 "Leave it out, or give the frames."
             )
 
 
 def _contrast_curves(found: Result, scan: TimeScan) -> Curves:
-    """Those of `contrast --group-by`, which knows nothing of each shot's split."""
+    """Return the curves of `contrast --group-by`, which knows nothing of each shot's split."""
     grouped_by = found.settings["grouping"]["name"]
     if grouped_by != scan.name:
         raise InputError(f"its shots are not grouped by {scan.name}, as `contrast --group-by` would do")
@@ -132,7 +128,7 @@ def _curves(results: dict[str, Result], scan: TimeScan | None, time_unit: str) -
 def _with_earlier_values(
     request: FitRequest, curves: Curves, results: list[Result]
 ) -> tuple[FitRequest, list[str]]:
-    """What no shots measure is held where the earlier fits held it."""
+    """Hold what no shots measure where the earlier fits held it."""
     taken = {}
     for name in request.unmeasured(curves.points.group) if curves.kind == "delay" else []:
         earlier = {found.summary.get("given", {}).get(name) for found in results} - {None}
@@ -168,7 +164,7 @@ def _refitted(
 
 
 def _in_unit(quantity: Quantity, time_unit: str) -> Quantity:
-    """Every axis after the regions' is a time."""
+    """Convert every axis after the regions', since each is a time."""
     times = [quantity.axis(at) for at in range(1, len(quantity.axes))]
     converted = [
         Axis(axis.name, axis.values * conversion(axis.units, time_unit), time_unit) for axis in times
@@ -177,18 +173,12 @@ def _in_unit(quantity: Quantity, time_unit: str) -> Quantity:
 
 
 def refit(
-    results: dict[str, Result],
-    scan: TimeScan | None,
-    time_unit: str,
-    request: FitRequest,
-    partial: bool,
-    work: Work,
+    results: dict[str, Result], scan: TimeScan | None, request: FitRequest, options: DynamicsOptions
 ) -> Result:
-    """`scan` says what the groups are of any result of `contrast`."""
-    if work.output is None:
-        return _refitted(results, scan, time_unit, request, partial)
+    """Fit the results together. `scan` says what the groups are of any result of `contrast`."""
     files = [Path(found.written["output"]) for found in results.values() if found.written]
-    with claimed(work.output, "HDF5", work.overwrite, files, {"table": ".csv"}) as output:
-        result = _refitted(results, scan, time_unit, request, partial)
-        result.write_to(output, "isf")
+    with claimed_if_named(options.output, "HDF5", options.overwrite, files, {"table": ".csv"}) as output:
+        result = _refitted(results, scan, options.time_unit, request, options.partial)
+        if output:
+            result.write_to(output, "isf")
     return result

@@ -1,0 +1,120 @@
+"""These are the options of the commands that analyse measured frames."""
+
+from collections.abc import Sequence
+from dataclasses import field
+from typing import TYPE_CHECKING, Annotated, Literal, Union
+
+from felsight.options.declaring import OnCommandLine, Options, Within
+from felsight.options.shared import (
+    REQUIRED_OUTPUT,
+    FileName,
+    Image,
+    KeepOptions,
+    Names,
+    OverwriteOption,
+    SelectionOptions,
+    Shots,
+    StreamOptions,
+    WorkOptions,
+)
+from felsight.options.xpfs_shared import (
+    BetaOptions,
+    BinOption,
+    CountingOptions,
+    EnsembleOptions,
+    FramesArgument,
+    G2FitOptions,
+    GroupByOption,
+    MaskOptions,
+    RegionOptions,
+    ScanFitOptions,
+    ScanOptions,
+)
+
+if TYPE_CHECKING:
+    from felsight.run.result import Result
+
+G2Estimator = Literal["corrected", "raw"]
+LARGEST_TWO_TIME_SIDE = 2047
+
+
+class DetectorCalibrationOptions(BinOption, MaskOptions, KeepOptions, OverwriteOption, FramesArgument):
+    """Find pedestal, noise, ADU per photon and charge-cloud widths from your own frames."""
+
+    dark: Shots | None = field(default=None, kw_only=False)
+    """Frames without beam, for each pixel's pedestal and noise."""
+    output: Annotated[FileName | None, REQUIRED_OUTPUT] = None
+    """The detector file (TOML) to write."""
+    dark_dataset: str | None = None
+    """The stack to read in `dark`. By default it is `dataset`."""
+    preset: str | None = None
+    """The readout that gives the detector's banks: epix100, jungfrau or pnccd."""
+    common_mode: Names | None = None
+    """The common mode to remove: none, or any of banks,rows,columns. By default the frames show it."""
+    bank: Sequence[int] | None = None
+    """A bank's size in pixels, as rows,columns. By default it is a whole panel."""
+    gain_map: Image | None = None
+    """Each pixel's relative ADU per photon."""
+
+
+class PhotonsOptions(EnsembleOptions, SelectionOptions, WorkOptions, FramesArgument):
+    """Count the photons in each cell of each frame."""
+
+    keep_cosmic_rays: bool = False
+    """Count small, very bright blobs as photons too."""
+
+
+class ContrastOptions(GroupByOption, BetaOptions, SelectionOptions, WorkOptions, FramesArgument):
+    """Measure the speckle contrast of each region."""
+
+
+class ScanOrResultsArgument(Options):
+    frames: Annotated[
+        Union[Shots, "Result", Sequence["Result"]], OnCommandLine(argument="IN|RESULT...", repeats=True)
+    ] = field(kw_only=False)
+    """The frames of one scan (files, a folder or a quoted pattern), or stored results to fit again."""
+
+
+class DynamicsOptions(
+    ScanOptions,
+    ScanFitOptions,
+    G2FitOptions,
+    BetaOptions,
+    SelectionOptions,
+    WorkOptions,
+    ScanOrResultsArgument,
+):
+    """Turn a delay scan or an exposure series into |f(q, t)|² and τ, or fit stored results again."""
+
+    estimator: Literal["corrected", "raw"] = "corrected"
+    """How β is estimated. raw leaves the counter's distortion in."""
+    partial: bool = False
+    """Store a run that cannot be fitted alone, to fit it with others later."""
+
+
+class SeriesOptions(Options, heading="The series"):
+    frame_time: Annotated[float, Within(above=0)]
+    """The time from one frame to the next, in seconds."""
+    time_unit: str = "s"
+    """The result's unit of time, such as us."""
+    train: str | None = None
+    """The per-shot value that names each frame's train. By default it is the file's train ID."""
+    train_frames: Annotated[int | None, Within(1)] = None
+    """The number of frames per train, in place of `train`."""
+    clock: str | None = None
+    """The per-shot value that holds each frame's time, if the files lack some frames."""
+    two_time_side: Annotated[int | None, Within(2, LARGEST_TWO_TIME_SIDE)] = None
+    """The most bins along a side of the two-time map. By default there are up to 512."""
+
+
+class CorrelateOptions(
+    SeriesOptions, G2FitOptions, CountingOptions, RegionOptions, SelectionOptions, WorkOptions, FramesArgument
+):
+    """Correlate a series of frames, for g2, the two-time map and τ."""
+
+    estimator: G2Estimator = "corrected"
+    """How g2 is normalised. corrected divides out uneven light and pulse energy, and raw is the plain g2."""
+
+
+class LiveXpfsOptions(GroupByOption, BetaOptions, ScanOptions, ScanFitOptions, StreamOptions):
+    """Measure contrast, or follow a delay scan, as frames arrive, with a page that shows it converge."""
