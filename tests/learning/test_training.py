@@ -88,11 +88,23 @@ def test_the_best_epoch_is_kept_where_the_recipe_says_so():
     assert card.scores["loss"] == min(card.training["losses"]) < card.training["losses"][-1]
 
 
+def test_the_snapshots_are_one_file_that_ends_with_the_last_weights():
+    train(Sums(), RECIPE.model_copy(update={"epochs": 3, "snapshots": 2}), Path("mine"), "")
+    assert files("mine") == ["card.json", "model.onnx", "snapshots.zip", WEIGHTS]
+    model = load_model("xpfs", "mine")
+    assert [one.name for one in model.snapshots] == ["mine/002", "mine/003"]
+    assert [one.read(WEIGHTS) == model.read(WEIGHTS) for one in model.snapshots] == [False, True]
+    Path("mine/snapshots.zip").write_bytes(Path("mine/snapshots.zip").read_bytes()[:-100])
+    with pytest.raises(InputError, match=r"snapshots.zip is missing or damaged"):
+        _ = model.snapshots
+
+
 def test_a_new_model_replaces_the_old_ones_files_and_none_of_the_users():
     train(Sums(), RECIPE.model_copy(update={"snapshots": 2}), Path("mine"), "")
     users = ["notes.txt", "snapshots/001/notes.txt", "snapshots/favourite/model.onnx"]
-    for name in users:
-        Path("mine", name).parent.mkdir(exist_ok=True)
+    unpacked = [f"snapshots/{epoch}/{name}" for epoch in ("001", "002") for name in ("model.onnx", WEIGHTS)]
+    for name in users + unpacked:
+        Path("mine", name).parent.mkdir(parents=True, exist_ok=True)
         Path("mine", name).write_text("mine")
     before = Path("mine", WEIGHTS).read_bytes()
     train(Sums(), RECIPE.model_copy(update={"seed": 1}), Path("mine"), "")

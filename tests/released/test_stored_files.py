@@ -1,7 +1,8 @@
 """What users stored with a released felsight opens whole.
 
-0.1.0.zip holds what commit c400579 wrote: a result of each analysis, simulated runs, settings files, and a
-briefly trained model of each kind beside what it gave.
+Each archive holds a result of each analysis, simulated runs, settings files, and a briefly trained model of
+each kind beside what it gave. 0.1.0.zip was written by commit c400579, and 470e866.zip by that commit. The
+restorer's weights in the second were rounded coarsely before they were stored, so that they pack small.
 """
 
 import shutil
@@ -24,11 +25,20 @@ ANALYSES = {
     "contrast": "xpfs contrast",
     "dynamics": "xpfs dynamics",
 }
+LATER_ANALYSES = {"correlate": "xpfs correlate", "plan": "xpfs plan", "live": "xpfs contrast"}
+FIRST, SECOND = "0.1.0", "470e866"
+RESULTS = [(FIRST, *pair) for pair in ANALYSES.items()]
+RESULTS += [(SECOND, *pair) for pair in (ANALYSES | LATER_ANALYSES).items()]
 
 
-@pytest.fixture(autouse=True)
-def _released():
-    shutil.unpack_archive(Path(__file__).with_name("0.1.0.zip"))
+def unpack(release):
+    shutil.unpack_archive(Path(__file__).with_name(f"{release}.zip"))
+
+
+@pytest.fixture(params=[FIRST, SECOND])
+def release(request):
+    unpack(request.param)
+    return request.param
 
 
 def datasets(path):
@@ -39,18 +49,35 @@ def datasets(path):
         }
 
 
-@pytest.mark.parametrize(("name", "analysis"), ANALYSES.items())
-def test_a_result_loads_draws_and_is_saved_again_whole(name, analysis):
+@pytest.mark.parametrize(("version", "name", "analysis"), RESULTS)
+def test_a_result_loads_draws_and_is_saved_again_whole(version, name, analysis):
+    unpack(version)
     result = library.load(f"{name}.h5")
     assert result.analysis == analysis
     assert len(result.table())
     assert set(result) <= set(result.to_xarray().variables)
     result.save("again.h5")
     assert Path("again.png").exists()
-    np.testing.assert_equal(datasets("again.h5"), datasets(f"{name}.h5"))
+    again = datasets("again.h5")
+    if (version, name) == (FIRST, "dynamics"):
+        # It gains what a new fit and the figure need.
+        again = {key: again[key] for key in again if not key.startswith(("point_", "curve/", "in_fit/"))}
+    np.testing.assert_equal(again, datasets(f"{name}.h5"))
 
 
-def test_a_stored_restoration_model_gives_what_it_gave(stored):
+def test_a_stored_scan_is_fitted_again_to_its_relaxation_time(release, stored):
+    again, error = xpfs.dynamics("dynamics.h5"), stored("dynamics.h5", "tau", "data_errors")
+    assert again.tau == pytest.approx(stored("dynamics.h5", "tau"), abs=0.1 * error.min())
+
+
+def test_the_smooth_curve_of_a_first_scan_passes_through_its_stored_fit():
+    unpack(FIRST)
+    result = library.load("dynamics.h5")
+    curve, delays = result.quantities["curve"], result.quantities["isf"].axis(1).values
+    assert np.interp(delays, curve.axis(1).values, curve.data[0]) == pytest.approx(result.isf_fit[0])
+
+
+def test_a_stored_restoration_model_gives_what_it_gave(release, stored):
     again = streaking.restore_in_full("small_shots.h5", model="ring-model", find_failed=False)
     for signal, values in (("data", again.restored), ("data_errors", again.restored_errors)):
         np.testing.assert_allclose(
@@ -59,13 +86,28 @@ def test_a_stored_restoration_model_gives_what_it_gave(stored):
 
 
 @pytest.mark.parametrize(("model", "result"), [("counter", "counter_photons.h5"), (None, "photons.h5")])
-def test_a_stored_counter_and_the_shipped_one_give_what_they_gave(stored, model, result):
+def test_a_stored_counter_and_the_shipped_one_give_what_they_gave(release, stored, model, result):
     assert np.array_equal(xpfs.photons("frames.h5", "paper", model=model), stored(result, "photons"))
 
 
-def test_settings_files_keep_their_values():
+@pytest.mark.parametrize(("model", "result"), [("counter", "counter_ensemble.h5"), (None, "ensemble.h5")])
+def test_stored_snapshots_and_the_shipped_ones_give_what_they_gave(stored, model, result):
+    unpack(SECOND)
+    again = xpfs.photons_in_full("frames.h5", "paper", model=model, ensemble=True)
+    assert np.array_equal(again.photons, stored(result, "photons"))
+    assert again.spread.any()
+    np.testing.assert_allclose(again.spread, stored(result, "spread"), atol=1e-6)
+
+
+def test_an_instrument_file_that_pulses_measured_keeps_its_values():
+    unpack(SECOND)
+    ring = streaking.Instrument.read("measured.toml")
+    assert (ring.polarisation_deg, ring.tube_gains[2]) == pytest.approx((90.3306367, 1.0362079))
+
+
+def test_settings_files_keep_their_values(release):
     ring, detector = streaking.Instrument.read("ring.toml"), xpfs.Detector.read("detector.toml")
     assert (ring.rotation, ring.ellipticity, ring.energies_ev[0]) == ("increasing", 1, 280)
-    assert detector.adu_per_photon == pytest.approx(199.5, abs=0.1)
+    assert detector.adu_per_photon == {FIRST: 199.47, SECOND: 199.86}[release]
     with np.load("detector.maps.npz") as maps:
         assert np.array_equal(detector.maps.good, maps["good"])

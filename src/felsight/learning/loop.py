@@ -17,9 +17,9 @@ from felsight.core.outputs import WorkFolder
 from felsight.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
 from felsight.learning.export import write_network
 from felsight.learning.feeding import made_ahead, spare_cores
-from felsight.learning.model import CARD, SNAPSHOTS, WEIGHTS, Card, Job, Model
+from felsight.learning.model import CARD, WEIGHTS, Card, Job, Model
 from felsight.learning.muon import Muon
-from felsight.learning.publishing import publish
+from felsight.learning.publishing import pack_snapshots, publish
 from felsight.learning.recipe import Recipe
 from felsight.learning.recording import RecordedSteps
 
@@ -166,7 +166,7 @@ class _Training:
             write_network(self.network, self.example, self.built / "best")
         losses.append(scores["loss"])
         if len(self.recipe.epoch_ends) - len(losses) < self.recipe.snapshots:
-            write_network(self.network, self.example, self.built / "final" / SNAPSHOTS / f"{len(losses):03}")
+            write_network(self.network, self.example, self.built / "snapshots" / f"{len(losses):03}")
         return scores
 
     def run(self, report: Callable[[int, dict[str, float]], None]) -> None:
@@ -214,6 +214,8 @@ def train(
     final = training.built / "final"
     write_network(training.network, training.example, final)
     (final / CARD).write_text(card.model_dump_json(indent=1) + "\n")
+    if recipe.snapshots:
+        pack_snapshots(list((training.built / "snapshots").iterdir()), final)
     publish(final, folder)
     training.remove_work()
     return card

@@ -5,9 +5,11 @@ Nothing is unpickled.
 
 import hashlib
 import json
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,14 +18,17 @@ from safetensors.numpy import load
 
 from felsight.core.arrays import FloatArray
 from felsight.core.errors import InputError
+from felsight.core.migrations import unpacked_snapshots
 from felsight.core.settings import Settings
 from felsight.learning.steps import StepList, SteppedNetwork
 
 SHIPPED = Path(__file__).parents[1] / "models"
 GRAPH, WEIGHTS, STEPS, CARD = "model.onnx", "weights.safetensors", "steps.json", "card.json"
-SNAPSHOTS = "snapshots"
+# An archive with a folder for each epoch, which holds a graph and its weights. The steps are the model's own.
+SNAPSHOTS = "snapshots.zip"
 Job = Literal["streaking", "xpfs"]
 _ADVICE = "Copy or train the model again."
+_DAMAGE = OSError, SafetensorError, zipfile.BadZipFile, LookupError, ValueError, RuntimeError
 
 
 class Card(Settings):
@@ -55,6 +60,8 @@ class Model:
     name: str
     folder: Path
     card: Card = field(compare=False)
+    # The name of the snapshot that it is, or None for the model at the end of its training.
+    epoch: str | None = None
     sha256: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -62,8 +69,9 @@ class Model:
 
     def _stored(self) -> tuple[str, dict[str, bytes]]:
         """Some networks run from the graph and others from the weights, so the hash covers both."""
-        with self.reading():
-            files = {name: (self.folder / name).read_bytes() for name in (GRAPH, WEIGHTS)}
+        with self.reading(SNAPSHOTS if self.epoch else WEIGHTS):
+            place = self._snapshot_places()[self.epoch] if self.epoch else self.folder
+            files = {name: (place / name).read_bytes() for name in (GRAPH, WEIGHTS)}
         return hashlib.sha256(files[GRAPH] + files[WEIGHTS]).hexdigest(), files
 
     def read(self, name: str) -> bytes:
@@ -86,28 +94,27 @@ class Model:
         return SteppedNetwork(StepList.checked(_read_json(path), str(path)).steps, self.weights())
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, name: str = WEIGHTS) -> Iterator[None]:
         """Name the file, if the block finds its weights missing or not those of the architecture."""
         try:
             yield
         except InputError:
             raise
-        except (OSError, SafetensorError, LookupError, ValueError, RuntimeError) as error:
+        except _DAMAGE as error:
             reason = str(error).partition("\n")[0]
-            raise InputError(f"{self.folder / WEIGHTS} is missing or damaged ({reason}). {_ADVICE}") from None
+            raise InputError(f"{self.folder / name} is missing or damaged ({reason}). {_ADVICE}") from None
+
+    def _snapshot_places(self) -> dict[str, Traversable]:
+        packed = self.folder / SNAPSHOTS
+        with self.reading(SNAPSHOTS):
+            places = zipfile.Path(packed).iterdir() if packed.exists() else unpacked_snapshots(self.folder)
+            return {place.name: place for place in places}
 
     @property
     def snapshots(self) -> list["Model"]:
-        """The ensemble saved along the way by its training, if any."""
-        return [
-            Model(f"{self.name}/{folder.name}", folder, self.card) for folder in snapshot_folders(self.folder)
-        ]
-
-
-def snapshot_folders(folder: Path) -> list[Path]:
-    """Each is named by the number of its epoch."""
-    found = (graph.parent for graph in folder.glob(f"{SNAPSHOTS}/*/{GRAPH}"))
-    return sorted(snapshot for snapshot in found if snapshot.name.isdecimal())
+        """Return the ensemble that its training saved along the way, if any."""
+        epochs = sorted(self._snapshot_places())
+        return [Model(f"{self.name}/{epoch}", self.folder, self.card, epoch) for epoch in epochs]
 
 
 def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = ()) -> Model:

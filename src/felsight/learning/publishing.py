@@ -1,18 +1,20 @@
-"""Putting a finished model in its folder, beside whatever else a user keeps there."""
+"""Put a finished model in its folder, beside whatever else a user keeps there."""
 
 from contextlib import suppress
 from pathlib import Path
+from zipfile import ZipFile, ZipInfo
 
 from felsight.core.errors import InputError
-from felsight.learning.model import CARD, GRAPH, SNAPSHOTS, STEPS, WEIGHTS, read_card, snapshot_folders
+from felsight.core.migrations import unpacked_snapshots
+from felsight.learning.model import CARD, GRAPH, SNAPSHOTS, STEPS, WEIGHTS, read_card
 
 
-def _network_files(folder: Path) -> list[Path]:
-    """What a training wrote in a model's folder, but for the card. Paths count from that folder."""
-    paths = (
-        place / name for place in (folder, *snapshot_folders(folder)) for name in (GRAPH, WEIGHTS, STEPS)
-    )
-    return [path.relative_to(folder) for path in paths if path.is_file()]
+def pack_snapshots(snapshots: list[Path], folder: Path) -> None:
+    """Put these folders in one archive. It holds no dates, so the same weights give the same file."""
+    with ZipFile(folder / SNAPSHOTS, "w") as archive:
+        for snapshot in sorted(snapshots):
+            for name in (GRAPH, WEIGHTS):
+                archive.writestr(ZipInfo(f"{snapshot.name}/{name}"), (snapshot / name).read_bytes())
 
 
 def check_replaceable(folder: Path) -> None:
@@ -30,14 +32,14 @@ def publish(built: Path, folder: Path) -> None:
     if not folder.exists():
         built.rename(folder)
         return
-    earlier, new = _network_files(folder), _network_files(built)
-    for name in new:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
     # Without its graph the folder is refused as a model, so no command can run a mixture of the two.
-    for name in earlier:
-        (folder / name).unlink()
-    for name in sorted([*new, Path(CARD)], key=lambda name: name == Path(GRAPH)):
-        (built / name).replace(folder / name)
-    for emptied in [*(folder / name.parent for name in earlier), folder / SNAPSHOTS]:
-        with suppress(OSError):
-            emptied.rmdir()
+    for place in (folder, *unpacked_snapshots(folder)):
+        for name in (GRAPH, WEIGHTS, STEPS, SNAPSHOTS):
+            (place / name).unlink(missing_ok=True)
+        if place != folder:
+            with suppress(OSError):
+                place.rmdir()
+                place.parent.rmdir()
+    for name in (CARD, WEIGHTS, STEPS, SNAPSHOTS, GRAPH):
+        if (built / name).exists():
+            (built / name).replace(folder / name)

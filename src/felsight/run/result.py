@@ -65,10 +65,7 @@ class Result(Findings):
         raise AttributeError(f"This result has no {name}. It holds {', '.join(quantities)}.")
 
     def _short_lines(self) -> list[str]:
-        # The first results kept their summary only as numbers.
-        lines = self.lines or [
-            f"{name}: {value}" for name, value in self.summary.items() if len(f"{name}{value}") < 100
-        ]
+        lines = self.lines
         if len(lines) > _MOST_LINES_SHOWN:
             return [*lines[:_MOST_LINES_SHOWN], f"... and {len(lines) - _MOST_LINES_SHOWN:,} more lines."]
         return lines

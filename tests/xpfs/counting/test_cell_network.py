@@ -53,7 +53,9 @@ def test_the_table_settles_many_cells_as_the_network_would(counted):
 
 
 def test_a_stored_model_without_steps_counts_the_same_from_its_graph():
-    shutil.copytree(SHIPPED / "xpfs" / "cell-2", "mine", ignore=shutil.ignore_patterns(STEPS, "snapshots"))
+    shutil.copytree(
+        SHIPPED / "xpfs" / "cell-2", "mine", ignore=shutil.ignore_patterns(STEPS, "snapshots.zip")
+    )
     adu = xpfs.simulate(4, DETECTORS["wide"], kbar=0.3).adu
     assert np.array_equal(*(xpfs.photons(adu, DETECTORS["wide"], model=name) for name in ("mine", "cell-2")))
 
@@ -68,7 +70,7 @@ def test_each_frames_own_gain_and_pedestal_are_undone():
 
 @pytest.mark.parametrize("fault", ["missing", "cut", "another network's", "another shape"])
 def test_bad_weights_are_refused_by_name(fault):
-    shutil.copytree(SHIPPED / "xpfs" / "paper", "mine", ignore=shutil.ignore_patterns("snapshots"))
+    shutil.copytree(SHIPPED / "xpfs" / "paper", "mine", ignore=shutil.ignore_patterns("snapshots.zip"))
     path, weights = Path("mine", WEIGHTS), load_model("xpfs", "paper").weights()
     path.unlink()
     if fault == "cut":

@@ -13,22 +13,12 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.core.findings import SIGNALS, Axis, Findings, Quantity
+from felsight.core.migrations import migrated, unnamed_analysis
 from felsight.io.formats.hdf5_file import open_hdf5, text
 from felsight.io.results.nexus import FORMAT_VERSION
 
 # Arrays up to this size are read as the file is opened.
 _SMALL_BYTES = 1 << 22
-# The first results did not name their analysis. The first of these quantities that one holds tells which.
-_ANALYSIS_BY_QUANTITY = {
-    "tau": "xpfs dynamics",
-    "beta": "xpfs contrast",
-    "frames": "xpfs simulate",
-    "photons": "xpfs photons",
-    "noisy": "streaking simulate",
-    "model_mse": "streaking check",
-    "profile": "streaking pulses",
-    "restored": "streaking restore",
-}
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -125,8 +115,7 @@ def is_result(file: h5py.File) -> bool:
 
 def analysis_of(file: h5py.File) -> str:
     """The command that made a result, as in "xpfs contrast"."""
-    guesses = (analysis for name, analysis in _ANALYSIS_BY_QUANTITY.items() if name in file["entry"])
-    return _note(file["entry"], "settings").get("analysis") or next(guesses, "")
+    return _note(file["entry"], "settings").get("analysis") or unnamed_analysis(file["entry"])
 
 
 def read_result(path: Path) -> tuple[Findings, str]:
@@ -141,5 +130,5 @@ def read_result(path: Path) -> tuple[Findings, str]:
         entry = file["entry"]
         quantities = {name: _quantity(group) for name, group in entry.items() if "signal" in group.attrs}
         lines = text(entry["report/data"][()]).splitlines() if "report" in entry else []
-        settings = _note(entry, "settings") | {"analysis": analysis_of(file)}
-        return Findings(quantities, _note(entry, "summary"), lines, settings), text(entry.attrs["default"])
+        found = Findings(quantities, _note(entry, "summary"), lines, _note(entry, "settings"))
+        return migrated(found), text(entry.attrs["default"])

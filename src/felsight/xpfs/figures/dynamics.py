@@ -12,8 +12,7 @@ from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.core.figures import axis_label, literal, panels
 from felsight.core.findings import Axis, Findings, Quantity
-from felsight.xpfs.relaxation.laws import PARAMETERS, DecayLaw
-from felsight.xpfs.relaxation.report import curve_times
+from felsight.xpfs.relaxation.laws import PARAMETERS
 
 _MOST_CURVES = 6
 # An axis is logarithmic where its values span more than this factor.
@@ -46,14 +45,7 @@ def shown_regions(regions: Axis) -> Array:
 
 
 def _smooth_fit(result: Findings, name: str, at: int) -> tuple[Array, Array]:
-    """Return the fitted curve's times and values. The first results did not store them."""
-    if "curve" not in result:
-        times = result.quantities["isf"].axis(1)
-        if np.isnan(result["tau"][at]):
-            return times.values, result["isf_fit"][at]
-        law = DecayLaw("delay" if times.name == "delay" else "exposure", "stretched")
-        fine = curve_times(times.values)
-        return fine, law.seen(fine, {"log_tau": np.log(result["tau"]), "stretch": result["stretch"]})[at]
+    """Return the fitted curve's times and values."""
     curve = result["curve"][at]
     if name == "g2":
         curve = result["light_level"][at] * result["baseline"][at] * (1 + result["beta0"][at] * curve)
@@ -83,7 +75,7 @@ def draw_curves(upper: Axes, lower: Axes, result: Findings) -> None:
     name = "scan_beta" if "scan_beta" in result and np.isnan(result[name]).all() else name
     measured = result.quantities[name]
     regions, times, errors = measured.axis(0), measured.axis(1), np.asarray(measured.errors)
-    in_fit = result["in_fit"] if "in_fit" in result else np.ones(len(times.values), bool)
+    in_fit = result["in_fit"]
     residuals = (measured.data - result[f"{name}_fit"]) / errors
     shown = shown_regions(regions)
     for at, colour, marker in zip(shown, colormaps["tab10"](range(len(shown))), _MARKERS, strict=False):

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from felsight.core.arrays import FloatArray
-from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
-from felsight.xpfs.relaxation.curves import FIRST_BRANCH, Curves, Points, TimeKind, pulse_shares
+from felsight.xpfs.relaxation.curves import Curves, Points, TimeKind
 from felsight.xpfs.relaxation.request import EXPERIMENTS
 from felsight.xpfs.visibility.report import FEW_PAIRS
 
@@ -59,33 +58,10 @@ def frames_by_group(found: Findings) -> FloatArray:
     return np.rint(found.summary["shots"] * relative / relative.sum())
 
 
-def _first_format_shares(found: Findings, groups: FloatArray) -> FloatArray:
-    """The first results lack the split ratios. Their |f|² = (β − floor) / amplitude gives them back."""
-    beta, isf, timed = found.quantities["beta"], found.quantities["isf"], groups >= 0
-    beta1, beta2, overlap = (found[name][:, None] for name in ("beta1", "beta2", "overlap"))
-    amplitude = _errors(beta)[timed].T / _errors(isf)
-    floor = beta.data[timed].T - amplitude * isf.data
-    both = amplitude / (np.sqrt(beta1 * beta2) * overlap)
-    # Where the two pulses' β are equal, only the sum of the other two shares is known, and only it matters.
-    difference = np.where(beta1 == beta2, np.inf, beta1 - beta2)
-    first = (1 - both) / 2 + (floor - (1 - both) * (beta1 + beta2) / 2) / difference
-    by_region = np.ma.masked_invalid(np.stack([first, 1 - both - first, both], axis=-1))
-    if by_region.mask.all(axis=0).any():
-        raise InputError("it was written without its split ratios, and has no fit that would give them back")
-    alone = np.where(groups == FIRST_BRANCH, 1.0, 0.0)
-    shares = pulse_shares(alone, alone)
-    shares[timed] = by_region.mean(axis=0)
-    return shares
-
-
 def stored_curves(found: Findings) -> Curves:
     """Those of a result of `dynamics` or `correlate`."""
     time = found.quantities["isf"].axis(1)
     kind: TimeKind = time.name  # type: ignore[assignment]
-    if "point_values" not in found:
-        groups = found.quantities["beta"].axis(0).values
-        shares = _first_format_shares(found, groups) if kind == "delay" else None
-        return from_contrast(found, kind, time.units, Points.at(groups, frames_by_group(found), shares))
     values = found.quantities["point_values"]
     points = Points(**{name: found[f"point_{name}"] for name in _POINT_TITLES})
     level = found["light_level"] if kind == "lag" else None
