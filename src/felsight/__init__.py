@@ -1,4 +1,4 @@
-"""Angular streaking and XPFS analysis for X-ray free-electron lasers."""
+"""Analyse angular streaking and XPFS at X-ray free-electron lasers."""
 
 import lazy_loader
 

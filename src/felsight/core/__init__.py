@@ -1,1 +1,1 @@
-"""What every layer shares: array types, errors, settings files and the analysis protocol."""
+"""Every layer shares these array types, errors, settings files and the analysis protocol."""

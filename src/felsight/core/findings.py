@@ -1,4 +1,4 @@
-"""What an analysis finds: arrays with their meaning, and a summary."""
+"""An analysis finds arrays with their meaning, and a summary."""
 
 import math
 from collections.abc import Iterator, KeysView
@@ -25,7 +25,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Quantity:
-    """An array with its meaning. `axes` covers the last dimensions; None marks one with no coordinates."""
+    """A Quantity is an array with its meaning. `axes` covers the last dimensions; None has no coordinates."""
 
     data: Array
     title: str
@@ -40,11 +40,11 @@ class Quantity:
 
     @property
     def arrays(self) -> dict[str, Array]:
-        """`data`, and whichever of `errors`, `low` and `high` it has."""
+        """Return `data`, and whichever of `errors`, `low` and `high` it has."""
         return {part: values for part in SIGNALS if (values := getattr(self, part)) is not None}
 
     def axis(self, dimension: int) -> Axis:
-        """One of `axes` that is known to have coordinates."""
+        """Return one of `axes` that is known to have coordinates."""
         axis = self.axes[dimension]
         assert axis
         return axis
@@ -77,7 +77,7 @@ class Findings:
         return self.quantities.keys()
 
     def row_of(self, shot: int) -> int:
-        """Where the per-shot quantities hold the shot that has this place in the input."""
+        """Return the per-shot quantities' row for the shot that has this place in the input."""
         lengths = [len(quantity.data) for quantity in self.quantities.values() if quantity.per_shot]
         if not lengths:
             raise InputError("This result holds nothing for single shots. Leave out --shot.")
@@ -92,7 +92,7 @@ class Findings:
 
 
 def flattened(quantities: Quantities) -> dict[str, Array]:
-    """For a summary: each quantity's data under its name, and the rest as NAME_errors, NAME_low and so on."""
+    """Return each quantity's data under its name, and the rest as NAME_errors, NAME_low and so on."""
     return {
         name if part == "data" else f"{name}_{part}": values
         for name, quantity in quantities.items()
@@ -105,7 +105,7 @@ def _end_to_end(arrays: list[Any]) -> Any:
 
 
 def concatenated(pieces: list[Quantities]) -> Quantities:
-    """The per-shot quantities of several batches, end to end."""
+    """Return the per-shot quantities of several batches, end to end."""
     whole = {}
     for name, first in pieces[0].items():
         arrays: dict[str, Any] = {
@@ -116,7 +116,7 @@ def concatenated(pieces: list[Quantities]) -> Quantities:
 
 
 def jsonable(value: Any) -> Any:
-    """As JSON can hold it: lists for arrays, and null for a number that is not known."""
+    """Return a value as JSON can hold it: lists for arrays, and null for a number that is not known."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
         return {str(key): jsonable(item) for key, item in value.items()}

@@ -1,4 +1,4 @@
-"""One owner for an output, its side files and its unfinished work, from the first check to the last write.
+"""An output, its side files and its unfinished work have one owner, from the first check to the last write.
 
 Nothing is replaced or deleted that felsight did not make, save a file that the user names with --overwrite.
 """
@@ -49,7 +49,7 @@ def _check_suffix(path: Path, form: Format) -> None:
 
 @dataclass(frozen=True)
 class WorkFolder:
-    """OUT.parts, which holds unfinished work. A mark inside it tells it from a user's folder of that name."""
+    """OUT.parts holds unfinished work. A mark inside it tells it from a user's folder of that name."""
 
     output: Path
 
@@ -95,7 +95,7 @@ class Output:
         return WorkFolder(self.path.absolute())
 
     def save_figure(self, figure: "Figure") -> None:
-        """Beside the output, under the first name that no other picture has."""
+        """Save it beside the output, under the first name that no other picture has."""
         from felsight.core.figures import is_figure_of, save_figure
 
         names = [f"{self.path.name}.png", *(f"{self.path.name}.{number}.png" for number in range(2, 100))]
@@ -150,7 +150,7 @@ def _check_free(path: Path, inputs: list[Path], may_replace: bool) -> None:
 
 
 def _remove_half_written(path: Path) -> None:
-    """What `whole_or_nothing` left when an earlier owner of this output was killed."""
+    """Delete what `whole_or_nothing` left when an earlier owner of this output was killed."""
     ours = re.compile(rf"\.{re.escape(path.name)}\.[0-9a-f]+\.partial")
     for left in path.parent.glob(".*.partial"):
         if ours.fullmatch(left.name):

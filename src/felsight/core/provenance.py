@@ -1,4 +1,4 @@
-"""The call in progress as a result records it: enough to repeat the run, and to write its methods section."""
+"""Record the call in progress for its result: enough to repeat the run, and to write its methods section."""
 
 import hashlib
 import os
@@ -28,7 +28,7 @@ _KEPT_WHOLE, _LARGEST_KEPT_BYTES = (".poni", ".toml"), 1 << 16
 
 
 def _paths(value: Any) -> Iterator[Path]:
-    """The files that an argument names: alone, in a list, as FILE::DATASET or file://FILE, or as a model."""
+    """Yield the files that an argument names: alone or listed, as FILE::DATASET, file://FILE or a model."""
     if isinstance(value, list | tuple):
         for item in value:
             yield from _paths(item)
@@ -42,7 +42,7 @@ def _paths(value: Any) -> Iterator[Path]:
 
 
 def named_files() -> list[Path]:
-    """Every existing file that the call names, its outputs aside."""
+    """Return every existing file that the call names, its outputs aside."""
     arguments = current_call().arguments
     return [path for name, value in arguments.items() if name not in _OUTPUTS for path in _paths(value)]
 
@@ -60,7 +60,7 @@ def _file_record(path: Path) -> dict[str, Any]:
 
 
 def _recorded(value: Any, hashed: bool = True) -> Any:
-    """An argument as JSON can hold it. A large array stands as its shape and its hash."""
+    """Return an argument as JSON can hold it. A large array stands as its shape and its hash."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if isinstance(value, Mapping) or hasattr(value, "columns"):
@@ -80,7 +80,7 @@ def _recorded(value: Any, hashed: bool = True) -> Any:
 
 
 def what_decides() -> dict[str, Any]:
-    """The options and files that decide the answer. An interrupted run resumes only if they are the same."""
+    """Return the options and files that decide the answer. A run resumes only if they are the same."""
     call = current_call()
     options = {name: value for name, value in call.arguments.items() if name not in (*_MANNER, *_SHOTS)}
     files = {name: list(map(_file_record, _paths(value))) for name, value in options.items()}
@@ -93,7 +93,7 @@ def what_decides() -> dict[str, Any]:
 
 
 def what_was_run() -> dict[str, Any]:
-    """The command line or Python call, and where and when it was made."""
+    """Return the command line or Python call, and where and when it was made."""
     call = current_call()
     typed = COMMAND_LINE.get()
     if typed is None:

@@ -1,4 +1,4 @@
-"""Analysis while the shots arrive."""
+"""Analyse shots while they arrive."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""A result as an xarray Dataset."""
+"""Turn a result into an xarray Dataset."""
 
 import json
 from typing import Any
@@ -26,7 +26,7 @@ class _Lazy(BackendArray):
 
 
 def _axes(quantity: Quantity) -> list[Axis]:
-    """One for each dimension after the shots'. Those without coordinates count from 0."""
+    """Return an axis for each dimension after the shots'. Those without coordinates count from 0."""
     sides = quantity.data.shape[quantity.per_shot :]
     given = [None] * (len(sides) - len(quantity.axes)) + list(quantity.axes)
     is_image = given[-2:] == [None, None] and len(sides) <= len(_IMAGE_DIMENSIONS)

@@ -1,4 +1,4 @@
-"""What to do when a cluster's launcher has started many copies of the command.
+"""Decide what to do when a cluster's launcher has started many copies of the command.
 
 A launcher's variables do not prove that all ranks run the same command: each may have a run of its own, or
 only one may be felsight. Starting MPI would then drop commands, or wait for ever. So the ranks first meet in

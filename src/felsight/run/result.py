@@ -1,4 +1,4 @@
-"""A result, whether just worked out or loaded from its file."""
+"""A result is the same whether it has just been worked out or is loaded from its file."""
 
 import html
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ _MOST_LINES_SHOWN = 24
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(Findings):
-    """Arrays by name, with their errors, units and axes; a summary; and the settings that made them.
+    """A Result holds arrays by name with their errors, units and axes, a summary, and its settings.
 
     `result["beta"]` is an array. So are `result.beta` and, where it has them, `result.beta_errors`,
     `result.beta_low` and `result.beta_high`.
@@ -43,13 +43,13 @@ class Result(Findings):
 
     @classmethod
     def of(cls, found: Findings, shown: str, **more: Any) -> Any:
-        """These findings, as the result of the call in progress."""
+        """Return these findings as the result of the call in progress."""
         settings = what_was_run() | what_decides() | found.settings
         return cls(found.quantities, found.summary, found.lines, settings, shown, **more)
 
     @property
     def analysis(self) -> str:
-        """The command that made it, as in "xpfs contrast"."""
+        """Return the command that made it, as in "xpfs contrast"."""
         return str(self.settings["analysis"])
 
     def __getitem__(self, name: str) -> Array:
@@ -90,7 +90,7 @@ class Result(Findings):
         )
 
     def table(self, by: str | None = None) -> "pd.DataFrame":
-        """A row for each shot, or for each region. The units are in `attrs["units"]`.
+        """Return a DataFrame with a row for each shot or region. The units are in `attrs["units"]`.
 
         `by` is "shot", or the name of a quantity whose axes give the rows, such as "isf".
         """
@@ -99,13 +99,13 @@ class Result(Findings):
         return as_table(self, by or self.shown)
 
     def to_xarray(self) -> "xr.Dataset":
-        """Every quantity, with named axes, coordinates and units. Per-shot values lie along "shot"."""
+        """Return a Dataset with named axes, coordinates and units. Per-shot values lie along "shot"."""
         from felsight.run.datasets import as_dataset
 
         return as_dataset(self)
 
     def plot(self, shot: int | None = None) -> "Figure":
-        """The command's figure, or that of the shot with this place in the input."""
+        """Return the command's Figure, or that of the shot with this place in the input, from 0."""
         instrument, _, analysis = self.analysis.partition(" ")
         if shot is not None:
             self.row_of(shot)
@@ -125,13 +125,13 @@ class Result(Findings):
             self.write_to(output)
 
     def write_to(self, output: Output, table_by: str | None = None) -> None:
-        """As `save`, to an output that has been claimed."""
+        """Write as `save` does, to an output that has been claimed."""
         with nexus_file(output.path) as entry:
             write_findings(entry, self, self.shown)
         self.write_side_files(output, table_by)
 
     def write_side_files(self, output: Output, table_by: str | None = None) -> None:
-        """The figure, and the table if the output was claimed with one."""
+        """Write the figure, and the table if the output was claimed with one."""
         if "table" in output.written:
             from felsight.run.tables import write_csv
 

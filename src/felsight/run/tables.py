@@ -1,4 +1,4 @@
-"""A result as a table: a row for each shot, or for each region."""
+"""Turn a result into a table, with a row for each shot, or for each region."""
 
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class _Columns:
 
 
 def _flagged(flags: Array, axis: Axis) -> Array:
-    """For each shot, the places on an axis that are flagged, as text such as "4 11"."""
+    """Return for each shot the places on an axis that are flagged, as text such as "4 11"."""
     patterns, pattern_of = np.unique(flags, axis=0, return_inverse=True)
     texts = [" ".join(f"{place:g}" for place in axis.values[pattern]) for pattern in patterns]
     return np.array(texts)[pattern_of]
@@ -65,13 +65,13 @@ def _by_shot(found: Findings) -> pd.DataFrame:
 
 
 def _named_axes(quantity: Quantity) -> list[Axis] | None:
-    """Its axes, if every dimension has coordinates."""
+    """Return its axes, if every dimension has coordinates."""
     axes = [axis for axis in quantity.axes if axis]
     return axes if len(axes) == quantity.data.ndim and not quantity.per_shot else None
 
 
 def _places(axes: list[Axis], among: list[Axis]) -> list[int] | None:
-    """Where each of `axes` stands `among` the others, if all of them do and in the same order."""
+    """Return where each of `axes` stands `among` the others, if all of them do and in the same order."""
     places = [
         place
         for axis in axes
@@ -116,7 +116,7 @@ def _inert(cell: object) -> object:
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """With each column's units in its heading, as in "kick (eV)"."""
+    """Write a table with each column's units in its heading, as in "kick (eV)"."""
     units = table.attrs.get("units", {})
     headings = [_inert(f"{name} ({units[name]})" if name in units else name) for name in table]
     texts = {name: table[name].map(_inert) for name in table.select_dtypes(exclude=["number", "bool"])}

@@ -1,4 +1,4 @@
-"""Angular streaking: denoised shots, rebuilt tubes and the X-ray pulse."""
+"""Analyse angular streaking: denoise shots, rebuild tubes and recover the X-ray pulse."""
 
 import lazy_loader
 

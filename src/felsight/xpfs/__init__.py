@@ -1,4 +1,4 @@
-"""X-ray photon fluctuation spectroscopy: photons, contrast and dynamics from speckle on an area detector."""
+"""Analyse X-ray photon fluctuation spectroscopy: get photons, contrast and dynamics from speckle."""
 
 import lazy_loader
 

@@ -1,1 +1,1 @@
-"""The functions behind the live commands."""
+"""These are the functions behind the live commands."""

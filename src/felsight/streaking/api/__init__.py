@@ -1,1 +1,1 @@
-"""The function behind each command. Only here does this instrument meet files and workers."""
+"""These are the commands' functions. Only here does this instrument meet files and workers."""

@@ -1,4 +1,4 @@
-"""The report of `streaking.evaluate`, for a reader who has seen neither the paper nor the manual."""
+"""Write the report of `streaking.evaluate`, for a reader who has seen neither the paper nor the manual."""
 
 from collections.abc import Callable
 

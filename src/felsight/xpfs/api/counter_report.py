@@ -1,4 +1,4 @@
-"""The page that `evaluate` writes."""
+"""Write the report of `xpfs.evaluate`."""
 
 from felsight.core.findings import Findings
 from felsight.io.results.report_page import ReportPage
@@ -7,7 +7,7 @@ from felsight.xpfs.training.evaluation import CONTRASTS, RANGES, SIDE_CELLS, ran
 
 _TERMS = {
     "Cell": "A square of pixels in which photons are counted.",
-    "k̄": "The mean number of photons a cell in one frame.",
+    "k̄": "The mean number of photons per cell in one frame.",
     "C": "Speckle contrast, 1/√M for M modes: 1 for fully coherent light, 0 for none. β is C².",
     "Wrong cell": "A cell whose counted photons differ from the number that the simulation put there.",
     "Measured C": "The estimator of Chitturi et al. on a counter's maps. It is not corrected for the "
