@@ -11,7 +11,7 @@ import time
 import numpy as np
 
 from felsight import streaking
-from felsight.core.batch import ArraySource
+from felsight.core.batch import Batch
 from felsight.streaking import Instrument, Noise, PulsesPlan
 from felsight.streaking.training.resolving import scores
 
@@ -68,14 +68,14 @@ def delays(ring):
 def speed(ring):
     """In processor time, on SASE pulses of 1,000 electrons."""
     shots = streaking.simulate(1024, Noise(), instrument=ring, pulse="sase", kick=(12, 20)).noisy
-    source, rates = ArraySource(shots, "images"), {}
+    batch, rates = Batch.of(shots, "images"), {}
     for method, count in (("likelihood", 1024), ("pacman", 24)):
         plan = PulsesPlan(ring, method=method)
-        plan.prepare(source.read(0, 8)).process(source.read(0, 8))
+        plan.prepare(batch[:8]).process(batch[:8])
         start = time.process_time()
-        analysis = plan.prepare(source.read(0, plan.first_shots_wanted(source.shape)))
+        analysis = plan.prepare(batch[: plan.first_shots_wanted(shots.shape[1:])])
         prepared = time.process_time()
-        analysis.process(source.read(0, count))
+        analysis.process(batch[:count])
         calibrating = prepared - start
         rates[method] = count / (time.process_time() - prepared)
         print(f"{method}: calibrated in {calibrating:.1f} s; {rates[method]:.1f} shots a second")

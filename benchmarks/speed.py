@@ -23,7 +23,7 @@ from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 from felsight.learning.export import to_onnx
 from felsight.learning.runtime import open_session
-from felsight.run.offline import analyse_to_file
+from felsight.run.offline import drive
 from felsight.run.workers import Workers
 from felsight.streaking.restoration.paper_networks import ConvolutionalAutoencoder, cae_widths
 from felsight.xpfs.counting.counter import PhotonCounter, choose_model
@@ -90,7 +90,7 @@ def whole_command(plan, path, wanted, shown):
             return analysis
 
     parts = Parts(WorkFolder(path.with_suffix(".out")))
-    return lambda: analyse_to_file(Prepared(), source, source, shown, parts, Workers()), source.shots
+    return lambda: drive(Prepared(), source, source, shown, Workers(), parts), source.shots
 
 
 def save(path, shots):

@@ -6,25 +6,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from felsight import InputError
-from felsight.core.analysis import finish, merge, process
+from felsight.core.analysis import finish, process
 from felsight.core.atomic import whole_or_nothing
-from felsight.core.batch import ArraySource
+from felsight.core.batch import Batch
+from felsight.core.records import merge
 from felsight.streaking import Instrument
 from felsight.xpfs import Detector
 from felsight.xpfs.counting.analysis import PhotonsPlan
 from felsight.xpfs.visibility.analysis import ContrastPlan
 
 _RNG = np.random.default_rng(0)
-SOURCE = ArraySource(_RNG.poisson(_RNG.gamma(2, _RNG.uniform(0.05, 1, (60, 1, 1)), (60, 16, 16))), "frames")
+SHOTS = Batch.of(_RNG.poisson(_RNG.gamma(2, _RNG.uniform(0.05, 1, (60, 1, 1)), (60, 16, 16))), "frames")
 
 
 @given(st.sets(st.integers(1, 59), max_size=8), st.randoms())
 def test_any_split_of_a_run_merged_in_any_order_gives_one_result(cuts, random):
-    analysis = ContrastPlan(PhotonsPlan(method="counts")).prepare(SOURCE.read(0, 60))
+    analysis = ContrastPlan(PhotonsPlan(method="counts")).prepare(SHOTS)
     edges = [0, *sorted(cuts), 60]
-    pieces = [process(analysis, SOURCE.read(*edges[at : at + 2]))[0] for at in range(len(edges) - 1)]
+    pieces = [process(analysis, SHOTS[edges[at] : edges[at + 1]])[0] for at in range(len(edges) - 1)]
     random.shuffle(pieces)
-    whole = finish(analysis, process(analysis, SOURCE.read(0, 60))[0])
+    whole = finish(analysis, process(analysis, SHOTS)[0])
     merged = finish(analysis, reduce(merge, pieces))
     for name in ("beta", "beta_errors", "region_kbar"):
         assert merged.summary[name] == pytest.approx(whole.summary[name], rel=1e-10)

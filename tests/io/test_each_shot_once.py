@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from felsight import xpfs
+from felsight.core.batch import by_text
 from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 
@@ -91,7 +92,7 @@ def test_marked_pixels_stay_marked_beside_a_file_of_a_wider_type(counts, other):
 def test_frames_of_padding_are_skipped_and_counted(dtype, filler):
     np.save("a.npy", np.concatenate([NUMBERED.astype(dtype), np.full((3, 8, 8), filler, dtype)]))
     batch = open_run("a.npy", Wanted()).read(0, 13)
-    assert (len(batch), batch.skipped) == (10, {"marked as missing": 3})
+    assert (len(batch), by_text(batch.skipped)) == (10, {"marked as missing": 3})
 
 
 def test_photons_that_were_counted_differently_are_not_one_run():

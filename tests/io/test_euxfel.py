@@ -12,6 +12,7 @@ from extra_data.tests.mockdata.base import DeviceBase
 from extra_data.tests.mockdata.detectors import AGIPDModule
 
 from felsight import InputError
+from felsight.core.batch import by_text
 from felsight.core.pixels import marked
 from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
@@ -121,7 +122,7 @@ def test_only_trains_that_all_modules_recorded_alike_are_joined(frames):
     write_module(1, frames[kept, 1], per_train=[3, 4, 4, 4, 4], cells=cells, first_train=10001)
     batch, _ = whole()
     assert np.array_equal(batch.data, frames[8:20])
-    assert batch.skipped == {"in trains that lack data": 12}
+    assert by_text(batch.skipped) == {"in trains that lack data": 12}
 
 
 def test_a_module_that_recorded_nothing_is_masked_and_loses_no_train(frames):
@@ -142,7 +143,7 @@ def test_dark_cells_are_found_and_a_weak_one_is_kept(noise):
     write_module(0, rng.poisson(kbar, (24, *SIDES)) + rng.normal(0, noise, (24, *SIDES)))
     batch, notes = whole()
     assert batch.values["cell_id"].tolist() == [1, 2] * 6
-    assert batch.skipped == {"without beam": 12} and "without beam: 0, 3." in notes
+    assert by_text(batch.skipped) == {"without beam": 12} and "without beam: 0, 3." in notes
     assert len(open_run(["r0001"], Wanted()).without_beam_flags().read(0, 24)) == 24
 
 

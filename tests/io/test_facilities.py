@@ -10,6 +10,7 @@ from extra_data.tests.mockdata.adc import ADC
 from extra_data.tests.mockdata.detectors import AGIPDModule
 from extra_data.tests.mockdata.xgm import XGM
 
+from felsight.core.batch import by_text
 from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 
@@ -141,6 +142,6 @@ def test_digitiser_channels_become_tubes_and_trains_without_data_are_counted():
         file["CONTROL/SA3/XGM/DOOCS/pulseEnergy/photonFlux/value"][:6] = np.arange(6)
     flux = "SA3/XGM/DOOCS,pulseEnergy.photonFlux"
     batch = open_run(["r0002"], Wanted((60, 4)), "SQS/ADC/1:channel_*.output,data.rawData", [flux]).read(0, 6)
-    assert (batch.kind, batch.skipped) == ("waveforms", {"in trains that lack data": 1})
+    assert (batch.kind, by_text(batch.skipped)) == ("waveforms", {"in trains that lack data": 1})
     assert batch.data[:, :, 0].tolist() == [[1, 2, 3, 4]] * 5
     assert batch.values[flux].tolist() == [0, 1, 3, 4, 5]

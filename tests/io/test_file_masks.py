@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from felsight import InputError
+from felsight.core.batch import by_text
 from felsight.core.pixels import marked
 from felsight.io.run import open_run, read_image
 from felsight.io.shot_axes import Wanted
@@ -70,7 +71,9 @@ def test_a_mask_that_fits_no_frame_is_not_passed_over_in_silence(counts, save):
 def test_events_that_smalldata_flags_as_damaged_are_skipped(counts, save):
     recorded = np.arange(40) % 8 > 0
     save("run.h5", epix__ROI_area=counts * recorded[:, None, None], damage__epix=recorded.astype(int))
-    assert open_run(["run.h5"], Wanted()).read(0, 40).skipped == {"that the detector did not record": 5}
+    assert by_text(open_run(["run.h5"], Wanted()).read(0, 40).skipped) == {
+        "that the detector did not record": 5
+    }
 
 
 def add_detector(file, name, **datasets):

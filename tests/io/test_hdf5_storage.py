@@ -10,6 +10,7 @@ import pytest
 import tifffile
 
 from felsight import InputError
+from felsight.core.batch import by_text
 from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 
@@ -59,7 +60,7 @@ def test_a_virtual_datasets_gaps_are_masked_and_its_short_source_ends_it(counts,
         file.create_virtual_dataset("frames", layout)
     batch = shots("run.h5")
     assert np.flatnonzero(~batch.context["good_pixels"].all(axis=1)).tolist() == [5, 6]
-    assert batch.skipped == {"never written": 7}
+    assert by_text(batch.skipped) == {"never written": 7}
     assert np.array_equal(batch.data[:, 7:], counts[:33, 7:])
 
 
@@ -81,7 +82,7 @@ def test_a_value_whose_chunks_were_never_written_is_not_zero(counts, save):
     with h5py.File(save("run.h5", frames=counts), "a") as file:
         file.create_dataset("delay", (40,), "i4", chunks=(1,))[:30] = 0
     batch = open_run(["run.h5"], Wanted(), keep=["delay=0"]).read(0, 40)
-    assert batch.skipped == {"with no value of delay": 10}
+    assert by_text(batch.skipped) == {"with no value of delay": 10}
 
 
 def test_a_file_system_without_locks_is_read(counts, save, monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from felsight import InputError
+from felsight.core.batch import by_text
 from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 
@@ -114,7 +115,7 @@ def test_psana2_parts_are_found_from_any_folder_and_a_part_may_lack_the_detector
         batch = run.read(0, run.shots)
         assert np.array_equal(batch.data, panels[kept])
         assert (batch.values["id"] - 1000).tolist() == kept
-        assert batch.skipped == {"never written": 3}
+        assert by_text(batch.skipped) == {"never written": 3}
         assert np.array_equal(run.read(12, 15).data, panels[12:15])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from felsight import InputError
+from felsight.core.batch import by_text
 from felsight.core.pixels import marked
 from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
@@ -88,7 +89,7 @@ def test_served_modules_are_joined_once_and_a_train_that_lacks_one_is_counted():
     }
     assert np.array_equal(train(sources, reader).data, frames)
     lacking = train({name: keys for name, keys in sources.items() if "0CH0" in name}, reader)
-    assert (len(lacking), lacking.skipped) == (0, {"in trains that lack data": 3})
+    assert (len(lacking), by_text(lacking.skipped)) == (0, {"in trains that lack data": 3})
     assert np.array_equal(train(sources, reader).data, frames)
 
 
@@ -136,7 +137,7 @@ def test_a_stream_has_the_mask_ids_monitor_and_units_of_the_file(counts, smallda
 def test_events_that_the_detector_missed_are_skipped_in_streams_too(counts, save):
     path = save("run.h5", epix__ROI_area=counts, damage__epix=np.arange(40) % 8)
     for batch in (open_stream("run.h5", FRAMES).receive(), LclstreamReader(FRAMES)([path.read_bytes()])[0]):
-        assert batch.skipped == {"that the detector did not record": 5}
+        assert by_text(batch.skipped) == {"that the detector did not record": 5}
 
 
 def test_a_replay_over_the_bridge_keeps_the_mask_and_the_monitor(counts, smalldata):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from felsight import InputError
+from felsight.core.batch import by_text
 from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 from felsight.io.tables.text_table import read_table
@@ -74,7 +75,7 @@ def kept(save):
     def read(table, files="run.h5", keep="ok=1"):
         run = open_run(files, Wanted(), keep=[keep], table=table)
         batch = run.read(0, run.shots)
-        return batch.index.tolist(), batch.skipped
+        return batch.index.tolist(), by_text(batch.skipped)
 
     return read
 

@@ -101,7 +101,7 @@ class Following:
     def stop(self):
         """What Ctrl-C does."""
         if self.session:
-            self.session.intake.stop.set()
+            self.session.receiver.stop.set()
         return self.status()
 
     def wait_for_checkpoint(self, shots, folder="out.h5.parts"):

@@ -276,7 +276,7 @@ def test_when_analysis_falls_behind_the_oldest_shots_are_dropped_and_counted(
     run = following("streaking live", url, "-o out.h5 --queue-shots 128 --max-shots 640")
     for _ in range(10):
         sender.send(message(shots[:64]))
-    until(lambda: run.session.intake.received == 640)
+    until(lambda: run.session.receiver.received == 640)
     brake.set()
     assert run.status() == 0
     kept, found = stored("out.h5", "shot"), load("out.h5").summary

@@ -1,4 +1,4 @@
-"""The four steps of every analysis: prepare, process, merge and finish.
+"""Every analysis has four steps: prepare, process, merge and finish.
 
 One process, many workers and the live loop all call the same four, so they give the same answer.
 """
@@ -6,23 +6,20 @@ One process, many workers and the live loop all call the same four, so they give
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from felsight.core.arrays import Array
-from felsight.core.batch import Batch, Source
+from felsight.core.batch import Batch, Skips, Source, by_text
 from felsight.core.errors import NoSignal
-from felsight.core.events import SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.core.records import storable
 
-# A statistic's name, alone or with what it is kept apart by: "image", or ("skipped", reason).
-Key = str | tuple[str | int | float, ...]
-# Sufficient statistics. They merge by addition, and a missing one is zero. Each is an array, or until its
-# first merge a `SparseSum`.
-Sums = dict[Key, Any]
+# An analysis's sufficient statistics: a storable record, which `records.merge` adds field by field.
+Sums = TypeVar("Sums")
 # A batch stays within the processor's last cache, and is large enough to hide the cost of each call.
 _BATCH_VALUES, _BATCH_SHOTS = 1 << 22, 1024
 # A value other than zero is sought among this many, and then in stretches each so many times as long.
@@ -40,67 +37,80 @@ VALUE_PREFIX = "value_"
 
 
 @dataclass(frozen=True)
-class Processed:
+class Processed(Generic[Sums]):
+    """This is what an analysis made of one batch."""
+
     # The shots that were analysed, which may be fewer than those given.
     batch: Batch
-    sums: Sums
-    per_shot: Quantities
+    # None if the batch adds nothing.
+    sums: Sums | None = None
+    per_shot: Quantities = field(default_factory=dict)
 
 
-class Analysis(Protocol):
-    """The frozen state that `prepare` gives."""
+@storable
+@dataclass(frozen=True)
+class Totals(Generic[Sums]):
+    """Totals hold an analysis's sums over a stretch of a run, and the account of its shots."""
+
+    # Those that were analysed.
+    shots: int = 0
+    skipped: Skips = field(default_factory=Counter)
+    sums: Sums | None = None
+    # How many of the analysed shots hold only zeros, if that was looked at.
+    zero_shots: int | None = None
+
+    @property
+    def accounted(self) -> int:
+        """Return how many places in the run these totals cover."""
+        return self.shots + self.skipped.total()
+
+
+class Analysis(Protocol[Sums]):
+    """An analysis is the frozen state that `prepare` gives."""
 
     @property
     def block(self) -> int:
-        """Shots are judged together in blocks of this many, fixed by shot index.
-
-        A batch holds whole blocks.
-        """
+        """Return how many shots are judged together. Blocks are fixed by shot index, and never split."""
 
     @property
     def saw_signal(self) -> bool:
-        """Whether the shots that it was prepared from held signal. If not, later ones would serve better."""
+        """Tell whether the shots that it was prepared from held signal. If not, later ones serve better."""
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Everything that decides the answer, as JSON can hold it."""
+        """Return everything that decides the answer, as JSON can hold it."""
 
-    def process(self, batch: Batch) -> Processed: ...
-    def finish(self, sums: Sums) -> Findings: ...
+    def process(self, batch: Batch) -> Processed[Sums]: ...
+
+    def finish(self, sums: Sums, skipped: Skips) -> Findings:
+        """Return what the sums of at least one shot show. The skipped shots may explain a refusal."""
 
     def examples(self, first: Batch) -> Quantities:
-        """What the figure shows of the first shots. A result keeps it, so that it can be drawn again."""
+        """Return what the figure shows of the first shots. A result keeps it, so it can be drawn again."""
 
 
 class Plan(Protocol):
-    """What the user asked for, before any shot has been seen."""
+    """A plan is what the user asked for, before any shot has been seen."""
 
     def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
-        """How many first shots `prepare` wants."""
+        """Return how many first shots `prepare` wants."""
 
     def prepare(self, first: Batch) -> Analysis: ...
 
 
-def add_to(total: Sums, more: Sums) -> None:
-    """In place, to sums that were made by this function alone."""
-    for name, value in more.items():
-        if name not in total:
-            total[name] = np.array(value)
-        elif isinstance(value, SparseSum):
-            value.add_to(total[name])
-        else:
-            total[name] = total[name] + value
+@runtime_checkable
+class OrderedPlan(Plan, Protocol):
+    """An ordered plan is for sums that depend on the order of the shots, as those of a correlation do.
 
+    Workers still share `process`. One process then adds what they give, batch by batch in the run's order,
+    in place of the merge. `finish` is given those sums, and the result has no per-shot quantities.
+    """
 
-def merge(total: Sums, more: Sums) -> Sums:
-    merged = total | {name: np.array(total[name]) for name in total.keys() & more.keys()}
-    add_to(merged, more)
-    return merged
+    def empty_sums(self, analysis: Any) -> Any:
+        """Return the storable sums of no shots."""
 
-
-def kept_apart(sums: Sums, name: str) -> dict[tuple[Any, ...], Array]:
-    """The sums of one statistic, by the rest of their keys."""
-    return {key[1:]: value for key, value in sums.items() if isinstance(key, tuple) and key[0] == name}
+    def add_in_order(self, sums: Any, processed: Any) -> None:
+        """Add to the sums, in place, what `process` gave for the next batch."""
 
 
 def batch_shots(shape: tuple[int, ...], block: int = 1) -> int:
@@ -112,11 +122,17 @@ def batches(source: Source, block: int, start: int = 0, stop: int | None = None)
     return (source.read(at, min(at + size, stop)) for at in range(start, stop, size))
 
 
-def describe_skipped(skipped: Counter[str]) -> str:
-    return "; ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
+def examples_of(analysis: Analysis, first: Batch) -> Quantities:
+    """Return the figure's examples, from the first batch of the shots that the analysis was prepared from."""
+    end_of_batch = first.index[0] + batch_shots(first.data.shape[1:], analysis.block)
+    return analysis.examples(first[first.index < end_of_batch])
 
 
-def nothing_left(skipped: Counter[str]) -> NoSignal:
+def describe_skipped(skipped: Skips) -> str:
+    return "; ".join(f"{count:,} {reason.text}" for reason, count in skipped.most_common())
+
+
+def nothing_left(skipped: Skips) -> NoSignal:
     if not skipped:
         return NoSignal("The input holds no shots.")
     return NoSignal(f"No shots are left to analyse: {describe_skipped(skipped)}.")
@@ -132,13 +148,13 @@ def _zero_shots(data: Array) -> int:
 
 
 def _widened(values: Array) -> Array:
-    """One file may hold a delay of 0 and the next 2.5, so whole numbers become floats if that is exact."""
+    """Return whole numbers as floats if that is exact, as one file may hold a delay of 0 and the next 2.5."""
     is_exact = values.dtype.kind != "f" and np.abs(values.astype(float)).max() < 2**53
     return values.astype(float) if is_exact else values
 
 
 def _labels(batch: Batch, units: dict[str, str]) -> Quantities:
-    """Which shots these are, and the per-shot values that came with them."""
+    """Return which shots these are, and the per-shot values that came with them."""
     labels = {"shot": Quantity(batch.index, "Place in the input, from 0")}
     for name, values in batch.values.items():
         if name in SHOT_LABELS:
@@ -151,36 +167,30 @@ def _labels(batch: Batch, units: dict[str, str]) -> Quantities:
     return labels
 
 
-def skipped_sums(skipped: Mapping[str, int]) -> Sums:
-    return {("skipped", reason): np.array(count) for reason, count in skipped.items()}
-
-
-def skipped_shots(sums: Sums) -> Counter[str]:
-    return Counter({str(reason): int(count) for (reason,), count in kept_apart(sums, "skipped").items()})
-
-
-def process(analysis: Analysis, batch: Batch) -> tuple[Sums, Quantities]:
-    """One batch through an analysis, with the account of its shots that every result carries."""
-    done = analysis.process(batch) if len(batch) else Processed(batch, {}, {})
-    sums = done.sums | skipped_sums(done.batch.skipped)
-    sums["shots"] = np.array(len(done.batch))
-    sums["zero shots"] = np.array(_zero_shots(done.batch.data))
+def process(analysis: Analysis[Sums], batch: Batch) -> tuple[Totals[Sums], Quantities]:
+    """Return a batch's totals, and its per-shot quantities with the labels that every result carries."""
+    done: Processed[Sums] = analysis.process(batch) if len(batch) else Processed(batch)
+    totals = Totals(len(done.batch), done.batch.skipped, done.sums, _zero_shots(done.batch.data))
     if not len(done.batch):
-        return sums, {}
-    return sums, _labels(done.batch, batch.units) | done.per_shot
+        return totals, {}
+    return totals, _labels(done.batch, batch.units) | done.per_shot
 
 
-def finish(analysis: Analysis, sums: Sums) -> Findings:
-    shots, skipped = int(sums.get("shots", 0)), skipped_shots(sums)
-    if not shots:
+def finish(analysis: Analysis[Sums], totals: Totals[Sums], is_series: bool = False) -> Findings:
+    """Return an analysis's findings, led by the account of its shots. In a series, skips leave gaps."""
+    shots, skipped = totals.shots, totals.skipped
+    if not shots or totals.sums is None:
         raise nothing_left(skipped)
-    found = analysis.finish({name: np.asarray(value) for name, value in sums.items()})
+    found = analysis.finish(totals.sums, skipped)
+    summary = {"shots": shots, "skipped": by_text(skipped)}
     account = "1 shot analysed" if shots == 1 else f"{shots:,} shots analysed"
     if skipped:
         account += f"; skipped {describe_skipped(skipped)}"
+    if skipped and is_series:
+        account += ", which keep their places in time"
+    if totals.zero_shots is not None:
+        summary["zero_shots"] = totals.zero_shots
     # A dataset that was allocated whole cannot show which of its rows were never written.
-    zeros = int(sums["zero shots"])
-    if zeros:
-        account += f"; {zeros:,} of those analysed hold only zeros"
-    summary = {"shots": shots, "skipped": dict(skipped), "zero_shots": zeros} | found.summary
-    return Findings(found.quantities, summary, [account + ".", *found.lines])
+    if totals.zero_shots:
+        account += f"; {totals.zero_shots:,} of those analysed hold only zeros"
+    return Findings(found.quantities, summary | found.summary, [account + ".", *found.lines])

@@ -1,15 +1,16 @@
-"""Shots on their way to an analysis, and where they come from."""
+"""A batch holds shots on their way to an analysis, and a source is where they come from."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, IntArray
 from felsight.core.errors import InputError
 from felsight.core.pixels import MISSING, marked
+from felsight.core.records import storable
 
 # frames and photons: (shot, [panel,] row, column), in ADU or already counted.
 # images: (shot, energy, detector). waveforms: (shot, detector, sample).
@@ -22,6 +23,25 @@ _FILLERS = (MISSING, -1, -2, -(2**15), -(2**31), 2**15 - 1, 2**16 - 1, 2**31 - 1
 _GLANCE_VALUES = 16
 
 
+@storable
+class SkipReason(NamedTuple):
+    """A reason says why shots were left out. Its text follows their number, as in "12 without beam"."""
+
+    text: str
+    # Whether the user asked for that, with --keep.
+    requested: bool = False
+
+
+# How many shots were left out, by reason.
+Skips = Counter[SkipReason]
+
+
+def by_text(skipped: Skips) -> dict[str, int]:
+    """Return the counts of skipped shots as a summary gives them."""
+    return {reason.text: count for reason, count in skipped.items()}
+
+
+@storable
 @dataclass(frozen=True)
 class Batch:
     data: Array
@@ -32,10 +52,14 @@ class Batch:
     values: dict[str, Array] = field(default_factory=dict)
     # What the file says of all its shots, such as "good_pixels".
     context: dict[str, Array] = field(default_factory=dict)
-    # How many shots were left out, by reason.
-    skipped: Counter[str] = field(default_factory=Counter)
+    skipped: Skips = field(default_factory=Counter)
     # The units of the per-shot values, where their file gives any.
     units: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, shots: Array, kind: Kind) -> "Batch":
+        """Return an array of shots as one batch."""
+        return cls(native(shots), np.arange(len(shots)), kind)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -44,13 +68,15 @@ class Batch:
         values = {name: value[rows] for name, value in self.values.items()}
         return replace(self, data=self.data[rows], index=self.index[rows], values=values, skipped=Counter())
 
-    def without(self, rows: BoolArray, reason: str) -> "Batch":
+    def without(self, rows: BoolArray, reason: str, requested: bool = False) -> "Batch":
+        """Return the batch less these shots, which are counted as skipped for a `SkipReason`."""
         if not rows.any():
             return self
-        return replace(self[~rows], skipped=self.skipped + Counter({reason: int(rows.sum())}))
+        more = Counter({SkipReason(reason, requested): int(rows.sum())})
+        return replace(self[~rows], skipped=self.skipped + more)
 
     def without_missing(self) -> "Batch":
-        """Less the shots whose every value marks missing data, such as those that pad a file."""
+        """Return the batch less the shots whose every value marks missing data, such as a file's padding."""
         if self.kind == "hits" or not len(self):
             return self
         flat = self.data.reshape(len(self), -1)
@@ -70,7 +96,7 @@ def _is_filler(values: Array) -> BoolArray:
 
 
 def _in_one_type(arrays: list[Array]) -> list[Array]:
-    """Each type has its own mark for a pixel with no measurement, which a plain cast would make a number."""
+    """Return the arrays in one type. Each type has its own mark for missing data, which a cast would lose."""
     common = np.result_type(*{array.dtype for array in arrays})
     mark = common.type(np.nan if common.kind == "f" else np.iinfo(common).max)
     return [
@@ -98,7 +124,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
 
 
 def native(data: Array) -> Array:
-    """In the byte order, memory order and number types that compiled loops take."""
+    """Return the data in the byte order, memory order and number types that compiled loops take."""
     if data.dtype.kind not in "buif":
         raise InputError(f"The shots hold {data.dtype} values, not real numbers.")
     kind = {"b1": "u1", "f2": "f4"}.get(data.dtype.str[1:], data.dtype.str[1:])
@@ -106,7 +132,7 @@ def native(data: Array) -> Array:
 
 
 class Source(Protocol):
-    """A run that can be read in any order. It pickles without its data, so that workers read their own."""
+    """A source is a run that can be read in any order. It pickles without its data, which workers read."""
 
     @property
     def shots(self) -> int: ...
@@ -117,7 +143,7 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Head:
-    """The first shots of a run."""
+    """A head is the first `most` shots of a run."""
 
     source: Source
     most: int
@@ -132,24 +158,3 @@ class Head:
 
     def read(self, start: int, stop: int) -> Batch:
         return self.source.read(start, stop)
-
-
-@dataclass(frozen=True)
-class ArraySource:
-    data: Array
-    kind: Kind
-    values: dict[str, Array] = field(default_factory=dict)
-
-    @property
-    def shots(self) -> int:
-        return len(self.data)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.shape[1:]
-
-    def read(self, start: int, stop: int) -> Batch:
-        values = {name: value[start:stop] for name, value in self.values.items()}
-        return Batch(
-            native(self.data[start:stop]), np.arange(start, stop), self.kind, values
-        ).without_missing()

@@ -1,4 +1,4 @@
-"""Photons as a list of the cells that hold any, so that work on them costs in proportion to the photons."""
+"""Hold photons as a list of the cells that have any, so that work costs in proportion to the photons."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ class Events:
         return len(self.starts) - 1
 
     def __getitem__(self, frames: slice | Array) -> "Events":
-        """The frames that a slice, a list of numbers or a truth value for each one picks."""
+        """Return the frames that a slice, a list of numbers or a truth value for each one picks."""
         firsts, lengths = self.starts[:-1][frames], np.diff(self.starts)[frames]
         starts = _starts(lengths)
         picked = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
@@ -39,20 +39,20 @@ class Events:
 
     @property
     def frame(self) -> IntArray:
-        """Each event's frame."""
+        """Return each event's frame."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
     def where(self, kept: BoolArray) -> "Events":
-        """The same frames, with only the events that are `kept`."""
+        """Return the same frames, with only the events that are `kept`."""
         places = np.flatnonzero(kept)
         return Events(self.shape, np.searchsorted(places, self.starts), self.cell[places], self.count[places])
 
     def known(self) -> "Events":
-        """Less the UNKNOWN ones."""
+        """Return the events less the UNKNOWN ones."""
         return self if self.count.min(initial=0) >= 0 else self.where(self.count != UNKNOWN)
 
     def by_frame(self, values: Array) -> Array:
-        """Each frame's sum of a value that every event has."""
+        """Return each frame's sum of a value that every event has."""
         filled = np.flatnonzero(np.diff(self.starts))
         sums = np.zeros(len(self), np.result_type(values, np.int64))
         sums[filled] = np.add.reduceat(values, self.starts[filled], dtype=sums.dtype)
@@ -63,11 +63,11 @@ class Events:
         return self.by_frame(self.count.clip(0))
 
     def totals(self) -> IntArray:
-        """Each frame's photons."""
+        """Return each frame's photons."""
         return self._totals.copy()
 
     def image(self) -> IntArray:
-        """Each cell's photons, summed over the frames."""
+        """Return each cell's photons, summed over the frames."""
         return np.asarray(self.sparse_image())
 
     def sparse_image(self) -> "SparseSum":
@@ -75,7 +75,7 @@ class Events:
 
     @classmethod
     def joined(cls, pieces: Sequence["Events"]) -> "Events":
-        """The frames of all the pieces, end to end."""
+        """Return the frames of all the pieces, end to end."""
         if len(pieces) == 1:
             return pieces[0]
         return cls(
@@ -87,7 +87,7 @@ class Events:
 
     @classmethod
     def from_places(cls, shape: tuple[int, ...], places: IntArray, counts: IntArray) -> "Events":
-        """From rising flat indices into maps of this shape, (frame, panel, row, column)."""
+        """Return the events at rising flat indices into maps of this shape, (frame, panel, row, column)."""
         firsts = math.prod(shape[1:]) * np.arange(shape[0] + 1)
         starts = np.searchsorted(places, firsts)
         # The difference is small, so it comes out right even where 32 bits cut both of its terms.
@@ -97,17 +97,17 @@ class Events:
 
     @classmethod
     def from_maps(cls, maps: IntArray) -> "Events":
-        """From photons a cell, (frame, panel, row, column)."""
+        """Return the events in maps of photons per cell, (frame, panel, row, column)."""
         places = np.flatnonzero(maps != 0)
         return cls.from_places(maps.shape, places, maps.ravel()[places])
 
     @property
     def places(self) -> IntArray:
-        """Each event's flat index into the maps of all the frames."""
+        """Return each event's flat index into the maps of all the frames."""
         return self.frame * math.prod(self.shape) + self.cell
 
     def with_unknown(self, lost: IntArray) -> "Events":
-        """With UNKNOWN at these `places`, whatever they held. They may repeat, and come in any order."""
+        """Return the events with UNKNOWN at these `places`, which may repeat and come in any order."""
         if not len(lost):
             return self
         places, counts = self.places, self.count.copy()
@@ -127,7 +127,7 @@ class Events:
         return maps
 
     def each_map(self, dtype: DTypeLike) -> Iterator[IntArray]:
-        """The maps one at a time, since all at once might not fit in memory."""
+        """Yield the maps one at a time, since all at once might not fit in memory."""
         for start, stop in pairwise(self.starts.tolist()):
             cells = np.zeros(self.shape, dtype)
             cells.reshape(-1)[self.cell[start:stop]] = self.count[start:stop]
@@ -136,7 +136,7 @@ class Events:
 
 @dataclass(frozen=True)
 class SparseSum:
-    """Stands in for an array of whole numbers, nearly all zero, until it is added to another."""
+    """A sparse sum stands in for an array of whole numbers, nearly all zero, until it is added to another."""
 
     shape: tuple[int, ...]
     # Flat indices, which may repeat.
@@ -153,13 +153,13 @@ class SparseSum:
 
 
 def _starts(lengths: Array) -> Array:
-    """The running sum, from 0."""
+    """Return the running sum, from 0."""
     return np.concatenate([[0], np.cumsum(lengths)])
 
 
 @dataclass(frozen=True)
 class SparseMaps:
-    """Events that stand in for an array of photon maps. Only the frames that are asked for are made dense."""
+    """These events stand in for an array of photon maps. Only frames that are asked for are made dense."""
 
     events: Events
     # One frame as it is shown, which leaves out the axis of a lone panel.
@@ -179,7 +179,7 @@ class SparseMaps:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the events take, not that of the dense maps."""
+        """Return the memory that the events take, not that of the dense maps."""
         return self.events.starts.nbytes + self.events.cell.nbytes + self.events.count.nbytes
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""The first shots, from which an analysis is prepared. A run may well begin before the beam does."""
+"""Find the first shots, from which an analysis is prepared. A run may well begin before the beam does."""
 
 import math
 from collections import Counter
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from felsight.core.analysis import Analysis, Plan, batch_shots, nothing_left
-from felsight.core.batch import Batch, Source, joined
+from felsight.core.batch import Batch, Skips, Source, joined
 from felsight.core.errors import NoSignal
 
 # After this many stretches without signal, each next one lies twice as far into the run.
@@ -17,9 +17,9 @@ _STRETCHES = 16
 
 
 def first_shots(source: Source, count: int, start: int = 0) -> Batch:
-    """The first `count` shots from `start` on that are not skipped."""
+    """Return the first `count` shots from `start` on that are not skipped."""
     found: list[Batch] = []
-    skipped: Counter[str] = Counter()
+    skipped: Skips = Counter()
     at, size = start, min(count, batch_shots(source.shape))
     while at < source.shots and sum(map(len, found)) < count:
         batch = source.read(at, min(at + size, source.shots))
@@ -33,7 +33,7 @@ def first_shots(source: Source, count: int, start: int = 0) -> Batch:
 
 
 def spread_shots(source: Source, count: int) -> Batch:
-    """Up to about `count` shots, in stretches from all through the run."""
+    """Return up to about `count` shots, in stretches from all through the run."""
     if source.shots <= count:
         return first_shots(source, count)
     size = min(math.ceil(count / _STRETCHES), batch_shots(source.shape))
@@ -45,7 +45,7 @@ def spread_shots(source: Source, count: int) -> Batch:
 
 @dataclass
 class Search:
-    """Tries stretches of shots until one holds signal.
+    """A search tries stretches of shots until one holds signal.
 
     If none does, the earliest that can be analysed serves.
     """
@@ -92,7 +92,7 @@ class Search:
 
 
 def prepare(plan: Plan, source: Source) -> tuple[Analysis, Batch]:
-    """The analysis, and the shots that it was prepared from."""
+    """Return the analysis, and the shots that it was prepared from."""
     search = Search(plan)
     search.look(source)
     return search.outcome()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.batch import Batch, Kind
+from felsight.core.batch import Batch, Kind, SkipReason, Skips, by_text
 from felsight.core.errors import InputError
 from felsight.core.first_shots import first_shots
 from felsight.core.pixels import looks_like_counts, marked
@@ -141,9 +141,9 @@ def _command(path: Path, dataset: str | None, sample: Batch) -> str:
 
 def _survey_stack(path: Path, dataset: str | None, must_be_named: bool) -> StackSurvey:
     run = _open(path, dataset)
-    absent: Counter[str] = Counter()
+    absent: Skips = Counter()
     for stack in run.stacks:
-        absent.update({reason: int(np.diff(spans).sum()) for reason, spans in stack.absent.items()})
+        absent.update({SkipReason(text): int(np.diff(spans).sum()) for text, spans in stack.absent.items()})
     sample = first_shots(run, int(np.clip(_SAMPLE_VALUES // np.prod(run.shape), 1, _SAMPLE_SHOTS)))
     data = sample.data
     masked = marked(data, counted=data.dtype.kind == "i" and data.min() >= _LOWEST_MARK)
@@ -159,7 +159,7 @@ def _survey_stack(path: Path, dataset: str | None, must_be_named: bool) -> Stack
         shots=run.shots,
         shape=run.shape,
         dtype=str(data.dtype),
-        missing=dict(sample.skipped | absent),
+        missing=by_text(sample.skipped | absent),
         sampled_shots=len(sample),
         masked_pixels=masked_pixels,
         sum=total,

@@ -1,4 +1,4 @@
-"""Feeding an analysis with shots that come in batches of any size."""
+"""Feed an analysis with shots that come in batches of any size."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -6,32 +6,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Analysis, Plan, Sums, batch_shots, merge, skipped_sums
-from felsight.core.batch import Batch, joined
+from felsight.core.analysis import Analysis, Plan, Totals, examples_of
+from felsight.core.batch import Batch, SkipReason, Skips, joined
 from felsight.core.findings import Quantities
 from felsight.core.first_shots import IN_A_ROW, Search
-from felsight.live.worker_pool import Crew
+from felsight.core.records import merge
+from felsight.live.worker_pool import WorkerPool
 
 NO_SHOTS = Batch(np.empty(0), np.empty(0, int), "frames")
-WITHOUT_SIGNAL = "without signal at the start"
+WITHOUT_SIGNAL = SkipReason("without signal at the start")
 
 
 class Piece(NamedTuple):
-    """Whole blocks as the analysis was given them, and what it made of them; or just a count of skips."""
+    """A piece holds whole blocks as the analysis was given them and what it made of them, or just skips."""
 
     shots: Batch
-    sums: Sums
+    totals: Totals
     per_shot: Quantities
 
 
 def accounted(batch: Batch) -> int:
-    """How many places in the run a batch fills, with its skipped shots."""
+    """Return how many places in the run a batch fills, with its skipped shots."""
     return len(batch) + batch.skipped.total()
 
 
 @dataclass(frozen=True)
 class _Held:
-    """The shots that are held back, as a source that the search for signal can read."""
+    """This makes the shots that are held back a source, which the search for signal can read."""
 
     batch: Batch
 
@@ -49,18 +50,18 @@ class _Held:
 
 @dataclass
 class Feeder:
-    """Holds shots back until the plan has its first ones, and then until their block is whole.
+    """A feeder holds shots back until the plan has its first ones, and then until their block is whole.
 
     So the result is that of the offline command on the same shots, however they were batched.
     Other threads may read the fields, which are replaced and never changed in place.
     """
 
     search: Search
-    crew: Crew = field(default_factory=Crew)
+    pool: WorkerPool = field(default_factory=WorkerPool)
     analysis: Analysis | None = None
     # The shots that the analysis was prepared from.
     first: Batch | None = None
-    sums: Sums = field(default_factory=dict)
+    totals: Totals = field(default_factory=Totals)
     held: tuple[Batch, ...] = ()
     # Every shot so far, skipped and held ones included.
     received: int = 0
@@ -74,7 +75,7 @@ class Feeder:
 
     @property
     def untried(self) -> int:
-        """How many of the held shots the search for signal has not seen."""
+        """Return how many of the held shots the search for signal has not seen."""
         return sum(len(batch) - int(np.searchsorted(batch.index, self.search.start)) for batch in self.held)
 
     def feed(self, batch: Batch) -> list[Piece]:
@@ -90,17 +91,15 @@ class Feeder:
         return pieces
 
     def close(self) -> list[Piece]:
-        """The run is over, so hold nothing back."""
+        """Process all the shots that are held back, because the run is over."""
         if self.analysis is None and self.held:
             self.search.look(_Held(joined(self.held)))
             self.analysis, self.first = self.search.outcome()
         return self._process(self.analysis, self.received) if self.analysis else []
 
     def examples(self) -> Quantities:
-        """For the figure, of the same shots as offline."""
         assert self.analysis and self.first
-        end_of_batch = self.first.index[0] + batch_shots(self.first.data.shape[1:], self.analysis.block)
-        return self.analysis.examples(self.first[self.first.index < end_of_batch])
+        return examples_of(self.analysis, self.first)
 
     def _look_for_signal(self) -> list[Piece]:
         stretch = self.search.plan.first_shots_wanted(self.held[0].data.shape[1:])
@@ -118,20 +117,20 @@ class Feeder:
         return [self._skip(Counter({WITHOUT_SIGNAL: surplus}))]
 
     def _process(self, analysis: Analysis, stop: int) -> list[Piece]:
-        """The held shots whose place in the run is before `stop`."""
+        """Process the held shots whose place in the run is before `stop`."""
         if not self.held or self.held[0].index[0] >= stop:
             return []
         shots = joined(self.held)
         count = int(np.searchsorted(shots.index, stop))
-        batches = self.crew.batches(shots[:count], analysis.block)
-        outcomes = self.crew.process(analysis, batches)
+        batches = self.pool.batches(shots[:count], analysis.block)
+        outcomes = self.pool.process(analysis, batches)
         pieces = [Piece(batch, *outcome) for batch, outcome in zip(batches, outcomes, strict=True)]
         self.held = (shots[count:],) if count < len(shots) else ()
         for piece in pieces:
-            self.sums = merge(self.sums, piece.sums)
+            self.totals = merge(self.totals, piece.totals)
         return pieces
 
-    def _skip(self, skipped: Counter[str]) -> Piece:
-        piece = Piece(NO_SHOTS, skipped_sums(skipped), {})
-        self.sums = merge(self.sums, piece.sums)
+    def _skip(self, skipped: Skips) -> Piece:
+        piece = Piece(NO_SHOTS, Totals(skipped=skipped), {})
+        self.totals = merge(self.totals, piece.totals)
         return piece

@@ -1,4 +1,4 @@
-"""How fast shots come, and when they did not."""
+"""Measure how fast shots come, and note when they did not."""
 
 import math
 import time
@@ -27,7 +27,7 @@ class Gap(NamedTuple):
 
 
 class Flow:
-    """One thread adds, and any may read. Times are those of `time.monotonic`."""
+    """A flow notes each message. One thread adds, and any may read. Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:
         self._messages: deque[_TimedShots] = deque(maxlen=_MOST_MESSAGES)
@@ -47,7 +47,7 @@ class Flow:
             self.patience = max(SHORTEST_GAP_SECONDS, _USUAL_PAUSES * usual)
 
     def rate_hz(self, now: float | None = None) -> float | None:
-        """0 during a gap, and None until two messages have come since the last one."""
+        """Return the shots per second: 0 during a gap, and None until two messages have come after it."""
         if self.last is None:
             return None
         if (time.monotonic() if now is None else now) - self.last > self.patience:

@@ -1,4 +1,4 @@
-"""Per-shot results of a run that has no file. A run has no end, so only the newest can be kept."""
+"""Keep the per-shot results of a run that has no file. A run has no end, so only the newest can be kept."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -40,9 +40,9 @@ class Memory:
             self._has_forgotten = True
 
     def findings(self, feeder: Feeder) -> Findings:
-        """Of a feeder that has been closed, and all of whose pieces were added."""
+        """Return the findings of a feeder that has been closed, and all of whose pieces were added."""
         assert feeder.analysis
-        found = finish(feeder.analysis, feeder.sums)
+        found = finish(feeder.analysis, feeder.totals)
         per_shot = concatenated(list(self._kept))
         if not self._has_forgotten:
             return replace(found, quantities=per_shot | found.quantities | feeder.examples())

@@ -1,4 +1,4 @@
-"""Receiving shots on a thread of their own, into a bounded queue."""
+"""Receive shots on a thread of their own, into a bounded queue."""
 
 import threading
 import time
@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, SkipReason, Skips
 from felsight.core.errors import InputError
 from felsight.io.streams.opening import BadMessage, Stream
 from felsight.live.feeder import accounted
 from felsight.live.flow import Flow
 
-DROPPED = "dropped because the analysis fell behind"
+DROPPED = SkipReason("dropped because the analysis fell behind")
 _QUEUE_BYTES = 1 << 30
 # This many unreadable messages before any good one mean that the command is wrong, not the sender.
 _HOPELESS = 20
@@ -30,12 +30,12 @@ class Arrival(NamedTuple):
 
 class Taken(NamedTuple):
     # The shots that were lost from the head of the queue, by reason. They came before the arrivals.
-    lost: Counter[str]
+    lost: Skips
     arrivals: list[Arrival]
 
 
 def _head(batch: Batch, count: int) -> Batch:
-    """The first `count` places of a batch that is numbered from 0."""
+    """Return the first `count` places of a batch that is numbered from 0."""
     if accounted(batch) <= count:
         return batch
     kept = batch[batch.index < count]
@@ -44,7 +44,7 @@ def _head(batch: Batch, count: int) -> Batch:
 
 @dataclass
 class Receiver:
-    """`select` turns a message's shots into those to analyse, still numbered from 0."""
+    """A receiver queues a stream's shots. `select` picks those to analyse, still numbered from 0."""
 
     stream: Stream
     select: Callable[[Batch], Batch]
@@ -67,7 +67,7 @@ class Receiver:
     def __post_init__(self) -> None:
         self._queue: deque[Arrival] = deque()
         self._queued = 0
-        self._lost: Counter[str] = Counter()
+        self._lost: Skips = Counter()
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._receive, daemon=True)
 
@@ -85,12 +85,12 @@ class Receiver:
 
     @property
     def oldest_queued(self) -> float | None:
-        """When the shots arrived that have waited longest."""
+        """Return when the shots arrived that have waited longest."""
         with self._changed:
             return self._queue[0].at if self._queue else None
 
     def take(self, most: int) -> Taken:
-        """The oldest arrivals, up to about `most` shots. It waits a moment for some."""
+        """Return the oldest arrivals, up to about `most` shots. It waits a moment for some."""
         with self._changed:
             self._changed.wait_for(lambda: self._queue, _WAIT_SECONDS)
             taken, self._lost = Taken(self._lost, []), Counter()
@@ -131,7 +131,7 @@ class Receiver:
         self._enqueue(arrival)
 
     def _to_analyse(self, message: Batch) -> Batch:
-        """With each shot's place in the run."""
+        """Return the shots to analyse, each with its place in the run."""
         if self.max_shots is None:
             batch = self.select(message)
         else:

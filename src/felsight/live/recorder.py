@@ -1,4 +1,4 @@
-"""Keeping a live run on disk, a couple of seconds behind, so that it can go on after a crash.
+"""Keep a live run on disk, a couple of seconds behind, so that it can go on after a crash.
 
 Finished work goes into parts, as offline. Beside them lie the shots that the analysis was prepared from,
 those still held back, and a checkpoint. The checkpoint is written last, and says which of the files count.
@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import Sums, merge
+from felsight.core.analysis import Totals
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.batch import Batch, joined
 from felsight.core.errors import InputError
 from felsight.core.findings import Quantities, jsonable
+from felsight.core.records import as_named_arrays, from_named_arrays, merge
 from felsight.io.results.parts import Parts
 from felsight.live.feeder import Feeder, Piece
 
@@ -46,23 +47,20 @@ class Checkpoint:
 
 
 def _save_shots(path: Path, batch: Batch) -> None:
-    header = {"kind": batch.kind, "values": list(batch.values), "context": list(batch.context)}
-    arrays = batch.data, batch.index, *batch.values.values(), *batch.context.values()
     with whole_or_nothing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, json.dumps(header | {"units": batch.units}), *arrays, allow_pickle=False)
+        np.savez(file, allow_pickle=False, **as_named_arrays(batch))
 
 
 def _load_shots(path: Path) -> Batch:
     with np.load(path) as stored:
-        arrays = iter(stored.values())
-        header, data, index = json.loads(str(next(arrays))), next(arrays), next(arrays)
-        values = {name: next(arrays) for name in header["values"]}
-        context = {name: next(arrays) for name in header["context"]}
-    return Batch(data, index, header["kind"], values, context, units=header["units"])
+        return from_named_arrays(stored)
 
 
 class Recorder:
-    """`deciding` holds the options that a resumed run must share. `fingerprint` takes a number of shots."""
+    """A recorder writes a live run's work to its parts, and resumes from them.
+
+    `deciding` holds the options that a resumed run must share. `fingerprint` takes a number of shots.
+    """
 
     def __init__(
         self, parts: Parts, deciding: dict[str, Any], fingerprint: Callable[[int], str | None]
@@ -72,7 +70,7 @@ class Recorder:
         self.has_begun = False
         self._written = time.monotonic()
         # The work that is in no part yet.
-        self._sums: Sums = {}
+        self._totals: Totals = Totals()
         self._per_shot: list[Quantities] = []
         self._bytes = 0
 
@@ -98,14 +96,14 @@ class Recorder:
             later.unlink()
         held = (_load_shots(self.parts.folder / _HELD.format(last)) for last in saved.held_files)
         feeder.held = tuple(batch[batch.index >= saved.held_from] for batch in held)
-        feeder.sums, feeder.received = self.parts.sums(), saved.received
+        feeder.totals, feeder.received = self.parts.totals(), saved.received
         feeder.search.start = saved.held_from
         saved.resumed_at.append(saved.received)
         self.has_begun = True
 
     def add(self, pieces: list[Piece]) -> None:
         for piece in pieces:
-            self._sums = merge(self._sums, piece.sums)
+            self._totals = merge(self._totals, piece.totals)
             self._per_shot.append(piece.per_shot)
             self._bytes += sum(quantity.data.nbytes for quantity in piece.per_shot.values())
 
@@ -136,15 +134,14 @@ class Recorder:
             self.parts.begin(self._deciding)
             self.parts.write(0, [])
             self.has_begun = True
-        if self._sums:
-            self.parts.write(
-                self.checkpoint.parts, [(self._sums, {}), *(({}, some) for some in self._per_shot)]
-            )
+        if self._totals.accounted:
+            per_shot: list[tuple[Totals, Quantities]] = [(Totals(), some) for some in self._per_shot]
+            self.parts.write(self.checkpoint.parts, [(self._totals, {}), *per_shot])
             self.checkpoint.parts += 1
-            self._sums, self._per_shot, self._bytes = {}, [], 0
+            self._totals, self._per_shot, self._bytes = Totals(), [], 0
 
     def _save_held(self, feeder: Feeder) -> list[int]:
-        """Write the held shots that no file has yet. Returns the files whose shots are no longer held."""
+        """Write the held shots that no file has yet, and return the files that hold none of them."""
         saved = self.checkpoint
         saved.held_from = int(feeder.held[0].index[0]) if feeder.held else feeder.received
         spent = [last for last in saved.held_files if last < saved.held_from]

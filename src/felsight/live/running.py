@@ -1,11 +1,11 @@
-"""An analysis that takes batches from the caller's own loop, and gives the result so far."""
+"""A running analysis takes batches from the caller's own loop, and gives the result so far."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Plan, nothing_left, skipped_shots
+from felsight.core.analysis import Plan, nothing_left
 from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Kind, native
 from felsight.core.errors import InputError
@@ -45,7 +45,7 @@ def _job_of(plan: Plan) -> _Job:
 
 
 class RunningAnalysis:
-    """Gives the offline result of the shots so far, however they were batched.
+    """A running analysis gives the offline result of the shots so far, however they were batched.
 
     `kind` is for shots that are not images or frames: "waveforms", "hits" or "photons". Sums cover every
     shot. The values of single shots are kept for the newest that fit in `memory_mb`.
@@ -84,11 +84,11 @@ class RunningAnalysis:
         return [piece.per_shot for piece in pieces if piece.per_shot]
 
     def result(self) -> Result:
-        """The result of every shot so far, those held back included. More shots may be added afterwards."""
+        """Return the result of every shot so far, those held back included. More may be added afterwards."""
         feeder, memory = self._feeder.copy(), self._memory.copy()
         memory.add(feeder.close())
         if feeder.analysis is None:
-            raise nothing_left(skipped_shots(feeder.sums))
+            raise nothing_left(feeder.totals.skipped)
         origin = {"analysis": self._job.command, "command": "felsight.live.RunningAnalysis"}
         found = replace(memory.findings(feeder), settings=feeder.analysis.settings | origin)
         return Result.of(found, self._job.shown)

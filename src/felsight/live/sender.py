@@ -1,4 +1,4 @@
-"""Sending shots as a facility does, at a set rate."""
+"""Send shots as a facility does, at a set rate."""
 
 import threading
 import time
@@ -14,14 +14,14 @@ from felsight.core.batch import Batch
 from felsight.io.streams.messages import karabo_message, lclstream_message
 from felsight.io.streams.opening import Address
 
-_MESSAGES_A_SECOND = 30
+_MESSAGES_PER_SECOND = 30
 # A sender that is late makes up this much at most, so that a pause is not followed by a burst.
 _CATCH_UP_SECONDS = 1.0
 _POLL_MS, _LINGER_MS, _QUEUED_MESSAGES = 100, 2000, 16
 
 
 def message_shots(shape: tuple[int, ...], rate_hz: float) -> int:
-    return int(max(1, min(rate_hz / _MESSAGES_A_SECOND, batch_shots(shape))))
+    return int(max(1, min(rate_hz / _MESSAGES_PER_SECOND, batch_shots(shape))))
 
 
 @dataclass
@@ -33,11 +33,11 @@ class Sender:
 
     @property
     def url(self) -> str:
-        """With the port that was chosen, if 0 was asked for."""
+        """Return the address, with the port that was chosen if 0 was asked for."""
         return str(self._socket.getsockopt_string(zmq.LAST_ENDPOINT)).replace("tcp", self._scheme, 1)
 
     def send(self, batches: Iterable[Batch], rate_hz: float) -> None:
-        """A message for each batch. The clock runs only while a client takes them."""
+        """Send a message for each batch. The clock runs only while a client takes them."""
         due = None
         for batch in batches:
             message = karabo_message(batch) if self._scheme == "karabo" else [lclstream_message(batch)]
@@ -52,7 +52,7 @@ class Sender:
             due = (now if due is None else max(due, now - _CATCH_UP_SECONDS)) + len(batch) / rate_hz
 
     def _hand_over(self, message: list[Any]) -> bool:
-        """Whether a client took it within a moment."""
+        """Offer a message, and tell whether a client took it within a moment."""
         is_asked = self._scheme == "karabo"
         if not self._socket.poll(_POLL_MS, zmq.POLLIN if is_asked else zmq.POLLOUT):
             return False

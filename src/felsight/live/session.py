@@ -1,4 +1,4 @@
-"""The live loop: from the queue of arrivals, through an analysis, to whatever keeps its results."""
+"""The live loop takes shots from the queue, through an analysis, to whatever keeps its results."""
 
 import signal
 import threading
@@ -34,7 +34,7 @@ class _PendingMessage(NamedTuple):
 @dataclass
 class Session:
     feeder: Feeder
-    intake: Receiver
+    receiver: Receiver
     store: Recorder | Memory
     watcher: Watcher | None = None
     # The messages with shots that have not been analysed yet, oldest first.
@@ -42,27 +42,28 @@ class Session:
     _delays: FloatArray = field(default_factory=lambda: np.zeros(len(_DELAY_EDGES_S)))
 
     def run(self) -> Exception | None:
-        """Until the stream's limit, Ctrl-C or SIGTERM. What has been received is then analysed to the end.
+        """Run until the stream's limit, Ctrl-C or SIGTERM, and then analyse what has been received.
 
         Returns the fault of the stream or of its shots that ended the run before that, if one did.
         """
-        with _stopped_by_signals(self.intake.stop):
-            self.intake.start()
+        with _stopped_by_signals(self.receiver.stop):
+            self.receiver.start()
             try:
-                while not self.intake.finished:
-                    self._feed(self.intake.take(self.feeder.crew.size * batch_shots(self.intake.shape or ())))
+                while not self.receiver.finished:
+                    wanted = self.feeder.pool.size * batch_shots(self.receiver.shape or ())
+                    self._feed(self.receiver.take(wanted))
                     self._save(now=False)
                 self._save(now=True)
                 self._pass_on(self.feeder.close())
             except InputError as error:
                 return error
             finally:
-                self.intake.close()
-        return self.intake.error
+                self.receiver.close()
+        return self.receiver.error
 
     def delay_s(self, quantile: float) -> float | None:
-        """From a shot's arrival to its result, over the whole run."""
-        if self.intake.flow.last is None or not self._delays.any():
+        """Return a quantile of the time from a shot's arrival to its result, over the whole run."""
+        if self.receiver.flow.last is None or not self._delays.any():
             return None
         counts = np.cumsum(self._delays)
         return float(_DELAY_EDGES_S[np.searchsorted(counts, quantile * counts[-1])])
@@ -89,7 +90,7 @@ class Session:
             self._open.popleft()
 
     def _arrival_times(self, shots: Batch) -> FloatArray:
-        """Shots from before a crash count as having come with the next message, or else just now."""
+        """Return when each shot arrived. Those from before a crash came with the next message, or now."""
         if not len(shots):
             return np.empty(0)
         messages = np.searchsorted([message.last_shot for message in self._open], shots.index)
@@ -97,12 +98,12 @@ class Session:
 
     def _save(self, now: bool) -> None:
         if isinstance(self.store, Recorder) and (now or self.store.is_due):
-            self.store.save(self.feeder, self.intake.shape, self.intake.bad_messages)
+            self.store.save(self.feeder, self.receiver.shape, self.receiver.bad_messages)
 
 
 @contextmanager
 def _stopped_by_signals(stop: threading.Event) -> Iterator[None]:
-    """The first signal ends the run in good order, and a second has its usual effect."""
+    """Make the first signal end the run in good order. A second has its usual effect."""
     is_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
     usual = {number: signal.getsignal(number) for number in numbers}

@@ -12,7 +12,7 @@ from felsight.io.results.parts import Parts
 from felsight.io.run import Run, Shots, open_run
 from felsight.io.shot_axes import Wanted
 from felsight.options.shared import SelectionOptions, WorkOptions
-from felsight.run.offline import analyse_in_memory, analyse_to_file
+from felsight.run.offline import drive
 from felsight.run.result import Result
 from felsight.run.workers import Workers
 
@@ -43,22 +43,19 @@ def analyse(
     """
     workers = Workers(options.workers, options.scheduler)
     if options.output is None:
-        return analyse_in_memory(plan, run, source or run, shown, workers)
+        return drive(plan, run, source or run, shown, workers)
     beside = {"table": ".csv"} if table_by else {}
     with claimed(options.output, "HDF5", options.overwrite, run.files, beside) as output:
         parts = Parts(output.work)
         parts.check_free(options.overwrite or options.resume)
-        result = analyse_to_file(plan, run, source or run, shown, parts, workers, options.resume)
+        result = drive(plan, run, source or run, shown, workers, parts, options.resume)
         result.write_side_files(output, table_by)
     return result
 
 
 def check_none_skipped(result: Result, run: Run) -> None:
-    """For functions that return a bare array, whose caller matches its rows to the array that was given."""
-    skipped = result.summary["skipped"]
-    unasked = Counter(
-        {reason: count for reason, count in skipped.items() if not reason.startswith("failing ")}
-    )
+    """Refuse or warn if shots were skipped unasked, as a bare array's rows would not match the input."""
+    unasked = Counter({reason: n for reason, n in result.skip_reasons.items() if not reason.requested})
     if not unasked:
         return
     reasons = describe_skipped(unasked)

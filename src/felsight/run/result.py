@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from felsight.core.arrays import Array
+from felsight.core.batch import Skips
 from felsight.core.errors import InputError
 from felsight.core.findings import SIGNALS, Findings
 from felsight.core.outputs import Output, claimed
@@ -40,6 +41,8 @@ class Result(Findings):
     shown: str = ""
     # The files that hold it, by role.
     written: dict[str, Path] = field(default_factory=dict)
+    # Known only to the run that made it. A stored result has just their texts, in its summary.
+    skip_reasons: Skips = field(default_factory=Skips)
 
     @classmethod
     def of(cls, found: Findings, shown: str, **more: Any) -> Any:

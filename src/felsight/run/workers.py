@@ -1,11 +1,12 @@
-"""Where the work is done: in this process, in local ones, on MPI ranks, or on a Dask cluster."""
+"""Run tasks in this process, in local ones, on MPI ranks, or on a Dask cluster."""
 
 import multiprocessing
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,11 +19,16 @@ from felsight.core.errors import InputError, needs_extra
 
 Answer = TypeVar("Answer")
 Task = Callable[[], Any]
+# Runs tasks, and gives their answers in the same order.
+RunTasks = Callable[[Iterable[Task]], Iterator[Any]]
 MOST_WORKERS = 1024
+# Memory stays flat because each worker has at most this many tasks that are unfinished, and this many with
+# those whose answers wait for an earlier one.
+_UNFINISHED_TASKS, _HANDED_OUT_TASKS = 2, 8
 
 
 def mpi_workers() -> int:
-    """How many ranks wait for work.
+    """Return how many ranks wait for work.
 
     There are some only when `python -m mpi4py.futures` started this process.
     """
@@ -38,13 +44,13 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def on_one_thread(task: Callable[[], Answer]) -> Answer:
-    """Linear algebra libraries would otherwise start a thread for every core in every worker."""
+    """Run a task on one thread. Linear algebra would otherwise start one for every core in every worker."""
     with _thread_pools().limit(limits=1):
         return task()
 
 
 def _end_with_parent() -> None:
-    """A worker whose parent was killed would otherwise wait for work for ever."""
+    """End this worker when its parent is killed. It would otherwise wait for work for ever."""
 
     def watch() -> None:
         parent = multiprocessing.parent_process()
@@ -92,7 +98,7 @@ class Workers:
                 yield pool, self.count
 
     @contextmanager
-    def started(self, like: object = None) -> Iterator[Callable[[Iterable[Task]], Iterator[Any]]]:
+    def started(self, like: object = None) -> Iterator[RunTasks]:
         """Yield what runs tasks. Workers import what `like` needs while the caller prepares."""
         if self.is_this_process:
             yield lambda tasks: map(on_one_thread, tasks)
@@ -100,21 +106,26 @@ class Workers:
         with self._executor() as (executor, count):
             for _ in range(count):
                 executor.submit(bool, type(like))
-            yield partial(_as_finished, executor, count)
+            yield partial(_answers_in_order, executor, count)
 
 
-def _as_finished(executor: Executor, count: int, tasks: Iterable[Task]) -> Iterator[Any]:
-    """Each task's answer. Only a few are handed out ahead, to keep memory flat."""
+def _answers_in_order(executor: Executor, count: int, tasks: Iterable[Task]) -> Iterator[Any]:
     waiting = iter(tasks)
-    running: set[Any] = set()
+    handed_out: deque[Future] = deque()
     try:
-        while running := running | {
-            executor.submit(on_one_thread, task) for task in islice(waiting, 2 * count - len(running))
-        }:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            yield from (future.result() for future in done)
+        while True:
+            unfinished = sum(not future.done() for future in handed_out)
+            room = min(_UNFINISHED_TASKS * count - unfinished, _HANDED_OUT_TASKS * count - len(handed_out))
+            handed_out.extend(executor.submit(on_one_thread, task) for task in islice(waiting, room))
+            if not handed_out:
+                return
+            running = [future for future in handed_out if not future.done()]
+            if handed_out[0] in running:
+                wait(running, return_when=FIRST_COMPLETED)
+            else:
+                yield handed_out.popleft().result()
     except BrokenExecutor:
         raise ChildProcessError("A worker was lost, perhaps for lack of memory") from None
     finally:
-        for future in running:
+        for future in handed_out:
             future.cancel()

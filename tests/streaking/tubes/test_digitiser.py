@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from felsight import streaking
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, by_text
 from felsight.core.errors import InputError
 from felsight.streaking import Noise
 from felsight.streaking.api.options import trace_cutter
@@ -60,10 +60,10 @@ def test_one_wild_sample_neither_turns_the_traces_over_nor_changes_another_shot(
 def test_a_batch_of_traces_that_are_all_at_full_scale_is_counted(electronics, images):
     traces = electronics().from_images(images).astype("f4")
     batch, instrument = Batch(traces, np.arange(12), "waveforms"), electronics().instrument
-    intake = Preprocessor.prepare(instrument, (), 5, "judged", batch)
-    shots = intake.shots(replace(batch, data=np.full_like(traces, 65535)))
-    assert shots.batch.skipped == {"wholly at full scale": 12}
-    assert intake.findings(intake.account(shots)[0]).summary["failed"] == {}
+    preprocessor = Preprocessor.prepare(instrument, (), 5, "judged", batch)
+    shots = preprocessor.shots(replace(batch, data=np.full_like(traces, 65535)))
+    assert by_text(shots.batch.skipped) == {"wholly at full scale": 12}
+    assert preprocessor.findings(preprocessor.account(shots)[0]).summary["failed"] == {}
 
 
 def test_the_baselines_pattern_is_measured_from_the_run_and_taken_out(electronics, images):
@@ -117,5 +117,5 @@ def test_a_stream_of_single_late_pulses_gives_shots_of_one_length(electronics, i
     lit = np.pad(electronics(prompt=20).from_images(images), [(0, 0), (0, 0), (2000, 0)], constant_values=300)
     cut = trace_cutter(electronics().instrument)
     blank, first = (cut(Batch(data, np.arange(12), "waveforms")) for data in (0 * lit, lit))
-    assert blank.skipped == {"before the first pulse was seen": 12}
+    assert by_text(blank.skipped) == {"before the first pulse was seen": 12}
     assert np.array_equal(first.data, lit[..., 2000:])

@@ -3,8 +3,8 @@ import pytest
 
 from felsight import load, xpfs
 from felsight.core.errors import InputError
-from felsight.xpfs.api import correlate as api
-from felsight.xpfs.relaxation.correlation import Correlator
+from felsight.run import offline
+from felsight.xpfs.relaxation.correlation import CorrelationPlan
 from felsight.xpfs.relaxation.timeline import Timeline
 
 
@@ -124,16 +124,16 @@ def test_workers_and_a_resumed_run_give_the_same_g2(series, monkeypatch):
     np.save("run.npy", series(5000, side=12, kbar=0.08))
     whole = correlated("run.npy")
     assert correlated("run.npy", workers=2)["g2"] == pytest.approx(whole["g2"], rel=1e-9)
-    add, added = Correlator.add, []
+    add, added = CorrelationPlan.add_in_order, []
 
-    def interrupted(self, counted):
+    def interrupted(self, sums, counted):
         added.append(counted.shots[0])
         if added == [0, 1024, 2048, 3072, 4096]:
             raise KeyboardInterrupt
-        add(self, counted)
+        add(self, sums, counted)
 
-    monkeypatch.setattr(api, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(Correlator, "add", interrupted)
+    monkeypatch.setattr(offline, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(CorrelationPlan, "add_in_order", interrupted)
     with pytest.raises(KeyboardInterrupt):
         correlated("run.npy", output="out.h5")
     resumed = correlated("run.npy", output="out.h5", resume=True)

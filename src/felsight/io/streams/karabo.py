@@ -8,7 +8,7 @@ import numpy as np
 
 from felsight.core.analysis import SHOT_LABELS
 from felsight.core.arrays import Array
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, SkipReason
 from felsight.core.errors import InputError
 from felsight.core.pixels import with_marks
 from felsight.io.facilities import dark_cells
@@ -83,11 +83,13 @@ class KaraboReader:
         parts = self._find_parts(sources)
         if self._empty is not None and set(parts) < set(self._parts):
             shots = max((len(self._module(sources, part)) for part in parts), default=1)
-            return replace(self._empty, skipped=Counter({LACKING_DATA: shots})), []
+            return replace(self._empty, skipped=Counter({SkipReason(LACKING_DATA): shots})), []
         self._parts = parts
         modules = [self._module(sources, part) for part in parts]
         if self._empty is not None and len({len(module) for module in modules}) > 1:
-            return replace(self._empty, skipped=Counter({LACKING_DATA: max(map(len, modules))})), []
+            return replace(
+                self._empty, skipped=Counter({SkipReason(LACKING_DATA): max(map(len, modules))})
+            ), []
         stored = modules[0] if len(modules) == 1 else np.stack(modules, axis=1)
         axes = self.request.wanted.axes_of(stored.shape, "The stream's data", self.request.detail)
         train_id = np.uint64(metadata[parts[0].source].get("timestamp.tid", 0))

@@ -1,4 +1,4 @@
-"""Which shots to keep, and per-shot values that come from a table."""
+"""Choose which shots to keep, and read per-shot values from a table."""
 
 import operator
 import re
@@ -55,20 +55,21 @@ class Condition:
 
 
 def select(batch: Batch, names: Sequence[str], conditions: Sequence[Condition]) -> Batch:
-    """Less the shots that had no beam, that lack one of the named values, or that fail a condition."""
+    """Return the batch less the shots that had no beam, lack one of the named values, or fail a condition."""
     if "beam" in batch.values:
         batch = batch.without(~(batch.values["beam"] > 0), "without beam")
     for name in names:
         values = batch.values[name].astype(float)
         batch = batch.without(~np.isfinite(values) | (values == MISSING), f"with no value of {name}")
     for condition in conditions:
-        batch = batch.without(~condition.holds(batch.values[condition.name]), f"failing {condition}")
+        fails = ~condition.holds(batch.values[condition.name])
+        batch = batch.without(fails, f"failing {condition}", requested=True)
     return batch
 
 
 @dataclass(frozen=True)
 class Tabled:
-    """A table's columns, with a value for each shot of a run."""
+    """These are a table's columns, with a value for each shot of a run."""
 
     values: dict[str, FloatArray] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
@@ -78,7 +79,7 @@ class Tabled:
 
     @classmethod
     def read(cls, given: Any, names: tuple[str, ...], stacks: list[Stack]) -> "Tabled":
-        """From a file, a DataFrame or a dictionary of columns."""
+        """Read the columns from a file, a DataFrame or a dictionary of columns."""
         is_file = isinstance(given, str | PathLike)
         if not names:
             which = given if is_file else "the table"

@@ -1,4 +1,4 @@
-"""One live run from start to end: its output, its stream, its page and its result."""
+"""Follow one live run from start to end: its output, its stream, its page and its result."""
 
 import sys
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from felsight.core.analysis import finish, nothing_left, skipped_shots
+from felsight.core.analysis import finish, nothing_left
 from felsight.core.errors import EndedEarly, InputError, Resumable
 from felsight.core.findings import Findings
 from felsight.core.outputs import Output, claimed
@@ -26,7 +26,7 @@ from felsight.live.page.state import Ending
 from felsight.live.receiver import DROPPED, Receiver
 from felsight.live.recorder import Checkpoint, Recorder
 from felsight.live.session import Session
-from felsight.live.worker_pool import hired
+from felsight.live.worker_pool import started_pool
 from felsight.options.shared import StreamOptions
 from felsight.run.result import Result, load
 from felsight.run.workers import Workers, on_one_thread
@@ -36,7 +36,7 @@ _MEMORY_BYTES = 1 << 25
 
 
 def follow(job: Job, options: StreamOptions) -> Result:
-    """Until `max_shots`, Ctrl-C or SIGTERM."""
+    """Analyse a stream until `max_shots`, Ctrl-C or SIGTERM."""
     run = _LiveRun(str(options.url), job, options)
     if options.output is None:
         return run.follow(None)
@@ -64,11 +64,13 @@ class _LiveRun:
     def follow(self, output: Output | None) -> Result:
         recorder = self._recorder(output) if output else None
         with ExitStack() as stack:
-            self._feeder.crew = stack.enter_context(hired(Workers(self._options.workers), self._job.plan))
-            intake = self._intake(recorder.checkpoint if recorder else Checkpoint())
-            stack.enter_context(closing(intake.stream))
-            session = Session(self._feeder, intake, recorder or Memory(_MEMORY_BYTES))
-            board = Board(self._feeder, intake, self._job.view, self._url)
+            self._feeder.pool = stack.enter_context(
+                started_pool(Workers(self._options.workers), self._job.plan)
+            )
+            receiver = self._receiver(recorder.checkpoint if recorder else Checkpoint())
+            stack.enter_context(closing(receiver.stream))
+            session = Session(self._feeder, receiver, recorder or Memory(_MEMORY_BYTES))
+            board = Board(self._feeder, receiver, self._job.view, self._url)
             page = None
             if self._options.port is not None:
                 page = PageServer(board, self._options.host, self._options.port)
@@ -103,14 +105,17 @@ class _LiveRun:
         return recorder
 
     def _fingerprint(self, shots: int) -> str | None:
-        """None also if they end in the middle of a file's row, from where it cannot be read on."""
-        rows, spare = divmod(shots, self._job.shots_a_row)
+        """Return what stands for the input's first shots, or None if they end in the middle of a file's row.
+
+        A file cannot be read on from there.
+        """
+        rows, spare = divmod(shots, self._job.shots_per_row)
         return None if spare and self.file else fingerprint(self._url, self._request, rows)
 
-    def _intake(self, reached: Checkpoint) -> Receiver:
+    def _receiver(self, reached: Checkpoint) -> Receiver:
         job, options = self._job, self._options
         return Receiver(
-            open_stream(self._url, self._request, options.bind, reached.received // job.shots_a_row),
+            open_stream(self._url, self._request, options.bind, reached.received // job.shots_per_row),
             lambda message: job.cut(select(message.without_missing(), self._needed, self._conditions)),
             options.queue_shots,
             options.max_shots,
@@ -128,7 +133,7 @@ class _LiveRun:
             words = f"No result: {error}" if str(error) else "Interrupted before the result was written."
             is_kept = recorder is not None and recorder.has_begun
             if recorder and is_kept:
-                is_refused = isinstance(error, InputError) and not self._feeder.sums.get("shots")
+                is_refused = isinstance(error, InputError) and not self._feeder.totals.shots
                 if is_refused and not recorder.checkpoint.resumed_at:
                     recorder.parts.remove()
                     is_kept = False
@@ -141,18 +146,18 @@ class _LiveRun:
 
     def _result(self, session: Session, failure: Exception | None, output: Output | None) -> Result:
         feeder, store = self._feeder, session.store
-        if feeder.analysis is None or not feeder.sums.get("shots"):
+        if feeder.analysis is None or not feeder.totals.shots:
             if failure:
                 raise failure
             if not feeder.received:
-                raise InputError(session.intake.problem or "No shots arrived.")
-            raise nothing_left(skipped_shots(feeder.sums))
+                raise InputError(session.receiver.problem or "No shots arrived.")
+            raise nothing_left(feeder.totals.skipped)
         analysis = feeder.analysis
         if isinstance(store, Memory):
             return self._described(on_one_thread(lambda: store.findings(feeder)), session, failure)
         assert output
         store.write_part()
-        found = on_one_thread(lambda: finish(analysis, feeder.sums))
+        found = on_one_thread(lambda: finish(analysis, feeder.totals))
         found = self._described(
             replace(found, quantities=found.quantities | feeder.examples()), session, failure
         )
@@ -164,16 +169,16 @@ class _LiveRun:
         return result
 
     def _described(self, found: Findings, session: Session, failure: Exception | None) -> Result:
-        """With how the run went, and how it was made."""
+        """Return the findings as a result, with how the run went and how it was made."""
         assert self._feeder.analysis
-        intake, store = session.intake, session.store
+        receiver, store = session.receiver, session.store
         resumed_at = store.checkpoint.resumed_at if isinstance(store, Recorder) else []
-        dropped, notes = skipped_shots(self._feeder.sums)[DROPPED], list(intake.stream.notes)
+        dropped, notes = self._feeder.totals.skipped[DROPPED], list(receiver.stream.notes)
         median, slow = session.delay_s(0.5), session.delay_s(0.99)
         summary: dict[str, Any] = {
-            "received": intake.received,
+            "received": receiver.received,
             "dropped": dropped,
-            "bad_messages": intake.bad_messages,
+            "bad_messages": receiver.bad_messages,
             "median_delay_s": median,
             "delay_99_s": slow,
             "resumed_at": resumed_at,
@@ -182,7 +187,7 @@ class _LiveRun:
         if notes:
             summary["input_notes"] = notes
         account, *lines = found.lines
-        losses = f"{dropped:,} shots dropped, {intake.bad_messages:,} unreadable messages"
+        losses = f"{dropped:,} shots dropped, {receiver.bad_messages:,} unreadable messages"
         if median is not None:
             losses += f"; delay {median:.2g} s, and {slow:.2g} s at the 99th percentile"
         lines = [account, *notes, *lines, f"{losses}."]
@@ -190,7 +195,7 @@ class _LiveRun:
             lines += [
                 f"The run was interrupted after {shots:,} shots. Any sent meanwhile are not counted."
                 for shots in resumed_at
-                if shots < intake.received
+                if shots < receiver.received
             ]
         settings = self._origin | self._input_record() | self._feeder.analysis.settings
         return Result.of(

@@ -26,5 +26,5 @@ class Job:
     # The quantity whose table is written beside the output, if any.
     table_by: str | None = None
     # Where each row of a message holds several shots: how many, and what cuts them apart.
-    shots_a_row: int = 1
+    shots_per_row: int = 1
     cut: Callable[[Batch], Batch] = lambda batch: batch

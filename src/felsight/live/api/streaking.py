@@ -30,7 +30,7 @@ def _job(
         Wanted(ring.shape),
         view,
         [monitor],
-        shots_a_row=shots_per_trace,
+        shots_per_row=shots_per_trace,
         cut=trace_cutter(ring),
     )
 

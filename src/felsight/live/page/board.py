@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from statistics import median
 from typing import Any, NamedTuple
 
-from felsight.core.analysis import Sums, describe_skipped, skipped_shots
+from felsight.core.analysis import Totals, describe_skipped
 from felsight.core.arrays import FloatArray
+from felsight.core.batch import Skips
 from felsight.core.findings import jsonable
 from felsight.live.feeder import Feeder, Piece
 from felsight.live.flow import Flow
@@ -30,23 +31,23 @@ class _Notice(NamedTuple):
 
 @dataclass
 class _ShotCounts:
-    """Since the start or the last reset. The intake's counts run on, so theirs at that time are kept."""
+    """Since the start or the last reset. The receiver's counts run on, so theirs at that time are kept."""
 
     reset_at: float | None = None
     analysed: int = 0
-    skipped: Counter[str] = field(default_factory=Counter)
+    skipped: Skips = field(default_factory=Counter)
     received_before: int = 0
     dropped_before: int = 0
     bad_messages_before: int = 0
 
-    def add(self, sums: Sums) -> None:
-        self.analysed += int(sums.get("shots", 0))
-        self.skipped += _skips(sums)
+    def add(self, totals: Totals) -> None:
+        self.analysed += totals.shots
+        self.skipped += _skips(totals)
 
 
-def _skips(sums: Sums) -> Counter[str]:
+def _skips(totals: Totals) -> Skips:
     """Dropped shots have a count of their own."""
-    skipped = skipped_shots(sums)
+    skipped = totals.skipped.copy()
     del skipped[DROPPED]
     return skipped
 
@@ -75,14 +76,14 @@ def _dated(item: Item, state: State, now: float) -> dict[str, Any]:
 class Board:
     """The loop tells it of each piece. Any thread may ask for a snapshot, or reset the totals."""
 
-    def __init__(self, feeder: Feeder, intake: Receiver, view: View, url: str) -> None:
-        self._feeder, self._intake, self.view, self._url = feeder, intake, view, url
+    def __init__(self, feeder: Feeder, receiver: Receiver, view: View, url: str) -> None:
+        self._feeder, self._receiver, self.view, self._url = feeder, receiver, view, url
         # Tells a browser that the run behind the address is another one.
         self._run = secrets.token_hex(8)
         self._started = time.monotonic()
         self._lock = threading.Lock()
-        self._totals = _ShotCounts(dropped_before=-skipped_shots(feeder.sums)[DROPPED])
-        self._totals.add(feeder.sums)
+        self._totals = _ShotCounts(dropped_before=-feeder.totals.skipped[DROPPED])
+        self._totals.add(feeder.totals)
         self._analysed = Flow()
         self._last_skip: Skip | None = None
         self._delays: deque[float] = deque(maxlen=_DELAY_PIECES)
@@ -91,31 +92,31 @@ class Board:
         self.fault = ""
 
     def take(self, piece: Piece, arrived: FloatArray) -> None:
-        now, analysed = time.monotonic(), int(piece.sums.get("shots", 0))
+        now, analysed = time.monotonic(), piece.totals.shots
         with self._lock:
-            self._totals.add(piece.sums)
+            self._totals.add(piece.totals)
             if analysed:
                 self._analysed.add(analysed, arrived[-1])
                 self._delays.append(now - arrived[len(arrived) // 2])
-            for reason, _ in _skips(piece.sums).most_common(1):
-                self._last_skip = Skip(arrived[-1] if len(arrived) else now, reason)
+            for reason, _ in _skips(piece.totals).most_common(1):
+                self._last_skip = Skip(arrived[-1] if len(arrived) else now, reason.text)
             if self._feeder.analysis and len(piece.shots):
                 self.view.take(self._feeder.analysis, piece, arrived)
 
     def reset(self) -> None:
         """Shots that have come but are not yet analysed count towards the new totals."""
-        intake = self._intake
+        receiver = self._receiver
         with self._lock:
             if self.ending:
                 return
             totals = self._totals
-            dropped = intake.dropped - totals.dropped_before
+            dropped = receiver.dropped - totals.dropped_before
             settled = totals.received_before + totals.analysed + totals.skipped.total() + dropped
             self._totals = _ShotCounts(
                 reset_at=time.monotonic(),
                 received_before=settled,
-                dropped_before=intake.dropped,
-                bad_messages_before=intake.bad_messages,
+                dropped_before=receiver.dropped,
+                bad_messages_before=receiver.bad_messages,
             )
             self.view.reset()
 
@@ -135,7 +136,7 @@ class Board:
                 "since": f"Since the reset at {_clock(reset_at)}" if reset_at else "Since the start",
                 "counters": _plain(self._counters(facts, state)),
                 "skipped": f"Skipped: {describe_skipped(skipped)}." if skipped else "",
-                "problem": self._intake.problem or self.fault,
+                "problem": self._receiver.problem or self.fault,
                 "notices": self._notices(),
             }
         analysed_hz = self._analysed.rate_hz(self._analysed.last) if state.name != "no data" else None
@@ -145,7 +146,7 @@ class Board:
         return jsonable(said)
 
     def _facts(self) -> Facts:
-        feeder, intake, now = self._feeder.copy(), self._intake, time.monotonic()
+        feeder, receiver, now = self._feeder.copy(), self._receiver, time.monotonic()
         search, analysis = feeder.search, feeder.analysis
         hindrance = ""
         if analysis is None and search.tried:
@@ -153,23 +154,23 @@ class Board:
         return Facts(
             now=now,
             url=self._url,
-            last_arrival=intake.flow.last,
-            patience_s=intake.flow.patience,
-            rate_hz=intake.flow.rate_hz(now),
+            last_arrival=receiver.flow.last,
+            patience_s=receiver.flow.patience,
+            rate_hz=receiver.flow.rate_hz(now),
             is_prepared=analysis is not None,
             collected=0 if analysis else feeder.untried,
-            wanted=search.plan.first_shots_wanted(intake.shape) if intake.shape else 0,
+            wanted=search.plan.first_shots_wanted(receiver.shape) if receiver.shape else 0,
             hindrance=hindrance,
             block=analysis.block if analysis else 1,
-            oldest_queued=intake.oldest_queued,
-            last_drop=intake.last_drop,
+            oldest_queued=receiver.oldest_queued,
+            last_drop=receiver.last_drop,
             last_analysed=self._analysed.last,
             last_skip=self._last_skip,
             ending=self.ending,
         )
 
     def _counters(self, facts: Facts, state: State) -> list[DisplayedValue]:
-        totals, intake = self._totals, self._intake
+        totals, receiver = self._totals, self._receiver
         rate, delay = UNKNOWN, UNKNOWN
         if facts.rate_hz is not None and not facts.ending:
             rate = f"{facts.rate_hz:,.0f} Hz" if facts.rate_hz >= 9.5 else f"{facts.rate_hz:.2g} Hz"
@@ -177,14 +178,14 @@ class Board:
             delay = f"{median(self._delays):.1f} s"
         losses = {
             "skipped": totals.skipped.total(),
-            "dropped": intake.dropped - totals.dropped_before,
-            "unreadable": intake.bad_messages - totals.bad_messages_before,
+            "dropped": receiver.dropped - totals.dropped_before,
+            "unreadable": receiver.bad_messages - totals.bad_messages_before,
         }
         return [
             DisplayedValue(id="rate", title="Rate", value=rate),
             DisplayedValue(id="delay", title="Delay", value=delay),
             DisplayedValue(
-                id="received", title="Received", value=f"{intake.received - totals.received_before:,}"
+                id="received", title="Received", value=f"{receiver.received - totals.received_before:,}"
             ),
             DisplayedValue(id="analysed", title="Analysed", value=f"{totals.analysed:,}"),
             *(
@@ -200,7 +201,7 @@ class Board:
         notices = [_Notice(self._started, "This run began.")]
         if self._totals.reset_at:
             notices.append(_Notice(self._totals.reset_at, "The totals were reset."))
-        for gap in self._intake.flow.gaps.copy():
+        for gap in self._receiver.flow.gaps.copy():
             notices.append(
                 _Notice(gap.end, f"Data came again after a gap of {lasting(gap.end - gap.start)}.")
             )

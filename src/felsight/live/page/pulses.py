@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Analysis, Sums, finish, merge
+from felsight.core.analysis import Analysis, Totals, finish
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.findings import Quantities, concatenated
+from felsight.core.records import merge
 from felsight.live.feeder import Piece
 from felsight.live.page.panels import (
     UNKNOWN,
@@ -35,7 +36,7 @@ class _Fits(NamedTuple):
     """One piece's single numbers, without its images."""
 
     arrived: FloatArray
-    sums: Sums
+    totals: Totals
     numbers: Quantities
 
 
@@ -52,7 +53,7 @@ class _Recent(NamedTuple):
 
 
 def _summed_up(analysis: Analysis, fits: list[_Fits]) -> _Recent:
-    summary = finish(analysis, reduce(merge, (some.sums for some in fits))).summary
+    summary = finish(analysis, reduce(merge, (some.totals for some in fits))).summary
     numbers = concatenated([some.numbers for some in fits])
     trusted = numbers.pop("trusted").data
     flags = {
@@ -77,7 +78,7 @@ class PulseHistory:
             return
         numbers = {name: values for name, values in piece.per_shot.items() if values.data.ndim == 1}
         kept = np.isin(piece.shots.index, piece.per_shot["shot"].data)
-        self._fits.append(_Fits(arrived[kept], piece.sums, numbers))
+        self._fits.append(_Fits(arrived[kept], piece.totals, numbers))
         while self._fits[0].arrived[-1] < self._fits[-1].arrived[-1] - _SHOWN_SECONDS:
             self._fits.popleft()
 

@@ -111,7 +111,7 @@ class StreakingView:
             return
         self._glanced = newest
         block, arrived = newest.last_block()
-        tubes.add(*judge(newest.analysis.intake, block), arrived, newest.flowing_since)
+        tubes.add(*judge(newest.analysis.preprocessor, block), arrived, newest.flowing_since)
         self._images = self._drawn(newest, block) or self._images
 
     def study(self) -> None:

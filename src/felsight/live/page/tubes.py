@@ -35,9 +35,9 @@ class BlockHealth(NamedTuple):
         return found
 
 
-def judge(intake: Preprocessor, block: Batch) -> tuple[BlockHealth, FloatArray]:
+def judge(preprocessor: Preprocessor, block: Batch) -> tuple[BlockHealth, FloatArray]:
     """As of the block's last shot with signal; and each tube's yield, as a share of the brightest's."""
-    found = intake.shots(block).health
+    found = preprocessor.shots(block).health
     # Single shots often have no signal, which says nothing about the ring.
     lit = np.flatnonzero(found.states != health.NO_SIGNAL)
     row = lit[-1] if len(lit) else -1

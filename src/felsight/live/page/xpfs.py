@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Analysis, Sums, finish, merge
+from felsight.core.analysis import Analysis, Totals, finish
 from felsight.core.arrays import Array, FloatArray
 from felsight.core.errors import InputError
+from felsight.core.records import merge
 from felsight.live.feeder import Piece
 from felsight.live.page.panels import (
     Display,
@@ -96,8 +97,8 @@ class _NewestFrames(NamedTuple):
 
 @dataclass
 class _SinceReset:
-    sums: Sums = field(default_factory=dict)
-    # The newest piece in the sums, and the newest in the estimate.
+    totals: Totals = field(default_factory=Totals)
+    # The newest piece in the totals, and the newest in the estimate.
     newest: _NewestFrames | None = None
     studied: _NewestFrames | None = None
     estimate: ContrastSoFar | None = None
@@ -127,7 +128,7 @@ class XpfsView:
         shown = self._shown
         if not piece.per_shot:
             return
-        shown.sums = merge(shown.sums, piece.sums)
+        shown.totals = merge(shown.totals, piece.totals)
         shown.newest = _NewestFrames(analysis, piece, arrived[-1])
         shown.kbar.add(piece.per_shot["kbar"].data, arrived[-1])
         if "gain" in piece.per_shot:
@@ -147,7 +148,7 @@ class XpfsView:
         if shown.estimate is None:
             shown.why_none = "Working out the first estimate"
         try:
-            found = finish(newest.analysis, shown.sums)
+            found = finish(newest.analysis, shown.totals)
         except InputError as error:
             shown.estimate, shown.why_none = None, str(error)
             return

@@ -5,16 +5,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums
+from felsight.core.analysis import Processed
 from felsight.core.arrays import FloatArray
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.core.records import storable
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.physics.orientation import fit_dipole
 from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, check_named
+from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, TubeSums, check_named
 from felsight.streaking.tubes.suitability import check_counts, check_protocol
 
 # How far the emission may peak from the one direction that a model knows.
@@ -80,13 +81,13 @@ class RestorePlan:
     def prepare(self, first: Batch) -> "Restoration":
         restorer, instrument = self.restorer.for_ring(self.ring), self.ring
         most = restorer.most_failed(len(instrument.angles_deg))
-        intake = Preprocessor.prepare(instrument, self.failed, most, self._finding, first, self.monitor)
+        preprocessor = Preprocessor.prepare(instrument, self.failed, most, self._finding, first, self.monitor)
         if restorer.scope:
-            shots = intake.shots(first)
+            shots = preprocessor.shots(first)
             _check_orientation(shots, restorer)
             (check_protocol if restorer.follows_paper else check_counts)(shots)
             restorer = restorer.for_run(instrument, shots.images, shots.failed)
-        return Restoration(intake, restorer)
+        return Restoration(preprocessor, restorer)
 
 
 class _Restored(NamedTuple):
@@ -95,19 +96,26 @@ class _Restored(NamedTuple):
     shots_with_other_gains: int
 
 
+@storable
+@dataclass(frozen=True)
+class RestorationSums:
+    tubes: TubeSums
+    shots_with_other_gains: int = 0
+
+
 @dataclass(frozen=True)
 class Restoration:
-    intake: Preprocessor
+    preprocessor: Preprocessor
     restorer: Restorer
     block: ClassVar[int] = health.BLOCK
 
     @property
     def saw_signal(self) -> bool:
-        return self.intake.saw_signal
+        return self.preprocessor.saw_signal
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.intake.settings | self.restorer.settings
+        return self.preprocessor.settings | self.restorer.settings
 
     def _restored(self, shots: Shots) -> _Restored:
         """A block of shots whose gains are not the first shots' is calibrated on itself."""
@@ -117,33 +125,34 @@ class Restoration:
             return _Restored(*self.restorer(shots.images, shots.failed), 0)
         parts, changed_shots = [], 0
         for block, has_changed in zip(blocks, have_changed, strict=True):
-            restorer = self.restorer.for_run(self.intake.instrument, *block) if has_changed else self.restorer
+            restorer = (
+                self.restorer.for_run(self.preprocessor.instrument, *block) if has_changed else self.restorer
+            )
             parts.append(restorer(*block))
             changed_shots += len(block[0]) if has_changed else 0
         restored, errors = map(np.concatenate, zip(*parts, strict=True))
         return _Restored(restored, errors, changed_shots)
 
-    def process(self, batch: Batch) -> Processed:
-        shots, instrument = self.intake.shots(batch), self.intake.instrument
-        sums, per_shot = self.intake.account(shots)
+    def process(self, batch: Batch) -> Processed[RestorationSums]:
+        shots, instrument = self.preprocessor.shots(batch), self.preprocessor.instrument
+        tubes, per_shot = self.preprocessor.account(shots)
         if not len(shots.batch):
-            return Processed(shots.batch, sums, {})
+            return Processed(shots.batch, RestorationSums(tubes))
         restored, errors, changed_shots = self._restored(shots)
-        sums["other gains"] = np.array(changed_shots)
         title = "Restored, from 0 to 1" if self.restorer.follows_paper else "Restored, in the input's units"
         per_shot["restored"] = Quantity(
             restored, title, "", (instrument.energy_axis, instrument.detector_axis), errors
         )
-        return Processed(shots.batch, sums, per_shot)
+        return Processed(shots.batch, RestorationSums(tubes, changed_shots), per_shot)
 
     def examples(self, first: Batch) -> Quantities:
-        return self.intake.examples(first[: self.block])
+        return self.preprocessor.examples(first[: self.block])
 
-    def finish(self, sums: Sums) -> Findings:
-        found, gains = self.intake.findings(sums), self.restorer.calibration.gains
+    def finish(self, sums: RestorationSums, skipped: Skips) -> Findings:
+        found, gains = self.preprocessor.findings(sums.tubes), self.restorer.calibration.gains
         quantities, lines = found.quantities, [f"Restored with the model {self.restorer.name}.", *found.lines]
         if gains:
-            axes = (self.intake.instrument.detector_axis,)
+            axes = (self.preprocessor.instrument.detector_axis,)
             errors = gains.values * gains.errors
             quantities |= {
                 "tube_gain": Quantity(gains.values, "The gain that was divided out", "", axes, errors)
@@ -152,6 +161,6 @@ class Restoration:
             lines.append(f"The tubes' gains, from {low:.2f} to {high:.2f} of their mean, were divided out.")
         elif self.restorer.adapts_to_ring:
             lines.append("No difference between the tubes' gains could be measured, so none was divided out.")
-        if changed_shots := int(sums.get("other gains", 0)):
+        if changed_shots := sums.shots_with_other_gains:
             lines.append(f"{changed_shots:,} later shots had other gains, which were measured afresh.")
         return Findings(quantities, found.summary | self.restorer.settings, lines)

@@ -1,34 +1,38 @@
 """Scoring a model on data with no truth: hide each healthy tube in turn, and see how well it is rebuilt."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums
+from felsight.core.analysis import Processed
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.core.records import storable
 from felsight.streaking.restoration.analysis import Restoration, RestorePlan
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.baselines import mean_of_neighbours
-from felsight.streaking.tubes.preprocessing import Shots
+from felsight.streaking.tubes.preprocessing import Shots, TubeSums
 
 # A model fits if it leaves less than this share of a hidden tube's structure unexplained.
 _MOST_UNEXPLAINED = 0.5
 
 
-class _Scores(NamedTuple):
-    """For one hidden tube: its shots, and sums over them of the mean squared error of each guess."""
+@storable
+@dataclass(frozen=True)
+class CheckSums:
+    """For each hidden tube, these hold its shots, and sums over them of each guess's mean squared error."""
 
-    shots: float
+    tubes: TubeSums
+    shots: FloatArray
     # What no guess can remove.
-    noise: float
-    model: float
-    neighbours: float
+    noise: FloatArray
+    model: FloatArray
+    neighbours: FloatArray
     # Of a spectrum with no structure, at the right level.
-    flat: float
+    flat: FloatArray
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,13 @@ class Check:
     def settings(self) -> dict[str, Any]:
         return self.restoration.settings
 
-    def _scores(self, shots: Shots, tube: int) -> _Scores:
-        """With this tube hidden, in every shot that has room for one more failure."""
-        intake, restorer = self.restoration.intake, self.restoration.restorer
-        has_room = shots.failed.sum(axis=1) < intake.most_failed
+    def _score(self, shots: Shots, tube: int, sums: CheckSums) -> None:
+        """Fill in this tube's sums, by hiding it in every shot that has room for one more failure."""
+        preprocessor, restorer = self.restoration.preprocessor, self.restoration.restorer
+        has_room = shots.failed.sum(axis=1) < preprocessor.most_failed
         rows = has_room & shots.images.any(axis=(1, 2)) & ~shots.failed[:, tube]
         if not rows.any():
-            return _Scores(0, 0, 0, 0, 0)
+            return
         hidden = shots.failed[rows]
         hidden[:, tube] = True
         images = np.where(hidden[:, None], np.float32(0), shots.images[rows])
@@ -75,29 +79,27 @@ class Check:
         def squared_error(guess: FloatArray) -> float:
             return ((guess - measured) ** 2).mean(axis=1).sum()
 
-        return _Scores(
-            shots=rows.sum(),
-            # Second differences hold six times a spectrum's white noise, and little else.
-            noise=(np.diff(measured, 2) ** 2).mean(axis=1).sum() / 6,
-            model=squared_error(restored[:, :, tube]),
-            neighbours=squared_error(mean_of_neighbours(images, hidden)[:, :, tube]),
-            flat=squared_error(measured.mean(axis=1, keepdims=True)),
-        )
+        sums.shots[tube] = rows.sum()
+        # Second differences hold six times a spectrum's white noise, and little else.
+        sums.noise[tube] = (np.diff(measured, 2) ** 2).mean(axis=1).sum() / 6
+        sums.model[tube] = squared_error(restored[:, :, tube])
+        sums.neighbours[tube] = squared_error(mean_of_neighbours(images, hidden)[:, :, tube])
+        sums.flat[tube] = squared_error(measured.mean(axis=1, keepdims=True))
 
-    def process(self, batch: Batch) -> Processed:
-        intake = self.restoration.intake
-        shots = intake.shots(batch)
-        by_tube = np.array([self._scores(shots, tube) for tube in range(intake.instrument.shape[1])], float)
-        sums: Sums = {
-            ("check", name): values for name, values in zip(_Scores._fields, by_tube.T, strict=True)
-        }
-        return Processed(shots.batch, sums | intake.account(shots)[0], {})
+    def process(self, batch: Batch) -> Processed[CheckSums]:
+        preprocessor = self.restoration.preprocessor
+        shots, tube_count = preprocessor.shots(batch), preprocessor.instrument.shape[1]
+        tubes, _ = preprocessor.account(shots)
+        sums = CheckSums(tubes, *np.zeros((5, tube_count)))
+        for tube in range(tube_count):
+            self._score(shots, tube, sums)
+        return Processed(shots.batch, sums)
 
     def examples(self, first: Batch) -> Quantities:
         return {}
 
-    def finish(self, sums: Sums) -> Findings:
-        tested, noise, model, mean, flat = (sums["check", name] for name in _Scores._fields)
+    def finish(self, sums: CheckSums, skipped: Skips) -> Findings:
+        tested, noise, model, mean, flat = sums.shots, sums.noise, sums.model, sums.neighbours, sums.flat
         if not tested.any():
             raise InputError(
                 "No tube can be hidden: the shots are blank, or as many have failed as the model can rebuild."
@@ -117,8 +119,8 @@ class Check:
             else f"The model {name} does NOT fit these data, so do not trust its rebuilt tubes. "
             "Check the tubes' order, angles and energy calibration.",
         ]
-        axis = (self.restoration.intake.instrument.detector_axis,)
-        found = self.restoration.intake.findings(sums)
+        axis = (self.restoration.preprocessor.instrument.detector_axis,)
+        found = self.restoration.preprocessor.findings(sums.tubes)
         errors = {"model_mse": model, "mean_mse": mean, "noise_variance": noise}
         quantities = {
             key: Quantity(

@@ -5,20 +5,21 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums
+from felsight.core.analysis import Processed
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities
+from felsight.core.records import storable
 from felsight.streaking.physics.failures import most_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.quantities import per_shot_quantities
 from felsight.streaking.retrieval.reading import PulseReading
-from felsight.streaking.retrieval.summary import RunSummary
+from felsight.streaking.retrieval.summary import PulseCounts, RunSummary
 from felsight.streaking.retrieval.tuning.calibration import MOST_SHOTS, PulseCalibration, calibrate
 from felsight.streaking.retrieval.tuning.report import calibration_findings
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, check_named
+from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, TubeSums, check_named
 from felsight.streaking.tubes.signal import has_signal
 from felsight.streaking.tubes.suitability import check_counts
 
@@ -70,19 +71,27 @@ class PulsesPlan:
     def prepare(self, first: Batch) -> "PulseAnalysis":
         _check_measured(first)
         instrument, finding = self.instrument, "judged" if self.find_failed else "named"
-        intake = Preprocessor.prepare(
+        preprocessor = Preprocessor.prepare(
             instrument, self.failed, most_failed(len(instrument.angles_deg)), finding, first, self.monitor
         )
-        shots = intake.shots(first)
+        shots = preprocessor.shots(first)
         check_counts(shots)
         lit, largest_kick = _lit(shots), self.largest_kick_ev or instrument.usual_largest_kick_ev
         calibration = calibrate(shots.images[lit], shots.failed[lit], instrument, largest_kick)
-        return PulseAnalysis(intake, calibration, self.method)
+        return PulseAnalysis(preprocessor, calibration, self.method)
+
+
+@storable
+@dataclass(frozen=True)
+class PulseSums:
+    tubes: TubeSums
+    # None while every shot has been skipped.
+    pulses: PulseCounts | None = None
 
 
 @dataclass(frozen=True)
 class PulseAnalysis:
-    intake: Preprocessor
+    preprocessor: Preprocessor
     calibration: PulseCalibration
     method: PulseMethod
     block: ClassVar[int] = health.BLOCK
@@ -90,11 +99,13 @@ class PulseAnalysis:
     @property
     def saw_signal(self) -> bool:
         calibration = self.calibration
-        return self.intake.saw_signal and calibration.streaked_shots > _STREAKED_SHARE * calibration.shots
+        return (
+            self.preprocessor.saw_signal and calibration.streaked_shots > _STREAKED_SHARE * calibration.shots
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.intake.settings | {
+        return self.preprocessor.settings | {
             "given_keys": sorted(self.calibration.given.model_fields_set),
             "method": self.method,
             "largest_kick_ev": self.calibration.fitter.largest_kick_ev,
@@ -102,7 +113,7 @@ class PulseAnalysis:
 
     @property
     def _summary(self) -> RunSummary:
-        return RunSummary(self.calibration.fitter.largest_kick_ev, self.intake.instrument.period_fs)
+        return RunSummary(self.calibration.fitter.largest_kick_ev, self.preprocessor.instrument.period_fs)
 
     def _read(self, image: FloatArray, failed: BoolArray) -> PulseReading:
         fitter = self.calibration.fitter
@@ -116,26 +127,27 @@ class PulseAnalysis:
             return reading
         return replace(reading, flags=reading.flags | {"uncalibrated"})
 
-    def process(self, batch: Batch) -> Processed:
-        shots = self.intake.shots(batch)
-        sums, per_shot = self.intake.account(shots)
+    def process(self, batch: Batch) -> Processed[PulseSums]:
+        shots = self.preprocessor.shots(batch)
+        tubes, per_shot = self.preprocessor.account(shots)
         if not len(shots.batch):
-            return Processed(shots.batch, sums, {})
+            return Processed(shots.batch, PulseSums(tubes))
         readings = [
             self._read(image, failed) if lit else self.calibration.fitter.blank()
             for image, failed, lit in zip(shots.images, shots.failed, _lit(shots), strict=True)
         ]
-        per_shot |= per_shot_quantities(readings, np.asarray(shots.images), self.intake.instrument)
-        return Processed(shots.batch, sums | self._summary.sums(per_shot), per_shot)
+        per_shot |= per_shot_quantities(readings, np.asarray(shots.images), self.preprocessor.instrument)
+        return Processed(shots.batch, PulseSums(tubes, self._summary.counts(per_shot)), per_shot)
 
     def examples(self, first: Batch) -> Quantities:
-        return self.intake.examples(first[: self.block])
+        return self.preprocessor.examples(first[: self.block])
 
-    def finish(self, sums: Sums) -> Findings:
+    def finish(self, sums: PulseSums, skipped: Skips) -> Findings:
+        assert sums.pulses
         parts = (
-            self._summary.findings(sums),
+            self._summary.findings(sums.pulses),
             calibration_findings(self.calibration),
-            self.intake.findings(sums),
+            self.preprocessor.findings(sums.tubes),
         )
         return Findings(
             {name: quantity for part in parts for name, quantity in part.quantities.items()},

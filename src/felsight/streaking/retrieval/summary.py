@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.analysis import Sums
-from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
+from felsight.core.records import storable
 from felsight.streaking.retrieval.reading import FLAGS
 
 # Fine enough for a median to 10 as.
@@ -18,6 +18,20 @@ def _quantiles(counts: IntArray, centres: FloatArray) -> FloatArray:
     return centres[np.searchsorted(np.cumsum(counts), counts.sum() * np.array([0.1, 0.5, 0.9]))]
 
 
+@storable
+@dataclass(frozen=True)
+class PulseCounts:
+    trusted: int
+    # Trusted pulses that are shorter than the ring resolves.
+    upper_limits: int
+    # Shots by the name of each of `FLAGS`.
+    flagged: dict[str, int]
+    # Histograms: the kick of the shots with signal, and the durations of the trusted ones.
+    kick: IntArray
+    rms_duration: IntArray
+    duration: IntArray
+
+
 @dataclass(frozen=True)
 class RunSummary:
     largest_kick_ev: float
@@ -26,23 +40,30 @@ class RunSummary:
     def _edges(self, name: str) -> FloatArray:
         return np.linspace(0, 1.001 * (self.largest_kick_ev if name == "kick" else self.period_fs), _BINS + 1)
 
-    def sums(self, per_shot: Quantities) -> Sums:
+    def counts(self, per_shot: Quantities) -> PulseCounts:
         trusted, lit = per_shot["trusted"].data, ~per_shot["blank"].data
-        sums: Sums = {name: per_shot[name].data.sum() for name in (*FLAGS, "trusted")}
-        for name, counted in (("kick", lit), ("duration", trusted), ("rms_duration", trusted)):
-            sums[name] = np.histogram(per_shot[name].data[counted], self._edges(name))[0]
-        sums["upper limits"] = (trusted & (per_shot["duration"].low == 0)).sum()
-        return sums
 
-    def findings(self, sums: Sums) -> Findings:
-        trusted, limits = int(sums["trusted"]), int(sums["upper limits"])
-        found = Findings(summary={"trusted": trusted, "upper_limits": limits})
-        for name, words, units, which in (
-            ("kick", "kick", "eV", "shots"),
-            ("rms_duration", "rms duration", "fs", "trusted shots"),
-            ("duration", "duration (FWHM)", "fs", "trusted shots"),
+        def histogram(name: str, counted: BoolArray) -> IntArray:
+            return np.histogram(per_shot[name].data[counted], self._edges(name))[0]
+
+        return PulseCounts(
+            trusted=int(trusted.sum()),
+            upper_limits=int((trusted & (per_shot["duration"].low == 0)).sum()),
+            flagged={name: int(per_shot[name].data.sum()) for name in FLAGS},
+            kick=histogram("kick", lit),
+            rms_duration=histogram("rms_duration", trusted),
+            duration=histogram("duration", trusted),
+        )
+
+    def findings(self, pulses: PulseCounts) -> Findings:
+        limits = pulses.upper_limits
+        found = Findings(summary={"trusted": pulses.trusted, "upper_limits": limits})
+        for name, counts, words, units, which in (
+            ("kick", pulses.kick, "kick", "eV", "shots"),
+            ("rms_duration", pulses.rms_duration, "rms duration", "fs", "trusted shots"),
+            ("duration", pulses.duration, "duration (FWHM)", "fs", "trusted shots"),
         ):
-            counts, edges = sums[name], self._edges(name)
+            edges = self._edges(name)
             axis = Axis(name, (edges[1:] + edges[:-1]) / 2, units)
             found.quantities[f"{name}_histogram"] = Quantity(counts, f"Shots by {words}", axes=(axis,))
             low, median, high = _quantiles(counts, axis.values)
@@ -57,7 +78,7 @@ class RunSummary:
                 f"{limits:,} trusted pulses are shorter than the ring resolves: quote their upper limits."
             )
         for name, title in FLAGS.items():
-            found.summary[name] = int(sums[name])
-            if sums[name]:
-                found.lines.append(f"{int(sums[name]):,} flagged {name}: {title[0].lower()}{title[1:]}.")
+            flagged = found.summary[name] = pulses.flagged[name]
+            if flagged:
+                found.lines.append(f"{flagged:,} flagged {name}: {title[0].lower()}{title[1:]}.")
         return found

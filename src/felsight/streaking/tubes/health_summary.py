@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.findings import Axis, Findings, Quantity
+from felsight.core.records import storable
 from felsight.streaking.tubes import health
 
 _WHY_UNJUDGED = {
@@ -15,6 +15,18 @@ _WHY_UNJUDGED = {
     health.UNCLEAR: "The detectors' health cannot be judged{where}: "
     "too few shots or electrons, or too few detectors that agree.",
 }
+
+
+@storable
+@dataclass(frozen=True)
+class HealthSums:
+    # (detector, cause): counts of the shots that were analysed, and of those that were skipped.
+    causes: IntArray
+    causes_in_skipped: IntArray
+    # Shots by their code in `health.STATES`.
+    states: IntArray
+    # By detector.
+    masked_pixels: IntArray
 
 
 @dataclass(frozen=True)
@@ -31,13 +43,13 @@ class Health:
     skipped: BoolArray
 
     @property
-    def sums(self) -> Sums:
-        return {
-            "causes": _by_cause(self.causes[~self.skipped]),
-            "causes in skipped": _by_cause(self.causes[self.skipped]),
-            "health": np.bincount(self.states, minlength=len(health.STATES)),
-            "masked pixels": self.masked.sum(axis=0, dtype=np.int64),
-        }
+    def sums(self) -> HealthSums:
+        return HealthSums(
+            causes=_by_cause(self.causes[~self.skipped]),
+            causes_in_skipped=_by_cause(self.causes[self.skipped]),
+            states=np.bincount(self.states, minlength=len(health.STATES)),
+            masked_pixels=self.masked.sum(axis=0, dtype=np.int64),
+        )
 
 
 def _by_cause(causes: IntArray) -> IntArray:
@@ -85,12 +97,8 @@ def _overall(states: IntArray) -> str:
     return "partly judged" if 0 < states[health.JUDGED] < states.sum() else health.STATES[states.argmax()]
 
 
-def health_findings(sums: Sums, detectors: Axis) -> Findings:
-    tubes = len(detectors.values)
-    nothing = np.zeros((tubes, len(health.CAUSES)), int)
-    analysed, skipped = sums.get("causes", nothing), sums.get("causes in skipped", nothing)
-    states = sums.get("health", np.zeros(len(health.STATES), int))
-    masked = sums.get("masked pixels", np.zeros(tubes, int))
+def health_findings(sums: HealthSums, detectors: Axis) -> Findings:
+    analysed, skipped, states, masked = sums.causes, sums.causes_in_skipped, sums.states, sums.masked_pixels
     lines = _failure_lines(analysed, "shots") + _failure_lines(skipped, "skipped shots")
     lines += _state_lines(states, any_failed=bool(lines))
     if masked.any():

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError, NoSignal
 from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.core.records import storable
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.binning import Binning
 from felsight.streaking.tubes.evidence import NODE
-from felsight.streaking.tubes.health_summary import Health, health_findings
-from felsight.streaking.tubes.saturation import Monitor
+from felsight.streaking.tubes.health_summary import Health, HealthSums, health_findings
+from felsight.streaking.tubes.saturation import Monitor, MonitorSums
 from felsight.streaking.tubes.screening import PixelScreen, Screened, full_scale_values, wholly_at_full_scale
 from felsight.streaking.tubes.signal import has_signal
 
@@ -40,9 +40,16 @@ class Shots:
         return self.causes != health.HEALTHY
 
 
+@storable
+@dataclass(frozen=True)
+class TubeSums:
+    health: HealthSums
+    monitor: MonitorSums | None
+
+
 def too_sparse(electrons: float, detail: str = "") -> NoSignal:
     return NoSignal(
-        f"The shots are too sparse to restore: {detail}about {electrons:.2g} electrons a shot, "
+        f"The shots are too sparse to restore: {detail}about {electrons:.2g} electrons per shot, "
         f"where {FEWEST_ELECTRONS} or more are needed. Raise the gas pressure or the pulse energy."
     )
 
@@ -115,7 +122,7 @@ class Preprocessor:
             given[_lit_without_a_law(np.nan_to_num(images), instrument)] = health.UNCALIBRATED
         given[np.array(failed, int) - 1] = health.NAMED
         nobody = np.zeros(tubes, bool)
-        intake = cls(
+        preprocessor = cls(
             instrument,
             given,
             tubes,
@@ -125,9 +132,9 @@ class Preprocessor:
             nobody,
             Monitor.prepare(first, monitor),
         )
-        shots = intake.shots(first)
+        shots = preprocessor.shots(first)
         return replace(
-            intake,
+            preprocessor,
             suspects=np.asarray(shots.failed[-_LASTING_SHOTS:].all(axis=0)) if len(shots.images) else nobody,
             most_failed=most_failed,
             saw_signal=bool(has_signal(shots.images, shots.failed).sum() > _LIT_SHARE * len(first)),
@@ -200,20 +207,18 @@ class Preprocessor:
             "example_shot": Quantity(np.array(shots.batch.index[at]), "That shot's place in the input"),
         }
 
-    def account(self, shots: Shots) -> tuple[Sums, Quantities]:
-        sums = shots.health.sums
-        if self.monitor:
-            sums |= self.monitor.sums(shots.batch, shots.images, shots.failed)
+    def account(self, shots: Shots) -> tuple[TubeSums, Quantities]:
+        monitor = self.monitor.sums(shots.batch, shots.images, shots.failed) if self.monitor else None
         axes = (self.instrument.detector_axis,)
         legend = ", ".join(f"{code} {name}" for code, name in enumerate(health.CAUSES))
-        return sums, {
+        return TubeSums(shots.health.sums, monitor), {
             "failed": Quantity(shots.failed, "Detectors judged failed", axes=axes),
             "failure_cause": Quantity(shots.causes, f"Why: {legend}", axes=axes),
         }
 
-    def findings(self, sums: Sums) -> Findings:
-        found = health_findings(sums, self.instrument.detector_axis)
-        monitor = self.monitor.findings(sums) if self.monitor and "monitor" in sums else Findings()
+    def findings(self, sums: TubeSums) -> Findings:
+        found = health_findings(sums.health, self.instrument.detector_axis)
+        monitor = self.monitor.findings(sums.monitor) if self.monitor and sums.monitor else Findings()
         summary, lines = found.summary | monitor.summary, found.lines + monitor.lines
         if self.binning and self.binning.first_pulse_sample:
             summary["first_pulse_sample"] = self.binning.first_pulse_sample

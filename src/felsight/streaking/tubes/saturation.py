@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.analysis import Sums
-from felsight.core.arrays import BoolArray, FloatArray
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.batch import Batch
 from felsight.core.findings import Axis, Findings, Quantity
+from felsight.core.records import storable
 
 # The monitor is binned from 0 to `_TOP` times its typical value. Below `_NO_LASING` times that, a shot is
 # left out.
@@ -23,13 +23,24 @@ _BEST_PRECISION = 1e-3
 _TINY = 1e-30
 
 
-def _errors_of_means(count: FloatArray, means: FloatArray, squares: FloatArray) -> FloatArray:
+def _errors_of_means(count: IntArray, means: FloatArray, squares: FloatArray) -> FloatArray:
     """With a variance in proportion to the signal, pooled over the bins."""
     variance_per_signal = (squares - count * means**2).clip(0).sum() / max(
         (count * means.clip(0)).sum(), _TINY
     )
     signal = means.clip(_BEST_PRECISION * np.abs(means).max() + _TINY)
     return np.sqrt(variance_per_signal * signal / count) + _BEST_PRECISION * np.abs(means) + _TINY
+
+
+@storable
+@dataclass(frozen=True)
+class MonitorSums:
+    """These are sums over the shots that lased, in bins of the monitor's reading."""
+
+    shots: IntArray
+    reading: Array
+    signal: Array
+    signal_squared: Array
 
 
 @dataclass(frozen=True)
@@ -42,23 +53,27 @@ class Monitor:
         values = first.values.get(name, np.zeros(0))
         return cls(name, float(np.quantile(values[values > 0], 0.75))) if (values > 0).any() else None
 
-    def sums(self, batch: Batch, images: FloatArray, failed: BoolArray) -> Sums:
-        """Count, Σx, Σy and Σy² in bins of the monitor, for shots that lased."""
+    def sums(self, batch: Batch, images: FloatArray, failed: BoolArray) -> MonitorSums:
         x = batch.values[self.name].astype(float)
         used = x > _NO_LASING * self.typical
         y = images.sum(axis=(1, 2), dtype=float)[used] / (1 - failed.mean(axis=1)[used])
         bins = (x[used] / self.typical * _BINS / _TOP).clip(max=_BINS - 1).astype(int)
-        terms = np.ones(len(y)), x[used], y, y**2
-        return {"monitor": np.array([np.bincount(bins, values, _BINS) for values in terms], float)}
+        return MonitorSums(
+            shots=np.bincount(bins, minlength=_BINS),
+            reading=np.bincount(bins, x[used], _BINS),
+            signal=np.bincount(bins, y, _BINS),
+            signal_squared=np.bincount(bins, y**2, _BINS),
+        )
 
-    def findings(self, sums: Sums) -> Findings:
-        count, x, y, squares = sums["monitor"][:, sums["monitor"][0] >= _FEWEST_SHOTS]
+    def findings(self, sums: MonitorSums) -> Findings:
+        filled = sums.shots >= _FEWEST_SHOTS
+        count = sums.shots[filled]
         if len(count) < _FEWEST_BINS:
             return Findings(
                 lines=["Saturation was not checked: too few shots, or too little spread of pulse energy."]
             )
-        x, y = x / count, y / count
-        errors = _errors_of_means(count, y, squares)
+        x, y = sums.reading[filled] / count, sums.signal[filled] / count
+        errors = _errors_of_means(count, y, sums.signal_squared[filled])
         top = x[np.searchsorted(np.cumsum(count), _BRIGHTEST * count.sum())]
         (bend, slope, offset), covariance = np.polyfit(x / top, y, 2, w=1 / errors, cov="unscaled")
         shortfall, error = -bend / slope, np.sqrt(covariance[0, 0]) / abs(slope)

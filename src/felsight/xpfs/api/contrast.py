@@ -11,7 +11,7 @@ from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
 from felsight.options.xpfs import ContrastOptions
 from felsight.options.xpfs_shared import BackgroundOptions, BetaOptions
-from felsight.run.offline import analyse_in_memory
+from felsight.run.offline import drive
 from felsight.run.options import analyse, open_selected
 from felsight.run.result import Result
 from felsight.run.workers import Workers
@@ -37,7 +37,7 @@ def _background(options: BackgroundOptions, plan: ContrastPlan, shape: tuple[int
     run = open_run(options.empty_cell, Wanted())
     if run.shape != shape:
         raise InputError(f"The empty cell's frames are {run.shape}, but the sample's are {shape}.")
-    found = analyse_in_memory(EmptyCellPlan(plan), run, run, "elastic", Workers()).quantities["elastic"]
+    found = drive(EmptyCellPlan(plan), run, run, "elastic", Workers()).quantities["elastic"]
     assert found.errors is not None
     kbar = options.empty_cell_scale * found.data
     error = np.hypot(options.empty_cell_scale * found.errors, options.background_error * kbar)

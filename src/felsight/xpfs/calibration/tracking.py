@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import minimum_filter
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.batch import Batch
 from felsight.core.events import Events
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
+from felsight.core.records import merge, storable
 from felsight.xpfs.calibration.tracking_lines import LonePhotonSpectrum, fit_spectrum
 from felsight.xpfs.calibration.tracking_photons import (
     CHARGES,
@@ -58,13 +58,20 @@ class _Setting(NamedTuple):
     pedestal: float
 
 
-class _PeakTotals(NamedTuple):
-    """Over the lone photons in the one-photon peak."""
+@storable
+@dataclass(frozen=True)
+class TrackingSums:
+    """These are sums over the lone photons in a sample of the frames."""
 
-    photons: float
-    gain: float
-    compactness: float
-    compactness_squared: float
+    # Their charges, in the bins of `EDGES`.
+    spectrum: Array
+    # Of those in the one-photon peak: their number, the gain that they were counted with, and their shape.
+    photons: int = 0
+    gain: float = 0.0
+    compactness: float = 0.0
+    compactness_squared: float = 0.0
+    # Each frame's photons, times the empty pixels in which lone ones were sought.
+    exposure: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -75,11 +82,11 @@ class Followed:
     _index: IntArray
     _adu_per_photon: float
     _empty_px: FloatArray
-    _sums: Sums
+    _sums: TrackingSums
 
-    def sums(self, kept: Batch, events: Events) -> Sums:
+    def sums(self, kept: Batch, events: Events) -> TrackingSums:
         empty_px = self._empty_px[np.searchsorted(self._index, kept.index)]
-        return self._sums | {"lone exposure": np.array(empty_px @ events.totals())}
+        return replace(self._sums, exposure=float(empty_px @ events.totals()))
 
     def per_shot(self, kept: Batch) -> Quantities:
         gain, pedestal = self.drift.of_frames(np.searchsorted(self._index, kept.index))
@@ -156,7 +163,7 @@ class Tracker:
         frames, blocks = as_panels(batch.data), batch.index // self.block
         reference, noise = self.reference, self.detector.noise_photons
         drift, empty_px = Drift.none(len(batch)), np.zeros(len(batch))
-        spectrum, totals = np.zeros(len(CHARGES)), np.zeros(len(_PeakTotals._fields))
+        sums = TrackingSums(np.zeros(len(CHARGES)))
         for block in np.unique(blocks):
             start, stop = np.searchsorted(blocks, [block, block + 1])
             seen, picked = self._sight(frames[start:stop], int(block), self.sample_pixels)
@@ -165,35 +172,40 @@ class Tracker:
             drift.pedestal_adu[start:stop] = pedestal * self.detector.adu_per_photon
             empty_px[start + picked] = seen.empty_px.reshape(len(picked), -1).sum(axis=1)
             seen = seen.less_pedestal(pedestal + reference.level, self._window)
-            spectrum += np.histogram(seen.charge / gain, len(CHARGES), (EDGES[0], EDGES[-1]))[0]
+            spectrum, _ = np.histogram(seen.charge / gain, len(CHARGES), (EDGES[0], EDGES[-1]))
             compact = seen.compactness(gain * reference.peak, reference.width, noise, self._window)
-            totals += _PeakTotals(len(compact), gain * len(compact), compact.sum(), (compact**2).sum())
-        sums: Sums = {"lone spectrum": spectrum, "lone totals": totals}
+            of_block = TrackingSums(
+                spectrum,
+                photons=len(compact),
+                gain=float(gain * len(compact)),
+                compactness=float(compact.sum()),
+                compactness_squared=float((compact**2).sum()),
+            )
+            sums = merge(sums, of_block)
         return Followed(drift, batch.index, self.detector.adu_per_photon, empty_px, sums)
 
-    def _clouds(self, totals: _PeakTotals) -> Value:
-        mean = totals.compactness / totals.photons
-        scatter = math.sqrt(max(totals.compactness_squared / totals.photons - mean**2, 0) / totals.photons)
+    def _clouds(self, sums: TrackingSums) -> Value:
+        mean = sums.compactness / sums.photons
+        scatter = math.sqrt(max(sums.compactness_squared / sums.photons - mean**2, 0) / sums.photons)
         logs = np.linspace(np.log(CLOUD_SCALES[0]), np.log(CLOUD_SCALES[-1]), 401)
         curve = np.polynomial.Polynomial.fit(np.log(CLOUD_SCALES), self.reference.compactness, 2)
         nearest = logs[np.abs(curve(logs) - mean).argmin()]
         error = scatter / max(abs(curve.deriv()(nearest)), 1e-9)
         return Value(math.exp(nearest), math.hypot(error, _CLOUD_FLOOR))
 
-    def _state(self, sums: Sums) -> tuple[SensorState, LonePhotonSpectrum | None]:
-        stated, totals = SensorState.as_calibrated(self.detector), _PeakTotals(*sums["lone totals"])
-        reference = self.reference
-        if totals.photons < _FEWEST_PHOTONS or reference.width >= _WIDEST_PEAK:
+    def _state(self, sums: TrackingSums) -> tuple[SensorState, LonePhotonSpectrum | None]:
+        stated, reference = SensorState.as_calibrated(self.detector), self.reference
+        if sums.photons < _FEWEST_PHOTONS or reference.width >= _WIDEST_PEAK:
             return stated, None
-        clouds = _preferred(self._clouds(totals), stated.clouds, _STATED_CLOUD_DOUBT)
-        spectrum = fit_spectrum(sums["lone spectrum"], reference, clouds.value, self._window.lit)
-        used = totals.gain / totals.photons
+        clouds = _preferred(self._clouds(sums), stated.clouds, _STATED_CLOUD_DOUBT)
+        spectrum = fit_spectrum(sums.spectrum, reference, clouds.value, self._window.lit)
+        used = sums.gain / sums.photons
         seen = Value(
             used * (1 + spectrum.shift), math.hypot(spectrum.shift_error, _GAIN_FLOOR * reference.width)
         )
         gain = _preferred(seen, stated.gain, _STATED_GAIN_DOUBT)
         found_share = reference.spectrum(clouds.value).sum() / reference.empty_share
-        exposure = max(float(sums["lone exposure"]) * found_share, 1)
+        exposure = max(sums.exposure * found_share, 1)
         lines = tuple(
             FluorescenceLine(
                 line.energy,
@@ -204,10 +216,10 @@ class Tracker:
         )
         return SensorState(Value(gain.value / used, gain.error), clouds, lines, is_measured=True), spectrum
 
-    def state(self, sums: Sums) -> SensorState:
+    def state(self, sums: TrackingSums) -> SensorState:
         return self._state(sums)[0]
 
-    def findings(self, sums: Sums) -> Findings:
+    def findings(self, sums: TrackingSums) -> Findings:
         state, spectrum = self._state(sums)
         if spectrum is None:
             line = (
@@ -215,14 +227,12 @@ class Tracker:
                 "or to look for fluorescence. The calibration is used as it is."
             )
             return Findings({}, {"tracked_gain": None, "tracked_cloud_px": None}, [line])
-        totals, detector = _PeakTotals(*sums["lone totals"]), self.detector
-        gain = state.gain.value * totals.gain / totals.photons * detector.adu_per_photon
+        detector = self.detector
+        gain = state.gain.value * sums.gain / sums.photons * detector.adu_per_photon
         cloud_px = state.clouds.value * detector.mean_cloud_px
         axes = (Axis("charge", CHARGES, "photons"),)
         quantities = state.quantities() | {
-            "lone_spectrum": Quantity(
-                sums["lone spectrum"], "Lone photons in a sample of the frames", axes=axes
-            ),
+            "lone_spectrum": Quantity(sums.spectrum, "Lone photons in a sample of the frames", axes=axes),
             "lone_spectrum_fit": Quantity(spectrum.fitted, "Lone photons, fitted", axes=axes),
         }
         line = (

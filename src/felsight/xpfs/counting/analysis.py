@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums
+from felsight.core.analysis import Processed
 from felsight.core.arrays import Array, FloatArray, IntArray
-from felsight.core.batch import Batch
-from felsight.core.events import UNKNOWN, Events, SparseMaps
+from felsight.core.batch import Batch, Skips
+from felsight.core.events import UNKNOWN, Events, SparseMaps, SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.core.records import storable
+from felsight.xpfs.calibration.tracking import TrackingSums
 from felsight.xpfs.counting.cosmic_rays import Sightings, cosmic_events
 from felsight.xpfs.counting.frames_to_photons import Counting, block_frames
 from felsight.xpfs.counting.plan import CountingPlan
@@ -46,6 +48,18 @@ class PhotonsPlan(CountingPlan):
         )
 
 
+@storable
+@dataclass(frozen=True)
+class PhotonSums:
+    frames: int
+    # The photons in each cell, and how many cells held each number of photons.
+    image: IntArray | SparseSum
+    histogram: IntArray
+    unknown_cells: int
+    cosmic_photons: int
+    tracking: TrackingSums | None
+
+
 @dataclass(frozen=True)
 class PhotonsAnalysis:
     counting: Counting
@@ -69,13 +83,13 @@ class PhotonsAnalysis:
         median = np.sort(maps, axis=0)[(len(maps) - 1) // 2]
         return Events.from_maps(median), maps.std(axis=0, ddof=1, dtype=np.float32)
 
-    def process(self, batch: Batch) -> Processed:
+    def process(self, batch: Batch) -> Processed[PhotonSums]:
         followed = self.counting.tracker.follow(batch) if self.counting.tracker else None
         drift, given = followed.drift if followed else Drift.none(len(batch)), batch.index
         batch, events = self.counting.take(batch, drift)
         if not len(batch):
-            return Processed(batch, {}, {})
-        sums = followed.sums(batch, events) if followed else {}
+            return Processed(batch)
+        tracking = followed.sums(batch, events) if followed else None
         per_shot = followed.per_shot(batch) if followed else {}
         if self.counting.ensemble:
             events, spread = self._by_ensemble(batch.data, drift.of_frames(np.isin(given, batch.index)))
@@ -94,45 +108,48 @@ class PhotonsAnalysis:
             "photons": Quantity(maps, "Photons a cell", "photons", _MAP_AXES),
             "unknown_cells": Quantity(unknown, "Cells stored as 0 because a pixel had no measurement"),
         }
-        sums |= {
-            "histogram": np.bincount(events.count.clip(max=HISTOGRAM_PHOTONS - 1), None, HISTOGRAM_PHOTONS),
-            "image": events.sparse_image(),
-            "unknown": unknown.sum(),
-            "cosmic": cosmic.sum(),
-        }
+        sums = PhotonSums(
+            frames=len(batch),
+            image=events.sparse_image(),
+            histogram=np.bincount(events.count.clip(max=HISTOGRAM_PHOTONS - 1), None, HISTOGRAM_PHOTONS),
+            unknown_cells=int(unknown.sum()),
+            cosmic_photons=int(cosmic.sum()),
+            tracking=tracking,
+        )
         return Processed(batch, sums, per_shot)
 
     def examples(self, first: Batch) -> Quantities:
         return self.counting.examples(first)
 
-    def finish(self, sums: Sums) -> Findings:
-        total, masked = int(sums["image"].sum()), self.counting.cell_flags(~self.counting.good)
-        mean = sums["image"] / sums["shots"]
+    def finish(self, sums: PhotonSums, skipped: Skips) -> Findings:
+        image = np.asarray(sums.image)
+        total, masked = int(image.sum()), self.counting.cell_flags(~self.counting.good)
+        mean = image / sums.frames
         kbar = float(mean[~masked].sum() / max((~masked).sum(), 1))
-        tracked = self.counting.tracker.findings(sums) if self.counting.tracker else Findings()
+        tracked = self.counting.tracked(sums.tracking)
         lines = [*self.counting.notes, *tracked.lines, f"{total:,} photons, {kbar:.4g} a cell on average."]
-        if sums["cosmic"]:
+        if sums.cosmic_photons:
             lines.append(
-                f"Cosmic rays with the charge of {sums['cosmic']:,} photons were removed; "
+                f"Cosmic rays with the charge of {sums.cosmic_photons:,} photons were removed; "
                 "--keep-cosmic-rays keeps them."
             )
-        if sums["unknown"]:
+        if sums.unknown_cells:
             lines.append(
-                f"{sums['unknown']:,} cells had a pixel saturated, missing or in another gain stage; "
+                f"{sums.unknown_cells:,} cells had a pixel saturated, missing or in another gain stage; "
                 "unknown_cells counts them."
             )
         quantities = {
             "mean_photons": Quantity(self._shaped(mean), "Mean photons a cell", "photons", _MAP_AXES),
             "masked": Quantity(self._shaped(masked), "Cells with a masked pixel", axes=_MAP_AXES),
             "histogram": Quantity(
-                sums["histogram"], "Cells with each number of photons from 1; the last bin holds the rest"
+                sums.histogram, "Cells with each number of photons from 1; the last bin holds the rest"
             ),
         }
         summary = {
             "photons": total,
             "kbar": kbar,
-            "cosmic_photons": sums["cosmic"],
-            "unknown_cells": sums["unknown"],
+            "cosmic_photons": sums.cosmic_photons,
+            "unknown_cells": sums.unknown_cells,
             **self.settings,
         }
         return Findings(quantities | tracked.quantities, summary | tracked.summary, lines)

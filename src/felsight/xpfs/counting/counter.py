@@ -88,24 +88,18 @@ class PhotonCounter:
         cells, expected = self._screen(charge, everywhere)
         return occupied(rounded(expected, cells, rows, columns, self._keeps_totals), cells, rows, columns)
 
-    def _occupied(self, charge: FloatArray, rows: int, columns: int) -> tuple[IntArray, IntArray]:
-        """The rising flat places of the cells that hold photons, and their photons."""
+    def events_from_charge(self, charge: FloatArray, panels: int = 1) -> Events:
+        """The photons of padded images in photons, of which each `panels` in a row make a frame."""
+        rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
+        shape = len(charge) // panels, panels, rows, columns
         if self.model is None:
             maps: IntArray = np.zeros((len(charge), rows, columns), np.int32)
             count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), maps)
         elif self.model.card.architecture == "unet":
             maps = self._by_unet(charge, rows, columns)
         else:
-            return self._by_patches(charge, rows, columns)
-        places = np.flatnonzero(maps != 0)
-        return places, maps.ravel()[places]
-
-    def events_from_charge(self, charge: FloatArray, panels: int = 1) -> Events:
-        """The photons of padded images in photons, of which each `panels` in a row make a frame."""
-        rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
-        return Events.from_places(
-            (len(charge) // panels, panels, rows, columns), *self._occupied(charge, rows, columns)
-        )
+            return Events.from_places(shape, *self._by_patches(charge, rows, columns))
+        return Events.from_maps(maps.reshape(shape))
 
     def from_charge(self, charge: FloatArray) -> IntArray:
         """As `events_from_charge`, but dense maps (image, row, column)."""
@@ -113,22 +107,16 @@ class PhotonCounter:
 
     def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
         """The photons of raw frames (frame, panel, row, column)."""
-        panels, (rows, columns) = len(good), (-(-side // self.cell_px) for side in good.shape[1:])
-        places, photons, unknown = [], [], []
         parts = passes(frames) if self.device == CPU else [slice(0, None)]
         charges = charge_in_passes(frames, self.detector, good, self.cell_px, drift, parts)
-        for some, (charge, (image, row, column)) in zip(parts, charges, strict=True):
-            first = some.start * panels * rows * columns
-            found, counts = self._occupied(charge, rows, columns)
-            places.append(first + found)
-            photons.append(counts)
+        pieces = []
+        for charge, (image, row, column) in charges:
+            events = self.events_from_charge(charge, len(good))
             if len(image):
-                unknown.append(
-                    first + (image * rows + row // self.cell_px) * columns + column // self.cell_px
-                )
-        shape = len(frames), panels, rows, columns
-        events = Events.from_places(shape, np.concatenate(places), np.concatenate(photons))
-        return events.with_unknown(np.concatenate(unknown)) if unknown else events
+                cells = image, row // self.cell_px, column // self.cell_px
+                events = events.with_unknown(np.ravel_multi_index(cells, (len(charge), *events.shape[1:])))
+            pieces.append(events)
+        return Events.joined(pieces)
 
     def count(self, frames: Array, good: BoolArray) -> IntArray:
         """As `events`, but dense maps."""

@@ -9,8 +9,8 @@ import numpy as np
 from felsight.core.arrays import Array, BoolArray, IntArray, digest
 from felsight.core.batch import Batch
 from felsight.core.events import Events
-from felsight.core.findings import Quantities, Quantity
-from felsight.xpfs.calibration.tracking import Tracker
+from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.xpfs.calibration.tracking import Tracker, TrackingSums
 from felsight.xpfs.counting.counter import Method, PhotonCounter
 from felsight.xpfs.counting.faults import PixelAccount
 from felsight.xpfs.counting.floods import FLOODED, FloodGuard
@@ -112,6 +112,10 @@ class Counting:
         if self.floods:
             batch, events = _without(batch, events, self.floods.flooded(events, batch.index), FLOODED)
         return batch, events
+
+    def tracked(self, sums: TrackingSums | None) -> Findings:
+        """Return what the run showed of the gain and the clouds, if they were tracked."""
+        return self.tracker.findings(sums) if self.tracker and sums else Findings()
 
     def examples(self, first: Batch) -> Quantities:
         """The first frame's first panel, and its photons."""

@@ -1,18 +1,18 @@
 """The `correlate` analysis. Counting may be spread over workers; one correlator takes the frames in order."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Sums, skipped_shots, skipped_sums
+from felsight.core.analysis import Processed
 from felsight.core.arrays import IntArray, digest
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, Skips
 from felsight.core.compiling import compiled
 from felsight.core.errors import NoSignal
 from felsight.core.events import UNKNOWN, Events
-from felsight.core.findings import Axis, Findings, Quantity
+from felsight.core.findings import Axis, Findings, Quantities, Quantity
+from felsight.core.records import storable
 from felsight.xpfs.counting.analysis import Counting
 from felsight.xpfs.physics.outliers import outliers
 from felsight.xpfs.relaxation.g2 import Correlated
@@ -30,7 +30,7 @@ Estimator = Literal["corrected", "raw"]
 # A frame that lacks more than this share of the cells is skipped: its light would have another shape.
 _MOST_UNKNOWN = 0.01
 # Counts need no calibration, and a warm pixel that this many frames do not show only raises g2's baseline.
-_LEAD_COUNTED_FRAMES = 256
+_FIRST_COUNTED_FRAMES = 256
 
 
 class Counted(NamedTuple):
@@ -38,7 +38,6 @@ class Counted(NamedTuple):
 
     shots: IntArray
     events: Events
-    skipped: Counter[str]
 
 
 @compiled
@@ -54,15 +53,45 @@ def _renumber(starts: IntArray, cell: IntArray, count: IntArray, number: IntArra
         first, starts[frame + 1] = starts[frame + 1], end
 
 
+@storable
+@dataclass
+class Correlator:
+    """A correlator holds the sums of the frames so far. Its memory does not grow as they come."""
+
+    multi_tau: MultiTau
+    two_time: TwoTime
+    trains: int
+    # The train in progress.
+    train: int = 0
+    frames: int = 0
+
+    def add(self, train: int, slots: IntArray, events: Events) -> None:
+        """Add the run's next frames, which are all of one train."""
+        if train != self.train:
+            self.two_time.end_train()
+            self.two_time.begin_train()
+            self.train = train
+        self.two_time.add(slots, events, self.multi_tau.add(train, slots, events))
+        self.frames += len(slots)
+
+
 @dataclass(frozen=True)
 class CorrelationPlan:
+    """This `OrderedPlan` keeps the timeline, which is too large to send to the workers with each task."""
+
     contrast: ContrastPlan
     estimator: Estimator
+    request: FitRequest
+    timeline: Timeline
+    # From one frame to the next, in `time_unit`.
+    frame_time: float
+    time_unit: str
+    two_time_side: int | None = None
 
     def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
         photons = self.contrast.photons
         usual = photons.first_shots_wanted(shape)
-        return min(usual, _LEAD_COUNTED_FRAMES) if photons.method == "counts" else usual
+        return min(usual, _FIRST_COUNTED_FRAMES) if photons.method == "counts" else usual
 
     def prepare(self, first: Batch) -> "Correlation":
         plan = self.contrast
@@ -83,20 +112,50 @@ class CorrelationPlan:
         tiles, frames = Tiles.of(regions), max(len(events), 2)
         lit = np.bincount(events.cell, minlength=tiles.number.size)[tiles.cell]
         pair_levels = quickest_pair_levels((lit * (lit - 1)).mean() / (frames * (frames - 1)))
-        axis = region_axis(regions, plan.q)
-        return Correlation(counting, tiles, axis, self.estimator, counting.holds_signal(events), pair_levels)
+        return Correlation(
+            counting,
+            tiles,
+            region_axis(regions, plan.q),
+            self.estimator,
+            self.request,
+            self.frame_time,
+            self.time_unit,
+            counting.holds_signal(events),
+            pair_levels,
+        )
+
+    def empty_sums(self, analysis: "Correlation") -> Correlator:
+        tiles, slots = analysis.tiles, self.timeline.slots
+        return Correlator(
+            MultiTau.empty(tiles, slots, analysis.pair_levels),
+            TwoTime.empty(tiles, slots, self.two_time_side or default_side(tiles)),
+            self.timeline.trains,
+        )
+
+    def add_in_order(self, sums: Correlator, processed: Counted) -> None:
+        trains, slots = self.timeline.train[processed.shots], self.timeline.slot[processed.shots]
+        for train in np.unique(trains).tolist():
+            here = trains == train
+            sums.add(train, slots[here], processed.events if here.all() else processed.events[here])
 
 
 @dataclass(frozen=True)
 class Correlation:
-    """The frozen state that workers count with."""
+    """This is the frozen state that workers count with."""
 
     counting: Counting
     tiles: Tiles
     axis: Axis
     estimator: Estimator
+    request: FitRequest
+    frame_time: float
+    time_unit: str
     saw_signal: bool
     pair_levels: int
+
+    @property
+    def block(self) -> int:
+        return self.counting.block
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -104,74 +163,39 @@ class Correlation:
         hashes = {"regions_sha256": digest(regions.index), "flatfield_sha256": digest(regions.sensitivity)}
         return self.counting.settings | {"estimator": self.estimator} | hashes
 
-    def count(self, batch: Batch) -> Counted:
+    def process(self, batch: Batch) -> Processed[Counted]:
         if len(batch):
             tracker = self.counting.tracker
             batch, events = self.counting.take(batch, tracker.follow(batch).drift if tracker else None)
         if not len(batch):
-            nothing = np.zeros(0, np.int32)
-            return Counted(batch.index, Events((0,), np.zeros(1, np.int64), nothing, nothing), batch.skipped)
+            return Processed(batch)
         starts, cell, count = events.starts.astype(np.int64), events.cell.copy(), events.count.copy()
         unknown, cells = np.zeros(len(batch), np.int64), len(self.tiles.cell)
         _renumber(starts, cell, count, self.tiles.number, unknown)
         events = Events((cells,), starts, cell[: starts[-1]], count[: starts[-1]])
         torn = unknown > _MOST_UNKNOWN * cells
         batch = batch.without(torn, "with much of the detector missing or saturated")
-        return Counted(batch.index, events[~torn] if torn.any() else events, batch.skipped)
+        return Processed(batch, Counted(batch.index, events[~torn] if torn.any() else events))
 
+    def examples(self, first: Batch) -> Quantities:
+        return {}
 
-class Correlator:
-    """Takes counted shots in the run's order. Its memory does not grow as they come."""
-
-    def __init__(self, correlation: Correlation, timeline: Timeline, two_time_side: int | None) -> None:
-        tiles = correlation.tiles
-        self.correlation, self.timeline = correlation, timeline
-        self.multi_tau = MultiTau(tiles, timeline.slots, correlation.pair_levels)
-        self.two_time = TwoTime.empty(tiles, timeline.slots, two_time_side or default_side(tiles))
-        self.train, self.shots = 0, 0
-        self.skipped: Counter[str] = Counter()
-
-    def state(self) -> Sums:
-        """All that `restore` needs to go on from here."""
-        counts: Sums = {"train": np.array(self.train), "shots": np.array(self.shots)}
-        return self.multi_tau.state() | self.two_time.state() | skipped_sums(self.skipped) | counts
-
-    def restore(self, state: Sums) -> None:
-        self.multi_tau.restore(state)
-        self.two_time.restore(state)
-        self.train, self.shots, self.skipped = int(state["train"]), int(state["shots"]), skipped_shots(state)
-
-    def add(self, counted: Counted) -> None:
-        self.shots += len(counted.shots)
-        self.skipped += counted.skipped
-        trains = self.timeline.train[counted.shots]
-        for train in np.unique(trains).tolist():
-            if train != self.train:
-                self.two_time.end_train()
-                self.two_time.begin_train()
-                self.train = train
-            here = trains == train
-            slots, events = self.timeline.slot[counted.shots[here]], counted.events
-            events = events if here.all() else events[here]
-            self.two_time.add(slots, events, self.multi_tau.add(train, slots, events))
-
-    def finish(self, frame_time: float, time_unit: str, request: FitRequest) -> Findings:
-        """`frame_time` is in `time_unit`."""
-        correlation, two_time = self.correlation, self.two_time
+    def finish(self, sums: Correlator, skipped: Skips) -> Findings:
+        two_time, frame_time, time_unit = sums.two_time, self.frame_time, self.time_unit
         two_time.end_train()
-        self.multi_tau.end()
-        regions, image = correlation.tiles.regions, correlation.tiles.image(two_time.image)
-        found = Correlated(self.multi_tau, image, correlation.estimator == "corrected")
-        curves = found.curves(correlation.axis, frame_time, time_unit) if image.any() else None
+        sums.multi_tau.end()
+        regions, image = self.tiles.regions, self.tiles.image(two_time.image)
+        found = Correlated(sums.multi_tau, image, self.estimator == "corrected")
+        curves = found.curves(self.axis, frame_time, time_unit) if image.any() else None
         if curves is None or np.isnan(curves.values).all():
             raise NoSignal(
                 f"The regions hold {int(image.sum()):,} photons in all, too few to pair up for g2. "
                 "Give more frames, larger regions or a larger --bin."
             )
-        decay = fitted(curves, request)
+        decay = fitted(curves, self.request)
         middles = (np.arange(len(two_time.frames)) * two_time.width + (two_time.width - 1) / 2) * frame_time
         axis, first, second = (
-            correlation.axis,
+            self.axis,
             Axis("time", middles, time_unit),
             Axis("second_time", middles, time_unit),
         )
@@ -183,25 +207,27 @@ class Correlator:
             "two_time": Quantity(maps, "g2 between the frames at two times", axes=(axis, first, second)),
             "kbar_by_time": Quantity(light, "Mean photons a cell", "photons", (axis, first)),
             "region_kbar": Quantity(
-                regions.totals(image) / cells / self.shots, "Mean photons a cell", "photons", (axis,)
+                regions.totals(image) / cells / sums.frames, "Mean photons a cell", "photons", (axis,)
             ),
             "mean_photons": Quantity(
-                mean / self.shots, "Mean photons in the cells used", "photons", (None, None)
+                mean / sums.frames, "Mean photons in the cells used", "photons", (None, None)
             ),
         }
         summary = {
+            # The driver fills these in. A summary of g2 has the key even if the input says nothing.
+            "input_notes": [],
             "regions": regions.labels,
             "cells": regions.cells,
             "region_kbar": quantities["region_kbar"].data,
-            "trains": self.timeline.trains,
+            "trains": sums.trains,
             "two_time_frames_a_bin": two_time.width,
         }
-        lines = list(correlation.counting.notes)
-        if self.timeline.trains > 1:
+        lines = list(self.counting.notes)
+        if sums.trains > 1:
             lines.append(
-                f"The frames come in {self.timeline.trains:,} trains of up to {self.timeline.slots:,}. "
+                f"The frames come in {sums.trains:,} trains of up to {sums.multi_tau.slots:,}. "
                 "Lags stay within a train, and the two-time map is the trains' average."
             )
         return Findings(
-            decay.quantities | quantities, summary | decay.summary | correlation.settings, lines + decay.lines
+            decay.quantities | quantities, summary | decay.summary | self.settings, lines + decay.lines
         )

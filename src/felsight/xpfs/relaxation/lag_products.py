@@ -9,6 +9,7 @@ import numpy as np
 
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
+from felsight.core.records import storable
 
 # Level l bins frames by 2ˡ. The first level gives lags of 1 to 7 frames, and each later one 4 to 7 bins.
 WINDOW, FIRST_LATER_LAG = 8, 4
@@ -28,6 +29,7 @@ class PhotonSeries(NamedTuple):
     photons: IntArray
 
 
+@storable
 class Chains(NamedTuple):
     """The recent events, each linked to the one before it in its cell. They are numbered from 1."""
 
@@ -38,6 +40,7 @@ class Chains(NamedTuple):
     span: IntArray
 
 
+@storable
 class Bins(NamedTuple):
     """By level, the photons of the last bins. Bin b has place b modulo WINDOW."""
 

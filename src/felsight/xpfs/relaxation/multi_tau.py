@@ -4,12 +4,14 @@ At short lags few photons share a cell, so their pairs are counted one by one. F
 are well filled, whole bins are multiplied. The sums are the same wherever that change is made.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.events import Events
+from felsight.core.records import storable
 from felsight.xpfs.relaxation.lag_products import (
     FIRST_LATER_LAG,
     NEXT,
@@ -65,22 +67,46 @@ def quickest_pair_levels(pairs_a_cell: float) -> int:
     return int(np.argmin(of_pairs + 2 / 2.0**levels))
 
 
+@storable
+@dataclass
 class MultiTau:
-    def __init__(self, tiles: Tiles, slots: int, pair_levels: int) -> None:
-        """`slots` is the length of a train, in frames."""
-        self.tiles, self.slots = tiles, slots
+    tiles: Tiles
+    # The length of a train, in frames.
+    slots: int
+    # The levels below this count pairs of photons along `chains`, and the others multiply `bins`.
+    pair_levels: int
+    chains: Chains
+    bins: Bins
+    # (level, place, column): the totals of the last bins; and (level, place): which bin each place holds.
+    total_window: FloatArray
+    total_bins: IntArray
+    # (level, tile, lag): Σ k k' over cells.
+    products: FloatArray
+    # (level, BOTH | LATER | EARLIER, lag, column). The columns are the tiles, the regions and the frames.
+    total_products: FloatArray
+
+    @classmethod
+    def empty(cls, tiles: Tiles, slots: int, pair_levels: int) -> "MultiTau":
         levels = max(1, (slots // (FIRST_LATER_LAG + 1)).bit_length())
-        self._pair_levels, self._train_stride = min(pair_levels, levels), 2 * WINDOW << levels
+        pair_levels = min(pair_levels, levels)
         cells, columns = len(tiles.cell), len(tiles.region) + len(tiles.regions.labels) + 1
-        self._chains = Chains(np.zeros((1, 3), np.int64), np.zeros(cells, np.int64), np.ones(2, np.int64))
-        held = np.zeros((levels - self._pair_levels, WINDOW), np.int64)
-        self._bins = Bins(np.zeros((*held.shape, cells), np.float32), held, np.zeros(2, np.int64))
-        self._total_window = np.zeros((levels, WINDOW, columns))
-        self._total_bins = np.zeros((levels, WINDOW), np.int64)
-        # (level, tile, lag): Σ k k' over cells.
-        self.products = np.zeros((levels, len(tiles.region), WINDOW))
-        # (level, BOTH | LATER | EARLIER, lag, column). The columns are the tiles, the regions and the frames.
-        self.total_products = np.zeros((levels, 3, WINDOW, columns))
+        held = np.zeros((levels - pair_levels, WINDOW), np.int64)
+        return cls(
+            tiles,
+            slots,
+            pair_levels,
+            chains=Chains(np.zeros((1, 3), np.int64), np.zeros(cells, np.int64), np.ones(2, np.int64)),
+            bins=Bins(np.zeros((*held.shape, cells), np.float32), held, np.zeros(2, np.int64)),
+            total_window=np.zeros((levels, WINDOW, columns)),
+            total_bins=np.zeros((levels, WINDOW), np.int64),
+            products=np.zeros((levels, len(tiles.region), WINDOW)),
+            total_products=np.zeros((levels, 3, WINDOW, columns)),
+        )
+
+    @property
+    def _train_stride(self) -> int:
+        """Return how far apart the trains are put in time, which is further than any lag."""
+        return 2 * WINDOW << len(self.products)
 
     @property
     def lags(self) -> tuple[IntArray, IntArray]:
@@ -92,43 +118,27 @@ class MultiTau:
         level, lag = np.transpose(pairs)
         return level, lag
 
-    def state(self) -> Sums:
-        arrays = (
-            *self._chains,
-            *self._bins,
-            self._total_window,
-            self._total_bins,
-            self.products,
-            self.total_products,
-        )
-        return {("multi-tau", at): array for at, array in enumerate(arrays)}
-
-    def restore(self, state: Sums) -> None:
-        self._chains = self._chains._replace(events=np.zeros_like(state["multi-tau", 0]))
-        for key, array in self.state().items():
-            array[:] = state[key]
-
     def _make_room(self, more: int) -> None:
         """For the events that are still within reach, and this many more."""
-        events, span = self._chains.events, self._chains.span
+        events, span = self.chains.events, self.chains.span
         needed = int(span[NEXT] - span[OLDEST]) + more
         if needed > len(events):
             larger, numbers = np.zeros((1 << needed.bit_length(), 3), np.int64), np.arange(*span)
             larger[numbers % len(larger)] = events[numbers % len(events)]
-            self._chains = self._chains._replace(events=larger)
+            self.chains = self.chains._replace(events=larger)
 
     def _add_products(self, frames: PhotonSeries) -> None:
-        if self._pair_levels:
+        if self.pair_levels:
             self._make_room(len(frames.cell))
-            add_pairs(frames, self._chains, self.tiles.tile, self.products[: self._pair_levels])
-        if len(self._bins.held):
-            add_bins(frames, self._bins, self._pair_levels, self.tiles.tile_starts, self.products)
+            add_pairs(frames, self.chains, self.tiles.tile, self.products[: self.pair_levels])
+        if len(self.bins.held):
+            add_bins(frames, self.bins, self.pair_levels, self.tiles.tile_starts, self.products)
 
     def _add_total_products(self, frames: PhotonSeries, totals: FloatArray) -> None:
         bins, levels = frames.times, frames.levels
         for level, sums in enumerate(self.total_products):
             whole = np.count_nonzero(levels > level)
-            _add_totals(bins[:whole], totals, self._total_window[level], self._total_bins[level], sums)
+            _add_totals(bins[:whole], totals, self.total_window[level], self.total_bins[level], sums)
             bins = bins >> 1
             if len(bins) > 1:
                 firsts = np.flatnonzero(np.concatenate([[True], bins[1:] != bins[:-1]]))
@@ -150,7 +160,7 @@ class MultiTau:
 
     def end(self) -> None:
         """An empty frame, long after the last, closes the bins that are still open."""
-        later, no_events = self._bins.latest[:1] + self._train_stride, np.zeros(0, np.int32)
+        later, no_events = self.bins.latest[:1] + self._train_stride, np.zeros(0, np.int32)
         self._add_products(
             PhotonSeries(later, np.zeros(1, np.int64), np.zeros(2, np.int64), no_events, no_events)
         )

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Sums, batches, merge, process
+from felsight.core.analysis import batch_shots
 from felsight.core.arrays import Array, FloatArray
-from felsight.core.batch import ArraySource
+from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantity, flattened
-from felsight.core.first_shots import first_shots
+from felsight.core.records import merge
 from felsight.xpfs.counting.analysis import PhotonsPlan
 from felsight.xpfs.physics.detector import PAPER, Detector
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, SECOND_BRANCH, Curves, Points, pulse_shares
@@ -113,11 +113,12 @@ def _trial_run(experiment: Experiment) -> tuple[Light, int, Array]:
 
 def _trial_variance(frames: Array, photons: PhotonsPlan) -> float:
     """That of β from one cell of one frame, as `contrast` finds it."""
-    source, plan = ArraySource(frames, "frames"), ContrastPlan(photons)
-    contrast = plan.prepare(first_shots(source, plan.first_shots_wanted(source.shape)))
-    sums: Sums = {}
-    for batch in batches(source, contrast.block):
-        sums = merge(sums, process(contrast, batch)[0])
+    shots, plan, shape = Batch.of(frames, "frames"), ContrastPlan(photons), frames.shape[1:]
+    contrast = plan.prepare(shots[: plan.first_shots_wanted(shape)])
+    size, sums = batch_shots(shape, contrast.block), None
+    for start in range(0, len(shots), size):
+        sums = merge(sums, contrast.process(shots[start : start + size]).sums)
+    assert sums
     found = contrast.measure(sums)
     return float(found.falling[0, 0] ** 2 * found.frames[0, 0] * contrast.regions.cells[0])
 

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums, describe_skipped, skipped_shots
+from felsight.core.analysis import Processed, describe_skipped
 from felsight.core.arrays import FloatArray
-from felsight.core.batch import Batch
+from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities
+from felsight.core.records import storable
 from felsight.xpfs.relaxation.curves import Curves, Points
 from felsight.xpfs.relaxation.report import fitted
 from felsight.xpfs.relaxation.request import FitRequest
-from felsight.xpfs.relaxation.sorting import GROUP, Sorted, Sorter, TimeScan
+from felsight.xpfs.relaxation.sorting import GROUP, ScanSums, Sorted, Sorter, TimeScan
 from felsight.xpfs.visibility.analysis import Contrast, ContrastPlan, Grouping
 from felsight.xpfs.visibility.measurement import Measurement
+from felsight.xpfs.visibility.pair_sums import ContrastSums
 from felsight.xpfs.visibility.report import FEW_PAIRS, region_axis
 
 
@@ -37,6 +39,13 @@ class DynamicsPlan:
         return Dynamics(contrast, sorter, self.request, self.partial)
 
 
+@storable
+@dataclass(frozen=True)
+class DynamicsSums:
+    contrast: ContrastSums
+    scan: ScanSums
+
+
 @dataclass(frozen=True)
 class Dynamics:
     contrast: Contrast
@@ -56,12 +65,15 @@ class Dynamics:
     def saw_signal(self) -> bool:
         return self.contrast.saw_signal
 
-    def process(self, batch: Batch) -> Processed:
+    def process(self, batch: Batch) -> Processed[DynamicsSums]:
         batch = self.sorter.sorted(batch)
-        done = self.contrast.process(batch) if len(batch) else Processed(batch, {}, {})
-        if not len(done.batch):
-            return done
-        return replace(done, sums=done.sums | self.sorter.sums(done.batch, done.per_shot["kbar"].data))
+        if not len(batch):
+            return Processed(batch)
+        done = self.contrast.process(batch)
+        if done.sums is None:
+            return Processed(done.batch)
+        scan = self.sorter.sums(done.batch, done.per_shot["kbar"].data)
+        return Processed(done.batch, DynamicsSums(done.sums, scan), done.per_shot)
 
     def examples(self, first: Batch) -> Quantities:
         return self.contrast.examples(first)
@@ -81,7 +93,7 @@ class Dynamics:
             kind, unit, regions, shots.points, values, found.statistical.T, shifts[shifts.any(axis=(1, 2))]
         )
 
-    def _sorted(self, sums: Sums, found: Measurement) -> Sorted:
+    def _sorted(self, sums: ScanSums, found: Measurement) -> Sorted:
         """A partial scan whose diodes give no shares yet goes without."""
         try:
             return self.sorter.points(sums, found.groups)
@@ -93,23 +105,23 @@ class Dynamics:
             )
             return Sorted(points, np.zeros((0, len(points))), Findings(summary={"incomplete": str(error)}))
 
-    def _refusal(self, lacking: str, groups: FloatArray, sums: Sums) -> InputError:
+    def _refusal(self, lacking: str, groups: FloatArray, skipped: Skips) -> InputError:
         if self.sorter.scan.monitors and {"beta1", "beta2"} & set(self.request.unmeasured(groups)):
             lacking += ", or --monitor-offsets if it does have such shots"
-        if skipped_shots(sums):
-            lacking += f". Skipped shots: {describe_skipped(skipped_shots(sums))}"
+        if skipped:
+            lacking += f". Skipped shots: {describe_skipped(skipped)}"
         return InputError(
             f"The run cannot give a relaxation time: {lacking}. "
             "To fit it later together with other runs, add --partial."
         )
 
-    def finish(self, sums: Sums) -> Findings:
-        found = self.contrast.measure(sums)
-        shots = self._sorted(sums, found)
+    def finish(self, sums: DynamicsSums, skipped: Skips) -> Findings:
+        found = self.contrast.measure(sums.contrast)
+        shots = self._sorted(sums.scan, found)
         lacking = self.request.lacking(self.sorter.scan.kind, found.groups)
         if lacking and not self.partial:
-            raise self._refusal(lacking, found.groups, sums)
-        contrast = self.contrast.report(found, sums)
+            raise self._refusal(lacking, found.groups, skipped)
+        contrast = self.contrast.report(found, sums.contrast)
         decay = fitted(self._curves(found, shots), self.request, growing=self.partial)
         no_shares = shots.notes.summary.get("incomplete")
         return Findings(

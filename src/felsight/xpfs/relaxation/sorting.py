@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Sums, kept_apart
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings
+from felsight.core.records import storable
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, SECOND_BRANCH, Points, TimeKind
 from felsight.xpfs.relaxation.diodes import EXACT, KBAR, ONE, DiodeScale, calibrate_diodes
 from felsight.xpfs.relaxation.shut_levels import Diode, find_diodes, glitches
@@ -23,12 +23,33 @@ _SHUT = 0.01
 _SLICES = 8
 
 
+@storable
+@dataclass(frozen=True)
+class SliceSums:
+    """These are sums over the shots in one slice of a group's times."""
+
+    # Of each shot's vector (1, first pulse, second pulse, k̄) times itself.
+    products: FloatArray
+    # Of each shot's time, times its k̄².
+    weighted_time: float
+
+
+# By group, and then by slice.
+ScanSums = dict[float, dict[float, SliceSums]]
+
+
 class Sorted(NamedTuple):
     points: Points
     # The relative change of each point's 2⟨r(1 − r)⟩ with each error of the diodes, (error, point).
     share_shifts: FloatArray
     # What the summary says of them.
     notes: Findings
+
+
+def _slices_of(sums: ScanSums, group: float) -> list[SliceSums]:
+    """Return a group's slices in order of time. The contrast's groups are rounded, and the scan's are not."""
+    alike = [sums[own] for own in sorted(sums) if np.isclose(own, group, atol=0, rtol=1e-11)]
+    return [slices[number] for slices in alike for number in sorted(slices)]
 
 
 @dataclass(frozen=True)
@@ -122,7 +143,7 @@ class Sorter:
         batch = replace(batch, values=batch.values | {GROUP: groups})
         return batch.without(~np.isfinite(groups), f"with no value of {self.scan.name}")
 
-    def sums(self, batch: Batch, kbar: FloatArray) -> Sums:
+    def sums(self, batch: Batch, kbar: FloatArray) -> ScanSums:
         """Shots are weighed by k̄², as their photon pairs weigh them in β."""
         groups, times = batch.values[GROUP], np.nan_to_num(self._times(batch), posinf=0)
         if self.scan.diodes:
@@ -134,11 +155,11 @@ class Sorter:
         slices = np.floor(_SLICES * (times - groups) / (self.scan.step or np.inf))
         slices[groups < 0] = 0
         keys, key_of = np.unique(np.column_stack([groups, slices]), axis=0, return_inverse=True)
-        sums: Sums = {}
-        for at, key in enumerate(keys.tolist()):
+        sums: ScanSums = {}
+        for at, (group, time_slice) in enumerate(keys.tolist()):
             here = key_of == at
-            sums["scan products", *key] = vectors[here].T @ vectors[here]
-            sums["scan times", *key] = np.array(times[here] @ kbar[here] ** 2)
+            of_slice = SliceSums(vectors[here].T @ vectors[here], times[here] @ kbar[here] ** 2)
+            sums.setdefault(group, {})[time_slice] = of_slice
         return sums
 
     def _calibration(self, outer: FloatArray) -> tuple[DiodeScale, Findings]:
@@ -163,18 +184,15 @@ class Sorter:
         summary = {"gain_ratio": ratio, "gain_ratio_error": ratio * found.ratio_error, "offsets": offsets}
         return found, Findings(summary={"monitors": summary}, lines=[line + "."])
 
-    def points(self, sums: Sums, groups: FloatArray) -> Sorted:
-        products, weighted_times = kept_apart(sums, "scan products"), kept_apart(sums, "scan times")
-        calibration, notes = self._calibration(np.sum(list(products.values()), axis=0))
-        keys = [
-            sorted(key for key in products if np.isclose(key[0], group, atol=0, rtol=1e-11))
-            for group in groups
-        ]
-        outer = np.zeros((len(groups), max(map(len, keys)), 4, 4))
+    def points(self, sums: ScanSums, groups: FloatArray) -> Sorted:
+        products = [of_slice.products for slices in sums.values() for of_slice in slices.values()]
+        calibration, notes = self._calibration(np.sum(products, axis=0))
+        by_group = [_slices_of(sums, group) for group in groups]
+        outer = np.zeros((len(groups), max(map(len, by_group)), 4, 4))
         nodes = np.zeros(outer.shape[:2])
-        for at, slices in enumerate(keys):
-            outer[at, : len(slices)] = [products[key] for key in slices]
-            nodes[at, : len(slices)] = [weighted_times[key] for key in slices]
+        for at, slices in enumerate(by_group):
+            outer[at, : len(slices)] = [of_slice.products for of_slice in slices]
+            nodes[at, : len(slices)] = [of_slice.weighted_time for of_slice in slices]
         weights, frames = outer[..., KBAR, KBAR], outer[..., ONE, ONE].sum(axis=1)
         nodes = np.where(weights > 0, nodes / weights.clip(1e-300), groups.clip(0)[:, None])
         weights = weights.clip(1e-300)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from felsight.core.arrays import Array, FloatArray, IntArray
+from felsight.core.records import storable
 from felsight.xpfs.visibility.regions import Regions
 
 # Tiles should be many, for a steady error, and far larger than a speckle, so that they are independent.
@@ -23,6 +24,7 @@ def _halved(places: IntArray, count: int) -> list[IntArray]:
     return _halved(places[:cut], first_count) + _halved(places[cut:], count - first_count)
 
 
+@storable
 @dataclass(frozen=True)
 class Tiles:
     """The cells in use are numbered tile by tile, and a region's tiles follow each other."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.core.compiling import compiled
 from felsight.core.events import Events
+from felsight.core.records import storable
 from felsight.xpfs.relaxation.tiles import Tiles
 
 LARGEST_SIDE = 2047
@@ -57,10 +57,9 @@ def default_side(tiles: Tiles) -> int:
     return int(np.clip(by_memory, _SMALLEST_SIDE, _USUAL_SIDE))
 
 
+@storable
 @dataclass(frozen=True)
 class TwoTime:
-    """The arrays are the whole state."""
-
     tiles: Tiles
     # Frames a bin.
     width: int
@@ -90,15 +89,6 @@ class TwoTime:
             frames=np.zeros(side),
             image=np.zeros(cells),
         )
-
-    def state(self) -> Sums:
-        return {
-            ("two-time", name): value for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
-
-    def restore(self, state: Sums) -> None:
-        for key, array in self.state().items():
-            array[:] = state[key]
 
     def add(self, slots: IntArray, events: Events, totals: FloatArray) -> None:
         """Frames of the train in progress, with the tiles' numbers for cells and their totals by region."""

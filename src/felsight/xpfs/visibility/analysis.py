@@ -5,9 +5,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums
-from felsight.core.arrays import Array, digest
-from felsight.core.batch import Batch
+from felsight.core.analysis import Processed
+from felsight.core.arrays import Array, IntArray, digest
+from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.events import Events, SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
@@ -23,10 +23,10 @@ from felsight.xpfs.visibility.lags import Lags
 from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.likelihood import mean_terms
 from felsight.xpfs.visibility.measurement import Measurement, measure
-from felsight.xpfs.visibility.moments import Moments, frame_moments
+from felsight.xpfs.visibility.moments import frame_moments
 from felsight.xpfs.visibility.origin import Origin
 from felsight.xpfs.visibility.other_light import Background
-from felsight.xpfs.visibility.pair_sums import RoughPowers, levels_of, pair_sums, snapshot_sums
+from felsight.xpfs.visibility.pair_sums import ContrastSums, RoughPowers, levels_of, pair_sums, pair_vectors
 from felsight.xpfs.visibility.regions import UNUSED, Regions, cell_regions
 from felsight.xpfs.visibility.report import ReportLabels, report
 from felsight.xpfs.visibility.simulated_detector import SimulatedDetector
@@ -141,46 +141,52 @@ class Contrast:
         frames, used = as_panels(first.data), self.regions.index != UNUSED
         return AddedFrames.of(frames, drift, kbars, counter, self.counting.good, used)
 
-    def _cell_sums(self, events: Events, moments: Moments) -> Sums:
-        used = np.flatnonzero(moments.region != UNUSED)
-        cell, count, region = (values.take(used) for values in (events.cell, events.count, moments.region))
-        image = SparseSum(self.regions.index.shape, cell, count)
-        bins = region * HISTOGRAM_PHOTONS + count.clip(max=HISTOGRAM_PHOTONS - 1)
-        histogram = np.bincount(bins, minlength=self.cells.regions * HISTOGRAM_PHOTONS)
-        return {
-            "image": image,
-            "multiples": multiples(cell, count, self.regions.index.size),
-            "histogram": histogram.reshape(-1, HISTOGRAM_PHOTONS),
-            "cut": moments.cells_cut.sum(),
-            "all photons": events.totals().sum(),
-        }
-
-    def process(self, batch: Batch) -> Processed:
+    def process(self, batch: Batch) -> Processed[ContrastSums]:
         counting, cells = self.counting, self.regions.cells
         followed = counting.tracker.follow(batch) if counting.tracker else None
         drift = followed.drift if followed else Drift.none(len(batch))
         kept, events = counting.take(batch, drift)
         if not len(kept):
-            return Processed(kept, {}, {})
+            return Processed(kept)
         moments, groups = frame_moments(events, self.cells, self.lags), self.plan.grouping(kept)
         kbars = moments.photons.sum(axis=1) / cells.sum()
-        sums = self._cell_sums(events, moments)
-        sums |= pair_sums(moments, self.rough, groups, levels_of(kbars), kept.index)
+        snapshots = []
+        for counter in counting.ensemble:
+            of_one = counting.events(kept.data, drift.of_frames(np.isin(batch.index, kept.index)), counter)
+            snapshots.append(pair_vectors(frame_moments(of_one, self.cells, self.lags)))
+        of_levels, of_groups = pair_sums(moments, self.rough, groups, levels_of(kbars), kept.index, snapshots)
+        used = np.flatnonzero(moments.region != UNUSED)
+        cell, count, region = (values.take(used) for values in (events.cell, events.count, moments.region))
+        is_papers = self.plan.estimator == "paper"
+        sums = ContrastSums(
+            levels=of_levels,
+            groups=of_groups,
+            lag_pairs=moments.lag_pairs,
+            lag_lost=moments.lag_lost,
+            image=SparseSum(self.regions.index.shape, cell, count),
+            multiples=multiples(cell, count, self.regions.index.size),
+            histogram=self._histogram(count, region),
+            cells_cut=int(moments.cells_cut.sum()),
+            all_photons=int(events.totals().sum()),
+            tracking=followed.sums(kept, events) if followed else None,
+            mean_terms=mean_terms(moments.photons / cells.clip(1), cells) if is_papers else None,
+        )
         per_shot = {"kbar": Quantity(kbars, "Mean photons a cell, over all regions", "photons")}
         if followed:
-            sums |= followed.sums(kept, events)
             per_shot |= followed.per_shot(kept)
-        for number, counter in enumerate(counting.ensemble):
-            of_one = counting.events(kept.data, drift.of_frames(np.isin(batch.index, kept.index)), counter)
-            sums |= snapshot_sums(number, frame_moments(of_one, self.cells, self.lags), groups)
-        if self.plan.estimator == "paper":
-            sums["mean_terms"] = mean_terms(moments.photons / cells.clip(1), cells)
         return Processed(kept, sums, per_shot)
 
-    def sensor(self, sums: Sums) -> SensorState | None:
-        return self.counting.tracker.state(sums) if self.counting.tracker else self.origin.stored
+    def _histogram(self, count: IntArray, region: IntArray) -> IntArray:
+        """Return how many of these events hold each number of photons, as (region, photons)."""
+        bins = region * HISTOGRAM_PHOTONS + count.clip(max=HISTOGRAM_PHOTONS - 1)
+        histogram = np.bincount(bins, minlength=self.cells.regions * HISTOGRAM_PHOTONS)
+        return histogram.reshape(-1, HISTOGRAM_PHOTONS)
 
-    def measure(self, sums: Sums) -> Measurement:
+    def sensor(self, sums: ContrastSums) -> SensorState | None:
+        tracker = self.counting.tracker
+        return tracker.state(sums.tracking) if tracker and sums.tracking else self.origin.stored
+
+    def measure(self, sums: ContrastSums) -> Measurement:
         origin, is_corrected = self.origin, self.plan.estimator == "corrected"
         twin = SimulatedDetector(origin.counter, self.lags.reach, origin.merge) if origin.counter else None
         sensor = self.sensor(sums) if twin else None
@@ -189,12 +195,12 @@ class Contrast:
         found = measure(light, conditions, len(self.counting.ensemble))
         return found.with_check(self.added.check(*found.closest_twin())) if self.added else found
 
-    def report(self, found: Measurement, sums: Sums) -> Findings:
+    def report(self, found: Measurement, sums: ContrastSums) -> Findings:
         plan, counting = self.plan, self.counting
         own = report(
             found, ReportLabels(self.regions, plan.q, plan.grouping.name, plan.precision, self.cell_px)
         )
-        tracked = counting.tracker.findings(sums) if counting.tracker else Findings()
+        tracked = counting.tracked(sums.tracking)
         return Findings(
             own.quantities | tracked.quantities,
             own.summary | tracked.summary | counting.settings,
@@ -204,6 +210,6 @@ class Contrast:
     def examples(self, first: Batch) -> Quantities:
         return self.counting.examples(first)
 
-    def finish(self, sums: Sums) -> Findings:
+    def finish(self, sums: ContrastSums, skipped: Skips) -> Findings:
         found = self.measure(sums)
         return self.report(found.by_papers_estimator(sums) if self.plan.estimator == "paper" else found, sums)

@@ -15,7 +15,7 @@ from felsight.xpfs.visibility.regions import Regions
 def distribution(found: Measurement, regions: Regions, axis: Axis) -> Quantities:
     """P(k) as measured, and as negative binomials of the raw β give it over the run's spread of k̄."""
     light = found.light
-    histogram, by_level = light.tables.sums["histogram"], light.tables.by_level
+    histogram, by_level = light.tables.sums.histogram, light.tables.by_level
     seen = histogram[:, : max(np.flatnonzero(histogram.any(axis=0)).max() + 2, 4)].astype(float)
     shots = by_level.frames[:, 0].sum()
     cells = (shots * regions.cells).clip(1)[:, None]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from felsight.core.analysis import Processed, Sums
-from felsight.core.batch import Batch
+from felsight.core.analysis import Processed
+from felsight.core.batch import Batch, Skips
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.xpfs.visibility.analysis import Contrast, ContrastPlan
+from felsight.xpfs.visibility.pair_sums import ContrastSums
 from felsight.xpfs.visibility.tables import Tables
 
 
@@ -37,20 +38,20 @@ class EmptyCell:
     def settings(self) -> dict[str, Any]:
         return self.contrast.settings
 
-    def process(self, batch: Batch) -> Processed:
+    def process(self, batch: Batch) -> Processed[ContrastSums]:
         return self.contrast.process(batch)
 
     def examples(self, first: Batch) -> Quantities:
         return {}
 
-    def finish(self, sums: Sums) -> Findings:
+    def finish(self, sums: ContrastSums, skipped: Skips) -> Findings:
         contrast, sensor = self.contrast, self.contrast.sensor(sums)
         tables = Tables.of(sums, contrast.regions, contrast.rough)
         cells = (tables.total.frames * tables.regions.cells).clip(1)
         kbar = tables.total.photons / cells
         # The cell's own fluorescence is in the sample's run too, where it is measured.
         rate = sum(line.rate for line in sensor.lines) if sensor else 0
-        fluorescence = rate * contrast.cell_px**2 * sums["all photons"] / tables.total.frames
+        fluorescence = rate * contrast.cell_px**2 * sums.all_photons / tables.total.frames
         errors = np.sqrt(tables.total.photons) / cells
         title = "Elastic photons a cell and a frame"
         return Findings({"elastic": Quantity((kbar - fluorescence).clip(0), title, "photons", errors=errors)})

@@ -31,7 +31,7 @@ class RegionLight:
     @classmethod
     def of(cls, tables: Tables, lags: Lags) -> "RegionLight":
         """From coarse to fine, because the profile and the size of static speckle each need the other."""
-        image = tables.sums["image"].astype(float)
+        image = tables.image
         light = cls(tables, fit_profile(image, tables.regions, LARGEST_CELLS, 1.0), Lags(1))
         for _ in range(5):
             if not (light.total.usable & (tables.regions.cells > 3)).any():
@@ -69,7 +69,7 @@ class RegionLight:
         # The sums may reach further than these lags.
         side = round(tables.lag_pairs.shape[1] ** 0.5)
         own = np.ravel_multi_index(tuple(self.lags.offsets), (side, side))
-        expected = chance.expected(total.chance, tables.sums["lag lost"][:, own], chance.products)
+        expected = chance.expected(total.chance, tables.sums.lag_lost[:, own], chance.products)
         weights = expected / expected.sum(axis=0).clip(1e-300)
         if corrections:
             distortion = corrections.distortion(self.mixture, total.photons, expected).pooled(weights)
@@ -141,7 +141,7 @@ class RegionLight:
     def sharing(self) -> FloatArray:
         """By region, the contrast that pairs of photons from two different frames show."""
         total = self.tables.total
-        squares = self.tables.regions.totals(self.tables.sums["image"].astype(float) ** 2)
+        squares = self.tables.regions.totals(self.tables.image**2)
         within = total.pairs[:, SAME] + total.photons
         between = (total.photons * (total.photons - 1) - total.chance) * self.chance.same
         return np.where(between > 1, (squares - within) / between.clip(1) - 1, 0).clip(0)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
 from felsight.xpfs.physics.speckle import cells_in_speckle
@@ -13,7 +12,7 @@ from felsight.xpfs.visibility.lags import BANDS, SAME
 from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.likelihood import paper_beta
 from felsight.xpfs.visibility.other_light import LEAST_KEPT, simulated_lines
-from felsight.xpfs.visibility.pair_sums import PairSums
+from felsight.xpfs.visibility.pair_sums import ContrastSums, PairSums
 from felsight.xpfs.visibility.ratios import Ratios, quotient
 from felsight.xpfs.visibility.simulated_detector import SimulatedDetector, SimulatedLight
 from felsight.xpfs.visibility.simulated_detector_check import TwinCheck
@@ -88,12 +87,11 @@ class Measurement:
         correction = np.hypot(self.budget["correction"], missed)
         return replace(self, check=check, budget=self.budget | {"correction": correction})
 
-    def by_papers_estimator(self, sums: Sums) -> "Measurement":
-        if len(self.groups) > 1 or sums["histogram"][:, -1].any():
+    def by_papers_estimator(self, sums: ContrastSums) -> "Measurement":
+        if len(self.groups) > 1 or sums.histogram[:, -1].any():
             raise InputError("The paper's estimator takes one group of shots, with up to 510 photons a cell.")
-        fits = np.array(
-            [paper_beta(*terms) for terms in zip(sums["histogram"], sums["mean_terms"], strict=True)]
-        )
+        assert sums.mean_terms is not None
+        fits = np.array([paper_beta(*terms) for terms in zip(sums.histogram, sums.mean_terms, strict=True)])
         beta, error = np.where(np.isnan(self.beta), np.nan, fits.T[:, None])
         return replace(self, beta=beta, budget=dict.fromkeys(SOURCES, 0 * beta) | {"photons": error})
 
@@ -106,10 +104,11 @@ def raw_speckle(light: RegionLight) -> tuple[FloatArray, float]:
 
 
 def _snapshot_ratios(light: RegionLight, number: int, group: float) -> FloatArray:
-    own, vector = light.tables.sums["group", group], light.tables.sums["snapshot", number, group]
-    sums = light.tables.group(group)
+    own, sums = light.tables.sums.groups[group], light.tables.group(group)
+    assert own.snapshots is not None
+    vector = own.snapshots[number]
     # Late hot cells take the same share from every counter of the ensemble.
-    whole = PairSums.unpacked(own)
+    whole = PairSums.unpacked(own.by_region)
     pairs = vector[:, :BANDS] * quotient(sums.pairs, whole.pairs)
     chance = vector[:, BANDS] * quotient(sums.chance, whole.chance)
     return Ratios(sums._replace(pairs=pairs, chance=chance), light.chance).values

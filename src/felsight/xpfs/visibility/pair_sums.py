@@ -4,12 +4,15 @@ They are kept by group and region, by the frames' k̄ and region, and by group a
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Sums
 from felsight.core.arrays import FloatArray, IntArray
+from felsight.core.events import SparseSum
+from felsight.core.records import storable
+from felsight.xpfs.calibration.tracking import TrackingSums
 from felsight.xpfs.visibility.lags import BANDS
 from felsight.xpfs.visibility.moments import Moments
 
@@ -81,7 +84,9 @@ class PairSums(NamedTuple):
         )
 
 
-class Timing(NamedTuple):
+@storable
+@dataclass(frozen=True)
+class Timing:
     """Sums over a group's shots of 1, of their place in the run, and of its square."""
 
     shots: float
@@ -93,6 +98,43 @@ class Timing(NamedTuple):
         """The standard deviation of the places, and at least one shot."""
         variance = self.second_moment / self.shots - (self.first_moment / self.shots) ** 2
         return float(np.sqrt(max(variance, 1)))
+
+
+@storable
+@dataclass(frozen=True)
+class GroupSums:
+    """These are the sums of one group of shots."""
+
+    # Packed `PairSums`: by region, and by level of k̄ with all regions as one.
+    by_region: FloatArray
+    by_level: FloatArray
+    timing: Timing
+    # Of an ensemble's counters, (snapshot, region, band + 1): the pairs, and then T(T − 1).
+    snapshots: FloatArray | None
+
+
+@storable
+@dataclass(frozen=True)
+class ContrastSums:
+    """These are all that β needs of a run's frames."""
+
+    # By level of k̄, the packed `PairSums` of each region.
+    levels: dict[int, FloatArray]
+    groups: dict[float, GroupSums]
+    # (region, lag): the pairs, and those that chance would have put in cells that were cut.
+    lag_pairs: FloatArray
+    lag_lost: FloatArray
+    # Of the cells in use: their photons, their pairs and triples (see `tables.multiples`), and by region how
+    # many held each number of photons.
+    image: IntArray | SparseSum
+    multiples: FloatArray
+    histogram: IntArray
+    cells_cut: int
+    # In whole frames, outside the regions too.
+    all_photons: int
+    tracking: TrackingSums | None
+    # For the paper's estimator; see `likelihood.mean_terms`.
+    mean_terms: FloatArray | None
 
 
 class RoughPowers(NamedTuple):
@@ -115,8 +157,14 @@ def levels_of(kbars: FloatArray) -> IntArray:
 
 
 def pair_sums(
-    moments: Moments, rough: RoughPowers, groups: FloatArray, levels: IntArray, shots: IntArray
-) -> Sums:
+    moments: Moments,
+    rough: RoughPowers,
+    groups: FloatArray,
+    levels: IntArray,
+    shots: IntArray,
+    snapshots: list[FloatArray],
+) -> tuple[dict[int, FloatArray], dict[float, GroupSums]]:
+    """Return the sums by level of k̄, and by group. `snapshots` holds an ensemble's `pair_vectors`."""
     chance = moments.chance
     triple_chance = chance * (moments.photons - 2) / moments.left
     lost = moments.lost * chance[..., None]
@@ -132,20 +180,18 @@ def pair_sums(
         moments.pairs.sum(axis=1),
         lost.sum(axis=1),
     ).packed()
-    sums: Sums = {"lag pairs": moments.lag_pairs, "lag lost": moments.lag_lost}
-    for level, frames in _members(levels):
-        sums["level", level] = by_region[frames].sum(axis=0)
+    of_levels = {int(level): by_region[frames].sum(axis=0) for level, frames in _members(levels)}
+    of_groups = {}
     for group, frames in _members(groups):
         by_level = np.zeros((LEVELS, pooled.shape[1]))
         np.add.at(by_level, levels[frames], pooled[frames])
         places = shots[frames].astype(float)
-        sums["group", group] = by_region[frames].sum(axis=0)
-        sums["group levels", group] = by_level
-        sums["group timing", group] = np.array(Timing(len(places), places.sum(), places @ places))
-    return sums
+        timing = Timing(len(places), places.sum(), places @ places)
+        ensemble = np.array([vectors[frames].sum(axis=0) for vectors in snapshots]) if snapshots else None
+        of_groups[group] = GroupSums(by_region[frames].sum(axis=0), by_level, timing, ensemble)
+    return of_levels, of_groups
 
 
-def snapshot_sums(number: int, moments: Moments, groups: FloatArray) -> Sums:
-    """Of one counter of an ensemble: (region, band + 1), the pairs and then T(T − 1)."""
-    vectors = np.concatenate([moments.pairs, moments.chance[..., None]], axis=-1)
-    return {("snapshot", number, group): vectors[frames].sum(axis=0) for group, frames in _members(groups)}
+def pair_vectors(moments: Moments) -> FloatArray:
+    """Return the pairs in each band and then T(T − 1), as (frame, region, band + 1)."""
+    return np.concatenate([moments.pairs, moments.chance[..., None]], axis=-1)

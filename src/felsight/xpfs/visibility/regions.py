@@ -8,6 +8,7 @@ from scipy.ndimage import binary_dilation
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.errors import InputError
+from felsight.core.records import storable
 from felsight.xpfs.physics.speckle import binned
 
 MOST_REGIONS = 1000
@@ -15,6 +16,7 @@ UNUSED = -1
 _TOUCHING = np.ones((1, 3, 3), bool)
 
 
+@storable
 @dataclass(frozen=True)
 class Regions:
     """Arrays are (panel, row, column) of cells."""

@@ -173,14 +173,14 @@ def report(found: Measurement, layout: ReportLabels) -> Findings:
     else:
         quantities_by_group = {}
     facts |= flattened(quantities) | speckle.summary
-    facts["cells_cut"] = int(light.tables.sums["cut"])
+    facts["cells_cut"] = light.tables.sums.cells_cut
     facts["too_few_pairs"] = quantities["pairs"].data < FEW_PAIRS
     lines = [*_table(found, layout), summary.budget(found), *ensemble.lines, *speckle.lines]
     lines += summary.other_light(found) + summary.warnings(found)
     if check:
         facts["twin_check"] = check.record
         lines.append(check.describe())
-    image = light.tables.sums["image"] / light.tables.total.frames[0]
+    image = light.tables.image / light.tables.total.frames[0]
     quantities["mean_photons"] = Quantity(
         image[0] if len(image) == 1 else image, "Mean photons in the cells used", "photons", (None, None)
     )

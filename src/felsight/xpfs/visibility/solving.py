@@ -109,7 +109,7 @@ class _Solver:
         tables, twin, sensor = self.light.tables, self.conditions.twin, self.conditions.sensor
         lines = sensor.lines if sensor else ()
         pixels = tables.regions.cells * (twin.cell_px**2 if twin else 1)
-        exposure = float(tables.sums["all photons"]) * pixels / tables.total.photons.clip(1)
+        exposure = float(tables.sums.all_photons) * pixels / tables.total.photons.clip(1)
         return exposure * sum(line.rate for line in lines), exposure * sum(line.error for line in lines)
 
     def _sensor_terms(

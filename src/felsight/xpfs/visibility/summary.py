@@ -80,9 +80,9 @@ def warnings(found: Measurement) -> list[str]:
             "A β lies well outside 0 to 1, which no speckle gives. "
             "Check the detector, the mask and the regions."
         )
-    if tables.sums["cut"]:
+    if tables.sums.cells_cut:
         lines.append(
-            f"{int(tables.sums['cut']):,} cells were cut from single frames: "
+            f"{tables.sums.cells_cut:,} cells were cut from single frames: "
             "too bright for speckle, saturated, or next to such."
         )
     return lines

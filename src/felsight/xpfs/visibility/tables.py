@@ -1,16 +1,16 @@
 """A run's merged sums as tables, less the cells that turned hot after its first frames."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from felsight.core.analysis import Sums, kept_apart
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.errors import InputError
+from felsight.core.records import merge
 from felsight.xpfs.physics.outliers import outliers
 from felsight.xpfs.visibility.grouping import check_groups
-from felsight.xpfs.visibility.pair_sums import PairSums, RoughPowers, Timing
+from felsight.xpfs.visibility.pair_sums import ContrastSums, PairSums, RoughPowers
 from felsight.xpfs.visibility.regions import Regions
 
 # Each cell's pairs and triples are summed with those of the cells a multiple of this prime away. That is
@@ -32,7 +32,7 @@ def multiples(cell: IntArray, count: IntArray, cells: int) -> FloatArray:
 
 @dataclass(frozen=True)
 class Tables:
-    sums: Sums
+    sums: ContrastSums
     regions: Regions
     rough: RoughPowers
     # By region, the shares of the photons, and of the pairs and triples in one cell, that hot cells leave.
@@ -40,16 +40,16 @@ class Tables:
     late_hot_cells: int = 0
 
     @classmethod
-    def of(cls, sums: Sums, regions: Regions, rough: RoughPowers) -> "Tables":
+    def of(cls, sums: ContrastSums, regions: Regions, rough: RoughPowers) -> "Tables":
         whole = cls(sums, regions, rough, np.ones((3, len(regions.labels))))
         check_groups(len(whole.groups))
-        hot, _ = outliers(sums["image"].astype(float), regions.index)
+        hot, _ = outliers(whole.image, regions.index)
         return whole._without(hot) if hot.any() else whole
 
     def _without(self, hot: BoolArray) -> "Tables":
         """Their photons and pairs are known only in all, so each region's sums shrink evenly."""
         cells, total = np.flatnonzero(hot), self.total
-        in_hot = self.sums["image"].ravel()[cells], *self.sums["multiples"][:, cells % _BUCKETS]
+        in_hot = self.image.ravel()[cells], *self.sums.multiples[:, cells % _BUCKETS]
         in_all = total.photons, total.pairs[:, 0], total.triples
         taken = [np.bincount(self.regions.index.flat[cells], own, len(total.frames)) for own in in_hot]
         left = (1 - np.array(taken) / np.maximum(in_all, 1)).clip(0)
@@ -66,22 +66,27 @@ class Tables:
         return sums.shrunk(*self.left) if self.late_hot_cells else sums
 
     @cached_property
+    def image(self) -> FloatArray:
+        """Return each cell's photons over the whole run."""
+        return np.asarray(self.sums.image).astype(float)
+
+    @cached_property
     def groups(self) -> FloatArray:
-        return np.array(sorted(group for (group,) in kept_apart(self.sums, "group")), float)
+        return np.array(sorted(self.sums.groups), float)
 
     @cached_property
     def levels(self) -> IntArray:
         """Those that hold any frame."""
-        return np.array(sorted(level for (level,) in kept_apart(self.sums, "level")))
+        return np.array(sorted(self.sums.levels))
 
     def group(self, group: float) -> PairSums:
         """By region."""
-        return self._by_region(self.sums["group", group])
+        return self._by_region(self.sums.groups[group].by_region)
 
     @cached_property
     def by_level(self) -> PairSums:
         """(level, region), over all groups."""
-        return self._by_region(np.array([self.sums["level", level] for level in self.levels.tolist()]))
+        return self._by_region(np.array([self.sums.levels[level] for level in self.levels.tolist()]))
 
     @cached_property
     def total(self) -> PairSums:
@@ -91,18 +96,18 @@ class Tables:
     @cached_property
     def by_group_and_level(self) -> PairSums:
         """(group, level), with all regions as one."""
-        packed = [self.sums["group levels", group][self.levels] for group in self.groups.tolist()]
+        packed = [self.sums.groups[group].by_level[self.levels] for group in self.groups.tolist()]
         return PairSums.unpacked(np.array(packed))
 
     @cached_property
     def lag_pairs(self) -> FloatArray:
         """(region, lag), over all groups."""
-        pairs = self.sums["lag pairs"] * self.left[0, :, None] ** 2
+        pairs = self.sums.lag_pairs * self.left[0, :, None] ** 2
         pairs[:, 0] = self.total.pairs[:, 0]
         return pairs
 
     @cached_property
     def bunching(self) -> FloatArray:
         """By group, how much closer in time its shots lie than those of the whole run."""
-        timings = [Timing(*self.sums["group timing", group]) for group in self.groups.tolist()]
-        return Timing(*np.sum(timings, axis=0)).spread / np.array([timing.spread for timing in timings])
+        timings = [self.sums.groups[group].timing for group in self.groups.tolist()]
+        return reduce(merge, timings).spread / np.array([timing.spread for timing in timings])
