@@ -14,7 +14,7 @@ from felsight.streaking.simulation.physical import record, tube_gains
 from felsight.streaking.simulation.variety import image_of_any_pulse, varied_experiment
 from felsight.streaking.training.evaluation import bright_pixels
 
-RUNS_A_RING, SHOTS_A_RUN, ELECTRONS = 24, 64, (1e3, 1e4, 1e5, 1e6, 1e7)
+RUNS_PER_RING, SHOTS_PER_RUN, ELECTRONS = 24, 64, (1e3, 1e4, 1e5, 1e6, 1e7)
 # A shot counts as harmed past this many times its input's MSE.
 HARMED = 1.25
 SIZES = (60, 1, 16), (120, 0.5, 16), (24, 2.5, 20), (60, 1, 8), (200, 0.8, 16), (16, 6, 16)
@@ -60,9 +60,9 @@ class Scores(NamedTuple):
 
 def runs(rng, ring):
     """Noiseless images of one experiment each, with pulses of every kind."""
-    for _ in range(RUNS_A_RING):
+    for _ in range(RUNS_PER_RING):
         experiment, kick_ev = varied_experiment(rng, ring, 90, max(60, int(ring.window_ev)), {})
-        yield np.array([image_of_any_pulse(rng, experiment, kick_ev) for _ in range(SHOTS_A_RUN)])
+        yield np.array([image_of_any_pulse(rng, experiment, kick_ev) for _ in range(SHOTS_PER_RUN)])
 
 
 def scores(model, ring, noisy, clean):

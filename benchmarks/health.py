@@ -16,7 +16,6 @@ from felsight import streaking
 from felsight.core.batch import Batch
 from felsight.streaking import Instrument, Noise
 from felsight.streaking.physics.failures import most_failed
-from felsight.streaking.physics.forward import emission
 from felsight.streaking.simulation.images import expected_image
 from felsight.streaking.simulation.physical import record, tube_gains
 from felsight.streaking.simulation.xray_pulses import gaussian_pulse
@@ -85,7 +84,7 @@ def draw_case(kind, seed):
         shots = locked_shots(rng, instrument, noise)
     else:
         shots = streaking.simulate(SHOTS, noise, instrument=instrument, seed=seed).noisy
-    pattern = emission(instrument.angles_rad, np.radians(instrument.polarisation_deg), instrument.beta2)
+    pattern = instrument.emission
     count = rng.integers(min(3, most_failed(len(pattern))) + 1)
     tubes = rng.choice(np.flatnonzero(pattern > 0.1 * pattern.max()), count, replace=False)
     faults = [(tube, rng.choice(list(FAULTS)), rng.choice([0, rng.integers(10, 80)])) for tube in tubes]

@@ -78,7 +78,7 @@ def speed(ring):
         analysis.process(batch[:count])
         calibrating = prepared - start
         rates[method] = count / (time.process_time() - prepared)
-        print(f"{method}: calibrated in {calibrating:.1f} s; {rates[method]:.1f} shots a second")
+        print(f"{method}: calibrated in {calibrating:.1f} s; {rates[method]:.1f} shots per second")
     print(f"{rates['likelihood'] / rates['pacman']:.0f} times PACMAN")
 
 

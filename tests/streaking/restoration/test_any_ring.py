@@ -232,10 +232,10 @@ def test_a_line_one_pooled_bin_wide_survives_pooling(bins):
     assert np.abs(windows.unpooled(pooled, bins) - line).max() < 0.02 * line.max()
 
 
-def test_views_of_a_long_shot_join_up_to_that_shot():
+def test_windows_of_a_long_shot_join_up_to_that_shot():
     images = np.random.default_rng(0).random((3, 173, 8), np.float32)
     cuts = windows.Cuts.of(images)
-    assert cuts.joined(cuts.views(images)[:, None], 3, 173)[:, 0] == pytest.approx(images, abs=1e-5)
+    assert cuts.joined(cuts.windows(images)[:, None], 3, 173)[:, 0] == pytest.approx(images, abs=1e-5)
 
 
 def noise_of(image):

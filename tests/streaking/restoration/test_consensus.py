@@ -24,8 +24,8 @@ def two_peaks(direction, kick=14):
 def agreed(counts, failed):
     scales = np.sqrt((counts**2).mean(axis=(1, 2)))
     noise = ShotNoise(np.zeros(len(counts)), 1 / scales, 1 / scales, np.ones(len(counts), bool))
-    views = (counts / scales[:, None, None]).astype(np.float32)
-    return consensus(views, failed, noise, ANGLES, 60) * scales[:, None, None]
+    windows = (counts / scales[:, None, None]).astype(np.float32)
+    return consensus(windows, failed, noise, ANGLES, 60) * scales[:, None, None]
 
 
 @pytest.fixture(scope="module")

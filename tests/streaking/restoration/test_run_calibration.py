@@ -120,15 +120,15 @@ def test_the_bound_follows_a_change_of_units_within_the_run(electronic):
     assert after == pytest.approx(10 * before, rel=0.2)
 
 
-@pytest.mark.parametrize("steps_an_electron", [1, 20])
-def test_a_shot_that_fills_the_window_has_the_runs_noise(steps_an_electron):
+@pytest.mark.parametrize("steps_per_electron", [1, 20])
+def test_a_shot_that_fills_the_window_has_the_runs_noise(steps_per_electron):
     rng, counts = np.random.default_rng(8), counted(1e5 * shapes())
     counts[-1] = rng.poisson(rng.exponential(300, RING.shape) + 30)
-    if steps_an_electron > 1:
+    if steps_per_electron > 1:
         heights = rng.gamma(counts / 0.09, 0.09) + rng.normal(0, 0.1, counts.shape)
-        counts = np.rint(steps_an_electron * heights).clip(0).astype(np.float32)
+        counts = np.rint(steps_per_electron * heights).clip(0).astype(np.float32)
     noise = shot_noise(counts, np.zeros((64, 16), bool), calibrated(counts).noise)
-    assert 1 <= noise.electron[-1] / steps_an_electron < 2
+    assert 1 <= noise.electron[-1] / steps_per_electron < 2
 
 
 @pytest.mark.parametrize("shots", [1, 64])

@@ -47,7 +47,7 @@ class Experiment:
         times = times + np.where(auger, rng.exponential(2.4, count), 0)
         # Only directions near the plane are followed. There, a push spreads them out by p / p₀.
         direction = rng.uniform(0, 2 * np.pi, count)
-        chance = np.where(auger, 1 / 3, np.sin(direction) ** 2)
+        emission = np.where(auger, 1 / 3, np.sin(direction) ** 2)
         tilt = np.radians(self.tilt_deg)
         phase = self.sense * 2 * np.pi * times / PERIOD_FS - tilt
         push = np.exp(1j * tilt) * (np.cos(phase) + 1j * self.ellipticity * np.sin(phase))
@@ -57,7 +57,7 @@ class Experiment:
         gains, offsets = (
             np.broadcast_to(values, len(angles))[tube] for values in (self.gains, self.offsets_ev)
         )
-        kept = inside & (1.6 * rng.random(count) < gains * chance * np.abs(final) / np.sqrt(energy))
+        kept = inside & (1.6 * rng.random(count) < gains * emission * np.abs(final) / np.sqrt(energy))
         measured = np.abs(final) ** 2 + offsets + rng.normal(0, 0.4, count)
         edges = self.kinetic_ev + self.step_ev * (np.arange(self.bins + 1) - self.bins / 2)
         return np.histogram2d(measured[kept], tube[kept], (edges, np.arange(len(angles) + 1)))[0]

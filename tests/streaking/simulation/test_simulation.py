@@ -43,9 +43,8 @@ def test_zero_kick_gives_every_detector_the_same_spectrum():
 
 
 def test_a_projected_field_reaches_its_two_semi_axes():
-    assert streak_pattern(np.radians([30, 120]), 0.6, np.radians(30), "projection").max(
-        axis=0
-    ) == pytest.approx([1, 0.6], abs=1e-3)
+    pattern = streak_pattern(Instrument(ellipticity=0.6, tilt_deg=45, field="projection"))
+    assert pattern.max(axis=0)[[2, 6]] == pytest.approx([1, 0.6], abs=1e-3)
 
 
 def test_the_mean_model_scores_what_the_paper_reports():

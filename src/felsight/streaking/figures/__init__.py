@@ -1,4 +1,4 @@
-"""Each command's figure, drawn from its result alone.
+"""Each command's figure is drawn from its result alone.
 
 `Result.plot` calls `draw(result, shot)` in the module that is named after the result's command.
 """

@@ -1,4 +1,4 @@
-"""The figure of the tubes' calibration."""
+"""Draw the figure of the tubes' calibration."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def _draw_electronics(axes: Any, result: Findings, colours: Any) -> None:
         axes[2].plot(pattern, ".-", color=colour, linewidth=0.9)
     for panel, title in zip(axes[:2], ("One electron", "Its tail and ringing"), strict=True):
         panel.axhline(0, color="grey", linewidth=0.5)
-        panel.set(title=title, xlabel="Delay (samples)", ylabel="Share of its charge a sample")
+        panel.set(title=title, xlabel="Delay (samples)", ylabel="Share of its charge per sample")
     reach = 1.5 * np.abs(responses[:, delays > -delays[0]]).max() + 1e-3
     axes[1].set_ylim(-reach / 2, reach)
     axes[2].set(title="Baseline pattern", xlabel="Sample", ylabel="Offset (digitiser units)")

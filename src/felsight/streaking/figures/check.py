@@ -1,4 +1,4 @@
-"""The figure of a model's score on a user's own shots."""
+"""Draw the figure of a model's score on a user's own shots."""
 
 import numpy as np
 from matplotlib.figure import Figure

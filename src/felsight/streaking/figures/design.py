@@ -1,4 +1,4 @@
-"""The figure that compares candidate rings."""
+"""Draw the figure that compares candidate rings."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def _draw_durations(axes: Any, result: Findings, row: int) -> None:
     )
     for panel, (key, factor, label) in zip(axes, shown, strict=True):
         for count, values, style in zip(electrons, result[key][row], _STYLES, strict=True):
-            name = None if row else f"{count:g} electrons a tube"
+            name = None if row else f"{count:g} electrons per tube"
             panel.plot(kicks, factor * values, style, marker=".", color=f"C{row}", label=name)
         panel.set(xlabel="Kick (eV)", ylabel=label)
 

@@ -1,4 +1,4 @@
-"""The figures of the streaking report."""
+"""Draw the figures of the streaking report."""
 
 from itertools import cycle
 from typing import Any
@@ -23,7 +23,7 @@ _RATIOS = (0.5, 0.7, 1, 1.4, 2)
 
 
 def _short(name: str) -> str:
-    """A folder is told by the end of its path."""
+    """Return a model's label, cut to the end of its path if it is long."""
     label = model_label(name)
     return label if len(label) <= _LONGEST_NAME else f"…{label[1 - _LONGEST_NAME :]}"
 
@@ -42,7 +42,7 @@ def draw(result: Findings, shot: int | None) -> Figure:
         axes.errorbar(scenarios, result["mse"][:, at], errors[:, at], fmt=marker, capsize=3)
         for at, marker in zip(range(len(names)), cycle(_MARKERS))
     ]
-    axes.set(xlabel="Scenario: the failed detectors", title=f"{result.summary['shots']:,} shots a point")
+    axes.set(xlabel="Scenario: the failed detectors", title=f"{result.summary['shots']:,} shots per point")
     axes.tick_params(axis="x", labelrotation=30)
     _finish_lines(figure, axes, lines, names)
     return figure
@@ -61,7 +61,7 @@ def by_position(result: Findings) -> Figure:
 
 
 def maps(mse: Quantity, row_label: str) -> Figure:
-    """Of (model, row, failed detector): all models on one scale, and below each against its own mean."""
+    """Map the MSE (model, row, failed detector): all models on one scale, and below over their means."""
     names, rows, tubes = (mse.axis(dimension).values for dimension in range(3))
     figure, axes = panels(2, len(names), 3.2 + 1.2 / len(names), 3.1)
     above, below = axes.reshape(2, -1)
@@ -87,7 +87,7 @@ def maps(mse: Quantity, row_label: str) -> Figure:
 def side_by_side(
     restorers: list[Restorer], shots: Shots, instrument: Instrument, hidden: tuple[int, ...]
 ) -> Figure:
-    """The brightest of a user's shots as it is, and with two more detectors hidden."""
+    """Draw the brightest of a user's shots as it is, and with two more detectors hidden."""
     figure, axes = panels(2, len(restorers) + 1, 3.3, 3)
     at, energy = int(shots.images.sum(axis=(1, 2)).argmax()), instrument.energy_axis
     more, top = np.isin(instrument.detector_axis.values, hidden), float(shots.images[at].max())

@@ -1,4 +1,4 @@
-"""The figures of retrieved pulses: one for the run, and one for a shot."""
+"""Draw the figures of retrieved pulses: one for the run, and one for a shot."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def _draw_histogram(axes: Any, histogram: Quantity, label: str, **style: Any) ->
 
 
 def _draw_intervals(axes: Any, result: Findings, name: str, label: str) -> None:
-    """Trusted shots in rising order, evenly thinned."""
+    """Draw trusted shots in rising order, evenly thinned."""
     quantity, trusted = result.quantities[name], np.flatnonzero(result["trusted"])
     values = np.asarray(quantity.data)
     ranks = np.unique(np.linspace(0, len(trusted) - 1, min(len(trusted), _MOST_INTERVALS)).astype(int))
@@ -106,18 +106,12 @@ def _write_numbers(axes: Any, result: Findings, row: int) -> None:
     lines = [f"{labels[name]}: {_stated(result.quantities[name], row)}" for name in known]
     flags = [f"Flagged {name}" for name in FLAGS if name in result and result[name][row]]
     axes.axis("off")
-    axes.text(
-        0,
-        1,
-        "\n".join([*(flags or ["Trusted"]), *lines]),
-        va="top",
-        linespacing=1.6,
-        transform=axes.transAxes,
-    )
+    text = "\n".join([*(flags or ["Trusted"]), *lines])
+    axes.text(0, 1, text, va="top", linespacing=1.6, transform=axes.transAxes)
 
 
 def _draw_pulse(axes: Any, result: Findings, row: int) -> None:
-    """With the period turned so that the pulse is in the middle."""
+    """Draw the pulse, with the period turned so that it lies in the middle."""
     spectrogram, profile = result.quantities["spectrogram"], result.quantities["profile"]
     energy, steps = spectrogram.axis(0), spectrogram.axis(1).values
     order = np.arange(len(steps)) + int(np.argmax(profile.data[row])) - len(steps) // 2
@@ -131,7 +125,7 @@ def _draw_pulse(axes: Any, result: Findings, row: int) -> None:
             time, profile.low[row][order], profile.high[row][order], alpha=0.3, label="90% band"
         )
         axes[1].legend(fontsize="small")
-    axes[1].set(title="Time profile", xlabel=_TIME, ylabel="Signal a step")
+    axes[1].set(title="Time profile", xlabel=_TIME, ylabel="Signal per step")
 
 
 def _draw_one(result: Findings, shot: int) -> Figure:

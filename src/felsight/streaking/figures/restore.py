@@ -1,4 +1,4 @@
-"""The figure of restored shots."""
+"""Draw the figure of restored shots."""
 
 from matplotlib.figure import Figure
 

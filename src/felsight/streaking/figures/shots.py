@@ -1,4 +1,4 @@
-"""Shots and the state of the ring, as several figures show them."""
+"""Draw shots and the state of the ring, as several figures show them."""
 
 from typing import Any
 
@@ -38,13 +38,8 @@ def draw_shot(
         xticks=range(1, tubes + 1, 1 + tubes // 6),
     )
     if failed is not None and failed.any():
-        axes.plot(
-            np.flatnonzero(failed) + 1,
-            np.full(failed.sum(), energy.values[2]),
-            "x",
-            color="cyan",
-            label="failed",
-        )
+        numbers = np.flatnonzero(failed) + 1
+        axes.plot(numbers, np.full(len(numbers), energy.values[2]), "x", color="cyan", label="failed")
         axes.legend(loc="upper right", fontsize="small")
 
 
@@ -56,15 +51,12 @@ def _title_without_failures(result: Findings) -> str:
 
 
 def draw_ring(axes: Any, result: Findings) -> None:
-    """The saturation check where there is a monitor, and the failures otherwise."""
+    """Draw the saturation check where there is a monitor, and the failures otherwise."""
     if saturation := result.quantities.get("saturation"):
         x, low = saturation.axis(0).values, slice(len(saturation.data) // 2)
         axes.errorbar(x, saturation.data, saturation.errors, fmt=".", label="measured")
-        axes.plot(
-            [0, x[-1]],
-            [0, x[-1] * saturation.data[low].sum() / x[low].sum()],
-            label="line through the dimmer half",
-        )
+        slope = saturation.data[low].sum() / x[low].sum()
+        axes.plot([0, x[-1]], [0, slope * x[-1]], label="line through the dimmer half")
         axes.set(title="Saturation check", xlabel="Monitor", ylabel="Total signal")
         axes.legend(fontsize="small")
         return
@@ -80,7 +72,7 @@ def draw_ring(axes: Any, result: Findings) -> None:
 
 
 def chosen_shot(result: Findings, shot: int | None) -> tuple[int, FloatArray | None]:
-    """The shot to draw, and its measured image if the result keeps it."""
+    """Return the shot to draw, and its measured image if the result keeps it."""
     example = int(result["example_shot"]) if "example_shot" in result else None
     if shot is None:
         shot = int(result["shot"][0]) if example is None else example

@@ -1,4 +1,4 @@
-"""The figure of a simulated run."""
+"""Draw the figure of a simulated run."""
 
 from matplotlib.figure import Figure
 

@@ -1,1 +1,1 @@
-"""The ring, and how a laser streaks electrons into it."""
+"""This package describes the ring, and how a laser streaks electrons into it."""

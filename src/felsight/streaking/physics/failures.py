@@ -1,16 +1,24 @@
-"""Which detectors fail in a simulated shot."""
+"""Draw which detectors fail in a simulated shot."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.arrays import BoolArray, IntArray
+from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
 
 
 def most_failed(tubes: int) -> int:
-    """How many failures a ring's model is trained to rebuild."""
+    """Return how many failures a ring's model is trained to rebuild."""
     return min(5, tubes // 3)
+
+
+def without_failed(images: FloatArray, failed: Array) -> FloatArray:
+    """Return a copy in single precision, with 0 in the tubes where `failed` (shot, detector) is not 0."""
+    healthy = np.array(images, np.float32, order="C")
+    shots, tubes = np.nonzero(failed)
+    healthy[shots, :, tubes] = 0
+    return healthy
 
 
 @compiled
@@ -24,12 +32,12 @@ def draw_failures(rng: np.random.Generator, counts: IntArray, tubes: int, relate
     for shot in range(len(counts)):
         row = failed[shot]
         for _ in range(counts[shot]):
-            chance = rng.random()
-            if chance < related / 2:
+            uniform = rng.random()
+            if uniform < related / 2:
                 choices = np.flatnonzero((np.roll(row, 1) | np.roll(row, -1)) & ~row)
             else:
                 choices = np.flatnonzero(np.roll(row, tubes // 2) & ~row)
-            if chance >= related or len(choices) == 0:
+            if uniform >= related or len(choices) == 0:
                 choices = np.flatnonzero(~row)
             row[choices[int(rng.random() * len(choices))]] = True
     return failed
@@ -37,7 +45,7 @@ def draw_failures(rng: np.random.Generator, counts: IntArray, tubes: int, relate
 
 @dataclass(frozen=True)
 class Scenario:
-    """Between `fewest` and `most` failures, placed at random or in one of the paper's patterns."""
+    """A Scenario has `fewest` to `most` failures, placed at random or in one of the paper's patterns."""
 
     fewest: int
     most: int

@@ -1,4 +1,4 @@
-"""The paper's forward model, in which the streak is a shift in proportion to the kick."""
+"""This is the paper's forward model, in which the streak is a shift in proportion to the kick."""
 
 import numpy as np
 
@@ -14,23 +14,11 @@ PHASES_RAD = np.linspace(0, 2 * np.pi, PHASE_STEPS)
 PAPER_FWHM_PER_SIGMA = 2.35
 
 
-def emission(angles_rad: FloatArray, polarisation_rad: float, beta2: float) -> FloatArray:
-    """Dipole emission A = 1 + (β₂/4)(1 + 3 cos 2(α − polarisation)), scaled to sin²α for the paper's ring."""
-    return (1 + beta2 / 4 * (1 + 3 * np.cos(2 * (angles_rad - polarisation_rad)))) / 3
-
-
-def streak_pattern(
-    angles_rad: FloatArray,
-    ellipticity: float,
-    tilt_rad: float,
-    field: str,
-    phases_rad: FloatArray = PHASES_RAD,
-) -> FloatArray:
-    """The first-order shift for a unit kick, (phase, detector): the streak's part along each tube."""
-    vectors = [
-        streak_vector(phase, float(ellipticity), tilt_rad, field == "paper") for phase in phases_rad.tolist()
-    ]
-    return np.outer(vectors, np.exp(-1j * angles_rad)).real.copy()
+def streak_pattern(instrument: Instrument, phases_rad: FloatArray = PHASES_RAD) -> FloatArray:
+    """Return the first-order shift p₀ a∥ for a unit kick, as (phase, detector)."""
+    ellipse = float(instrument.ellipticity), np.radians(instrument.tilt_deg), instrument.field == "paper"
+    vectors = [streak_vector(phase, *ellipse) for phase in phases_rad.tolist()]
+    return np.outer(vectors, np.exp(-1j * instrument.angles_rad)).real.copy()
 
 
 @compiled
@@ -85,23 +73,13 @@ def detector_image(spectrogram: FloatArray, kick_ev: float, instrument: Instrume
     --------
     >>> streaking.detector_image(streaking.simulate(1).spectrogram[0], kick_ev=15).shape
     """
-    angles = instrument.angles_rad
-    pattern = streak_pattern(
-        angles, instrument.ellipticity, np.radians(instrument.tilt_deg), instrument.field
-    )
     tubes = np.zeros(instrument.shape[::-1], np.float32)
     spectra = np.ascontiguousarray(spectrogram.T, np.float32)
-    add_streaks(spectra, pattern * kick_ev / instrument.energy_step_ev, tubes)
-    return tubes.T * emission(angles, np.radians(instrument.polarisation_deg), instrument.beta2)
+    add_streaks(spectra, streak_pattern(instrument) * kick_ev / instrument.energy_step_ev, tubes)
+    return tubes.T * instrument.emission
 
 
 def time_pattern(instrument: Instrument) -> FloatArray:
-    """The shift for a unit kick at each time step, (time, detector). At time 0 the streak points to 0°."""
+    """Return the shift for a unit kick, as (time step, detector). At time 0 the streak points to 0°."""
     phases = instrument.angular_frequency_per_fs * instrument.period_fs * np.arange(PHASE_STEPS) / PHASE_STEPS
-    return streak_pattern(
-        instrument.angles_rad,
-        instrument.ellipticity,
-        np.radians(instrument.tilt_deg),
-        instrument.field,
-        phases,
-    )
+    return streak_pattern(instrument, phases)

@@ -1,7 +1,7 @@
-"""The ring of time-of-flight tubes, its energy window and its streaking laser."""
+"""Describe the ring of time-of-flight tubes, its energy window and its streaking laser."""
 
 from itertools import repeat
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -32,7 +32,7 @@ class AugerLine(NamedTuple):
 
 
 class Instrument(RawData):
-    """An instrument file. `pulses` measures the keys that are left out; elsewhere they take these values."""
+    """This is an instrument file. `pulses` measures the keys that are left out; elsewhere defaults hold."""
 
     angles_deg: Annotated[tuple[float, ...], Field(min_length=8, max_length=32)] = tuple(
         22.5 * tube for tube in range(16)
@@ -94,7 +94,7 @@ class Instrument(RawData):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of one shot: (energy, detector)."""
+        """Return the shape of one shot, (energy, detector)."""
         return self.energy_bins, len(self.angles_deg)
 
     @property
@@ -115,14 +115,28 @@ class Instrument(RawData):
 
     @property
     def centre_kinetic_ev(self) -> float:
-        """The kinetic energy at the window's centre, which is where kicks are quoted."""
+        """Return the kinetic energy at the window's centre, which is where kicks are quoted."""
         if self.binding_energy_ev is not None:
             return self.centre_ev - self.binding_energy_ev
         return self.centre_ev if self.energy_start_ev > 0 else _PLACEHOLDER_WIDTHS * self.window_ev
 
+    def kinetic_ev(self, energy_ev: Any) -> Any:
+        """Return the kinetic energy at a place, or at places, on the window's scale."""
+        return energy_ev - (self.centre_ev - self.centre_kinetic_ev)
+
+    @property
+    def emission(self) -> FloatArray:
+        """Return A(α) = [1 + (β₂/4)(1 + 3 cos 2(α − polarisation))] / 3, the paper's sin²α at its β₂ of 2."""
+        from_polarisation = self.angles_rad - np.radians(self.polarisation_deg)
+        return (1 + self.beta2 / 4 * (1 + 3 * np.cos(2 * from_polarisation))) / 3
+
+    @property
+    def emission_peak_deg(self) -> float:
+        return self.polarisation_deg if self.beta2 >= 0 else self.polarisation_deg + 90
+
     @property
     def resolutions_ev(self) -> FloatArray:
-        """Each tube's FWHM: one bin unless it is given."""
+        """Return each tube's FWHM, which is one bin unless it is given."""
         return np.full(len(self.angles_deg), self.resolution_ev or self.energy_step_ev, float)
 
     @property
@@ -131,7 +145,7 @@ class Instrument(RawData):
 
     @property
     def transmission(self) -> FloatArray:
-        """(energy, tube), from the tubes' gains and their slopes."""
+        """Return the transmission (energy, tube), from the tubes' gains and their slopes."""
         slopes = self.tube_gain_slopes_per_ev or np.zeros(len(self.angles_deg))
         return np.exp(np.outer(self.energies_ev - self.centre_ev, slopes)) * np.array(self.tube_gains or 1.0)
 
@@ -149,16 +163,16 @@ class Instrument(RawData):
 
     @property
     def angular_frequency_per_fs(self) -> float:
-        """Of the streak's direction: negative where it turns toward lower angles."""
+        """Return the streak's angular frequency ω, which is negative if it turns toward lower angles."""
         return 2 * np.pi / self.period_fs * (-1 if self.rotation == "decreasing" else 1)
 
     def geometry(self) -> "Instrument":
-        """The ring's shape alone, without the energies and calibration of any one experiment."""
+        """Return the ring's shape alone, without the energies and calibration of any one experiment."""
         return Instrument(angles_deg=self.angles_deg, energy_bins=self.energy_bins)
 
     @property
     def energy_axis(self) -> Axis:
-        """In eV only if the window was given: the default one is a placeholder."""
+        """Return the axis in eV only if the window was given, since the default one is a placeholder."""
         if "energy_start_ev" in self.model_fields_set:
             return Axis("energy", self.energies_ev, "eV")
         return Axis("energy", np.arange(self.energy_bins), "bin")
@@ -169,7 +183,7 @@ class Instrument(RawData):
 
     @property
     def usual_largest_kick_ev(self) -> float:
-        """Past this, so much of a streak leaves the window that its kick is poorly known."""
+        """Return the kick past which so much of a streak leaves the window that it is poorly known."""
         return 0.6 * self.window_ev
 
     @property
@@ -178,7 +192,7 @@ class Instrument(RawData):
 
     @property
     def is_even(self) -> bool:
-        """Whether the tubes are equally spaced, to within a degree."""
+        """Say whether the tubes are equally spaced, to within a degree."""
         steps = np.abs((np.diff(self.angles_deg, append=self.angles_deg[0]) + 180) % 360 - 180)
         return bool(np.abs(steps - 360 / len(steps)).max() < 1)
 

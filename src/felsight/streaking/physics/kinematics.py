@@ -1,6 +1,7 @@
-"""What the streaking laser does to an electron: p → p + a(t), with no expansion in a.
+"""The streaking laser pushes an electron, p₀ → p₀ + a(t). Nothing here is expanded in a but `yield_swing`.
 
-Momenta are in units where E = p², so a kick κ = 2 p₀ |a| is the first-order shift in energy.
+The electron's mass is 1, so E = p²/2, with E in any unit. The push a is minus the laser's vector
+potential at the electron's birth. The kick κ = p₀ |a| is the first-order shift in energy along a.
 """
 
 import math
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
@@ -18,8 +20,14 @@ _LEAST_FORWARD_SHARE = 0.01
 
 
 @compiled
+def momentum(kinetic: float) -> float:
+    """Return p = √(2E)."""
+    return math.sqrt(2 * kinetic)
+
+
+@compiled
 def streak_vector(phase_rad: float, ellipticity: float, tilt_rad: float, paper_field: bool) -> complex:
-    """a as x + iy, with a major semi-axis of 1.
+    """Return the push a at the laser's phase φ as x + iy, with a major semi-axis of 1.
 
     A real field traces e^{iθ} (cos(φ − θ) + iε sin(φ − θ)). The paper's points along φ, and is as long as
     the ellipse's squared radius.
@@ -35,17 +43,25 @@ def streak_vector(phase_rad: float, ellipticity: float, tilt_rad: float, paper_f
 def streaked_electron(
     kinetic: float, along: Any, across: Any, cos_tube: Any, sin_tube: Any, beta2: float
 ) -> tuple[Any, Any]:
-    """The shift in energy and the yield at a tube, or at several at once, of electrons born with `kinetic`.
+    """Return the shift in energy E − E₀ and the yield at a tube, or at several at once.
 
-    `along` and `across` are a's parts in the tube's frame, and the tube's angle α counts from the
-    polarisation. With r = √(p₀² − a⊥²) and p = a∥ + r, the energy is p² and the yield is
-    A(α + arg(r − i a⊥)) p² / (p₀ r).
+    The electrons are born with E₀ = `kinetic`. `along` and `across` are a∥ and a⊥ in the tube's frame, and
+    the tube's angle α counts from the polarisation:
+
+        r = √(p₀² − a⊥²),   p = a∥ + r,   E = p²/2,   yield = A(α + arg(r − i a⊥)) p² / (p₀ r)
+        A(α) = [1 + (β₂/4)(1 + 3 cos 2α)] / 3 = (1 − β₂/2) / 3 + (β₂/2) cos²α
     """
-    forward_squared = np.maximum(kinetic - across * across, _LEAST_FORWARD_SHARE * kinetic)
+    initial_squared = 2 * kinetic
+    forward_squared = np.maximum(initial_squared - across * across, _LEAST_FORWARD_SHARE * initial_squared)
     forward = np.sqrt(forward_squared)
     final = np.maximum(along + forward, 0.0)
-    projection = forward * cos_tube + across * sin_tube
-    emission = (1 - beta2 / 2) / 3 + beta2 / (2 * kinetic) * projection * projection
-    # p² − p₀², written so that nothing large cancels.
-    shift = along * (along + 2 * forward) - across * across
-    return shift, np.maximum(emission, 0.0) * final * final / np.sqrt(kinetic * forward_squared)
+    along_polarisation = forward * cos_tube + across * sin_tube
+    emission = (1 - beta2 / 2) / 3 + beta2 / (2 * initial_squared) * along_polarisation * along_polarisation
+    # This is (p² − p₀²) / 2, written so that nothing large cancels.
+    shift = 0.5 * (along * (along + 2 * forward) - across * across)
+    return shift, np.maximum(emission, 0.0) * final * final / np.sqrt(initial_squared * forward_squared)
+
+
+def yield_swing(along: FloatArray, across: FloatArray, emission: FloatArray, slope: FloatArray) -> FloatArray:
+    """Return the yield's change to first order, (2 a∥ A − a⊥ A′) / p₀, for a push in units of p₀."""
+    return 2 * along * emission - across * slope

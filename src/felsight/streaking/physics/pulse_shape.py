@@ -1,4 +1,4 @@
-"""What is read from a time profile that is sampled in equal steps."""
+"""Read widths and moments from a time profile that is sampled in equal steps."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from felsight.core.compiling import compiled
 
 @compiled
 def full_width(profile: FloatArray) -> float:
-    """The FWHM in steps, between the outermost crossings of half the height."""
+    """Return the FWHM in steps, between the outermost crossings of half the height."""
     half = 0.0
     for value in profile:
         half = max(half, value / 2)
@@ -32,7 +32,7 @@ def mean_and_rms(values: FloatArray, weights: FloatArray) -> tuple[float, float]
 
 @compiled
 def share_of_period(profile: FloatArray) -> float:
-    """The shortest stretch that holds 90% of a profile that wraps round, as a share of its length."""
+    """Return the shortest stretch that holds 90% of a profile that wraps round, as a share of its length."""
     steps, wanted = len(profile), 0.9 * profile.sum()
     shortest, stop, held = steps, 0, 0.0
     for first in range(steps):

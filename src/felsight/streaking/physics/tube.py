@@ -1,4 +1,4 @@
-"""Each tube's calibration, and how the digitiser records it: the keys of an instrument file for raw data."""
+"""These are an instrument file's keys for raw data: each tube's calibration, and the digitiser's."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,7 +13,7 @@ PATTERN_SAMPLES = 32
 
 
 class Tube(Settings):
-    """One tube's law E = e0 + c / (t − t0)², with t in digitiser samples, and its relative transmission."""
+    """A Tube holds its law E = e0 + c / (t − t0)², with t in samples, and its relative transmission."""
 
     c: Annotated[float, Field(gt=0)]
     e0: float
@@ -42,19 +42,22 @@ class Tube(Settings):
         return self
 
     def energy_ev(self, samples: FloatArray) -> FloatArray:
-        """NaN at and before t0."""
+        """Return the energy at these flight times, which is NaN at and before t0."""
         return self.e0 + self.c / np.where(samples > self.t0, samples - self.t0, np.nan) ** 2
 
     def sample(self, energy_ev: FloatArray) -> FloatArray:
-        """NaN at and below e0."""
+        """Return the flight time in samples, which is NaN at and below e0."""
         return self.t0 + np.sqrt(self.c / np.where(energy_ev > self.e0, energy_ev - self.e0, np.nan))
+
+    def transmission_at(self, energy_ev: FloatArray) -> FloatArray:
+        return np.interp(energy_ev, self.transmission_ev, self.transmission)
 
     def samples_per_ev(self, energy_ev: FloatArray) -> FloatArray:
         return (self.sample(energy_ev) - self.t0) / (2 * (energy_ev - self.e0))
 
 
 class RawData(SettingsFile):
-    """What turns traces and hit lists into images."""
+    """These keys turn traces and hit lists into images."""
 
     binning: Literal["conserving", "paper"] = "conserving"
     baseline_samples: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=1)]] | None = None

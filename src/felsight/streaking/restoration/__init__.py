@@ -1,1 +1,1 @@
-"""Denoising shots and rebuilding failed tubes."""
+"""This package denoises shots and rebuilds failed tubes."""

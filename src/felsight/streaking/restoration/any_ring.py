@@ -1,4 +1,4 @@
-"""Restoring counted electrons on any ring: all that goes on round the network.
+"""Restore counted electrons on any ring, by pooling and cutting them for the network.
 
 Each function gives (shot, 2, energy, detector): the image, and the half-width of its 90% interval.
 Failed tubes hold 0 in what they are given.
@@ -15,7 +15,7 @@ from felsight.streaking.restoration import windows
 from felsight.streaking.restoration.features import are_flat
 from felsight.streaking.restoration.knots import peak_knots
 from felsight.streaking.restoration.noise_law import ShotNoise
-from felsight.streaking.restoration.window_planes import view_planes
+from felsight.streaking.restoration.window_planes import window_planes
 
 Network = Callable[[FloatArray], FloatArray]
 # The network's errors are those of pooled bins, which hide finer detail. For so many bins in one, these
@@ -23,8 +23,8 @@ Network = Callable[[FloatArray], FloatArray]
 _BINS_IN_ONE, _POOLED_WIDENINGS = (1.2, 2.0, 4.0), (0.98, 1.07, 1.14)
 # A ring with fewer tubes than this is restored twice, which takes 2% off its MSE.
 _ENOUGH_TUBES = 16
-# The rest of a shot is centred in its view, so leaving out these bins moves it by half a patch. The second
-# answer fades in over the next few.
+# The rest of a shot is centred in its network window, so leaving out these bins moves it by half a patch. The
+# second answer fades in over the next few.
 _LEFT_OUT_BINS, _FADING_BINS = 6, 6
 
 
@@ -42,9 +42,9 @@ class _Ring(NamedTuple):
     angles_rad: FloatArray
 
 
-def _restored_views(ring: _Ring, shots: _Shots) -> FloatArray:
-    """Of images with no more than 60 bins."""
-    planes, scales = view_planes(*shots, ring.angles_rad)
+def _restored_windows(ring: _Ring, shots: _Shots) -> FloatArray:
+    """Restore images with no more than 60 bins."""
+    planes, scales = window_planes(*shots, ring.angles_rad)
     output = ring.network(planes)[:, :, windows.own_bins(shots.images.shape[1])]
     output *= scales[:, None, None, None]
     return output
@@ -52,11 +52,11 @@ def _restored_views(ring: _Ring, shots: _Shots) -> FloatArray:
 
 def _restored_whole(ring: _Ring, shots: _Shots) -> FloatArray:
     count, bins, _ = shots.images.shape
-    if bins <= windows.VIEW_BINS:
-        return _restored_views(ring, shots)
+    if bins <= windows.WINDOW_BINS:
+        return _restored_windows(ring, shots)
     cuts = windows.Cuts.of(shots.images)
-    cut = _Shots(cuts.views(shots.images), shots.failed[cuts.shots], shots.noise.picked(cuts.shots))
-    return cuts.joined(_restored_views(ring, cut), count, bins)
+    cut = _Shots(cuts.windows(shots.images), shots.failed[cuts.shots], shots.noise.picked(cuts.shots))
+    return cuts.joined(_restored_windows(ring, cut), count, bins)
 
 
 def _restored_pooled(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
@@ -71,7 +71,7 @@ def _restored_pooled(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
 
 
 def _restored_twice(ring: _Ring, shots: _Shots) -> FloatArray:
-    """The second time with its lowest bins left out, so that other bins share a patch."""
+    """Average two answers, the second without the lowest bins so that other bins share a patch."""
     output = _restored_whole(ring, shots)
     second = _restored_whole(
         ring, shots._replace(images=np.ascontiguousarray(shots.images[:, _LEFT_OUT_BINS:]))
@@ -83,7 +83,7 @@ def _restored_twice(ring: _Ring, shots: _Shots) -> FloatArray:
 
 def _restored(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     _, bins, tubes = shots.images.shape
-    if length == bins and bins <= windows.VIEW_BINS and tubes < _ENOUGH_TUBES:
+    if length == bins and bins <= windows.WINDOW_BINS and tubes < _ENOUGH_TUBES:
         return _restored_twice(ring, shots)
     if length == bins:
         return _restored_whole(ring, shots)
@@ -101,7 +101,7 @@ class AnyRing:
     def __call__(
         self, images: FloatArray, failed: BoolArray, noise: ShotNoise, lengths: IntArray
     ) -> FloatArray:
-        """Each shot is pooled to its length. Every choice is made from it alone, and not from its batch."""
+        """Restore each shot, pooled to its length. Every choice is made from it alone, not its batch."""
         knots = peak_knots(images, failed, self.angles_rad)
         shots = _Shots(images, failed, noise)
         choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
@@ -113,6 +113,6 @@ class AnyRing:
                 return _restored(ring, shots, length)
             output[alike] = _restored(ring, shots.picked(alike), length)
         # Pooling's rounding would make a faint pattern of a shot with one value throughout.
-        if images.shape[1] > windows.VIEW_BINS:
+        if images.shape[1] > windows.WINDOW_BINS:
             output[are_flat(images)] = 0
         return output

@@ -1,4 +1,4 @@
-"""Keeping the network from harming a shot that is more exact than it is.
+"""Keep the network from harming a shot that is more exact than it is.
 
 Where the error that the network predicts passes the shot's noise, its correction is dropped unless it removes
 spikes. It may also take a strong line for a tube's gain, above all where it sees only part of a shot. So the
@@ -18,7 +18,7 @@ from felsight.streaking.restoration.noise_law import ShotNoise
 _PREDICTED_OVER_NOISE = (0.8, 1.5)
 # Fringes may have passed for the electrons' scatter where one electron is under this many times the
 # electronic noise, or where the bins are coarse. The network is then trusted less.
-_HIDDEN_SIGMAS, _PREDICTED_OVER_DOUBTFUL_NOISE = 9, (0.3, 0.7)
+_HIDDEN_SIGMAS, _PREDICTED_OVER_UNSURE_NOISE = 9, (0.3, 0.7)
 # With fewer bins than this, a fringe may well lie in one.
 _FEWEST_FINE_BINS = 40
 # Where the noise is known only roughly, it is taken as no more than this many times the correction.
@@ -47,15 +47,15 @@ _WITHIN_NOISE = 0.7
 
 
 def _trust_in_network(correction: Correction, noise: ShotNoise, is_coarse: bool) -> FloatArray:
-    """From 1 where the error that it predicts is under the shot's noise, to 0 where it is far above."""
+    """Return 1 where the predicted error is under the shot's noise, falling to 0 where it is far above."""
     rough_variance = np.minimum(_MOST_NOISE_OVER_CHANGE * correction.change, correction.noise)
     predicted = quotient(correction.predicted, np.where(noise.is_counted, correction.noise, rough_variance))
-    usual, doubtful = (
+    usual, unsure = (
         np.interp(predicted, limits, (1, 0))
-        for limits in (_PREDICTED_OVER_NOISE, _PREDICTED_OVER_DOUBTFUL_NOISE)
+        for limits in (_PREDICTED_OVER_NOISE, _PREDICTED_OVER_UNSURE_NOISE)
     )
     is_hidden = noise.electron < _HIDDEN_SIGMAS * noise.electronic
-    return np.where(~noise.is_counted & (is_hidden | is_coarse), doubtful, usual)
+    return np.where(~noise.is_counted & (is_hidden | is_coarse), unsure, usual)
 
 
 def _share_that_noise_explains(correction: Correction) -> FloatArray:
@@ -66,7 +66,7 @@ def _share_that_noise_explains(correction: Correction) -> FloatArray:
 
 
 def _share_that_faults_explain(correction: Correction, smoothness: FloatArray) -> FloatArray:
-    """In a dim shot: noise, background and small spikes together."""
+    """Return the share of a dim shot's correction that noise, background and small spikes explain."""
     dimness = np.interp(quotient(correction.noise, correction.measured), _DIM_NOISE_SHARES, (0, 1))
     spikes = correction.change * np.maximum(correction.emptying, smoothness * correction.roughness)
     background = _MOST_BACKGROUND_OVER_LOWERING * correction.lowering
@@ -83,20 +83,22 @@ def _share_that_spikes_explain(correction: Correction, smoothness: FloatArray) -
     return roughness * np.interp(size, _SPIKE_SIZE, (0, 1)) * np.maximum(beside_lines, smoothness)
 
 
-class Doubts(NamedTuple):
-    """By shot, what makes the network's mistakes likelier."""
+class RiskFactors(NamedTuple):
+    """These say, by shot, what makes the network's mistakes likelier."""
 
-    # It saw the shot in several views.
+    # It saw the shot in several network windows.
     is_cut: BoolArray
     # The lines may pass for spikes. Unless electrons were counted, they may pass for those too.
     is_narrow: BoolArray
 
 
-def _shares_kept(correction: Correction, trusts: FloatArray, doubts: Doubts, is_coarse: bool) -> FloatArray:
+def _shares_kept(
+    correction: Correction, trusts: FloatArray, risks: RiskFactors, is_coarse: bool
+) -> FloatArray:
     smoothness = np.interp(correction.sharpness, _FRINGE_SHARPNESS, (0 if is_coarse else 1, 0))
-    is_doubtful = doubts.is_cut | doubts.is_narrow
-    as_faults = np.where(is_doubtful, 0, _share_that_faults_explain(correction, smoothness))
-    as_spikes = np.where(doubts.is_narrow, 0, _share_that_spikes_explain(correction, smoothness))
+    is_at_risk = risks.is_cut | risks.is_narrow
+    as_faults = np.where(is_at_risk, 0, _share_that_faults_explain(correction, smoothness))
+    as_spikes = np.where(risks.is_narrow, 0, _share_that_spikes_explain(correction, smoothness))
     return np.maximum(trusts * np.maximum(_share_that_noise_explains(correction), as_faults), as_spikes)
 
 
@@ -127,15 +129,15 @@ def keep_to_input(
     failed: BoolArray,
     noise: ShotNoise,
     correction: Correction,
-    doubts: Doubts,
+    risks: RiskFactors,
     restored: FloatArray,
     errors: FloatArray,
 ) -> None:
     """Move the healthy tubes of `restored`, and their standard `errors`, toward the input where need be."""
     is_coarse = images.shape[1] < _FEWEST_FINE_BINS
     trusts = _trust_in_network(correction, noise, is_coarse)
-    trusts[doubts.is_narrow & ~noise.is_counted] = 0
-    shares = _shares_kept(correction, trusts, doubts, is_coarse)
+    trusts[risks.is_narrow & ~noise.is_counted] = 0
+    shares = _shares_kept(correction, trusts, risks, is_coarse)
     # A shot that the network calls blank, with no error, stays blank.
     held = np.flatnonzero(((shares < 1) | (trusts < 1)) & (correction.predicted > 0))
     change, kept = restored[held] - images[held], _by_pixel(shares[held])

@@ -1,9 +1,9 @@
-"""Each tube's spectrum as the whole ring sees it. The network takes this as a second opinion.
+"""Estimate each tube's spectrum from the whole ring. The network takes this as a second opinion.
 
-All tubes see one pulse. Once their lines are moved onto each other, an electron born at τ, in units of the
-pulse's rms length, lies at sweep^½ · across · τ − bend · along · (τ² − 1), with bend = sweep / (2 kick). For
-a wave of wavenumber k along energy, two tubes' correlation is then the mean over τ of exp(−i k Δ), where Δ is
-the difference of those places. For a Gaussian τ that is
+A window here is the network's 60 bins. All tubes see one pulse. Once their lines are moved onto each other,
+an electron born at τ, in units of the pulse's rms length, lies at sweep^½ · across · τ − bend · along · (τ² −
+1), with bend = sweep / (2 kick). For a wave of wavenumber k along energy, two tubes' correlation is then the
+mean over τ of exp(−i k Δ), where Δ is the difference of those places. For a Gaussian τ that is
 
     exp(−k² Δacross² sweep / (2 u)) / √u,  with u = 1 − 2 i k Δalong bend,
 
@@ -36,24 +36,24 @@ from felsight.streaking.restoration.complex_lanes import (
 )
 from felsight.streaking.restoration.lines import PhotolinePlaces, find_lines, sum_variances
 from felsight.streaking.restoration.noise_law import ShotNoise
-from felsight.streaking.restoration.windows import VIEW_BINS
+from felsight.streaking.restoration.windows import WINDOW_BINS
 
-# A view's 31 waves, and an empty one, fill so many groups of lanes.
+# A window's 31 waves, and an empty one, fill so many groups of lanes.
 _GROUPS = 4
-_STEP = 2 * np.pi / VIEW_BINS
+_STEP = 2 * np.pi / WINDOW_BINS
 _WAVENUMBERS = _STEP * np.arange(_GROUPS * WIDTH)
 # A pulse's fine structure comes mostly from its bright middle, whose variance is this share of the whole's.
 _MIDDLE = 0.6
 # These allow for what the model leaves out, such as the kinematics' stretch of each line: how far the lines
 # may be out of place, in bins and as a share of the bend; and the share of a wave's power that is a tube's
 # own.
-_SLACK_BINS, _SLACK_OF_BEND, _OWN_SHARE = 0.12, 0.15, 0.001
+_TOLERANCE_BINS, _TOLERANCE_OF_BEND, _OWN_SHARE = 0.12, 0.15, 0.001
 # A kick of fewer bins than this shows no direction.
 _LEAST_KICK = 2.0
 
 
 class _Tubes(NamedTuple):
-    """What the filter knows of each, as (shot, detector)."""
+    """This holds what the filter knows of each tube, as (shot, detector)."""
 
     centres: FloatArray
     yields: FloatArray
@@ -62,7 +62,7 @@ class _Tubes(NamedTuple):
     # Two tubes' differences in these three give their correlation.
     sweeps: FloatArray
     bends: FloatArray
-    slacks: FloatArray
+    tolerances: FloatArray
 
     @classmethod
     def of(cls, lines: PhotolinePlaces, precisions: FloatArray) -> "_Tubes":
@@ -73,7 +73,7 @@ class _Tubes(NamedTuple):
             precisions,
             np.sqrt(_MIDDLE * lines.sweep / 2) * lines.across,
             2 * _MIDDLE * bend * lines.along,
-            np.hypot(_SLACK_BINS, _SLACK_OF_BEND * bend) * lines.along,
+            np.hypot(_TOLERANCE_BINS, _TOLERANCE_OF_BEND * bend) * lines.along,
         )
         return cls._make(np.ascontiguousarray(values, np.float32) for values in fields)
 
@@ -82,16 +82,16 @@ class _Tubes(NamedTuple):
 def _fill_correlations(
     k: Lanes, tubes: _Tubes, shot: int, roots: FloatArray, correlations: FloatArray
 ) -> None:
-    """The module's formula, with 1 / u = (1 + i tilt) / (1 + tilt²). `roots` is room for 1 / √u."""
-    sweeps, bends, slacks = tubes.sweeps[shot], tubes.bends[shot], tubes.slacks[shot]
+    """Evaluate the module's formula, with 1 / u = (1 + i tilt) / (1 + tilt²). `roots` gets 1 / √u."""
+    sweeps, bends, tolerances = tubes.sweeps[shot], tubes.bends[shot], tubes.tolerances[shot]
     for j in range(len(sweeps)):
         for m in range(j):
             tilt = k * (bends[j] - bends[m])
-            sweep, slack = k * (sweeps[j] - sweeps[m]), k * (slacks[j] - slacks[m])
+            sweep, tolerance = k * (sweeps[j] - sweeps[m]), k * (tolerances[j] - tolerances[m])
             inverse = 1 / (1 + tilt * tilt)
             fading, root = sweep * sweep * inverse, np.sqrt((np.sqrt(inverse) + inverse) * 0.5)
             put(roots, below(j, m), (root, tilt * inverse * 0.5 / root))
-            put(correlations, below(j, m), (fading + slack * slack, fading * tilt))
+            put(correlations, below(j, m), (fading + tolerance * tolerance, fading * tilt))
     exp_of_minus(correlations)
     for pair in range(len(correlations)):
         put(correlations, pair, times(get(correlations, pair), get(roots, pair)))
@@ -99,7 +99,7 @@ def _fill_correlations(
 
 @compiled
 def _fill_turns(centres: FloatArray, turns: FloatArray) -> None:
-    """exp(i k centre) for each tube and wave, which moves its line to the middle."""
+    """Fill in exp(i k centre) for each tube and wave, which moves its line to the middle."""
     for j in range(len(centres)):
         step, turn = (math.cos(_STEP * centres[j]), math.sin(_STEP * centres[j])), (1.0, 0.0)
         for lane in range(WIDTH):
@@ -164,18 +164,20 @@ def _filter(waves: FloatArray, tubes: _Tubes, powers: FloatArray, wavenumbers: F
 
 @cache
 def _transforms() -> tuple[FloatArray, FloatArray]:
-    """The Fourier transform about a view's middle, and its inverse. Both are (bin, part of a wave)."""
-    phases = np.outer(np.arange(VIEW_BINS) - (VIEW_BINS - 1) / 2, _WAVENUMBERS).reshape(-1, _GROUPS, 1, WIDTH)
+    """Return the Fourier transform about a window's middle, and its inverse. Both are (bin, wave)."""
+    phases = np.outer(np.arange(WINDOW_BINS) - (WINDOW_BINS - 1) / 2, _WAVENUMBERS).reshape(
+        -1, _GROUPS, 1, WIDTH
+    )
     parts = np.concatenate([np.cos(phases), -np.sin(phases)], axis=2)
-    counted = np.r_[1, np.full(VIEW_BINS // 2 - 1, 2), 1, 0].reshape(_GROUPS, 1, WIDTH) / VIEW_BINS
+    counted = np.r_[1, np.full(WINDOW_BINS // 2 - 1, 2), 1, 0].reshape(_GROUPS, 1, WIDTH) / WINDOW_BINS
     forward, backward = (
-        (parts * factors).reshape(VIEW_BINS, -1).astype(np.float32) for factors in (counted > 0, counted)
+        (parts * factors).reshape(WINDOW_BINS, -1).astype(np.float32) for factors in (counted > 0, counted)
     )
     return forward, backward
 
 
 def _powers(waves: FloatArray, tubes: _Tubes) -> FloatArray:
-    """(shot, wave): the power above the noise, over the square of a tube's yield."""
+    """Return the power above the noise over the square of a tube's yield, as (shot, wave)."""
     squares = (tubes.precisions[:, None] @ np.square(waves)).reshape(-1, _GROUPS, 2, WIDTH)
     noise = np.count_nonzero(tubes.precisions, axis=1, keepdims=True)
     excess = (squares[:, :, 0] + squares[:, :, 1]).reshape(len(waves), _GROUPS * WIDTH) - noise
@@ -185,14 +187,14 @@ def _powers(waves: FloatArray, tubes: _Tubes) -> FloatArray:
 
 
 def consensus(
-    views: FloatArray, failed: BoolArray, noise: ShotNoise, angles_rad: FloatArray, own_bins: int
+    windows: FloatArray, failed: BoolArray, noise: ShotNoise, angles_rad: FloatArray, own_bins: int
 ) -> FloatArray:
-    """Of views whose root mean square is about 1, and whose middle `own_bins` were measured.
+    """Return the consensus of network windows with an rms near 1, whose middle `own_bins` were measured.
 
     Failed tubes hold zero, and the answer has their spectra too.
     """
     (forward, backward), (shots, count) = _transforms(), failed.shape
-    spectra = np.ascontiguousarray(views.transpose(0, 2, 1))
+    spectra = np.ascontiguousarray(windows.transpose(0, 2, 1))
     # One product for all shots would round each in a way that depends on its batch.
     waves = spectra @ forward
     longest = waves[..., :WIDTH] + 1j * waves[..., WIDTH : 2 * WIDTH]

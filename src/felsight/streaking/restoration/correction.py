@@ -1,4 +1,4 @@
-"""The size of the network's correction to a shot, beside the shot's noise and the predicted error."""
+"""Measure the size of the network's correction to a shot, beside the shot's noise and the predicted error."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _EMPTIED_SHARE = 0.06
 
 
 class _CorrectionSums(NamedTuple):
-    """By shot, over the healthy tubes."""
+    """These are each shot's sums over the healthy tubes."""
 
     image: FloatArray
     change: FloatArray
@@ -33,7 +33,7 @@ class _CorrectionSums(NamedTuple):
 def _add_up(
     images: FloatArray, failed: BoolArray, restored: FloatArray, errors: FloatArray, sums: _CorrectionSums
 ) -> None:
-    """Failed tubes hold 0 in `images`."""
+    """Fill `sums`. Failed tubes hold 0 in `images`."""
     shots, bins, tubes = images.shape
     healthy, changes = np.empty(bins * tubes), np.empty(bins * tubes)
     for shot in range(shots):
@@ -63,7 +63,7 @@ def _add_up(
 
 
 class Correction(NamedTuple):
-    """By shot, mean squares over the healthy tubes."""
+    """A Correction holds each shot's mean squares over the healthy tubes."""
 
     change: FloatArray
     # The part of that which lowers the whole shot, as the removal of background does.
@@ -104,5 +104,5 @@ class Correction(NamedTuple):
 
 
 def quotient(above: FloatArray, below: FloatArray) -> FloatArray:
-    """A blank shot has neither noise nor error."""
+    """Divide, with 0 / 0 = 0, since a blank shot has neither noise nor error."""
     return np.divide(above, below, out=np.where(above > 0, np.inf, 0.0), where=below > 0)

@@ -1,14 +1,15 @@
-"""How large an electron can be, from how the tubes' yields scatter from shot to shot.
+"""Bound an electron's size by how the tubes' yields scatter from shot to shot.
 
 A shot alone shows its noise by its roughness, to which narrow lines and fringes add. They add nothing to a
-yield's scatter. Whatever else does, such as a line that leaves the window, only loosens the bound.
+yield's scatter. Whatever else does, such as a line that leaves the energy window, only loosens the bound.
 """
 
 import numpy as np
 from scipy.special import chdtri
 
 from felsight.core.arrays import FloatArray
-from felsight.streaking.physics.orientation import dipole_basis
+from felsight.streaking.physics.kinematics import yield_swing
+from felsight.streaking.physics.orientation import dipole_basis, dipole_slope
 
 # With fewer shots than this, their mean says too little of the tubes' gains, and a dipole stands in for it.
 _FEWEST_FOR_A_MEAN = 4
@@ -23,14 +24,8 @@ _SIGMAS, _MARGIN, _MEDIAN_OVER_MEAN = 2.5, 1.05, 1.3
 _ROUNDING = 1e-6
 
 
-def _swings(shares: FloatArray, slopes: FloatArray, angles_rad: FloatArray) -> FloatArray:
-    """(detector, 3): a shot's level, and what a streak along each axis does to the yields at first order."""
-    cosines, sines = np.cos(angles_rad), np.sin(angles_rad)
-    return np.c_[shares, 2 * cosines * shares + sines * slopes, 2 * sines * shares - cosines * slopes]
-
-
 def largest_by_yields(yields: FloatArray, angles_rad: FloatArray) -> float:
-    """From the healthy tubes' yields (shot, detector) in shots with signal. Infinite if they cannot tell."""
+    """Return the bound from healthy yields (shot, detector) with signal, or infinity if they show none."""
     dipole, shots = dipole_basis(angles_rad), len(yields)
     totals = yields.sum(axis=1)
     # A few odd shots would move a plain mean, and so seem to add to every other shot's scatter.
@@ -43,7 +38,10 @@ def largest_by_yields(yields: FloatArray, angles_rad: FloatArray) -> float:
     else:
         kept, lost = 1 - 1 / shots, 0
     bright = shares > _DIM * shares.max()
-    swings = _swings(shares, dipole @ [0, 2 * weights[2], -2 * weights[1]], angles_rad)[bright]
+    # Each shot is free in its level, and in its streak along x and along y.
+    cosines, sines, slope = np.cos(angles_rad), np.sin(angles_rad), dipole_slope(dipole, weights)
+    by_x, by_y = yield_swing(cosines, -sines, shares, slope), yield_swing(sines, cosines, shares, slope)
+    swings = np.c_[shares, by_x, by_y][bright]
     freedom = len(swings) - swings.shape[1] - lost
     if freedom < 1:
         return np.inf

@@ -1,4 +1,4 @@
-"""What the networks see: planes (shot, plane, energy, detector) that do not depend on the input's units.
+"""Make the networks' input: planes (shot, plane, energy, detector) that are free of the shots' units.
 
 Plane 0 is the image itself, which a network scales and shifts pixel by pixel to give its answer. Trained
 weights depend on every number here.
@@ -10,6 +10,7 @@ import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
+from felsight.streaking.physics.failures import without_failed
 
 PLANES = 4
 
@@ -38,7 +39,7 @@ _TINY = 1e-35
 
 @compiled
 def min_max_of_healthy(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
-    """Images from 0 to 1 with failed detectors at 0, and the span of each, which is 0 for a blank one."""
+    """Return images from 0 to 1 with failed detectors at 0, and each one's span, which is 0 if blank."""
     scaled, spans = np.empty_like(images), np.empty(len(images), np.float32)
     lows, highs = np.empty(images.shape[2], np.float32), np.empty(images.shape[2], np.float32)
     for shot, image in enumerate(images):
@@ -58,7 +59,7 @@ def min_max_of_healthy(images: FloatArray, failed: BoolArray) -> tuple[FloatArra
 
 @compiled
 def _floor_and_ceiling(image: FloatArray, healthy: FloatArray) -> tuple[float, float, float]:
-    """Where no signal and saturation lie in a min-max scaled image, and the noise about them."""
+    """Return where no signal and saturation lie in a min-max scaled image, and the noise about them."""
     histogram = np.zeros(_LEVELS + 1, np.float32)
     for e in range(image.shape[0]):
         for tube in range(image.shape[1]):
@@ -80,7 +81,7 @@ def _floor_and_ceiling(image: FloatArray, healthy: FloatArray) -> tuple[float, f
 
 @compiled
 def paper_planes(images: FloatArray, failed: BoolArray) -> FloatArray:
-    """For min-max scaled images: the levelled image, the same without saturated pixels, trust, and noise."""
+    """Return scaled images' planes: the levelled image, that without saturation, trust, and noise."""
     shots, bins, tubes = images.shape
     planes = np.empty((shots, PLANES, bins, tubes), np.float32)
     for shot in range(shots):
@@ -104,16 +105,9 @@ def paper_planes(images: FloatArray, failed: BoolArray) -> FloatArray:
     return planes
 
 
-def without_failed(images: FloatArray, failed: BoolArray) -> FloatArray:
-    """A copy in single precision, with failed tubes at 0."""
-    healthy, (shots, tubes) = np.array(images, np.float32, order="C"), np.nonzero(failed)
-    healthy[shots, :, tubes] = 0
-    return healthy
-
-
 @compiled
 def are_flat(images: FloatArray) -> BoolArray:
-    """Whether each tube holds one value throughout, which is no signal whatever that value is."""
+    """Say whether each tube holds one value throughout, which is no signal whatever that value is."""
     flat, tubes = np.ones(len(images), np.bool_), images.shape[2]
     for shot in range(len(images)):
         pixels = images[shot].ravel()
@@ -126,14 +120,16 @@ def are_flat(images: FloatArray) -> BoolArray:
 
 @compiled
 def fill_image_planes(images: FloatArray, healthy_tubes: IntArray, planes: FloatArray) -> FloatArray:
-    """The first three, for images in any unit with failed tubes at 0: the scaled image, its root and its
-    empty pixels. It gives the scales: the root mean square over healthy tubes, and zero for a blank shot.
+    """Fill the first three planes with the scaled image, its root and its empty pixels.
+
+    Failed tubes hold 0. It returns the scales: the rms over healthy tubes, and zero for a blank shot.
     """
     scales, is_flat = np.zeros(len(images), np.float32), are_flat(images)
     for shot in range(len(images)):
         pixels, power = images[shot].ravel(), 0.0
-        for at in range(0 if is_flat[shot] else len(pixels)):
-            power += np.float64(pixels[at]) ** 2
+        if not is_flat[shot]:
+            for at in range(len(pixels)):
+                power += np.float64(pixels[at]) ** 2
         scales[shot] = math.sqrt(power / (images.shape[1] * healthy_tubes[shot]))
         gain = np.float32(1 / scales[shot] if scales[shot] > _TINY else 0)
         values, roots, filled = planes[shot, 0].ravel(), planes[shot, 1].ravel(), planes[shot, 2].ravel()
@@ -145,7 +141,7 @@ def fill_image_planes(images: FloatArray, healthy_tubes: IntArray, planes: Float
 
 
 def count_planes(images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray]:
-    """For a stored model of one ring: `fill_image_planes`, and then the failures."""
+    """Return the planes and scales for a stored model of one ring: the image's, and then the failures."""
     planes = np.empty((len(images), PLANES, *images.shape[1:]), np.float32)
     planes[:, -1] = failed[:, None]
     return planes, fill_image_planes(without_failed(images, failed), (~failed).sum(axis=1), planes)

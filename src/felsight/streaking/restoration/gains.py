@@ -1,4 +1,4 @@
-"""The tubes' gains, from how a run's mean yields depart from a smooth pattern round the ring.
+"""Find the tubes' gains, from how a run's mean yields depart from a smooth pattern round the ring.
 
 Physics makes only smooth patterns, so the steps from tube to tube show how much the gains differ. The part of
 them that looks like an emission pattern or a streak's swing cannot be told, and makes their errors.
@@ -17,35 +17,34 @@ from felsight.streaking.tubes.readings import Streak, fit_streak, read_tubes
 _SPREADS, _CONVINCING = np.geomspace(0.015, 0.5, 24), 7.0
 # Shares of a tube's yield and of the mean yield, by which it may depart from any pattern with equal gains.
 _OWN_DEPARTURE, _RING_DEPARTURE = 0.005, 0.003
-# The streak swings the yields by kick over kinetic energy, which is taken to be a window or more. The mean
-# streak then gives the first and third harmonics, and its square gives the fourth by about this factor.
+# The streak swings the yields by kick over kinetic energy, which is taken to be an energy window or more. The
+# mean streak then gives the first and third harmonics, and its square gives the fourth by about this factor.
 _SECOND_ORDER = 0.25
 # Each of those harmonics may have this size besides, as a share of the mean yield.
 _LEAST_HARMONIC = 0.01
 # The emission pattern's weights are free: this is their size, over the mean yield.
 _FREE = 10.0
-# A line that is this far from the window's centre, in its phase, may lie outside.
+# A line that is this far from the energy window's centre, in its phase, may lie outside.
 _WINDOW_EDGE = 0.9 * np.pi
-# So many bins at each end show a baseline, or a line that the window cuts.
+# So many bins at each end show a baseline, or a line that the energy window cuts.
 _END_BINS = 2
 # A weaker tube has failed, and dividing by its gain would only raise its noise.
 _LEAST_GAIN = 0.3
 # The pattern and the gains are found from each other so many times.
 _ROUNDS = 3
-# Later shots have other gains if their yields would arise this seldom by chance, beside a drift of this
-# share.
-_CHANCE, _HARMLESS_DRIFT = 1e-4, 0.01
+# Later shots have other gains if their yields have a lower p-value than this, given a drift of this share.
+_LEAST_P_VALUE, _HARMLESS_DRIFT = 1e-4, 0.01
 
 
 class Gains(NamedTuple):
-    """By tube: the gain, relative to the ring's mean, and its relative standard error."""
+    """Gains holds each tube's gain, relative to the ring's mean, and its relative standard error."""
 
     values: FloatArray
     errors: FloatArray
 
 
 class YieldPattern(NamedTuple):
-    """The tubes' mean yields over some shots, as shares of their mean `level`."""
+    """This holds the tubes' mean yields over some shots, as shares of their mean `level`."""
 
     shares: FloatArray
     level: float
@@ -55,26 +54,29 @@ class YieldPattern(NamedTuple):
     smooth: FloatArray
 
     def holds_for(self, yields: FloatArray, healthy: BoolArray) -> bool:
-        """Whether later yields (shot, detector) show the same gains in the `healthy` tubes."""
+        """Say whether later yields (shot, detector) show the same gains in the `healthy` tubes."""
         shares, later = self.shares[healthy], yields[:, healthy].mean(axis=0)
         if later.sum() <= 0 or shares.sum() <= 0:
             return True
         level = later.sum() / shares.sum()
-        chance = self.scatter * (1 / self.shots + max(self.level / level, 1) / len(yields))
+        sampling = self.scatter * (1 / self.shots + max(self.level / level, 1) / len(yields))
         drift = np.diag((_HARMLESS_DRIFT * self.shares) ** 2 + _RING_DEPARTURE**2)
-        change, covariance = later / level - shares, (chance + drift + self.smooth)[np.ix_(healthy, healthy)]
-        return bool(change @ np.linalg.solve(covariance, change) < chdtri(len(shares), _CHANCE))
+        change, covariance = (
+            later / level - shares,
+            (sampling + drift + self.smooth)[np.ix_(healthy, healthy)],
+        )
+        return bool(change @ np.linalg.solve(covariance, change) < chdtri(len(shares), _LEAST_P_VALUE))
 
 
-def _doubts_from_window(images: FloatArray, outside: FloatArray) -> FloatArray:
-    """By tube, how much of its yield a baseline may have added or the window's ends may have cut off."""
+def _yield_errors_from_edges(images: FloatArray, outside: FloatArray) -> FloatArray:
+    """Return how much yield a baseline may have added to each tube, or the energy window cut off."""
     ends = np.median([images[:, :_END_BINS].mean(axis=1), images[:, -_END_BINS:].mean(axis=1)], axis=1)
     unusual = np.abs(ends - np.median(ends, axis=1, keepdims=True)).max(axis=0)
     return np.hypot(images.shape[1] * unusual, outside)
 
 
 def _smooth_covariance(angles_rad: FloatArray, mean_kick: float, mean_square_kick: float) -> FloatArray:
-    """Of the patterns that equal gains allow. Kicks are in windows."""
+    """Return the covariance of the patterns that equal gains allow. Kicks are in energy windows."""
     swing, second = np.hypot(_LEAST_HARMONIC, [mean_kick, _SECOND_ORDER * mean_square_kick])
     sizes = np.repeat([_FREE, swing, _FREE, swing, second], 2)[1:]
     basis = harmonics(angles_rad, len(sizes)) * sizes[:, None]
@@ -86,7 +88,7 @@ def _log_likelihood(values: FloatArray, covariance: FloatArray) -> float:
 
 
 def _likeliest(shares: FloatArray, pattern: FloatArray, otherwise: FloatArray) -> Gains | None:
-    """For shares = pattern × gain + what has the covariance `otherwise`."""
+    """Return the gains in shares = pattern × gain + what has the covariance `otherwise`, if any show."""
     by_gains = np.diag(pattern**2)
     scores = np.array([_log_likelihood(shares, otherwise + spread**2 * by_gains) for spread in _SPREADS])
     if scores.max() < _log_likelihood(shares, otherwise) + _CONVINCING:
@@ -102,7 +104,7 @@ def _yield_pattern(yields: FloatArray, streak: Streak, angles_rad: FloatArray) -
     level, levels = yields.mean(), yields.mean(axis=1)
     shares = yields.mean(axis=0) / level
     scatter = np.cov((yields - np.outer(levels, shares)) / level, rowvar=False)
-    # In windows: each shot's streak, along and across the first tube.
+    # In energy windows: each shot's streak, along and across the first tube.
     kicks = np.array([streak.along[:, 0], streak.across[:, 0]]) / (2 * np.pi)
     mean_kick = np.hypot(*(kicks @ levels / levels.sum()))
     mean_square = np.average((kicks**2).sum(axis=0), weights=levels)
@@ -111,17 +113,19 @@ def _yield_pattern(yields: FloatArray, streak: Streak, angles_rad: FloatArray) -
 
 
 def measured_gains(images: FloatArray, angles_rad: FloatArray) -> tuple[Gains | None, YieldPattern]:
-    """From shots with signal in healthy tubes. There are no gains if the shots show no difference."""
+    """Return the gains, or None if they are alike, and the yields of healthy tubes in shots with signal."""
     unit = images.sum(axis=1).mean(dtype=float)
     images = images / unit
     readings = read_tubes(images)
     streak = fit_streak(readings.line, np.ones(readings.line.shape, bool), angles_rad)
     seen = _yield_pattern(readings.yields * unit, streak, angles_rad)
     outside = (np.abs(streak.predicted) > _WINDOW_EDGE).mean(axis=0)
-    doubts = (
-        _doubts_from_window(images, outside) ** 2 + (_OWN_DEPARTURE * seen.shares) ** 2 + _RING_DEPARTURE**2
+    variances = (
+        _yield_errors_from_edges(images, outside) ** 2
+        + (_OWN_DEPARTURE * seen.shares) ** 2
+        + _RING_DEPARTURE**2
     )
-    otherwise, dipole = seen.smooth + seen.scatter / seen.shots + np.diag(doubts), dipole_basis(angles_rad)
+    otherwise, dipole = seen.smooth + seen.scatter / seen.shots + np.diag(variances), dipole_basis(angles_rad)
     pattern, gains = dipole @ np.linalg.lstsq(dipole, seen.shares)[0], None
     for _ in range(_ROUNDS):
         gains = _likeliest(seen.shares, np.abs(pattern), otherwise)

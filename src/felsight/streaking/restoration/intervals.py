@@ -1,4 +1,4 @@
-"""The last correction to the any-ring network's errors, measured on the project's simulated pulses.
+"""Make the last correction to the any-ring network's errors, as measured on our simulated pulses.
 
 The network learned them on a mixture of rings and pulses, so it misses more than it expects of a shot with
 fringes or sharp lines. Where electrons were counted, the shot itself shows how much.
@@ -10,7 +10,7 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.restoration.correction import Correction, quotient
 from felsight.streaking.restoration.noise_law import ShotNoise
-from felsight.streaking.restoration.windows import VIEW_BINS
+from felsight.streaking.restoration.windows import WINDOW_BINS
 
 # Factors for pixels with signal, on rings of these many tubes.
 _TUBES = (8, 16, 32)
@@ -40,7 +40,7 @@ _RUNAWAY = 5
 
 @compiled
 def tame_runaways(restored: FloatArray, errors: FloatArray) -> None:
-    """In place. The network gives a few pixels in 10,000 a wild error, beside a line's faint end."""
+    """Cap, in place, the wild errors that a few pixels in 10,000 get beside a line's faint end."""
     tubes = restored.shape[2]
     for shot in range(len(restored)):
         values, tamed = restored[shot].ravel(), errors[shot].ravel()
@@ -52,7 +52,7 @@ def tame_runaways(restored: FloatArray, errors: FloatArray) -> None:
 
 
 def _factors_from_noise(correction: Correction) -> FloatArray:
-    """Where the noise is known, the error is what the correction left of it."""
+    """Return the errors' factors where the noise is known: the error is what the correction left of it."""
     change, predicted, noise = correction.change, correction.predicted, correction.noise
     # A correction as large as the noise mends more than noise, and then says nothing of the error.
     least = predicted * np.minimum(quotient(change, noise), 1) ** 2
@@ -76,8 +76,8 @@ def calibrate(
     def for_this_ring(counted: tuple[float, ...], analogue: tuple[float, ...]) -> FloatArray:
         return np.where(is_counted, *(np.interp(failed.shape[1], _TUBES, row) for row in (counted, analogue)))
 
-    # Only a ring with less than a view of bins is likely to have lines narrower than a bin.
-    sharp = np.interp(correction.sharpness * (restored.shape[1] < VIEW_BINS), _SHARPNESSES, _SHARP_FACTORS)
+    # Only a ring with less than a network window of bins is likely to have lines narrower than a bin.
+    sharp = np.interp(correction.sharpness * (restored.shape[1] < WINDOW_BINS), _SHARPNESSES, _SHARP_FACTORS)
     shown = np.where(is_counted, _factors_from_noise(correction) * sharp**_SHARP_POWER_IF_COUNTED, sharp)
     healthy = for_this_ring(_COUNTED, _ANALOGUE) * shown
     rebuilt = for_this_ring(_COUNTED_REBUILT, _ANALOGUE_REBUILT) * shown.clip(1) ** _REBUILT_POWER

@@ -1,4 +1,4 @@
-"""How the tubes of any ring meet the network's weights, which are held at 16 even angles: the knots.
+"""Map the tubes of any ring to the network's weights, which are held at 16 even angles: the knots.
 
 Angles are measured so that the emission peaks at 90°, to the nearest knot.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
-from felsight.streaking.physics.orientation import fit_dipole
+from felsight.streaking.physics.orientation import dipole_peak_rad, fit_dipole
 
 KNOTS = 16
 KNOT_STEP_RAD = 2 * np.pi / KNOTS
@@ -19,7 +19,7 @@ _ROUGHNESS_COST = 0.005
 
 
 class TubeWeights(NamedTuple):
-    """Two matrices (tube, knot). Both are the identity for tubes that lie on the knots."""
+    """These are two matrices (tube, knot), which are the identity for tubes that lie on the knots."""
 
     # A knot's value is this sum over the tubes' values,
     reading: FloatArray
@@ -28,14 +28,14 @@ class TubeWeights(NamedTuple):
 
 
 def _harmonic_sum(angles_rad: FloatArray, strengths: FloatArray) -> FloatArray:
-    """Σ strength(|m|) exp(i m (angle − knot)) / 16 over m from −7 to 8, as (angle, knot)."""
+    """Return σ strength(|m|) exp(i m (angle − knot)) / 16 over m from −7 to 8, as (angle, knot)."""
     apart = angles_rad[:, None] - KNOT_STEP_RAD * np.arange(KNOTS)
     both_signs = np.r_[1, np.full(KNOTS // 2 - 1, 2), 1]
     return np.cos(apart[..., None] * np.arange(len(strengths))) @ (both_signs * strengths) / KNOTS
 
 
 def _shares(angles_rad: FloatArray) -> FloatArray:
-    """The arc that is nearest to each tube, in steps of the knots."""
+    """Return the arc that is nearest to each tube, in steps of the knots."""
     order = np.argsort(angles_rad % (2 * np.pi))
     gaps = np.diff(angles_rad[order], append=angles_rad[order[0]]) % (2 * np.pi)
     shares = np.empty(len(order))
@@ -44,7 +44,7 @@ def _shares(angles_rad: FloatArray) -> FloatArray:
 
 
 def tube_weights(angles_rad: FloatArray) -> TubeWeights:
-    """Writing is trigonometric interpolation. Reading is its inverse by least squares, kept smooth."""
+    """Return writing, a trigonometric interpolation, and reading, its smoothed least-squares inverse."""
     harmonics = np.arange(KNOTS // 2 + 1)
     writing = _harmonic_sum(angles_rad, np.ones(len(harmonics)))
     roughness = _harmonic_sum(KNOT_STEP_RAD * np.arange(KNOTS), _ROUGHNESS_COST * harmonics**2)
@@ -55,16 +55,16 @@ def tube_weights(angles_rad: FloatArray) -> TubeWeights:
 
 
 def from_emission_peak(angles_rad: FloatArray, peak_knot: int) -> FloatArray:
-    """The angles that the network sees, if the emission peaks `peak_knot` knots past the first tube."""
+    """Return the angles that the network sees if emission peaks `peak_knot` knots past the first tube."""
     return angles_rad - angles_rad[0] - peak_knot * KNOT_STEP_RAD + np.pi / 2
 
 
 def nearest_knot(angles_rad: FloatArray, peak_rad: FloatArray) -> IntArray:
-    """How many knots past the first tube an emission peak lies. Emission repeats after half a turn."""
+    """Return how many knots past the first tube an emission peak lies. Emission repeats after half a turn."""
     return np.rint((peak_rad - angles_rad[0]) / KNOT_STEP_RAD).astype(int) % (KNOTS // 2)
 
 
 def peak_knots(images: FloatArray, failed: BoolArray, angles_rad: FloatArray) -> IntArray:
-    """For each shot, the knot that its own yields put the emission peak on."""
-    _, along, across = fit_dipole(np.einsum("set->st", images), ~failed, angles_rad).T
-    return nearest_knot(angles_rad, np.arctan2(across, along) / 2)
+    """Return the knot on which each shot's own yields put the emission peak."""
+    weights = fit_dipole(np.einsum("set->st", images), ~failed, angles_rad)
+    return nearest_knot(angles_rad, dipole_peak_rad(weights))

@@ -1,4 +1,4 @@
-"""Where each tube's photoline lies in a view, and how the streak has drawn it out. Energies are in bins.
+"""Find each tube's photoline in a network window, and how the streak has drawn it out, in bins.
 
 An electron born at the laser phase θ is shifted by kick · cos(α − φ − θ) in the tube at the angle α. So the
 lines' centres follow a cosine round the ring, and a pulse's length widens them as the sine does.
@@ -32,10 +32,10 @@ _TINY = 1e-12
 
 
 class PhotolinePlaces(NamedTuple):
-    """Each is (shot, detector), or (shot, 1)."""
+    """This describes each tube's line. Every field is (shot, detector), or (shot, 1)."""
 
     yields: FloatArray
-    # From the middle of the view.
+    # From the middle of the network window.
     centres: FloatArray
     # The cosine and the sine of the angle between the tube and the streak.
     along: FloatArray
@@ -46,20 +46,22 @@ class PhotolinePlaces(NamedTuple):
 
 
 def sum_variances(sums: FloatArray, bins: FloatArray | int, noise: ShotNoise) -> FloatArray:
-    """Of each tube's sum over so many bins, (shot, detector)."""
+    """Return the variance of each tube's sum over so many bins, as (shot, detector)."""
     electron, electronic = noise.electron[:, None], noise.electronic[:, None]
     return electron * (sums.clip(0) + _EMPTY_ELECTRONS * electron) + bins * electronic**2 + _LEAST_VARIANCE
 
 
 def _directions(terms: FloatArray, angles_rad: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """`PhotolinePlaces`' along, across and kick, from the centres' harmonics."""
-    kick = np.hypot(terms[:, 1:2], terms[:, 2:3]) + _TINY
-    x, y, cosines, sines = terms[:, 1:2] / kick, terms[:, 2:3] / kick, *harmonics(angles_rad, 3)[1:]
+    """Return along, across and kick, as in `PhotolinePlaces`, from the centres' harmonics."""
+    _, x, y, *_ = terms.T[..., None]
+    kick = np.hypot(x, y) + _TINY
+    x, y = x / kick, y / kick
+    _, cosines, sines = harmonics(angles_rad, 3)
     return x * cosines + y * sines, x * sines - y * cosines, kick
 
 
 def _widths(variances: FloatArray, weights: FloatArray, across: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The lines' variances as a straight line in across², and its slope."""
+    """Return the lines' variances as a straight line in across², and its slope."""
     shares = weights / (weights.sum(axis=1, keepdims=True) + _TINY)
 
     def mean(values: FloatArray) -> FloatArray:
@@ -74,7 +76,7 @@ def _widths(variances: FloatArray, weights: FloatArray, across: FloatArray) -> t
 def _rough_lines(
     waves: Array, bins: int, weights: FloatArray, angles_rad: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Centres and variances, from the phase of the longest wave and the size of a shorter one."""
+    """Return centres and variances, from the phase of the longest wave and the size of a shorter one."""
     step, long, short = 2 * np.pi / bins, waves[..., _LONG_WAVE], waves[..., _SHORT_WAVE]
     sizes = np.abs(long) + _TINY
     weights = weights * sizes**2
@@ -85,9 +87,16 @@ def _rough_lines(
     return centres, _widths(variances, weights, _directions(terms, angles_rad)[1])[0]
 
 
+class _LineMoments(NamedTuple):
+    """These are each line's Σ y, Σ y x and Σ y x², with x from its rough centre, as (shot, detector)."""
+
+    total: FloatArray
+    first: FloatArray
+    second: FloatArray
+
+
 @compiled
-def _fill_moments(spectra: FloatArray, centres: FloatArray, reaches: FloatArray, moments: FloatArray) -> None:
-    """Fill (shot, 3, detector) with each line's sum and its first two moments about its centre."""
+def _fill_moments(spectra: FloatArray, centres: FloatArray, reaches: FloatArray, sums: _LineMoments) -> None:
     shots, tubes, bins = spectra.shape
     for shot in range(shots):
         for tube in range(tubes):
@@ -98,13 +107,13 @@ def _fill_moments(spectra: FloatArray, centres: FloatArray, reaches: FloatArray,
                 offset = start + np.float32(np.int32(e))
                 value = spectra[shot, tube, e] / (np.float32(1) + (offset * inverse_reach) ** 8)
                 total, first, second = total + value, first + value * offset, second + value * offset * offset
-            moments[shot, 0, tube], moments[shot, 1, tube], moments[shot, 2, tube] = total, first, second
+            sums.total[shot, tube], sums.first[shot, tube], sums.second[shot, tube] = total, first, second
 
 
 def _likeliest_yields(
     sums: FloatArray, variances: FloatArray, healthy: BoolArray, angles_rad: FloatArray
 ) -> FloatArray:
-    """Drawn toward a smooth pattern as far as their noise allows."""
+    """Return the yields, drawn toward a smooth pattern as far as their noise allows."""
     mean = sums.mean(axis=1, keepdims=True) + _TINY
     gain_variances = (_GAIN_SPREAD * sums) ** 2
     # Weights that follow a dim tube's own count would draw the pattern down.
@@ -123,7 +132,7 @@ def find_lines(
     angles_rad: FloatArray,
     own_bins: int,
 ) -> PhotolinePlaces:
-    """Of views as `consensus` takes them, but with the axes (shot, detector, energy).
+    """Find the lines in windows as `consensus` takes them, but with the axes (shot, detector, energy).
 
     `waves` begins their Fourier transform along energy, about their middle: (shot, detector, wave).
     """
@@ -131,16 +140,16 @@ def find_lines(
     whole_variances = sum_variances(waves[..., 0].real, own_bins, noise)
     rough, variances = _rough_lines(waves, spectra.shape[2], healthy / whole_variances, angles_rad)
     reaches = np.sqrt(_REACH_SIGMAS**2 * variances + _REACH_BINS**2)
-    moments = np.empty((len(spectra), 3, spectra.shape[1]))
+    moments = _LineMoments(*np.empty((3, *failed.shape)))
     _fill_moments(spectra, rough, reaches, moments)
-    sums = moments[:, 0].clip(_TINY)
+    sums = moments.total.clip(_TINY)
     sum_noise = sum_variances(sums, np.minimum(2 * reaches, own_bins), noise)
 
-    counts, shifts = healthy * sums**2 / sum_noise, (moments[:, 1] / sums).clip(-reaches, reaches)
+    counts, shifts = healthy * sums**2 / sum_noise, (moments.first / sums).clip(-reaches, reaches)
     centres, terms = fit_harmonics(rough + shifts, counts / variances, angles_rad, _CENTRE_SIZES)
     along, across, kick = _directions(terms, angles_rad)
     moved = centres - rough
-    about_centres = (moments[:, 2] / sums).clip(0, reaches**2) - 2 * moved * shifts + moved**2
+    about_centres = (moments.second / sums).clip(0, reaches**2) - 2 * moved * shifts + moved**2
     _, sweep = _widths(about_centres, counts, across)
     yields = _likeliest_yields(sums, sum_noise, healthy, angles_rad)
     return PhotolinePlaces(yields, centres, along, across, kick, sweep)

@@ -1,4 +1,6 @@
-"""Lines that look like spikes or single electrons: cut off by the window, or no wider than a bin."""
+"""Find lines that look like spikes or lone electrons: those at an energy edge, or inside one bin."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,11 +28,11 @@ _CURVE_SIZES = np.array([1e4, 1e4, 1e4, 5, 5])
 
 
 def keep_edge_lines(images: FloatArray, failed: BoolArray, noise: ShotNoise, restored: FloatArray) -> None:
-    """Put back in `restored` what was measured of lines that are one bright bin at the window's edge."""
+    """Put back in `restored` what was measured of lines that are one bright bin at an end of the axis."""
     peaks = restored.max(axis=(1, 2))
     for edge, beside in ((0, 1), (-1, -2)):
         measured, flank = images[:, edge], images[:, beside]
-        variances = noise.electronic[:, None] ** 2 + noise.electron[:, None] * measured.clip(0)
+        variances = noise.variance(measured.T).T
         is_removed = measured - restored[:, edge] > _BEYOND_NOISE * np.sqrt(variances)
         has_flank = (flank > _FLANK_SHARES[0] * measured) & (flank < _FLANK_SHARES[1] * measured)
         is_line = has_flank & (restored[:, beside] > _LEAST_RESTORED_FLANK * measured)
@@ -38,31 +40,39 @@ def keep_edge_lines(images: FloatArray, failed: BoolArray, noise: ShotNoise, res
         np.copyto(restored[:, edge], measured, where=is_removed & is_line & ~failed)
 
 
+class _TubeSums(NamedTuple):
+    """These are sums along energy, as (shot, detector)."""
+
+    charges: FloatArray
+    squares: FloatArray
+    # The most of those squares that two bins side by side hold.
+    pairs: FloatArray
+
+
 @compiled
-def _tube_sums(images: FloatArray) -> FloatArray:
-    """(3, shot, detector): the charge, the sum of squares, and the most of that in two bins side by side."""
+def _add_up(images: FloatArray, sums: _TubeSums) -> None:
     shots, bins, tubes = images.shape
-    sums = np.zeros((3, shots, tubes), np.float32)
     for shot in range(shots):
-        charges, squares, pairs = sums[0, shot], sums[1, shot], sums[2, shot]
+        charges, squares, pairs = sums.charges[shot], sums.squares[shot], sums.pairs[shot]
         for e in range(bins):
             own, before = images[shot, e], images[shot, abs(e - 1)]
             for tube in range(tubes):
                 charges[tube] += own[tube]
                 squares[tube] += own[tube] ** 2
                 pairs[tube] = max(pairs[tube], own[tube] ** 2 + before[tube] ** 2)
-    return sums
 
 
 def have_narrow_lines(images: FloatArray, angles_rad: FloatArray) -> BoolArray:
-    """By shot. Failed tubes hold 0."""
-    charges, squares, pairs = _tube_sums(images).clip(0)
-    narrow_charges = np.where(pairs > _NARROW_SHARE * squares, charges, 0)
+    """Say whether each shot's lines are no wider than a bin. Failed tubes hold 0."""
+    sums = _TubeSums(*np.zeros((3, len(images), len(angles_rad)), np.float32))
+    _add_up(images, sums)
+    charges = sums.charges.clip(0)
+    narrow_charges = np.where(sums.pairs > _NARROW_SHARE * sums.squares, charges, 0)
     found = narrow_charges.sum(axis=1) > _MOST_TUBES * charges.sum(axis=1)
     if found.any():
         peaks, shares = images[found].argmax(axis=1), narrow_charges[found]
         shares /= shares.sum(axis=1, keepdims=True)
-        # A line at the window's edge may be the flank of one far outside.
+        # A line at the energy window's edge may be the flank of one far outside.
         shares[(peaks == 0) | (peaks == images.shape[1] - 1)] = 0
         curve = fit_harmonics(peaks, shares, angles_rad, _CURVE_SIZES)[0]
         found[found] = (shares * (peaks - curve) ** 2).sum(axis=1) < _OFF_CURVE_BINS**2

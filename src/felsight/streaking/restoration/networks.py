@@ -1,4 +1,4 @@
-"""Each architecture by its name."""
+"""Build each architecture by its name."""
 
 from torch import nn
 

@@ -1,4 +1,4 @@
-"""How noisy shots and runs are, in whatever units they have."""
+"""These records say how noisy shots and runs are, in whatever units they have."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _MOST_OVER_USUAL, _MOST_GROWTH = 2, 3
 
 
 class ShotNoise(NamedTuple):
-    """By shot. A pixel's variance is electronic² + electron × its mean."""
+    """This is each shot's noise law: a pixel's variance is electronic² + electron × its mean."""
 
     electronic: FloatArray
     # The size of one electron: the least that it can be, and what it hardly exceeds.
@@ -35,7 +35,7 @@ class ShotNoise(NamedTuple):
         return self._replace(electronic=self.electronic * math.sqrt(bins_in_one))
 
     def in_units_of(self, scales: FloatArray) -> "ShotNoise":
-        """A shot whose scale is zero is blank, and has no noise."""
+        """Return the noise over these scales. A shot whose scale is zero is blank, and has no noise."""
         units = np.where(scales > 0, scales, np.inf)
         return ShotNoise(
             self.electronic / units, self.least_electron / units, self.electron / units, self.is_counted
@@ -45,12 +45,12 @@ class ShotNoise(NamedTuple):
         return self.electronic**2 + self.least_electron * np.maximum(means, 0)
 
     def variance(self, means: FloatArray) -> FloatArray:
-        """At the most, for each shot's mean pixel."""
+        """Return the most that the variance of pixels with these means can be. The last axis is the shot."""
         return self.electronic**2 + self.electron * np.maximum(means, 0)
 
 
 class RunNoise(NamedTuple):
-    """What a run's first shots show of the noise, which helps where one shot shows too little."""
+    """This is the noise of a run's first shots, which helps where one shot shows too little."""
 
     # What an electron does not exceed, in shots whose noise is of the sizes that follow.
     largest_electron: FloatArray | float = np.inf
@@ -73,11 +73,11 @@ class RunNoise(NamedTuple):
 
     @property
     def is_quiet(self) -> bool:
-        """Whether its shots show single electrons, and no electronic noise."""
+        """Say whether its shots show single electrons, and no electronic noise."""
         return self.least_electron > 0 and self.electronic == 0
 
     def largest_for(self, noise: ShotNoise) -> FloatArray:
-        """It grows with a shot's units: a gain may be raised, or each shot divided by its pulse energy."""
+        """Return the bound in each shot's units, which change with a gain or a division by pulse energy."""
         growth = np.ones(len(noise.electron))
         if self.electronic > 0:
             growth = np.maximum(growth, noise.electronic / (_SAME_UNITS * self.electronic))

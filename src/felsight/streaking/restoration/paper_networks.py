@@ -1,4 +1,4 @@
-"""The architectures that Meier et al. compare. Each maps a min-max scaled image to its restoration."""
+"""These are the architectures of Meier et al. Each maps a min-max scaled image to its restoration."""
 
 from itertools import pairwise
 
@@ -32,12 +32,12 @@ class _RingTransposed(nn.ConvTranspose2d):
 
 
 def cae_widths(bottleneck: int) -> tuple[int, ...]:
-    """CAE-256 and CAE-512 stop at the layer of that width; the others add a sixth layer."""
+    """Return the layers' widths. CAE-256 and CAE-512 stop at that width; the others add a sixth layer."""
     return _WIDTHS[: _WIDTHS.index(bottleneck) + 1] if bottleneck in (256, 512) else (*_WIDTHS, bottleneck)
 
 
 class ConvolutionalAutoencoder(nn.Module):
-    """Stride-2 layers down to the bottleneck, their mirror image, a 3 × 3 layer and a bilinear resize.
+    """This has stride-2 layers to the bottleneck, their mirror image, a 3 × 3 layer and a bilinear resize.
 
     `circular` wraps every layer round the ring; `padding` wraps only the input, by that many detectors.
     """
@@ -78,7 +78,7 @@ class DenseAutoencoder(nn.Module):
 
 
 class RestorationUNet(nn.Module):
-    """The autoencoder's first four levels, with a skip across each."""
+    """This has the autoencoder's first four levels, with a skip across each."""
 
     def __init__(self) -> None:
         super().__init__()

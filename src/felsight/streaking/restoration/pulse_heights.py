@@ -1,4 +1,4 @@
-"""The single electrons that a shot shows: whole steps, lone pulses and the faintest ones.
+"""Find the single electrons that a shot shows: whole steps, lone pulses and the faintest ones.
 
 Failed tubes hold 0.
 """
@@ -16,7 +16,7 @@ _ALONE = 8
 
 @compiled
 def whole_steps(images: FloatArray, failed: BoolArray) -> FloatArray:
-    """The value of which each shot's faint pixels are whole multiples, or else 0."""
+    """Return the value of which each shot's faint pixels are whole multiples, or else 0."""
     steps = np.zeros(len(images))
     for shot in range(len(images)):
         pixels, smallest = images[shot].ravel(), np.float32(np.inf)
@@ -39,7 +39,7 @@ def whole_steps(images: FloatArray, failed: BoolArray) -> FloatArray:
 
 
 def are_multiples(images: FloatArray, step: float) -> BoolArray:
-    """Whether each shot holds only whole numbers of a step, as far as single precision can tell."""
+    """Say whether each shot holds only whole numbers of a step, as far as single precision can tell."""
     multiples = images / np.float32(step)
     return np.asarray(
         np.isclose(multiples, np.abs(np.rint(multiples)), 1e-6, _WHOLE_TOLERANCE).all(axis=(1, 2))
@@ -61,7 +61,7 @@ def _keep_least(values: FloatArray, least: FloatArray) -> None:
 
 @compiled
 def lone_pulses(images: FloatArray, count: int) -> FloatArray:
-    """(shot, count): the largest pulses that stand alone, in falling order, and 0 where there are fewer."""
+    """Return each shot's `count` largest lone pulses in falling order, and 0 where there are fewer."""
     shots, bins, tubes = images.shape
     found, negated = np.zeros((shots, count), np.float32), np.empty((bins - 4) * tubes, np.float32)
     for shot in range(shots):
@@ -77,7 +77,7 @@ def lone_pulses(images: FloatArray, count: int) -> FloatArray:
 
 @compiled
 def faintest_pulses(images: FloatArray, empty_below: FloatArray, count: int) -> FloatArray:
-    """(shot, count): the least values above `empty_below`, in rising order. Infinite if there are fewer."""
+    """Return each shot's `count` least values above `empty_below`, rising, and infinity if it has fewer."""
     found, filled = np.full((len(images), count), np.inf, np.float32), np.empty(images[0].size, np.float32)
     for shot in range(len(images)):
         pixels, least = images[shot].ravel(), np.float32(empty_below[shot])

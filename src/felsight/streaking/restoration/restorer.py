@@ -1,4 +1,4 @@
-"""A restoration model or baseline, with the scaling that it needs round it."""
+"""Run a restoration model or baseline, with the scaling that it needs round it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -11,32 +11,27 @@ from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.learning.model import Model, load_model
 from felsight.learning.runtime import network_on_cpu
-from felsight.streaking.physics.failures import REGIMES, most_failed
+from felsight.streaking.physics.failures import REGIMES, most_failed, without_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.orientation import turn, turns_to_standard
 from felsight.streaking.restoration.any_ring import AnyRing, Network
-from felsight.streaking.restoration.bright_shots import Doubts, keep_to_input
+from felsight.streaking.restoration.bright_shots import RiskFactors, keep_to_input
 from felsight.streaking.restoration.correction import Correction
-from felsight.streaking.restoration.features import (
-    count_planes,
-    min_max_of_healthy,
-    paper_planes,
-    without_failed,
-)
+from felsight.streaking.restoration.features import count_planes, min_max_of_healthy, paper_planes
 from felsight.streaking.restoration.intervals import calibrate, tame_runaways
 from felsight.streaking.restoration.knots import from_emission_peak, tube_weights
 from felsight.streaking.restoration.narrow_lines import have_narrow_lines, keep_edge_lines
 from felsight.streaking.restoration.run_calibration import UNCALIBRATED, RunCalibration, calibrate_run
 from felsight.streaking.restoration.scope import ANY_RING, ARCHITECTURES, USUAL_REGIME, RestorerScope
 from felsight.streaking.restoration.shot_noise import shot_noise
-from felsight.streaking.restoration.window_planes import VIEW_PLANES
-from felsight.streaking.restoration.windows import VIEW_BINS, pooled_lengths
+from felsight.streaking.restoration.window_planes import WINDOW_PLANES
+from felsight.streaking.restoration.windows import WINDOW_BINS, pooled_lengths
 from felsight.streaking.tubes.baselines import mean_of_neighbours, wiener
 
 BASELINES = {"mean": mean_of_neighbours, "wiener": wiener}
 # A 90% interval reaches this many standard errors either way.
 SIGMAS_90 = 1.645
-# Shots a pass of the network: enough to fill its dense layers, and few enough to stay in the cache.
+# Shots per pass of the network: enough to fill its dense layers, and few enough to stay in the cache.
 _BATCH = 24
 # A model for one ring takes tubes that lie this near to its own.
 _ANGLE_TOLERANCE_DEG = 1.0
@@ -61,7 +56,7 @@ def _any_ring_network(model: Model, angles_deg: tuple[float, ...], device: str, 
     constants = tube_weights(from_emission_peak(np.radians(angles_deg), peak_knot))._asdict()
     if device != CPU:
         return _on_device(model, device, **constants)
-    return network_on_cpu(model, (VIEW_PLANES, VIEW_BINS, len(angles_deg)), _BATCH, **constants)
+    return network_on_cpu(model, (WINDOW_PLANES, WINDOW_BINS, len(angles_deg)), _BATCH, **constants)
 
 
 @dataclass(frozen=True)
@@ -103,7 +98,7 @@ class Restorer:
 
     @property
     def adapts_to_ring(self) -> bool:
-        """Whether the network is told its tubes' angles, and so takes emission that peaks anywhere."""
+        """Say whether the network is told its tubes' angles, and so takes emission that peaks anywhere."""
         return self.architecture == ANY_RING
 
     @property
@@ -116,13 +111,13 @@ class Restorer:
         return min(most_failed(tubes), REGIMES[self.scope.regime].most)
 
     def for_ring(self, instrument: Instrument) -> "Restorer":
-        """The same restorer for this ring's shots. A model for another ring is refused."""
+        """Return the same restorer for this ring's shots. A model for another ring is refused."""
         if self.scope and not self.scope.any_ring:
             _check_same_ring(self.name, self.scope.instrument, instrument)
         return replace(self, angles_deg=instrument.angles_deg)
 
     def for_run(self, instrument: Instrument, images: FloatArray, failed: BoolArray) -> "Restorer":
-        """`for_ring`, with what the run's first shots show of its gains and noise."""
+        """Return `for_ring`, with what the run's first shots show of its gains and noise."""
         restorer = self.for_ring(instrument)
         if not self.adapts_to_ring:
             return restorer
@@ -131,7 +126,7 @@ class Restorer:
         )
 
     def __call__(self, images: FloatArray, failed: BoolArray) -> tuple[FloatArray, FloatArray | None]:
-        """Restored images, and their standard errors if the model gives them."""
+        """Return restored images, and their standard errors if the model gives them."""
         if self.model is None or self.scope is None:
             return BASELINES[self.name](images, failed), None
         if self.adapts_to_ring and not self.follows_paper:
@@ -158,8 +153,8 @@ class Restorer:
         keep_edge_lines(images, failed, noise, restored)
         correction = Correction.of(images, failed, noise, restored, errors)
         calibrate(restored, errors, failed, correction, noise)
-        doubts = Doubts(lengths > VIEW_BINS, have_narrow_lines(images, np.radians(angles_deg)))
-        keep_to_input(images, failed, noise, correction, doubts, restored, errors)
+        risks = RiskFactors(lengths > WINDOW_BINS, have_narrow_lines(images, np.radians(angles_deg)))
+        keep_to_input(images, failed, noise, correction, risks, restored, errors)
         if gains:
             errors = np.sqrt(errors**2 + (gains.errors.astype(np.float32) * restored) ** 2)
         return restored, errors
@@ -175,7 +170,7 @@ class Restorer:
     def _on_its_own_ring(
         self, model: Model, ring: Instrument, images: FloatArray, failed: BoolArray
     ) -> FloatArray:
-        """A stored graph for one ring. If that is even, it takes shots whose emission peaks on one tube."""
+        """Run a stored graph for one ring. On an even one, shots are turned to put their peak on one tube."""
         turns = turns_to_standard(images, failed) if ring.is_even else np.zeros(len(images), np.int64)
         planes, scales = count_planes(turn(images, turns), turn(failed, turns))
         output = _fixed_ring_network(model, planes.shape[1:], self.device)(planes)
@@ -183,7 +178,7 @@ class Restorer:
 
 
 def _standard_errors(output: FloatArray) -> FloatArray:
-    """In about one pixel in 10,000 the learned width runs away, past anything that the shot holds."""
+    """Return the errors, capped at the shot's peak: the width runs away in one pixel in 10,000."""
     widest = output[:, 0].max(axis=(1, 2), keepdims=True)
     return np.minimum(output[:, 1], widest) / np.float32(SIGMAS_90)
 

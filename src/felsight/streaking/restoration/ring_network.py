@@ -1,4 +1,4 @@
-"""Our restoration network: local blocks on patches of a few bins, between trunks that see the whole ring.
+"""Our network has local blocks on patches of a few bins, between trunks that see the whole ring.
 
 Streaking does the same at every energy but not at every angle, so a trunk convolves along energy and
 treats the detectors as channels. That also joins the ring's two ends without any wrapping.
@@ -15,11 +15,11 @@ from torch.nn.functional import linear, relu
 
 from felsight.streaking.restoration.features import PLANES
 from felsight.streaking.restoration.knots import KNOTS
-from felsight.streaking.restoration.window_planes import CONSENSUS_PLANE, VIEW_PLANES
-from felsight.streaking.restoration.windows import VIEW_BINS
+from felsight.streaking.restoration.window_planes import CONSENSUS_PLANE, WINDOW_PLANES
+from felsight.streaking.restoration.windows import WINDOW_BINS
 
 PATCH = 6
-ROWS = VIEW_BINS // PATCH
+ROWS = WINDOW_BINS // PATCH
 _TRUNKS = 3
 # Channels: of a patch, inside a local block, along a trunk, on the way to its summary, and of that summary.
 _CHANNELS, _HIDDEN, _TRUNK, _SQUEEZED, _SUMMARY = 32, 48, 64, 32, 128
@@ -31,14 +31,14 @@ _FIRST_KEPT = -1.0
 
 
 def _silent(layer: nn.Conv2d) -> nn.Conv2d:
-    """A layer that starts at zero, so that its block starts as the identity."""
+    """Return a layer that starts at zero, so that its block starts as the identity."""
     for weight in layer.parameters():
         nn.init.zeros_(weight)
     return layer
 
 
 class _Block(nn.Module):
-    """Mixes each patch with its two neighbours in energy."""
+    """A block mixes each patch with its two neighbours in energy."""
 
     def __init__(self, channels: int, hidden: int, normalised: bool = False) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class _Block(nn.Module):
 
 
 class _Trunk(nn.Module):
-    """Collects all the tubes, mixes them along energy and over the whole image, and spreads the result."""
+    """A trunk collects all tubes, mixes them along energy and over the image, and spreads the result."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,7 +93,7 @@ class _Trunk(nn.Module):
 
 
 class _Interval(nn.Module):
-    """The logarithm of each pixel's error, by patch. Its inputs are bounded, so it has no wild answers."""
+    """This gives each pixel's log error, by patch. Its inputs are bounded, so it has no wild answers."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -111,7 +111,7 @@ class _Interval(nn.Module):
 
 
 def _per_pixel(patches: Tensor, like: Tensor) -> Tensor:
-    """(shot, bin of a patch, row, tube) as (shot, 1, energy, tube), in single precision."""
+    """Rearrange (shot, bin of a patch, row, tube) as (shot, 1, energy, tube), in single precision."""
     return patches.float().permute(0, 2, 1, 3).reshape_as(like)
 
 
@@ -120,7 +120,7 @@ def _floored(guess: Tensor) -> Tensor:
 
 
 class RingNetwork(nn.Module):
-    """From feature planes to two planes: the restored image, and the half-width of its 90% interval.
+    """This maps feature planes to the restored image and the half-width of its 90% interval.
 
     `typical` is the size of a bright pixel in plane 0, which is a quarter under the paper's protocol.
     """
@@ -142,7 +142,7 @@ class RingNetwork(nn.Module):
         return self._restored(planes, self.position, None, None)
 
     def _answer(self, features: Tensor, planes: Tensor, guess: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
-        """The final image, and how much of the measured one it holds."""
+        """Return the final image, and how much of the measured one it holds."""
         return _floored(guess), gain
 
     def _restored(
@@ -164,12 +164,12 @@ class RingNetwork(nn.Module):
 
 
 class AnyRingNetwork(RingNetwork):
-    """The same for tubes at any angles, which it is told as the two matrices of `knots.TubeWeights`."""
+    """This takes tubes at any angles, which it is told as the two matrices of `knots.TubeWeights`."""
 
     free_axes: ClassVar = {"input": {3: "tubes"}, "reading": {0: "tubes"}, "writing": {0: "tubes"}}
 
     def __init__(self) -> None:
-        super().__init__(typical=1.0, planes=VIEW_PLANES)
+        super().__init__(typical=1.0, planes=WINDOW_PLANES)
         # Tells each tube how far it is from its neighbours.
         self.spacing = nn.Parameter(torch.zeros(1, _CHANNELS, 1, 1))
         self.sharing_head = _silent(nn.Conv2d(_CHANNELS, PATCH, 1))
@@ -187,7 +187,7 @@ class AnyRingNetwork(RingNetwork):
         return image + kept * (measured.clamp_min(0) - image), gain - kept * (gain - 1)
 
     def train(self, mode: bool = True) -> "AnyRingNetwork":
-        """A batch holds one ring, so its statistics would not be those that are used after training."""
+        """Freeze the batch norms. A batch holds one ring, so its statistics would not hold after training."""
         super().train(mode)
         for layer in self.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):

@@ -1,4 +1,4 @@
-"""The size of an electron, from the scatter between neighbouring bins. Fringes and narrow lines add to it."""
+"""Find an electron's size from the scatter from bin to bin. Fringes and narrow lines add to it."""
 
 import math
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _GROUP_MARGIN = 1.35
 
 
 class _Scatter(NamedTuple):
-    """Of each shot's pixels that are not empty, in no order and padded with infinity."""
+    """This holds each shot's pixels that are not empty, in no order and padded with infinity."""
 
     levels: FloatArray
     # The squared fourth difference over the level.
@@ -66,18 +66,18 @@ def _scatter(images: FloatArray, empty_below: FloatArray) -> _Scatter:
 
 
 def _at_ranks(ordered: FloatArray, ranks: IntArray) -> FloatArray:
-    """One of each shot's ordered values, or 0 where it is infinite."""
+    """Return one of each shot's ordered values, or 0 where it is infinite."""
     values = ordered[np.arange(len(ordered)), ranks]
     return np.where(np.isinf(values), 0, values)
 
 
 def medians(values: FloatArray, chosen: BoolArray) -> FloatArray:
-    """Of each shot's chosen values, or 0 if it has none. Both are (shot, value)."""
+    """Return the median of each shot's chosen values, or 0 if it has none. Both are (shot, value)."""
     return _at_ranks(np.sort(np.where(chosen, values, np.inf)), np.count_nonzero(chosen, axis=1) // 2)
 
 
 def electrons_by_roughness(images: FloatArray, electronic: FloatArray, empty_below: FloatArray) -> FloatArray:
-    """By shot. Fringes add least in the faintest pixels."""
+    """Return an electron's size in each shot. Fringes add least in the faintest pixels."""
     levels, sizes, counts = _scatter(images, empty_below)
     ordered_levels = np.sort(levels)
     last_faint = np.minimum((_FAINT_SHARE * counts).astype(int).clip(_FEWEST_FAINT), counts - 1)
@@ -90,7 +90,7 @@ def electrons_by_roughness(images: FloatArray, electronic: FloatArray, empty_bel
 
 
 def largest_by_roughness(images: FloatArray) -> float:
-    """For a run's shots, in units of their electronic noise. Infinite if they cannot tell.
+    """Return a run's bound on that size in units of its electronic noise, or infinity if it shows none.
 
     So many pixels show the scatter just above that noise, where the lines' own shape adds little.
     """
@@ -98,5 +98,5 @@ def largest_by_roughness(images: FloatArray) -> float:
     order = np.argsort(levels, axis=None)[: np.isfinite(levels).sum() // _GROUP_PIXELS * _GROUP_PIXELS]
     levels, sizes = (values.ravel()[order].reshape(-1, _GROUP_PIXELS) for values in (levels, sizes))
     largest = _GROUP_MARGIN * sizes.mean(axis=1) - (1 / levels).mean(axis=1)
-    is_telling = (largest > 0) & (levels[:, 0] > _FEWEST_ELECTRONS * largest / _GROUP_MARGIN)
-    return float(largest[is_telling].min(initial=np.inf))
+    is_informative = (largest > 0) & (levels[:, 0] > _FEWEST_ELECTRONS * largest / _GROUP_MARGIN)
+    return float(largest[is_informative].min(initial=np.inf))

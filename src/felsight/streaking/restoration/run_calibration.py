@@ -1,12 +1,12 @@
-"""What a run's first shots show of its ring, that no one shot can."""
+"""Measure the gains and noise that a run's first shots show, and no one shot can."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
+from felsight.streaking.physics.failures import without_failed
 from felsight.streaking.restoration.electron_bound import largest_by_yields
-from felsight.streaking.restoration.features import without_failed
 from felsight.streaking.restoration.gains import Gains, YieldPattern, measured_gains
 from felsight.streaking.restoration.noise_law import NO_RUN, RunNoise
 from felsight.streaking.restoration.roughness import largest_by_roughness
@@ -20,8 +20,8 @@ _STEADY_SHARE = 0.9
 _FEWEST_TUBES, _FEWEST_SHOTS_FOR_GAINS = 5, 16
 
 
-class _Witness(NamedTuple):
-    """The yields that gains were found from: in the tubes that took part, over the gains that were given."""
+class _ReferenceYields(NamedTuple):
+    """These yields gave the gains. They are of the tubes that took part, over the gains that were given."""
 
     pattern: YieldPattern
     tubes: BoolArray
@@ -32,13 +32,13 @@ class RunCalibration(NamedTuple):
     noise: RunNoise = NO_RUN
     # None where the tubes are alike, as far as anything shows.
     gains: Gains | None = None
-    witness: _Witness | None = None
+    reference: _ReferenceYields | None = None
 
     def holds_for(self, images: FloatArray, failed: BoolArray) -> bool:
-        """Whether later shots have the gains that were found. A tube's voltage may change within a run."""
-        if self.witness is None:
+        """Say whether later shots have the same gains. A tube's voltage may change within a run."""
+        if self.reference is None:
             return True
-        pattern, tubes, given = self.witness
+        pattern, tubes, given = self.reference
         yields = np.einsum("set->st", images) / given
         return pattern.holds_for(yields[:, tubes], np.asarray(~failed[:, tubes].any(axis=0)))
 
@@ -47,7 +47,7 @@ UNCALIBRATED = RunCalibration()
 
 
 def _combined(given: FloatArray, found: Gains, steady: BoolArray) -> Gains:
-    """For every tube. One that took no part is as uncertain as the gains differ."""
+    """Return every tube's gain. One that took no part is as uncertain as the gains differ."""
     values, errors = given.copy(), np.full(len(given), np.hypot(found.values.std(), found.errors.mean()))
     values[steady] *= found.values
     errors[steady] = found.errors
@@ -66,7 +66,7 @@ def _run_noise(images: FloatArray, failed: BoolArray, steady: BoolArray, angles_
 def calibrate_run(
     images: FloatArray, failed: BoolArray, angles_rad: FloatArray, given_gains: tuple[float, ...] | None
 ) -> RunCalibration:
-    """`given_gains` are the instrument file's. The shots correct them only where they clearly differ."""
+    """Return the run's noise and gains. The file's `given_gains` stay unless the shots clearly differ."""
     given = np.divide(given_gains, np.mean(given_gains)) if given_gains else np.ones(len(angles_rad))
     as_given = Gains(given, np.zeros(len(given))) if np.ptp(given) else None
     images = without_failed(images, failed)
@@ -82,4 +82,4 @@ def calibrate_run(
     found, pattern = measured_gains((images[used] / given)[..., steady], angles_rad[steady])
     if found is None:
         return RunCalibration(noise, as_given)
-    return RunCalibration(noise, _combined(given, found, steady), _Witness(pattern, steady, given))
+    return RunCalibration(noise, _combined(given, found, steady), _ReferenceYields(pattern, steady, given))

@@ -1,4 +1,4 @@
-"""What a restoration model is for, as its card records it."""
+"""A scope says what a restoration model is for, as its card records it."""
 
 from typing import Annotated, Literal
 

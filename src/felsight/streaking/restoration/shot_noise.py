@@ -1,4 +1,4 @@
-"""What one shot says about its own noise, in whatever units it has."""
+"""Measure each shot's noise from that shot, in whatever units it has."""
 
 import math
 
@@ -18,7 +18,7 @@ from felsight.streaking.restoration.roughness import electrons_by_roughness, med
 # A value this many times the electronic noise holds an electron.
 _ELECTRON_SIGMAS = 4
 # However bright a shot is, the edges of its lines leave at least one lone electron for so many tubes.
-_TUBES_A_LONE_ELECTRON = 4
+_TUBES_PER_LONE_ELECTRON = 4
 # The smaller of such pulses have about this share of their mean height.
 _SMALL_PULSE_SHARE = 0.6
 # They crowd together: in the logarithm, the next few span less than this share of their gap above the noise.
@@ -34,13 +34,13 @@ _MOST_LONE_OVER_ROUGHNESS = 3
 
 
 def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArray) -> FloatArray:
-    """1 if the faintest pulses are lone electrons, and 0 if they are just the first to clear the noise."""
+    """Return 1 if the faintest pulses are lone electrons, and 0 if they only just clear the noise."""
     gap = np.divide(small, empty_below, out=np.full_like(small, np.inf), where=empty_below > 0)
     return np.where(larger < small * gap**_CROWDED, np.minimum(gap - 1, 1), 0)
 
 
 def _clipped_noise(images: FloatArray, failed: BoolArray) -> tuple[BoolArray, FloatArray]:
-    """Whether a shot's zeros are scattered, as clipping leaves them, and the noise that they show."""
+    """Say whether a shot's zeros are scattered, as clipping leaves them, and the noise that they show."""
     are_scattered, noise = np.zeros(len(images), bool), np.zeros(len(images))
     rows = np.flatnonzero(images.min(axis=(1, 2)) >= 0)
     zero = (images == 0)[rows] & ~failed[rows, None]
@@ -57,7 +57,7 @@ def _clipped_noise(images: FloatArray, failed: BoolArray) -> tuple[BoolArray, Fl
 
 @compiled
 def _noise_below_zero(images: FloatArray) -> FloatArray:
-    """The root mean square of each shot's negative values."""
+    """Return the root mean square of each shot's negative values."""
     noise = np.empty(len(images))
     for shot in range(len(images)):
         pixels, squares, count = images[shot].ravel(), np.float32(0), np.float32(0)
@@ -71,7 +71,7 @@ def _noise_below_zero(images: FloatArray) -> FloatArray:
 def _electron_sizes(
     images: FloatArray, electronic: FloatArray, lone: int, pulses: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The least and the most, from the faintest and the lone `pulses`."""
+    """Return an electron's least and largest size, from the faintest and the lone `pulses`."""
     empty_below = _ELECTRON_SIGMAS * electronic
     faintest = faintest_pulses(images, empty_below, 2 * lone)
     has_pulses = np.isfinite(faintest[:, -1])
@@ -86,11 +86,11 @@ def _electron_sizes(
 
 
 def shot_noise(images: FloatArray, failed: BoolArray, run: RunNoise = NO_RUN) -> ShotNoise:
-    """Of contiguous images in single precision, with failed tubes at 0."""
-    lone = images.shape[2] // _TUBES_A_LONE_ELECTRON
+    """Return the noise of contiguous images in single precision, with failed tubes at 0."""
+    lone = images.shape[2] // _TUBES_PER_LONE_ELECTRON
     steps, pulses = whole_steps(images, np.ascontiguousarray(failed)), lone_pulses(images, lone)[:, -1]
     may_be_clipped, clipped_noise = _clipped_noise(images, failed)
-    # A shot that fills the window has too few empty pixels to show the run's electronic noise.
+    # A shot that fills the energy window has too few empty pixels to show the run's electronic noise.
     may_be_clipped |= run.electronic > 0
     if run.is_quiet:
         clipped_noise[:] = 0

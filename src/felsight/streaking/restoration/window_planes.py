@@ -1,6 +1,6 @@
-"""What the network for any ring sees of a view. Trained weights depend on every number here.
+"""Make the planes that the any-ring network sees. Trained weights depend on every number here.
 
-The planes are the first three of `count_planes`; the failures and the noise; the ring's consensus; and how
+The planes are the three of `fill_image_planes`; the failures and the noise; the ring's consensus; and how
 far each measured pixel lies from that.
 """
 
@@ -13,33 +13,33 @@ from felsight.core.compiling import compiled
 from felsight.streaking.restoration.consensus import consensus
 from felsight.streaking.restoration.features import are_flat, fill_image_planes
 from felsight.streaking.restoration.noise_law import ShotNoise
-from felsight.streaking.restoration.windows import VIEW_BINS, own_bins, padded
+from felsight.streaking.restoration.windows import WINDOW_BINS, own_bins, padded
 
-VIEW_PLANES, _NOISE_PLANE, CONSENSUS_PLANE = 6, 3, 4
+WINDOW_PLANES, _NOISE_PLANE, CONSENSUS_PLANE = 6, 3, 4
 
 # The noise of a shot with so few electrons that its root mean square is a quarter of one.
 _LOUDEST_COUNTING = 2
 # Variances are told between these shares of the image's mean square, by their logarithm. The lower one is
 # that of about a hundred million electrons.
-_TOLD_VARIANCES, _DECADES_A_UNIT = (1e-5, 10.0), 5
+_TOLD_VARIANCES, _DECADES_PER_UNIT = (1e-5, 10.0), 5
 # A departure from the consensus is told in units of this many standard deviations, and levels off at 2.
 _DEPARTURE_SIGMAS = 2
 
 
 def _noise_readings(noise: ShotNoise) -> FloatArray:
-    """(shot, 3): the noise of counted electrons, and the most and the least variance of a bright pixel."""
+    """Return (shot, 3): counted electrons' noise, and the most and the least variance of a bright pixel."""
     counting = np.sqrt(noise.counted_electron).clip(max=_LOUDEST_COUNTING)
     bright = np.ones(len(noise.electron))
     variances = np.array([noise.variance(bright), noise.least_variance(bright)])
     decades = np.log10(variances.clip(*_TOLD_VARIANCES) / _TOLD_VARIANCES[0])
-    return np.column_stack([counting, *(decades / _DECADES_A_UNIT)])
+    return np.column_stack([counting, *(decades / _DECADES_PER_UNIT)])
 
 
 @compiled
 def _fill_last_planes(
     agreed: FloatArray, known: BoolArray, electrons: FloatArray, floors: FloatArray, planes: FloatArray
 ) -> None:
-    """A pixel's variance is its shot's electron times its mean, plus the shot's floor."""
+    """Fill in the consensus and the departures from it, for a variance of electron × mean + floor."""
     for shot in range(len(agreed)):
         electron, floor = np.float32(electrons[shot]), np.float32(floors[shot])
         own, is_known, measured = agreed[shot].ravel(), known[shot].ravel(), planes[shot, 0].ravel()
@@ -51,22 +51,22 @@ def _fill_last_planes(
             means[at], departures[at] = mean, np.float32(2) * departure / (unit + abs(departure))
 
 
-def view_planes(
+def window_planes(
     images: FloatArray, failed: BoolArray, noise: ShotNoise, angles_rad: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The planes and scales of images with up to 60 bins, and failed tubes at 0. Padding counts as failed.
+    """Return the planes and scales of images with up to 60 bins. Padding counts as failed.
 
-    In a healthy tube, the fourth plane's bins take turns to hold three readings of the shot's noise, below
-    zero. With them the network can tell fringes from noise, or know that it cannot.
+    Failed tubes hold 0. In a healthy tube, the fourth plane's bins take turns to hold three readings of the
+    shot's noise, below zero. With them the network can tell fringes from noise, or know that it cannot.
     """
     shots, bins, tubes = images.shape
-    planes = np.empty((shots, VIEW_PLANES, VIEW_BINS, tubes), np.float32)
+    planes = np.empty((shots, WINDOW_PLANES, WINDOW_BINS, tubes), np.float32)
     scales = fill_image_planes(padded(images), (~failed).sum(axis=1), planes)
     scales[are_flat(images)] = 0
-    noise, known = noise.in_units_of(scales), np.zeros((shots, VIEW_BINS, tubes), bool)
+    noise, known = noise.in_units_of(scales), np.zeros((shots, WINDOW_BINS, tubes), bool)
     known[:, own_bins(bins)] = ~failed[:, None]
     readings = _noise_readings(noise).astype(np.float32)
-    planes[:, _NOISE_PLANE] = np.tile(-readings, VIEW_BINS // readings.shape[1])[..., None]
+    planes[:, _NOISE_PLANE] = np.tile(-readings, WINDOW_BINS // readings.shape[1])[..., None]
     np.copyto(planes[:, _NOISE_PLANE], 1, where=~known)
     agreed = consensus(planes[:, 0], failed, noise, angles_rad, bins)
     _fill_last_planes(

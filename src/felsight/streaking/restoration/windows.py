@@ -1,7 +1,7 @@
-"""The network sees 60 bins at a time: a view.
+"""The network sees 60 bins at a time. Here "window" means those, and not the instrument's energy window.
 
-A shot with more is pooled to the scale of its signal, and then cut into overlapping views if it is still too
-long. One with fewer is padded. So the cost is the same for every 60 bins of every tube, or less.
+A shot with more is pooled to the scale of its signal, and then cut into overlapping windows if it is still
+too long. One with fewer is padded. So the cost is the same for every 60 bins of every tube, or less.
 """
 
 from functools import lru_cache
@@ -14,13 +14,14 @@ from scipy.fft import rfft
 from felsight.core.arrays import FloatArray, IntArray
 from felsight.streaking.restoration.noise_law import ShotNoise
 
-VIEW_BINS = 60
+WINDOW_BINS = 60
 _STRIDE_BINS = 40
-# Where views overlap, each counts most at its middle, and the one that is centred on the signal most of all.
-_TAPER = np.sin(np.pi * (np.arange(VIEW_BINS, dtype=np.float32) + 0.5) / VIEW_BINS) ** 2
+# Where windows overlap, each counts most at its middle, and the one that is centred on the signal most of
+# all.
+_TAPER = np.sin(np.pi * (np.arange(WINDOW_BINS, dtype=np.float32) + 0.5) / WINDOW_BINS) ** 2
 _CENTRAL_WEIGHT = 30
 # The fewest and the most pooled bins for each period of the finest wave that stands above the noise.
-_FEWEST_A_PERIOD, _MOST_A_PERIOD = 2.4, 4.5
+_FEWEST_PER_PERIOD, _MOST_PER_PERIOD = 2.4, 4.5
 # Within those limits, the signal is pooled until it spans this many bins, not counting its faint ends.
 _SIGNAL_BINS, _FAINT_END = 40, 0.01
 # The finest waves may be fringes too, so their noise is taken as no more than so many times what the
@@ -32,7 +33,7 @@ _POOLING_STEP = 2 ** (1 / 4)
 
 @lru_cache(maxsize=64)
 def pooling(bins: int, pooled_bins: int) -> FloatArray:
-    """The share of each bin that falls in each pooled one, (pooled bin, bin). Counts are conserved."""
+    """Return the share of each bin that falls in each pooled one, (pooled bin, bin). Counts are conserved."""
     edges = np.linspace(0, bins, pooled_bins + 1)
     below = (edges[:, None] - np.arange(bins)).clip(0, 1)
     return np.diff(below, axis=0).astype(np.float32)
@@ -40,7 +41,7 @@ def pooling(bins: int, pooled_bins: int) -> FloatArray:
 
 @lru_cache(maxsize=64)
 def _unpooling(bins: int, pooled_bins: int) -> FloatArray:
-    """The likeliest spectrum, given its pooled counts and that it is smooth: (bin, pooled bin)."""
+    """Return the likeliest spectrum, given its pooled counts and that it is smooth: (bin, pooled bin)."""
     pool, centres = pooling(bins, pooled_bins), np.arange(bins) * pooled_bins / bins
     covariance = np.exp(-0.5 * np.subtract.outer(centres, centres) ** 2)
     smooth = np.linalg.solve(pool @ covariance @ pool.T, pool @ covariance).T
@@ -49,7 +50,7 @@ def _unpooling(bins: int, pooled_bins: int) -> FloatArray:
 
 
 def unpooled(pooled: FloatArray, bins: int) -> FloatArray:
-    """Spectra that are not negative, back on their own bins.
+    """Return spectra that are not negative on their own bins again.
 
     The root of a line is wider than the line, and so is what is interpolated. A linear step mends the counts.
     """
@@ -59,7 +60,7 @@ def unpooled(pooled: FloatArray, bins: int) -> FloatArray:
 
 
 def _finest_periods(images: FloatArray, noise: ShotNoise) -> IntArray:
-    """The periods across each shot's window, of the finest wave along energy that stands above its noise."""
+    """Return how many periods each shot holds of the finest wave along energy that exceeds its noise."""
     power = (np.abs(rfft(images, axis=1)).astype(float) ** 2).sum(axis=2)
     finest = power[:, -power.shape[1] // 4 :].mean(axis=1)
     variance = noise.variance(images.mean(axis=(1, 2), dtype=float)) * images[0].size
@@ -69,7 +70,7 @@ def _finest_periods(images: FloatArray, noise: ShotNoise) -> IntArray:
 
 
 def _signal_spans(images: FloatArray) -> IntArray:
-    """The bins from one end of each shot's signal to the other. Its dimmest quarter is background."""
+    """Return the bins from one end of each shot's signal to the other. Its dimmest quarter is background."""
     spectra = images.sum(axis=2, dtype=float)
     below = (spectra - np.quantile(spectra, 0.25, axis=1, keepdims=True)).cumsum(axis=1)
     inside = (below > _FAINT_END * below[:, -1:]) & (below < (1 - _FAINT_END) * below[:, -1:])
@@ -77,34 +78,34 @@ def _signal_spans(images: FloatArray) -> IntArray:
 
 
 def pooled_lengths(images: FloatArray, noise: ShotNoise) -> IntArray:
-    """How many bins to pool each shot to: few enough that one view holds its signal, if no detail is lost."""
+    """Return the bins to pool each shot to, so that one window holds its signal if no detail is lost."""
     bins = images.shape[1]
-    if bins <= VIEW_BINS:
+    if bins <= WINDOW_BINS:
         return np.full(len(images), bins)
     periods, fitting = _finest_periods(images, noise), bins * _SIGNAL_BINS / _signal_spans(images)
-    wanted = fitting.clip(_FEWEST_A_PERIOD * periods, _MOST_A_PERIOD * periods).clip(VIEW_BINS)
-    steps = np.rint(np.log(wanted / VIEW_BINS) / np.log(_POOLING_STEP))
-    lengths = np.rint(VIEW_BINS * _POOLING_STEP**steps).astype(int)
+    wanted = fitting.clip(_FEWEST_PER_PERIOD * periods, _MOST_PER_PERIOD * periods).clip(WINDOW_BINS)
+    steps = np.rint(np.log(wanted / WINDOW_BINS) / np.log(_POOLING_STEP))
+    lengths = np.rint(WINDOW_BINS * _POOLING_STEP**steps).astype(int)
     # Pooling by a little would blur the bins and gain next to nothing.
     return np.where(wanted * _POOLING_STEP > bins, bins, lengths)
 
 
 def own_bins(bins: int) -> slice:
-    """Where a shot of no more than 60 bins lies in its view."""
-    first = (VIEW_BINS - bins) // 2
+    """Return where a shot of no more than 60 bins lies in its window."""
+    first = (WINDOW_BINS - bins) // 2
     return slice(first, first + bins)
 
 
 def padded(images: FloatArray) -> FloatArray:
-    if images.shape[1] == VIEW_BINS:
+    if images.shape[1] == WINDOW_BINS:
         return images
-    views = np.zeros((len(images), VIEW_BINS, images.shape[2]), np.float32)
-    views[:, own_bins(images.shape[1])] = images
-    return views
+    windows = np.zeros((len(images), WINDOW_BINS, images.shape[2]), np.float32)
+    windows[:, own_bins(images.shape[1])] = images
+    return windows
 
 
 class Cuts(NamedTuple):
-    """For each view of shots with more than 60 bins: its shot, its first bin, and its weight."""
+    """Cuts holds the shot, first bin and weight of each window of shots with more than 60 bins."""
 
     shots: IntArray
     starts: IntArray
@@ -112,24 +113,24 @@ class Cuts(NamedTuple):
 
     @classmethod
     def of(cls, images: FloatArray) -> "Cuts":
-        """One view is centred on each shot's signal, and others go on from it to both ends."""
-        last = images.shape[1] - VIEW_BINS
+        """Centre one window on each shot's signal, and go on from it to both ends."""
+        last = images.shape[1] - WINDOW_BINS
         spectra = images.sum(axis=2)
-        central = (sliding_window_view(spectra, VIEW_BINS, axis=1) @ np.sqrt(_TAPER)).argmax(axis=1)
+        central = (sliding_window_view(spectra, WINDOW_BINS, axis=1) @ np.sqrt(_TAPER)).argmax(axis=1)
         reach = -(-last // _STRIDE_BINS)
         starts = (central[:, None] + _STRIDE_BINS * np.arange(-reach, reach + 1)).clip(0, last)
         shots, columns = np.nonzero(np.diff(starts, prepend=-1))
         is_central = starts[shots, columns] == central[shots]
         return cls(shots, starts[shots, columns], np.where(is_central, _CENTRAL_WEIGHT, 1).astype(np.float32))
 
-    def views(self, images: FloatArray) -> FloatArray:
-        return images[self.shots[:, None], self.starts[:, None] + np.arange(VIEW_BINS)]
+    def windows(self, images: FloatArray) -> FloatArray:
+        return images[self.shots[:, None], self.starts[:, None] + np.arange(WINDOW_BINS)]
 
-    def joined(self, views: FloatArray, shots: int, bins: int) -> FloatArray:
-        """From (view, plane, energy, detector) to the same for whole shots."""
-        totals = np.zeros((shots, views.shape[1], bins, views.shape[3]), np.float32)
+    def joined(self, windows: FloatArray, shots: int, bins: int) -> FloatArray:
+        """Join (window, plane, energy, detector) into the same for whole shots."""
+        totals = np.zeros((shots, windows.shape[1], bins, windows.shape[3]), np.float32)
         weights = np.zeros((shots, 1, bins, 1), np.float32)
-        for view, shot, start, weight in zip(views, *self, strict=True):
-            totals[shot, :, start : start + VIEW_BINS] += weight * _TAPER[:, None] * view
-            weights[shot, :, start : start + VIEW_BINS] += weight * _TAPER[:, None]
+        for window, shot, start, weight in zip(windows, *self, strict=True):
+            totals[shot, :, start : start + WINDOW_BINS] += weight * _TAPER[:, None] * window
+            weights[shot, :, start : start + WINDOW_BINS] += weight * _TAPER[:, None]
         return totals / weights

@@ -1,1 +1,1 @@
-"""From a shot to its X-ray pulse."""
+"""This package retrieves the X-ray pulse from a shot."""

@@ -1,4 +1,4 @@
-"""A shot's numbers by PACMAN, on the ring that the run's calibration gives. They come without errors."""
+"""Read a shot by PACMAN, on the ring that the run's calibration gives. The numbers have no errors."""
 
 import numpy as np
 import scipy
@@ -20,13 +20,13 @@ _LEAST_SHARE = 1e-4
 
 
 def _turn_to_middle(profile: FloatArray) -> int:
-    """The steps by which to roll a profile to put its circular mean in the middle."""
+    """Return the steps by which to roll a profile to put its circular mean in the middle."""
     phase = np.angle(profile**2 @ np.exp(2j * np.pi * np.arange(len(profile)) / len(profile)))
     return len(profile) // 2 - round(float(phase) * len(profile) / (2 * np.pi))
 
 
 def _above_floor(profile: FloatArray) -> FloatArray:
-    """Without the faint floor that background leaves, which would dominate any moment."""
+    """Return the profile without the faint floor that background leaves, which rules any moment."""
     smooth = gaussian_filter1d(profile, 1.0, mode="wrap")
     quartile = float(np.quantile(smooth, 0.25))
     islands, count = label(smooth > max(_FLOOR_SHARE * smooth.max(), _FLOOR_QUARTILES * quartile))
@@ -38,7 +38,7 @@ def _above_floor(profile: FloatArray) -> FloatArray:
 
 
 def _misfit(measured: FloatArray, model: FloatArray) -> float:
-    """The residuals' variance over four bins against that from bin to bin. Noise alone gives about 1."""
+    """Return the residuals' variance over four bins against that from bin to bin: about 1 for noise."""
     residual = (measured - model) / np.sqrt(model + 0.1 * model.mean())
     broad = residual[:, 3:] + residual[:, 2:-1] + residual[:, 1:-2] + residual[:, :-3]
     return float((broad**2).mean() / 4 / max((np.diff(residual) ** 2).mean() / 2, 1e-30))
@@ -47,10 +47,8 @@ def _misfit(measured: FloatArray, model: FloatArray) -> float:
 def read_by_pacman(fitter: PulseFitter, image: FloatArray, failed: BoolArray) -> PulseReading:
     instrument, optics, healthy = fitter.instrument, fitter.optics, np.flatnonzero(~failed)
     ev, fs = instrument.energy_step_ev, instrument.period_fs / PHASE_STEPS
-    shares, largest = (
-        optics.shares[healthy].clip(_LEAST_SHARE * optics.shares.max()),
-        fitter.largest_kick_ev / ev,
-    )
+    shares = optics.shares[healthy].clip(_LEAST_SHARE * optics.shares.max())
+    largest = fitter.largest_kick_ev / ev
     measured = np.ascontiguousarray(image.T[healthy].clip(0))
     pattern = np.ascontiguousarray(optics.pattern[:, healthy])
     kick, spectrogram, model = pacman(measured, shares / shares.sum(), pattern, largest)

@@ -1,4 +1,4 @@
-"""A pulse's durations with their 90% intervals, and its spikes. Times are in radians of the laser."""
+"""Find a pulse's durations with their 90% intervals, and its spikes. Times are in the laser's radians."""
 
 import math
 
@@ -31,12 +31,12 @@ _FINE_POINTS = 128
 
 
 def _blur(solution: ShotSolution) -> float:
-    """The variance in time that widens a swept line as much as its own width does."""
+    """Return the variance in time that widens a swept line as much as its own width does."""
     return (solution.momentary_bandwidth + solution.optics.line_variance) / solution.kick**2
 
 
 def _unseen(solution: ShotSolution) -> float:
-    """The error in the variance in time that comes of what the model leaves out."""
+    """Return the error in the variance in time that comes of what the model leaves out."""
     whole, blur = solution.whole, _blur(solution)
     background = max(solution.parameters[BACKGROUND:SHARED].mean(), 0) * solution.fitted.shot.values.size
     hidden_share = math.sqrt(background + _HIDDEN_ELECTRONS**2) / whole.electrons
@@ -48,7 +48,7 @@ def _unseen(solution: ShotSolution) -> float:
 
 
 def rms_duration(solution: ShotSolution) -> Bounded:
-    """The interval is set on the variance, which may well be zero. No pulse beats its transform limit."""
+    """Return at least the transform limit. Its interval is set on the variance, which may be 0."""
     fitted = solution.whole.time_variance
     variance = max(fitted, solution.optics.hbar**2 / (4 * solution.line_variance))
     counted, unseen = solution.error(solution.fisher_errors.time_variance, 2 * variance), _unseen(solution)
@@ -63,7 +63,7 @@ def rms_duration(solution: ShotSolution) -> Bounded:
 
 
 def _fine_profile(solution: ShotSolution, variances: FloatArray) -> TimeProfile:
-    """On a grid that just holds the pulse."""
+    """Return the time profile on a grid that just holds the pulse."""
     times, reach = solution.parameters[SHARED + TIME :: EACH], REACH * np.sqrt(variances)
     first = max((times - reach).min(), (times.min() + times.max() - PERIOD) / 2)
     last = min((times + reach).max(), first + PERIOD)
@@ -72,7 +72,7 @@ def _fine_profile(solution: ShotSolution, variances: FloatArray) -> TimeProfile:
 
 
 def fwhm(solution: ShotSolution, rms: Bounded) -> Bounded:
-    """The interval is that of the draws, and at least as wide in proportion as the rms duration's."""
+    """Return the FWHM with the draws' interval, which is relatively no narrower than the rms duration's."""
     if rms.low == 0:
         return Bounded(*(FWHM_PER_SIGMA * value for value in rms))
     profile = _fine_profile(solution, np.maximum(solution.variances, solution.shortest))

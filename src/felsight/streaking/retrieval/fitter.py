@@ -1,4 +1,4 @@
-"""The pulse fit, set up for one ring. `pulses`, its calibration and `design` all fit shots through this."""
+"""Set up the pulse fit for one ring. `pulses`, its calibration and `design` all fit shots through this."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,11 +45,11 @@ class PulseFitter:
         return optics_of(self.instrument, self.background_gains * np.ones(self.instrument.shape[1]))
 
     def unit(self, image: FloatArray) -> float:
-        """What counts as one electron in this shot."""
+        """Return what counts as one electron in this shot."""
         return max(self.noise.electron, float(image.sum()) / _MOST_ELECTRONS)
 
     def shot(self, image: FloatArray, failed: BoolArray) -> Shot:
-        """`image` (energy, tube) is zero in the `failed` tubes."""
+        """Return the fit's input for an `image` (energy, tube) that is zero in the `failed` tubes."""
         unit = self.unit(image)
         pedestal = max(self.noise.floor / unit**2, _LEAST_PEDESTAL)
         weights = np.where(failed, 0, 1 / self.noise.tube_factors)

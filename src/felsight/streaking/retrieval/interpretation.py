@@ -1,4 +1,4 @@
-"""From a shot's solution to what is reported, in eV and fs."""
+"""Turn a shot's solution into what is reported, in eV and fs."""
 
 import math
 
@@ -29,7 +29,7 @@ def _bandwidth(solution: ShotSolution, ev: float) -> Measured:
 
 
 def reading_of(solution: ShotSolution, instrument: Instrument, unit: float) -> PulseReading:
-    """`unit` is one electron, in the shot's own units."""
+    """Return what is reported. `unit` is one electron, in the shot's own units."""
     (bins, tubes), ev, fs = instrument.shape, instrument.energy_step_ev, instrument.period_fs / PERIOD
     fitted, kick, whole, errors = solution.fitted, solution.kick, solution.whole, solution.fisher_errors
 

@@ -1,4 +1,4 @@
-"""PACMAN, the field's standard retrieval and the baseline for ours.
+"""PACMAN is the field's standard retrieval and the baseline for ours.
 
 For a kick, take the partial wave that overlaps the residual most, subtract a little of it, clip at zero, and
 repeat. The tally of picks is the spectrogram, and the kick that leaves the least is the answer.
@@ -10,23 +10,23 @@ from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.retrieval.waves import overlap, padded_length, project, wave_taps
 
-# Together the bites hold as much as the shot does.
-_BITES = 300
+# Together the portions that are subtracted hold as much as the shot does.
+_ITERATIONS = 300
 
 
 @compiled
 def _subtract_waves(
     measured: FloatArray, weights: FloatArray, pattern: FloatArray, kick: float
 ) -> tuple[float, FloatArray, FloatArray]:
-    """What is left, the tally (time, energy), and the image (detector, energy) that the tally gives."""
+    """Return what is left, the tally (time, energy), and the image (detector, energy) of that tally."""
     tubes, bins = measured.shape
     margin = int(kick * np.abs(pattern).max()) + 2
     starts, late = wave_taps(pattern, kick, margin)
     weighted = np.zeros((tubes, padded_length(bins) + 2 * margin + 2), np.float32)
     weighted[:, margin : margin + bins] = measured * weights[:, None]
-    bite, back = measured.sum() / (_BITES * weights.sum()), np.empty(padded_length(bins), np.float32)
+    portion, back = measured.sum() / (_ITERATIONS * weights.sum()), np.empty(padded_length(bins), np.float32)
     tally = np.zeros((len(pattern), padded_length(bins) + 1), np.float32)
-    for _ in range(_BITES):
+    for _ in range(_ITERATIONS):
         most, when, where = np.float32(0), 0, 0
         for phase in range(len(pattern)):
             overlap(weighted, phase, starts, late, back)
@@ -39,9 +39,9 @@ def _subtract_waves(
                 when, where = phase, int(back.argmax())
                 most = back[where]
         if most > 0:
-            tally[when, where + 1] += bite
+            tally[when, where + 1] += portion
         for tube in range(tubes):
-            at, taken = starts[when, tube] + where, bite * weights[tube] ** 2
+            at, taken = starts[when, tube] + where, portion * weights[tube] ** 2
             weighted[tube, at] = max(weighted[tube, at] - taken * (1 - late[when, tube]), 0)
             weighted[tube, at + 1] = max(weighted[tube, at + 1] - taken * late[when, tube], 0)
     left = (weighted.sum(axis=1) / weights).sum()
@@ -52,15 +52,17 @@ def _subtract_waves(
 def pacman(
     measured: FloatArray, weights: FloatArray, pattern: FloatArray, largest: float
 ) -> tuple[float, FloatArray, FloatArray]:
-    """The kick in bins, the spectrogram (energy, time) with a sum of 1, and the fit (detector, energy).
+    """Return the kick in bins, the spectrogram (energy, time) of sum 1, and the fit (detector, energy).
 
     Kicks are tried a bin apart, and then a quarter of a bin apart near the best.
     """
 
+    def left_by(kick: float) -> float:
+        left, _, _ = _subtract_waves(measured, weights, pattern, kick)
+        return left
+
     def best(kicks: FloatArray) -> float:
-        return float(
-            min(kicks.clip(0, largest), key=lambda kick: _subtract_waves(measured, weights, pattern, kick)[0])
-        )
+        return float(min(kicks.clip(0, largest), key=left_by))
 
     kick = best(best(np.arange(0, largest + 0.5)) + np.arange(-3, 4) / 4)
     _, tally, model = _subtract_waves(measured, weights, pattern, kick)

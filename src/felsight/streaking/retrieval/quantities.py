@@ -1,4 +1,4 @@
-"""The per-shot quantities of a `pulses` result."""
+"""Build the per-shot quantities of a `pulses` result."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What is reported for one shot, and the flags that say why it should not be trusted."""
+"""This holds what is reported for one shot, and the flags that say why it should not be trusted."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Measured(NamedTuple):
 
 
 class Bounded(NamedTuple):
-    """With a 90% interval."""
+    """This is a value with its 90% interval."""
 
     value: float = 0.0
     low: float = np.nan
@@ -38,7 +38,7 @@ class Bounded(NamedTuple):
 
 @dataclass(frozen=True)
 class PulseReading:
-    """In eV and fs. Arrays are in the shot's own units."""
+    """This holds one shot's numbers, in eV and fs. Arrays are in the shot's own units."""
 
     # (energy, time), and (energy, tube).
     spectrogram: FloatArray

@@ -1,4 +1,4 @@
-"""A shot's finished fit, with the errors that the data and the run's calibration give it."""
+"""This holds a shot's finished fit, with the errors that the data and the run's calibration give it."""
 
 import math
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _CLEAR_OF_LINE = 2.5
 
 
 class RingErrors(NamedTuple):
-    """What the errors of the run's calibration add to every shot's."""
+    """These say what the errors of the run's calibration add to every shot's."""
 
     # Relative, of kicks and times. This much is left on a ring that is known exactly.
     scale: float = 0.002
@@ -33,7 +33,7 @@ class RingErrors(NamedTuple):
 
 
 def is_resolved(fitted: FittedShot, optics: Optics) -> bool:
-    """Whether the shot is streaked enough to show time."""
+    """Say whether the shot is streaked enough to show time."""
     parameters = fitted.fit.parameters
     momentary = moments.momentary_bandwidth(parameters) + optics.line_variance
     whole = merged(parameters).energy_variance + optics.line_variance
@@ -42,7 +42,7 @@ def is_resolved(fitted: FittedShot, optics: Optics) -> bool:
 
 
 class ShotSolution:
-    """In bins, radians and electrons."""
+    """This holds a finished fit and its errors, in bins, radians and electrons."""
 
     def __init__(self, fitted: FittedShot, optics: Optics, ring_errors: RingErrors) -> None:
         fit = fitted.fit
@@ -58,7 +58,7 @@ class ShotSolution:
             fit.parameters, fit.fisher, optics.line_variance, optics.hbar
         )
         # The Fisher matrix's Cholesky factor.
-        self.lower = factorised(fit.fisher, limits(fitted.shot, fit.parameters).stiffness)
+        self.lower = factorised(fit.fisher, limits(fitted.shot, fit.parameters).prior_precision)
         self.fisher_errors = moments.errors_of(self.parameters, self.lower)
         self.widening = _WIDENING * math.sqrt(max(fitted.goodness, 1))
 
@@ -68,10 +68,10 @@ class ShotSolution:
 
     @property
     def line_variance(self) -> float:
-        """Of the line that an average tube would show without the streak."""
+        """Return the variance of the line that an average tube would show without the streak."""
         return self.whole.energy_variance + self.optics.line_variance
 
     def error(self, fisher_error: float, scaled: float = 0.0) -> float:
-        """With the calibration's part, for a number that is in proportion to `scaled`."""
+        """Return the error with the calibration's part, for a number in proportion to `scaled`."""
         relative = math.hypot(self.ring_errors.scale, self.ring_errors.kick / self.kick)
         return math.hypot(self.widening * fisher_error, relative * scaled)

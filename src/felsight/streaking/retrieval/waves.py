@@ -1,4 +1,4 @@
-"""Partial waves: the streak that one point of a spectrogram leaves on the ring, and its transpose.
+"""Project points of a spectrogram onto the ring as partial waves, and take the transpose of that.
 
 Images here are (detector, margin + energy + margin), so that a shifted spectrum needs no bounds check.
 """
@@ -11,13 +11,13 @@ from felsight.core.compiling import compiled
 
 @compiled
 def padded_length(bins: int) -> int:
-    """A length past `bins` that the processor's vector loops divide without a slow remainder."""
+    """Return a length past `bins` that the processor's vector loops divide without a slow remainder."""
     return (bins // 32 + 1) * 32
 
 
 @compiled
 def wave_taps(pattern: FloatArray, kick_bins: float, margin: int) -> tuple[IntArray, FloatArray]:
-    """By phase and tube: where the spectrum starts in the image, and the share that falls a bin later."""
+    """Return, by phase and tube, the spectrum's first bin in the image and the share a bin later."""
     shifts = margin + kick_bins * pattern
     starts = np.floor(shifts)
     return starts.astype(np.uint32), (shifts - starts).astype(np.float32)

@@ -1,1 +1,1 @@
-"""Simulated pulses and shots."""
+"""This package simulates pulses and shots."""

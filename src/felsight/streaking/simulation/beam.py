@@ -1,4 +1,4 @@
-"""The pulses of a simulated run, and the truth that is stored about each."""
+"""Draw the pulses of a simulated run, and find the truth that is stored about each."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from felsight.streaking.simulation.xray_pulses import (
     Pulse,
     classical_pulse,
     gaussian_pulse,
-    log_uniform,
+    log_between,
     sase_wave,
     shortest_window_fs,
     spiky_pulse,
@@ -35,7 +35,7 @@ _USUAL_SASE_BANDWIDTH_BINS = 4.0
 
 
 class Beam(Settings):
-    """Ranges are drawn from: the FWHM evenly in its logarithm, the delay evenly. Arrival times are random."""
+    """A Beam draws the FWHM evenly in its logarithm, the delay evenly, and arrival times at random."""
 
     pulse: PulseKind = "spiky"
     # Of each Gaussian, or of the envelope over the spikes.
@@ -49,7 +49,7 @@ class Beam(Settings):
     def draw(self, rng: np.random.Generator, instrument: Instrument, kick_ev: float) -> Pulse:
         period = instrument.period_fs
         shortest, longest = self.fwhm_fs or period * np.array(_USUAL_FWHM[self.pulse])
-        fwhm, arrival = log_uniform(rng.random(), shortest, longest), period * rng.random()
+        fwhm, arrival = log_between(rng.random(), shortest, longest), period * rng.random()
         if self.pulse == "spiky":
             return spiky_pulse(rng, instrument, arrival, kick_ev, fwhm)
         energy = instrument.centre_ev + self.jitter_ev * rng.standard_normal()
@@ -63,7 +63,7 @@ class Beam(Settings):
 
 
 class PulseTruth(NamedTuple):
-    """Of one pulse, or with a first axis of shots."""
+    """This is the truth about one pulse, or has a first axis of shots."""
 
     duration_fs: FloatArray
     rms_duration_fs: FloatArray

@@ -1,4 +1,4 @@
-"""The image that a pulse leaves on a ring, before noise: exact kinematics, every line, and real tubes."""
+"""Compute a pulse's image before noise, with exact kinematics, every line, and real tubes."""
 
 import math
 from collections.abc import Iterator
@@ -10,24 +10,25 @@ from scipy.fft import irfft, rfft
 from felsight.core.arrays import FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, streak_vector, streaked_electron
-from felsight.streaking.simulation.xray_pulses import SLICES_A_PERIOD, Pulse, energy_grid
+from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, momentum, streak_vector, streaked_electron
+from felsight.streaking.simulation.xray_pulses import SLICES_PER_PERIOD, Pulse, energy_grid
 
 # Electrons are gathered on a finer grid, which reaches past the window for those that the tubes blur into it.
-_CELLS_A_BIN = 2
+_CELLS_PER_BIN = 2
 _MARGIN_BINS = 8
 # Parts of a pulse that are fainter than this share of its peak are left out.
 _FAINTEST = 3e-4
 # A tube's opening is sampled at one more angle for each so many degrees of its half angle.
-_DEGREES_A_RAY = 3.0
+_DEGREES_PER_RAY = 3.0
 # From one slice of time to the next, a line may move by this many of its standard deviations as measured.
 # That leaves a ripple of under 1%. With more, the slices would show as false fringes.
 _LARGEST_MOVE = 1.2
 
 
 class Streaking(NamedTuple):
-    """The laser, and the grid that electrons are gathered on, in kinetic energy."""
+    """This holds the laser, and the grid that electrons are gathered on, in kinetic energy."""
 
+    # |a| = κ / p₀ on the ellipse's major axis, with p₀ at the window's centre.
     push: float
     angular_frequency_per_fs: float
     ellipticity: float
@@ -40,23 +41,30 @@ class Streaking(NamedTuple):
     @classmethod
     def of(cls, instrument: Instrument, kick_ev: float) -> "Streaking":
         step = instrument.energy_step_ev
-        first_bin_ev = instrument.energy_start_ev - instrument.centre_ev + instrument.centre_kinetic_ev
+        first_bin_ev = instrument.kinetic_ev(instrument.energy_start_ev)
         return cls(
-            push=kick_ev / (2 * math.sqrt(instrument.centre_kinetic_ev)),
+            push=kick_ev / momentum(float(instrument.centre_kinetic_ev)),
             angular_frequency_per_fs=instrument.angular_frequency_per_fs,
             ellipticity=float(instrument.ellipticity),
             tilt_rad=math.radians(instrument.tilt_deg),
             paper_field=instrument.field == "paper",
             polarisation_rad=math.radians(instrument.polarisation_deg),
-            first_cell_ev=first_bin_ev - step * (_MARGIN_BINS + 0.5 - 0.5 / _CELLS_A_BIN),
-            cell_ev=step / _CELLS_A_BIN,
+            first_cell_ev=first_bin_ev - step * (_MARGIN_BINS + 0.5 - 0.5 / _CELLS_PER_BIN),
+            cell_ev=step / _CELLS_PER_BIN,
         )
 
 
+@compiled
+def push_at(laser: Streaking, time_fs: float) -> complex:
+    """Return a(t) as x + iy."""
+    phase = laser.angular_frequency_per_fs * time_fs
+    return laser.push * streak_vector(phase, laser.ellipticity, laser.tilt_rad, laser.paper_field)
+
+
 def empty_cells(instrument: Instrument) -> FloatArray:
-    """The grid (tube, cell) that electrons are gathered on."""
+    """Return the grid (tube, cell) that electrons are gathered on."""
     bins, tubes = instrument.shape
-    return np.zeros((tubes, _CELLS_A_BIN * (bins + 2 * _MARGIN_BINS)))
+    return np.zeros((tubes, _CELLS_PER_BIN * (bins + 2 * _MARGIN_BINS)))
 
 
 @compiled
@@ -74,7 +82,7 @@ def _gather(
     turns = np.exp(-1j * rays_rad)
     from_polarisation = np.exp(1j * (rays_rad - laser.polarisation_rad))
     positions, amounts = np.empty(len(kinetic_ev)), np.empty(len(kinetic_ev))
-    cells_an_ev = 1 / laser.cell_ev
+    cells_per_ev = 1 / laser.cell_ev
     for at in range(len(times_fs)):
         first, stop = 0, len(kinetic_ev)
         while first < stop and (density[at, first] <= faintest or kinetic_ev[first] <= 0):
@@ -82,17 +90,16 @@ def _gather(
         while first < stop and density[at, stop - 1] <= faintest:
             stop -= 1
         born, weights = kinetic_ev[first:stop], density[at, first:stop]
-        phase = laser.angular_frequency_per_fs * times_fs[at]
-        push = laser.push * streak_vector(phase, laser.ellipticity, laser.tilt_rad, laser.paper_field)
+        push = push_at(laser, times_fs[at])
         for tube in range(len(cells)):
             for ray in range(rays_rad.shape[1]):
                 seen, axis = push * turns[tube, ray], from_polarisation[tube, ray]
                 for node in range(len(born)):
-                    shift, share = streaked_electron(
+                    shift, yielded = streaked_electron(
                         born[node], seen.real, seen.imag, axis.real, axis.imag, beta2
                     )
-                    positions[node] = (born[node] + shift - laser.first_cell_ev) * cells_an_ev
-                    amounts[node] = share * weights[node]
+                    positions[node] = (born[node] + shift - laser.first_cell_ev) * cells_per_ev
+                    amounts[node] = yielded * weights[node]
                 for node in range(len(born)):
                     if 0 <= positions[node] < cells.shape[1] - 1:
                         cell = np.uint32(positions[node])
@@ -103,20 +110,20 @@ def _gather(
 
 @compiled
 def _measure(cells: FloatArray, sigmas: FloatArray, offsets: FloatArray) -> FloatArray:
-    """The image (energy, tube): each tube blurs and shifts its cells, and bins them. Both are in bins."""
-    bins = cells.shape[1] // _CELLS_A_BIN - 2 * _MARGIN_BINS
+    """Return the image (energy, tube) of the cells, blurred by `sigmas` and moved by `offsets` bins."""
+    bins = cells.shape[1] // _CELLS_PER_BIN - 2 * _MARGIN_BINS
     image = np.zeros((bins, len(cells)), np.float32)
     for tube in range(len(cells)):
         # Sharing an electron between two cells has already blurred it by a sixth of a cell squared.
-        sigma = np.sqrt(max(sigmas[tube] ** 2 - 1 / (6 * _CELLS_A_BIN**2), 1e-4))
-        reach = _CELLS_A_BIN * min(int(4 * sigma + abs(offsets[tube])) + 1, _MARGIN_BINS)
-        shares = np.empty(2 * reach + _CELLS_A_BIN)
+        sigma = np.sqrt(max(sigmas[tube] ** 2 - 1 / (6 * _CELLS_PER_BIN**2), 1e-4))
+        reach = _CELLS_PER_BIN * min(int(4 * sigma + abs(offsets[tube])) + 1, _MARGIN_BINS)
+        shares = np.empty(2 * reach + _CELLS_PER_BIN)
         for tap in range(len(shares)):
-            above_lower_edge = (tap - reach + 0.5) / _CELLS_A_BIN + offsets[tube]
+            above_lower_edge = (tap - reach + 0.5) / _CELLS_PER_BIN + offsets[tube]
             scale = 1 / (np.sqrt(2) * sigma)
             shares[tap] = (math.erf(above_lower_edge * scale) - math.erf((above_lower_edge - 1) * scale)) / 2
         for energy in range(bins):
-            nearby = cells[tube, (energy + _MARGIN_BINS) * _CELLS_A_BIN - reach :]
+            nearby = cells[tube, (energy + _MARGIN_BINS) * _CELLS_PER_BIN - reach :]
             total = 0.0
             for tap in range(len(shares)):
                 total += shares[tap] * nearby[tap]
@@ -125,20 +132,20 @@ def _measure(cells: FloatArray, sigmas: FloatArray, offsets: FloatArray) -> Floa
 
 
 def _decays(pulse: Pulse, instrument: Instrument) -> tuple[FloatArray, FloatArray]:
-    """When Auger electrons leave: times, and the pulse's profile trailed by the core hole's lifetime."""
+    """Return when Auger electrons leave: times, and the profile trailed by the core hole's lifetime."""
     lifetime = instrument.auger_lifetime_fs
-    step = instrument.period_fs / SLICES_A_PERIOD
+    step = instrument.period_fs / SLICES_PER_PERIOD
     places = (pulse.times_fs - pulse.times_fs[0]) / step
     profile = np.bincount(np.rint(places).astype(int), pulse.density.sum(axis=1))
     edges = step * (np.arange(int(7 * lifetime / step) + 2) - 0.5).clip(0)
     trailed = np.convolve(profile, -np.diff(np.exp(-edges / lifetime)))
     # A decay one period later meets the same field.
-    folded = np.bincount(np.arange(len(trailed)) % SLICES_A_PERIOD, trailed)
+    folded = np.bincount(np.arange(len(trailed)) % SLICES_PER_PERIOD, trailed)
     return pulse.times_fs[0] + step * np.arange(len(folded)), folded.astype(float)
 
 
 def _lines(pulse: Pulse, instrument: Instrument) -> Iterator[tuple[Pulse, float]]:
-    """Each line's electrons, weighted by its share of the photoline's, and their β₂."""
+    """Yield each line's electrons, weighted by its share of the photoline's, and their β₂."""
     yield pulse, instrument.beta2
     for offset, share in instrument.satellites:
         yield Pulse(pulse.times_fs, pulse.energies_ev + offset, share * pulse.density), instrument.beta2
@@ -153,7 +160,7 @@ def _lines(pulse: Pulse, instrument: Instrument) -> Iterator[tuple[Pulse, float]
 
 
 def _finely_sliced(line: Pulse, kick_ev: float, instrument: Instrument) -> Pulse:
-    """In as many more slices of time as a large kick needs."""
+    """Return the line in as many more slices of time as a large kick needs."""
     if min(line.density.shape) < 2:
         return line
     step_fs, node_ev = line.times_fs[1] - line.times_fs[0], line.energies_ev[1] - line.energies_ev[0]
@@ -172,21 +179,21 @@ def _finely_sliced(line: Pulse, kick_ev: float, instrument: Instrument) -> Pulse
 
 
 def expected_image(pulse: Pulse, kick_ev: float, instrument: Instrument) -> FloatArray:
-    """The mean image (energy, tube), scaled to sum to 1.
+    """Return the mean image (energy, tube), scaled to sum to 1.
 
     The kick is that of an electron at the window's centre, on the ellipse's major axis.
     """
     laser, cells = Streaking.of(instrument, kick_ev), empty_cells(instrument)
-    binding = instrument.centre_ev - instrument.centre_kinetic_ev
     rays = instrument.angles_rad[:, None] + _ray_angles_rad(instrument.acceptance_deg)
     for coarse, beta2 in _lines(pulse, instrument):
         line = _finely_sliced(coarse, kick_ev, instrument)
-        _gather(cells, rays, line.times_fs, line.energies_ev - binding, line.density, float(beta2), laser)
+        kinetic_ev = instrument.kinetic_ev(line.energies_ev)
+        _gather(cells, rays, line.times_fs, kinetic_ev, line.density, float(beta2), laser)
     return measured_image(cells, instrument)
 
 
 def measured_image(cells: FloatArray, instrument: Instrument) -> FloatArray:
-    """What the tubes make of the gathered electrons, scaled to sum to 1."""
+    """Return what the tubes make of the gathered electrons, scaled to sum to 1."""
     step = instrument.energy_step_ev
     image = _measure(cells, instrument.resolutions_ev / FWHM_PER_SIGMA / step, instrument.offsets_ev / step)
     image *= instrument.transmission
@@ -194,8 +201,8 @@ def measured_image(cells: FloatArray, instrument: Instrument) -> FloatArray:
 
 
 def _ray_angles_rad(acceptance_deg: float) -> FloatArray:
-    """Equally weighted angles with the variance of an even opening of ± `acceptance_deg`."""
+    """Return equally weighted angles with the variance of an even opening of ± `acceptance_deg`."""
     if acceptance_deg == 0:
         return np.zeros(1)
-    angles = np.linspace(-1, 1, 1 + math.ceil(acceptance_deg / _DEGREES_A_RAY))
+    angles = np.linspace(-1, 1, 1 + math.ceil(acceptance_deg / _DEGREES_PER_RAY))
     return angles / angles.std() * math.radians(acceptance_deg) / math.sqrt(3)

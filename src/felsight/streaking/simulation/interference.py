@@ -1,8 +1,8 @@
-"""The image of a coherent pulse, with the fringes that electrons born at different times make together.
+"""Compute a coherent pulse's image, with the fringes between electrons born at different times.
 
-In the strong-field approximation, and in units where E = p², the amplitude at a tube is
+In the strong-field approximation, with the pulse's envelope ℰ and the dipole d, a tube's amplitude is
 
-    b(p) = ∫ dt E(t) d(t) exp(i/ħ [(p² − E₀) t − 2p ∫a∥ dt + ∫|a|² dt]).
+    b(p) = ∫ dt ℰ(t) d(t) exp(i S / ħ),   S = ∫ dt (|p − a|²/2 − E₀) = (p²/2 − E₀) t − p ∫a∥ dt + ∫|a|²/2 dt.
 
 It holds the photoline alone, along each tube's axis.
 """
@@ -15,8 +15,8 @@ from scipy.fft import fft, ifft, next_fast_len
 from felsight.core.arrays import Array, ComplexArray, FloatArray
 from felsight.core.compiling import compiled
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.physics.kinematics import HBAR_EV_FS, streak_vector, streaked_electron
-from felsight.streaking.simulation.images import Streaking, empty_cells, measured_image
+from felsight.streaking.physics.kinematics import HBAR_EV_FS, momentum, streaked_electron
+from felsight.streaking.simulation.images import Streaking, empty_cells, measured_image, push_at
 from felsight.streaking.simulation.xray_pulses import Wave
 
 _PLANCK_EV_FS = 2 * np.pi * HBAR_EV_FS
@@ -29,7 +29,7 @@ _LARGEST_KICK_SHARE = 1.3
 
 
 class _Path(NamedTuple):
-    """By time: the pulse's field, the laser's push a as x + iy, and ∫a dt and ∫|a|² dt.
+    """This holds, by time, the pulse's field, the laser's push a as x + iy, and ∫a dt and ∫|a|²/2 dt.
 
     Times and integrals count from the middle of the pulse, which keeps the phases small.
     """
@@ -42,7 +42,7 @@ class _Path(NamedTuple):
 
 
 def _finely_sampled(wave: Wave, kick_ev: float, instrument: Instrument) -> tuple[FloatArray, ComplexArray]:
-    """Times and field, in steps so short that no alias of the streaked line falls on the line."""
+    """Return times and field, in steps so short that no alias of the streaked line falls on the line."""
     step_fs, length = wave.times_fs[1] - wave.times_fs[0], next_fast_len(len(wave.field))
     # A circular field sweeps two kicks at most.
     swept_kicks = min(2.0, 2 * np.pi * float(np.ptp(wave.times_fs)) / instrument.period_fs)
@@ -56,8 +56,7 @@ def _finely_sampled(wave: Wave, kick_ev: float, instrument: Instrument) -> tuple
 def _pushes(times_fs: FloatArray, laser: Streaking) -> ComplexArray:
     pushes = np.empty(len(times_fs), np.complex128)
     for at in range(len(times_fs)):
-        phase = laser.angular_frequency_per_fs * times_fs[at]
-        pushes[at] = laser.push * streak_vector(phase, laser.ellipticity, laser.tilt_rad, laser.paper_field)
+        pushes[at] = push_at(laser, times_fs[at])
     return pushes
 
 
@@ -69,23 +68,22 @@ def _path(times_fs: FloatArray, field: ComplexArray, laser: Streaking) -> _Path:
         running = np.concatenate([[0], np.cumsum(values * np.diff(times_fs))])
         return running - running[middle]
 
-    return _Path(
-        times_fs - times_fs[middle], field, pushes, integral(between), integral(np.abs(between) ** 2)
-    )
+    ponderomotive = integral(np.abs(between) ** 2 / 2)
+    return _Path(times_fs - times_fs[middle], field, pushes, integral(between), ponderomotive)
 
 
 @compiled
 def _emitted(
     path: _Path, turn: complex, axis: complex, kinetic_ev: float, beta2: float
 ) -> tuple[ComplexArray, float, float]:
-    """E(t) d(t) for one tube, and the least and the most energy that its electrons get."""
+    """Return ℰ(t) d(t) for one tube, and the least and the most energy that its electrons get."""
     amplitudes, lowest, highest = path.field.copy(), np.inf, 0.0
     for at in range(len(amplitudes)):
         seen = path.pushes[at] * turn
-        shift, share = streaked_electron(kinetic_ev, seen.real, seen.imag, axis.real, axis.imag, beta2)
+        shift, yielded = streaked_electron(kinetic_ev, seen.real, seen.imag, axis.real, axis.imag, beta2)
         final_ev = max(kinetic_ev + shift, _SLOWEST_SHARE * kinetic_ev)
-        # The sum over energies brings back the factor p / r of the classical yield.
-        amplitudes[at] *= np.sqrt(share * max(1 - seen.real / np.sqrt(final_ev), 0))
+        # The sum over energies brings back the factor p / r of the classical yield, and r / p = 1 − a∥ / p.
+        amplitudes[at] *= np.sqrt(yielded * max(1 - seen.real / momentum(final_ev), 0))
         lowest, highest = min(lowest, final_ev), max(highest, final_ev)
     return amplitudes, lowest, highest
 
@@ -94,14 +92,14 @@ def _emitted(
 def _terms(
     path: _Path, amplitudes: ComplexArray, turn: complex, kinetic_ev: float, first: float, step: float
 ) -> FloatArray:
-    """For `_powers`, from the momentum `first` on."""
+    """Return the rows that `_powers` takes, from the momentum `first` on."""
     terms = np.empty((6, len(amplitudes)), np.float32)
     for at in range(len(amplitudes)):
         time, drift = path.times_fs[at], (path.drifts[at] * turn).real
-        action = (first**2 - kinetic_ev) * time - 2 * first * drift + path.ponderomotive[at]
+        action = (first**2 / 2 - kinetic_ev) * time - first * drift + path.ponderomotive[at]
         term = amplitudes[at] * np.exp(1j * action / HBAR_EV_FS)
-        to_next = step * ((2 * first + step) * time - 2 * drift) / HBAR_EV_FS
-        bend = 2 * step**2 * time / HBAR_EV_FS
+        to_next = step * ((first + step / 2) * time - drift) / HBAR_EV_FS
+        bend = step**2 * time / HBAR_EV_FS
         terms[0, at], terms[1, at] = term.real, term.imag
         terms[2, at], terms[3, at] = np.cos(to_next), np.sin(to_next)
         terms[4, at], terms[5, at] = np.cos(bend), np.sin(bend)
@@ -110,7 +108,7 @@ def _terms(
 
 @compiled
 def _powers(terms: FloatArray, momenta: int) -> FloatArray:
-    """|Σ over time|² at momenta in equal steps, along which each term's phase is a parabola.
+    """Return |Σ over time|² at momenta in equal steps, along which each term's phase is a parabola.
 
     `terms` holds, by time, the real and imaginary parts of the first term, its turn to the next momentum, and
     the turn of that turn. It is used up.
@@ -118,7 +116,7 @@ def _powers(terms: FloatArray, momenta: int) -> FloatArray:
     powers = np.empty(momenta)
     real, imaginary, turn_real, turn_imaginary = terms[0], terms[1], terms[2], terms[3]
     bend_real, bend_imaginary = terms[4], terms[5]
-    for momentum in range(momenta):
+    for index in range(momenta):
         total_real = total_imaginary = np.float32(0)
         for at in range(len(real)):
             x, y, cos, sin = real[at], imaginary[at], turn_real[at], turn_imaginary[at]
@@ -126,7 +124,7 @@ def _powers(terms: FloatArray, momenta: int) -> FloatArray:
             real[at], imaginary[at] = x * cos - y * sin, x * sin + y * cos
             turn_real[at] = cos * bend_real[at] - sin * bend_imaginary[at]
             turn_imaginary[at] = cos * bend_imaginary[at] + sin * bend_real[at]
-        powers[momentum] = total_real**2 + total_imaginary**2
+        powers[index] = total_real**2 + total_imaginary**2
     return powers
 
 
@@ -155,24 +153,23 @@ def _gather(
     for tube in range(len(cells)):
         turn, axis = np.exp(-1j * angles_rad[tube]), np.exp(1j * (angles_rad[tube] - laser.polarisation_rad))
         amplitudes, lowest_ev, highest_ev = _emitted(path, turn, axis, kinetic_ev, beta2)
-        first = np.sqrt(max(lowest_ev - reach_ev, _SLOWEST_SHARE * kinetic_ev))
-        last = np.sqrt(highest_ev + reach_ev)
-        step = min(laser.cell_ev, finest_fringe_ev) / (2 * last)
+        first = momentum(max(lowest_ev - reach_ev, _SLOWEST_SHARE * kinetic_ev))
+        last = momentum(highest_ev + reach_ev)
+        # A step in momentum spans dE = p dp.
+        step = min(laser.cell_ev, finest_fringe_ev) / last
         powers = _powers(
             _terms(path, amplitudes, turn, kinetic_ev, first, step), int((last - first) / step) + 1
         )
         for index in range(len(powers)):
-            momentum = first + index * step
-            middle = (momentum**2 - laser.first_cell_ev) / laser.cell_ev
-            _spread(cells[tube], middle, 2 * momentum * step / laser.cell_ev, powers[index])
+            final = first + index * step
+            middle = (final**2 / 2 - laser.first_cell_ev) / laser.cell_ev
+            _spread(cells[tube], middle, final * step / laser.cell_ev, powers[index])
 
 
 def coherent_image(wave: Wave, kick_ev: float, instrument: Instrument) -> FloatArray:
-    """As `images.expected_image`, with interference."""
+    """Return the image as `images.expected_image` does, but with interference."""
     laser, cells = Streaking.of(instrument, kick_ev), empty_cells(instrument)
     path = _path(*_finely_sampled(wave, kick_ev, instrument), laser)
-    kinetic_ev = wave.energy_ev - instrument.centre_ev + instrument.centre_kinetic_ev
-    _gather(
-        cells, instrument.angles_rad, path, kinetic_ev, _REACH * wave.sigma_ev, float(instrument.beta2), laser
-    )
+    kinetic_ev, reach_ev = instrument.kinetic_ev(wave.energy_ev), _REACH * wave.sigma_ev
+    _gather(cells, instrument.angles_rad, path, kinetic_ev, reach_ev, float(instrument.beta2), laser)
     return measured_image(cells, instrument)

@@ -1,16 +1,10 @@
-"""Shots as Meier et al. made them: random peaks, saturated pixels, Gaussian noise and min-max scaling."""
+"""Make shots as Meier et al. did: random peaks, saturated pixels, Gaussian noise and min-max scaling."""
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.core.compiling import compiled
-from felsight.streaking.physics.forward import (
-    PAPER_FWHM_PER_SIGMA,
-    PHASE_STEPS,
-    add_streaks,
-    emission,
-    streak_pattern,
-)
+from felsight.streaking.physics.forward import PAPER_FWHM_PER_SIGMA, PHASE_STEPS, add_streaks, streak_pattern
 from felsight.streaking.physics.instrument import PAPER
 
 MOST_PEAKS = 20
@@ -21,7 +15,7 @@ _WIDEST_PEAK, _REACH = 7, 4.5
 # Fewer than this many single pixels of the spectrogram are raised too.
 _HOT_PIXELS = 15
 _SATURATED_SHARE, _LARGEST_SIGMA = 0.1, 0.1
-_EMISSION = emission(PAPER.angles_rad, np.radians(PAPER.polarisation_deg), PAPER.beta2).astype(np.float32)
+_EMISSION = PAPER.emission.astype(np.float32)
 
 
 @compiled
@@ -56,7 +50,7 @@ def _streaked(
 
 
 def min_max(images: FloatArray) -> FloatArray:
-    """Each shot on a scale of 0 to 1. A constant shot becomes zero."""
+    """Put each shot on a scale of 0 to 1. A constant shot becomes zero."""
     low = images.min(axis=(1, 2), keepdims=True)
     span = images.max(axis=(1, 2), keepdims=True) - low
     return (images - low) / np.where(span > 0, span, 1)
@@ -65,20 +59,19 @@ def min_max(images: FloatArray) -> FloatArray:
 def clean_images(
     rng: np.random.Generator, shots: int, peaks: IntArray | None = None, phase: int = -1
 ) -> tuple[FloatArray, FloatArray]:
-    """Min-max scaled images (shot, energy, detector) and their kicks in eV.
+    """Return min-max scaled images (shot, energy, detector) and their kicks in eV.
 
     `peaks` fixes each shot's number of peaks, and `phase` puts them all at one phase step.
     """
     kicks = rng.uniform(0, LARGEST_KICK_EV, shots)
     peaks = rng.integers(1, MOST_PEAKS + 1, shots) if peaks is None else peaks
-    pattern = streak_pattern(PAPER.angles_rad, PAPER.ellipticity, np.radians(PAPER.tilt_deg), PAPER.field)
-    tubes = _streaked(rng, kicks, peaks, phase, pattern)
+    tubes = _streaked(rng, kicks, peaks, phase, streak_pattern(PAPER))
     return min_max(np.ascontiguousarray(tubes.transpose(0, 2, 1)) * _EMISSION), kicks
 
 
 @compiled
 def _stretch(pixels: FloatArray) -> None:
-    """`min_max` of one flat image, in place."""
+    """Apply `min_max` to one flat image, in place."""
     low = high = pixels[0]
     for value in pixels:
         low, high = min(low, value), max(high, value)

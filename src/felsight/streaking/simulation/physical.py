@@ -1,4 +1,4 @@
-"""The noise of a real ring: counted electrons, their pulse heights, and what electronics add."""
+"""Add the noise of a real ring: counted electrons, their pulse heights, and what electronics add."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from felsight.core.settings import Settings
 
 
 class Noise(Settings):
-    """What stands between the streaked spectrum and the recorded one. Amplitudes are in electrons."""
+    """Noise stands between the streaked spectrum and the recorded one. Amplitudes are in electrons."""
 
     electrons: Annotated[float, Field(ge=0, le=1e7)] = 1000
     pulse_height_spread: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -53,7 +53,7 @@ def _record(
 
 
 def record(rng: np.random.Generator, image: FloatArray, noise: Noise, gains: FloatArray) -> FloatArray:
-    """One noisy shot from an image that sums to 1. Its clean counterpart is `noise.electrons` × image."""
+    """Return a noisy shot of an image that sums to 1. Without noise it is `noise.electrons` × image."""
     # Background falls toward higher energies, by up to e² over the window.
     falling = np.exp(-rng.random() * np.linspace(0, 2, len(image)))[:, None]
     expected = noise.electrons * (image + noise.background * falling / (falling.mean() * image.size))

@@ -1,4 +1,4 @@
-"""Simulated streaking runs, with their truth."""
+"""Simulate streaking runs, with their truth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
 from felsight.core.findings import Quantities, Quantity
-from felsight.streaking.physics.failures import Scenario
+from felsight.streaking.physics.failures import Scenario, without_failed
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.simulation import paper_protocol
 from felsight.streaking.simulation.beam import Beam, PulseTruth, truth_of
@@ -30,11 +30,6 @@ class Simulated:
     kicks_ev: FloatArray
     # The paper's protocol keeps none.
     truth: PulseTruth | None = None
-
-    @property
-    def spectrograms(self) -> FloatArray | None:
-        """(shot, energy, time), on the axes of `pulses`."""
-        return self.truth.spectrogram if self.truth else None
 
     def quantities(self, instrument: Instrument) -> Quantities:
         axes = instrument.energy_axis, instrument.detector_axis
@@ -66,7 +61,7 @@ def simulate_batches(
     beam: Beam = _USUAL_BEAM,
     pulse_seed: int | None = None,
 ) -> Iterator[Simulated]:
-    """With no `noise`, the paper's protocol. Failed detectors read zero.
+    """Yield batches of shots, by the paper's protocol if `noise` is None. Failed detectors read zero.
 
     With a `pulse_seed`, rings of any number of tubes get the same pulses and kicks.
     """
@@ -97,7 +92,7 @@ def simulate_batches(
         recorded = np.array([record(rng, image, noise, gains) for image in images])
         truths = [truth_of(pulse, instrument) for pulse in pulses]
         yield Simulated(
-            noisy=np.where(failed[:, None], np.float32(0), recorded),
+            noisy=without_failed(recorded, failed),
             clean=np.array(images) * np.float32(noise.electrons),
             failed=failed,
             kicks_ev=kicks,

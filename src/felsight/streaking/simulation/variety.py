@@ -1,4 +1,4 @@
-"""The range of rings, lasers, gases, pulses and noise that the model for real data is trained on."""
+"""Draw the range of rings, lasers, gases, pulses and noise that the model for real data is trained on."""
 
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ _SHARE_OF_SHOT_NOISE_ALONE = 0.42
 _SHARE_COUNTED, _SHARE_DIGITISED = 0.2, 0.08
 # Counts that were divided by their tubes' gains no longer show the size of an electron.
 _SHARE_RESCALED = 0.1
-# Ranges of electrons a shot, and how often each is drawn: all, the usual, and the bright.
+# Ranges of electrons per shot, and how often each is drawn: all, the usual, and the bright.
 _ELECTRONS = ((50.0, 2e5), (200.0, 2e4), (2e4, 1e7))
 _ELECTRONS_SHARES = (0.25, 0.62, 0.13)
 # Kinds of pulse, and the share of the images that each makes with those before it.
@@ -38,14 +38,14 @@ _LEAST_KICKS_OF_ENERGY = 2.0
 
 
 class VariedShots(NamedTuple):
-    """Images (shot, energy, detector) in electrons."""
+    """These are images (shot, energy, detector) in electrons."""
 
     noisy: FloatArray
     clean: FloatArray
     noises: list[Noise]
 
 
-def often(rng: np.random.Generator, probability: float, usual: Any, otherwise: Any) -> Any:
+def either(rng: np.random.Generator, probability: float, usual: Any, otherwise: Any) -> Any:
     return usual if rng.random() < probability else otherwise
 
 
@@ -54,12 +54,12 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 
 def varied_angles_deg(rng: np.random.Generator) -> tuple[float, ...]:
-    """8 to 32 tubes: evenly spaced, unevenly, or with a gap of up to half the ring."""
+    """Return the angles of 8 to 32 tubes: evenly spaced, unevenly, or with a gap of up to half the ring."""
     if rng.random() < 0.35:
         return Instrument().angles_deg
     # Few tubes are the hardest, and the cheapest to learn from.
-    tubes = int(log_uniform(rng, 7.5, often(rng, 0.4, 15.5, 32.5)) + 0.5)
-    unevenness = often(rng, 0.4, 0, rng.uniform(0.1, 0.6))
+    tubes = int(log_uniform(rng, 7.5, either(rng, 0.4, 15.5, 32.5)) + 0.5)
+    unevenness = either(rng, 0.4, 0, rng.uniform(0.1, 0.6))
     steps = np.exp(unevenness * rng.standard_normal(tubes))
     steps *= 360 / steps.sum()
     if rng.random() < 0.15:
@@ -72,16 +72,16 @@ def varied_angles_deg(rng: np.random.Generator) -> tuple[float, ...]:
 
 def _varied_laser(rng: np.random.Generator) -> dict[str, Any]:
     return {
-        "ellipticity": often(rng, 0.65, 1.0, rng.triangular(0.5, 1, 1)),
+        "ellipticity": either(rng, 0.65, 1.0, rng.triangular(0.5, 1, 1)),
         "tilt_deg": rng.uniform(0, 180),
-        "field": often(rng, 0.7, "projection", "paper"),
-        "rotation": often(rng, 0.5, "increasing", "decreasing"),
-        "wavelength_um": often(rng, 0.7, 10.6, log_uniform(rng, 3, 15)),
+        "field": either(rng, 0.7, "projection", "paper"),
+        "rotation": either(rng, 0.5, "increasing", "decreasing"),
+        "wavelength_um": either(rng, 0.7, 10.6, log_uniform(rng, 3, 15)),
     }
 
 
 def _varied_tubes(rng: np.random.Generator, tubes: int, unit_ev: float) -> dict[str, Any]:
-    resolution = unit_ev * often(rng, 0.3, 1, log_uniform(rng, 0.2, 2.2))
+    resolution = unit_ev * either(rng, 0.3, 1, log_uniform(rng, 0.2, 2.2))
     if rng.random() < 0.85:
         return {"resolution_ev": resolution}
     return {
@@ -111,9 +111,9 @@ def image_of_any_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev
     room = max(experiment.window_ev / 2 - kick_ev, experiment.window_ev / 10)
     energy = experiment.centre_ev + room * rng.triangular(-1, 0, 1)
     # Experiments scan durations evenly as often as they do by factors.
-    fwhm = max(0.25, period * often(rng, 0.5, log_uniform(rng, 0.012, 0.33), rng.uniform(0.012, 0.33)))
+    fwhm = max(0.25, period * either(rng, 0.5, log_uniform(rng, 0.012, 0.33), rng.uniform(0.012, 0.33)))
     if kind == "gaussian":
-        delay = often(rng, 0.5, None, period * rng.uniform(0.02, 0.3))
+        delay = either(rng, 0.5, None, period * rng.uniform(0.02, 0.3))
         pulse = gaussian_pulse(experiment, arrival, energy, fwhm, log_uniform(rng, 0.5, 8), delay)
         return expected_image(pulse, kick_ev, experiment)
     bandwidth = log_uniform(rng, 2, 7)
@@ -127,7 +127,7 @@ def image_of_any_pulse(rng: np.random.Generator, experiment: Instrument, kick_ev
 def varied_experiment(
     rng: np.random.Generator, ring: Instrument, peak_deg: float, units: int, known: dict[str, Any]
 ) -> tuple[Instrument, float]:
-    """Any experiment on this ring's tubes and bins whose emission peaks at `peak_deg`, and its kick in eV.
+    """Return any experiment on this ring whose emission peaks at `peak_deg`, and its kick in eV.
 
     The window is `units` times as wide as a typical line. `known` holds keys that are not to be varied.
     """
@@ -135,12 +135,12 @@ def varied_experiment(
     unit_ev = 2 ** rng.triangular(-1, 0, 1)
     step_ev = known.get("energy_step_ev", unit_ev * units / bins)
     window_ev = step_ev * bins
-    kick_ev = window_ev * rng.random() * often(rng, 0.94, 0.5, 0.9) * often(rng, 0.96, 1, 0)
+    kick_ev = window_ev * rng.random() * either(rng, 0.94, 0.5, 0.9) * either(rng, 0.96, 1, 0)
     centre_ev = max(window_ev * log_uniform(rng, 1, 12), _LEAST_KICKS_OF_ENERGY * kick_ev)
     keys = {
         "energy_step_ev": step_ev,
         "energy_start_ev": centre_ev - (window_ev - step_ev) / 2,
-        "beta2": often(rng, 0.75, 2.0, rng.triangular(-1, 2, 2)),
+        "beta2": either(rng, 0.75, 2.0, rng.triangular(-1, 2, 2)),
         **_varied_laser(rng),
         **_varied_tubes(rng, tubes, window_ev / units),
     }
@@ -158,16 +158,16 @@ def varied_noise(rng: np.random.Generator, pixels: int) -> Noise:
         return Noise(electrons=electrons)
     faults = Noise(
         electrons=electrons,
-        background=often(rng, 0.45, 0, log_uniform(rng, 0.005, 0.4)),
-        gain_spread=often(rng, 0.45, 0, rng.uniform(0, 0.22)),
+        background=either(rng, 0.45, 0, log_uniform(rng, 0.005, 0.4)),
+        gain_spread=either(rng, 0.45, 0, rng.uniform(0, 0.22)),
     )
     if rng.random() < _SHARE_COUNTED:
         return faults
-    loudest = max(often(rng, 0.7, 0.7, 5), 0.4 * min(electrons, 2e5) / pixels)
+    loudest = max(either(rng, 0.7, 0.7, 5), 0.4 * min(electrons, 2e5) / pixels)
     analogue = {
-        "pulse_height_spread": often(rng, 0.35, 0, rng.uniform(0, 0.7)),
-        "electronic": often(rng, 0.4, 0, log_uniform(rng, 0.02, loudest)),
-        "spike_probability": often(rng, 0.75, 0, log_uniform(rng, 1e-3, 3e-2)),
+        "pulse_height_spread": either(rng, 0.35, 0, rng.uniform(0, 0.7)),
+        "electronic": either(rng, 0.4, 0, log_uniform(rng, 0.02, loudest)),
+        "spike_probability": either(rng, 0.75, 0, log_uniform(rng, 1e-3, 3e-2)),
     }
     return faults.model_copy(update=analogue)
 
@@ -177,11 +177,11 @@ def _recorded(rng: np.random.Generator, image: FloatArray, noise: Noise) -> Floa
     gains = tube_gains(rng, tubes, noise.gain_spread)
     if not (noise.pulse_height_spread or noise.electronic):
         # A counting tube loses electrons, and does not make them smaller.
-        known_gains = tube_gains(rng, tubes, often(rng, _SHARE_RESCALED, rng.uniform(0.02, 0.2), 0))
+        known_gains = tube_gains(rng, tubes, either(rng, _SHARE_RESCALED, rng.uniform(0.02, 0.2), 0))
         return record(rng, image * (gains * known_gains).astype(np.float32), noise, 1 / known_gains)
     recorded = record(rng, image, noise, gains)
     # What is left of a baseline after its removal.
-    recorded += noise.electronic * often(rng, 0.6, 0, 0.3) * rng.standard_normal(tubes)
+    recorded += noise.electronic * either(rng, 0.6, 0, 0.3) * rng.standard_normal(tubes)
     if rng.random() < _SHARE_DIGITISED:
         # These pass for counts of far smaller electrons.
         step = log_uniform(rng, 0.01, 0.5)
@@ -192,7 +192,7 @@ def _recorded(rng: np.random.Generator, image: FloatArray, noise: Noise) -> Floa
 def varied_shots(
     rng: np.random.Generator, ring: Instrument, peaks_deg: FloatArray, units: int, known: dict[str, Any]
 ) -> VariedShots:
-    """A shot for each of `peaks_deg`, each few of another experiment. A few have noise but no beam."""
+    """Return a shot for each of `peaks_deg`, each few of another experiment. A few have no beam."""
     noisy, clean = np.empty((2, len(peaks_deg), *ring.shape), np.float32)
     noises = []
     for shot, peak_deg in enumerate(peaks_deg):
@@ -201,7 +201,7 @@ def varied_shots(
         image, noise = with_beam, varied_noise(rng, with_beam.size)
         if rng.random() < _SHARE_WITHOUT_BEAM:
             image = np.zeros_like(image)
-            noise = noise.model_copy(update={"electronic": often(rng, 0.2, noise.electronic, 0.3)})
+            noise = noise.model_copy(update={"electronic": either(rng, 0.2, noise.electronic, 0.3)})
         noisy[shot] = _recorded(rng, image, noise)
         clean[shot] = noise.electrons * image
         noises.append(noise)

@@ -1,4 +1,4 @@
-"""X-ray pulses, as the times and energies at which they free electrons."""
+"""Model X-ray pulses, as the times and energies at which they free electrons."""
 
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, HBAR_EV_FS
 
 # Over one slice of time, a kick of 20 bins moves the line by less than a bin. For more, `images` cuts finer.
-SLICES_A_PERIOD = 160
-NODES_A_BIN = 2
+SLICES_PER_PERIOD = 160
+NODES_PER_BIN = 2
 # A Gaussian is followed this far, in standard deviations.
 _REACH = 4.0
 _MOST_SPIKES = 16
@@ -20,7 +20,7 @@ _TWO_COLOUR_SHARE = 0.15
 
 
 class Pulse(NamedTuple):
-    """`density` (time, energy) sums to 1. Times rise in equal steps; energies are on the window's scale."""
+    """A Pulse's `density` (time, energy) sums to 1. Times are even; energies are on the window's scale."""
 
     times_fs: FloatArray
     energies_ev: FloatArray
@@ -30,7 +30,7 @@ class Pulse(NamedTuple):
 
 
 class Wave(NamedTuple):
-    """A pulse's complex envelope, at times that rise in equal steps, round a carrier of `energy_ev`."""
+    """A Wave is a pulse's complex envelope ℰ, at evenly rising times, round a carrier of `energy_ev`."""
 
     times_fs: FloatArray
     field: ComplexArray
@@ -40,8 +40,8 @@ class Wave(NamedTuple):
 
 
 @compiled
-def log_uniform(uniform: float, low: float, high: float) -> float:
-    return low * (high / low) ** uniform
+def log_between(share: float, low: float, high: float) -> float:
+    return low * (high / low) ** share
 
 
 def _grid(reach: float, step: float) -> FloatArray:
@@ -51,7 +51,7 @@ def _grid(reach: float, step: float) -> FloatArray:
 
 def energy_grid(sigma_ev: float, instrument: Instrument) -> FloatArray:
     reach = min(_REACH * sigma_ev, instrument.window_ev)
-    return _grid(reach, min(sigma_ev, instrument.energy_step_ev / NODES_A_BIN))
+    return _grid(reach, min(sigma_ev, instrument.energy_step_ev / NODES_PER_BIN))
 
 
 def gaussian_pulse(
@@ -62,10 +62,10 @@ def gaussian_pulse(
     bandwidth_ev: float = 0.0,
     delay_fs: float | None = None,
 ) -> Pulse:
-    """One Gaussian, or two equal ones `delay_fs` apart. The bandwidth is at least the transform limit."""
+    """Return one Gaussian, or two equal ones `delay_fs` apart, with at least the limiting bandwidth."""
     sigma_fs, half_delay = fwhm_fs / FWHM_PER_SIGMA, (delay_fs or 0) / 2
     sigma_ev = max(bandwidth_ev / FWHM_PER_SIGMA, HBAR_EV_FS / (2 * sigma_fs))
-    times = _grid(_REACH * sigma_fs + half_delay, min(sigma_fs / 3, instrument.period_fs / SLICES_A_PERIOD))
+    times = _grid(_REACH * sigma_fs + half_delay, min(sigma_fs / 3, instrument.period_fs / SLICES_PER_PERIOD))
     energies = energy_grid(sigma_ev, instrument)
     profile = sum(np.exp(-0.5 * ((times - centre) / sigma_fs) ** 2) for centre in (-half_delay, half_delay))
     density = np.outer(profile, np.exp(-0.5 * (energies / sigma_ev) ** 2))
@@ -92,17 +92,17 @@ def sase_wave(
     fwhm_fs: float,
     bandwidth_ev: float,
 ) -> Wave:
-    """Filtered noise under a Gaussian envelope; the two widths are those of the average pulse."""
+    """Return filtered noise under a Gaussian envelope; the two widths are those of the average pulse."""
     sigma_fs, coherence_fs = fwhm_fs / FWHM_PER_SIGMA, HBAR_EV_FS * FWHM_PER_SIGMA / (2 * bandwidth_ev)
     spike_fs = (coherence_fs**-2 + sigma_fs**-2) ** -0.5
-    step_fs = min(0.7 * spike_fs, instrument.period_fs / SLICES_A_PERIOD)
+    step_fs = min(0.7 * spike_fs, instrument.period_fs / SLICES_PER_PERIOD)
     times = _grid((_REACH - 0.5) * sigma_fs, step_fs)
     field = _filtered_noise(rng, len(times), coherence_fs / step_fs) * np.exp(-((times / sigma_fs) ** 2) / 4)
     return Wave(arrival_fs + times, field, energy_ev, HBAR_EV_FS / (2 * spike_fs))
 
 
 def _windowed_spectra(wave: Wave, detunings_ev: FloatArray, window_fs: float) -> FloatArray:
-    """(time, energy): the power spectrum of the field in a Gaussian window round each time."""
+    """Return the field's power spectrum in a Gaussian window round each time, as (time, energy)."""
     step = wave.times_fs[1] - wave.times_fs[0]
     reach = min(int(np.sqrt(2) * _REACH * window_fs / step), len(wave.field))
     lags = step * np.arange(-reach, reach + 1)[:, None]
@@ -113,7 +113,7 @@ def _windowed_spectra(wave: Wave, detunings_ev: FloatArray, window_fs: float) ->
 
 
 def classical_pulse(wave: Wave, instrument: Instrument, window_fs: float) -> Pulse:
-    """Electrons are born as |E(t)|², each with the spectrum of the field round its birth.
+    """Return electrons that are born as |ℰ(t)|², each with the spectrum of the field round its birth.
 
     `window_fs` is the rms length of what "round" takes in. A longer one keeps finer spectral spikes.
     """
@@ -124,26 +124,26 @@ def classical_pulse(wave: Wave, instrument: Instrument, window_fs: float) -> Pul
 
 
 def shortest_window_fs(bandwidth_ev: float) -> float:
-    """√2 coherence times, which show a SASE pulse's spikes in time and few of those in energy."""
+    """Return √2 coherence times, which show a SASE pulse's spikes in time and few of those in energy."""
     return HBAR_EV_FS * FWHM_PER_SIGMA / (np.sqrt(2) * bandwidth_ev)
 
 
 @compiled
 def _add_spikes(rng: np.random.Generator, density: FloatArray, centre: float, envelope: float) -> None:
-    """Spikes under one chirped envelope, in the middle of `density`. All is in slices and nodes."""
+    """Add spikes under one chirped envelope to the middle of `density`. All is in slices and nodes."""
     slices, nodes = density.shape
     # Bandwidths grow with a window of more than 60 bins.
-    unit = max(NODES_A_BIN, nodes / 60)
+    unit = max(NODES_PER_BIN, nodes / 60)
     bandwidth = 4 * unit * rng.random() ** 2
     chirp = 3 * unit * rng.standard_normal() * rng.random() ** 2
-    usual_slices = log_uniform(rng.random(), 0.8, 10.0)
-    usual_nodes = log_uniform(rng.random(), 0.8, 4 * unit)
-    for _ in range(int(log_uniform(rng.random(), 1.0, _MOST_SPIKES + 1.0))):
+    usual_slices = log_between(rng.random(), 0.8, 10.0)
+    usual_nodes = log_between(rng.random(), 0.8, 4 * unit)
+    for _ in range(int(log_between(rng.random(), 1.0, _MOST_SPIKES + 1.0))):
         delay, height = rng.standard_normal(), rng.standard_exponential()
         when = min(max(slices / 2 + envelope * delay, 0.0), slices - 1.0)
         where = min(max(centre + chirp * delay + bandwidth * rng.standard_normal(), 0.0), nodes - 1.0)
-        sigma_time = max(0.8, usual_slices * log_uniform(rng.random(), 0.7, 1.4))
-        sigma_energy = max(0.8, usual_nodes * log_uniform(rng.random(), 0.7, 1.4))
+        sigma_time = max(0.8, usual_slices * log_between(rng.random(), 0.7, 1.4))
+        sigma_energy = max(0.8, usual_nodes * log_between(rng.random(), 0.7, 1.4))
         first = max(0, int(where - _REACH * sigma_energy))
         line = np.empty(min(nodes, int(where + _REACH * sigma_energy) + 2) - first)
         for node in range(len(line)):
@@ -159,18 +159,18 @@ def _add_spikes(rng: np.random.Generator, density: FloatArray, centre: float, en
 def spiky_pulse(
     rng: np.random.Generator, instrument: Instrument, arrival_fs: float, kick_ev: float, fwhm_fs: float
 ) -> Pulse:
-    """A wide variety: up to 16 Gaussian spikes under a chirped envelope, at times in two colours.
+    """Return up to 16 Gaussian spikes under a chirped envelope, at times in two colours.
 
     It lies anywhere in the window, but mostly where a streak of `kick_ev` stays inside.
     """
-    step_fs, step_ev = instrument.period_fs / SLICES_A_PERIOD, instrument.energy_step_ev / NODES_A_BIN
-    nodes = NODES_A_BIN * instrument.energy_bins
-    density = np.zeros((2 * SLICES_A_PERIOD, nodes))
+    step_fs, step_ev = instrument.period_fs / SLICES_PER_PERIOD, instrument.energy_step_ev / NODES_PER_BIN
+    nodes = NODES_PER_BIN * instrument.energy_bins
+    density = np.zeros((2 * SLICES_PER_PERIOD, nodes))
     for _ in range(2 if rng.random() < _TWO_COLOUR_SHARE else 1):
         room = max(nodes / 2 - kick_ev / step_ev - 8, 6.0) if rng.random() < 0.8 else nodes / 3
         centre = nodes / 2 + room * (rng.random() - rng.random())
         _add_spikes(rng, density, centre, fwhm_fs / FWHM_PER_SIGMA / step_fs)
-    times = arrival_fs + step_fs * (np.arange(len(density)) - SLICES_A_PERIOD)
+    times = arrival_fs + step_fs * (np.arange(len(density)) - SLICES_PER_PERIOD)
     energies = instrument.centre_ev + step_ev * (np.arange(nodes) - (nodes - 1) / 2)
     lit = np.flatnonzero(density.any(axis=1))
     span = slice(max(lit[0] - 1, 0), lit[-1] + 2)

@@ -1,1 +1,1 @@
-"""Training and scoring restoration models, and comparing rings."""
+"""This package trains and scores restoration models, and compares rings."""

@@ -1,6 +1,6 @@
-"""Comparing rings by what is lost when tubes fail.
+"""Compare rings by what is lost when tubes fail.
 
-Every ring gets the same pulses and the same number of electrons a tube. The pulse fit stands in for a
+Every ring gets the same pulses and the same number of electrons per tube. The pulse fit stands in for a
 network, so no ring needs a training of its own.
 """
 
@@ -15,13 +15,13 @@ from felsight.streaking.retrieval.fitter import PulseFitter
 from felsight.streaking.simulation.physical import Noise
 from felsight.streaking.simulation.shots import joined_shots, simulate_batches
 
-# The chance that a further failed tube is a neighbour or an opposite of the first.
+# The probability that a further failed tube is a neighbour or an opposite of the first.
 _RELATED_FAILURES = 0.5
 
 
 @dataclass(frozen=True)
 class Losses:
-    """Each is (failed tubes from 0, shot)."""
+    """These are a ring's errors, each as (failed tubes from 0, shot)."""
 
     # Squared error of the whole image, relative to its power.
     image_error: FloatArray
@@ -36,24 +36,17 @@ def losses(
     ring: Instrument,
     shots: int,
     most_failed: int,
-    electrons_a_tube: float,
+    electrons_per_tube: float,
     kicks_ev: tuple[float, float],
     seed: int,
 ) -> Losses:
     tubes = ring.shape[1]
-    run = joined_shots(
-        simulate_batches(
-            shots, Noise(electrons=electrons_a_tube * tubes), ring, kicks_ev, seed=seed, pulse_seed=seed
-        )
-    )
+    noise = Noise(electrons=electrons_per_tube * tubes)
+    run = joined_shots(simulate_batches(shots, noise, ring, kicks_ev, seed=seed, pulse_seed=seed))
     assert run.truth
     fitter, rng = PulseFitter(ring, max(ring.usual_largest_kick_ev, kicks_ev[1])), np.random.default_rng(seed)
-    failed = np.array(
-        [
-            Scenario(count, count, _RELATED_FAILURES).draw(rng, shots, tubes)
-            for count in range(most_failed + 1)
-        ]
-    )
+    scenarios = [Scenario(count, count, _RELATED_FAILURES) for count in range(most_failed + 1)]
+    failed = np.array([scenario.draw(rng, shots, tubes) for scenario in scenarios])
     squares = np.empty(failed.shape)
     kick_errors, misplaced = np.empty((2, *failed.shape[:2]))
     for count, shot in np.ndindex(kick_errors.shape):

@@ -1,4 +1,4 @@
-"""Models side by side on the same simulated shots, in every scenario of the paper."""
+"""Score models side by side on the same simulated shots, in every scenario of the paper."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def bright_pixels(clean: FloatArray) -> BoolArray:
 
 @dataclass(frozen=True)
 class RestorationScores:
-    """One value a model. NaN stands for a model without intervals, or a scenario without failures."""
+    """These have one value per model, which is NaN without intervals or without failures to rebuild."""
 
     mse: FloatArray
     mse_errors: FloatArray
@@ -50,7 +50,7 @@ class RestorationScores:
 
 
 class _Misses(NamedTuple):
-    """Means over energy, as (model, shot, tube)."""
+    """These are means over energy, as (model, shot, tube)."""
 
     squared: FloatArray
     # The shares of pixels that are inside the 90% interval, that are bright, and that are both.
@@ -65,7 +65,7 @@ def _mean_over(values: FloatArray, tubes: BoolArray) -> FloatArray:
 
 @dataclass(frozen=True)
 class ModelComparison:
-    """With `noise`, physical shots scaled to a clean maximum of 1. Without, the paper's protocol."""
+    """This scores physical shots scaled to a clean maximum of 1, or without `noise` the paper's protocol."""
 
     restorers: list[Restorer]
     instrument: Instrument
@@ -106,7 +106,7 @@ class ModelComparison:
         )
 
     def scenarios(self, shots: int, report: Callable[[int], None]) -> dict[str, RestorationScores]:
-        """Those that this ring has the tubes for, and in which no more than a third of them fail."""
+        """Score the scenarios that this ring has the tubes for, and in which at most a third of them fail."""
         tubes, scores = self.instrument.shape[1], {}
         fitted = SCENARIOS | {"opposite": Scenario(2, 2, apart=tubes // 2)}
         for done, (name, scenario) in enumerate(fitted.items(), 1):
@@ -116,7 +116,7 @@ class ModelComparison:
         return scores
 
     def by_pair(self, shots: int) -> FloatArray:
-        """MSE (model, detector, detector) with those two failed; on the diagonal, with that one."""
+        """Return MSE (model, detector, detector) with those two failed; on the diagonal, with that one."""
         tubes = self.instrument.shape[1]
         mse = np.zeros((len(self.restorers), tubes, tubes))
         for a, b in combinations_with_replacement(range(tubes), 2):
@@ -124,7 +124,7 @@ class ModelComparison:
         return mse
 
     def by_phase(self, shots: int) -> FloatArray:
-        """MSE (model, phase, failed detector) for a single peak at each phase, under the paper's protocol."""
+        """Return the MSE (model, phase, failed detector) of one peak, under the paper's protocol."""
         rng, tubes = np.random.default_rng(self.seed), self.instrument.shape[1]
         failed, mse = np.eye(tubes, dtype=bool).repeat(shots, axis=0), []
         for phase in range(PHASE_STEPS):

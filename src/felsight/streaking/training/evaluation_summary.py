@@ -1,4 +1,4 @@
-"""An evaluation in words: what its models and scenarios are, and which model won."""
+"""Put an evaluation into words: what its models and scenarios are, and which model won."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _BASELINE_MEANINGS = {
 
 
 def model_label(name: str) -> str:
-    """Our model for the paper's protocol must not be read as the paper's own result."""
+    """Return a label by which our model for the paper's protocol is not read as the paper's own result."""
     return "felsight's “paper” model" if name == "paper" else name
 
 
@@ -38,7 +38,7 @@ def model_meaning(restorer: Restorer) -> str:
 
 
 def headline(scores: dict[str, RestorationScores]) -> str:
-    """The paper's main scenario, where the ring is large enough for it."""
+    """Return the paper's main scenario, where the ring is large enough for it."""
     return "1-3" if "1-3" in scores else "2"
 
 

@@ -1,4 +1,4 @@
-"""How restoration models are optimised: by our recipe, or by the paper's."""
+"""Restoration models are optimised by our recipe, or by the paper's."""
 
 from felsight.learning.recipe import Recipe
 

@@ -1,4 +1,4 @@
-"""What a ring can resolve: the errors of durations, and how well their intervals cover."""
+"""Measure what a ring can resolve: the errors of durations, and how well their intervals cover."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _SHORT_PULSE = 0.0085
 
 
 class DurationScores(NamedTuple):
-    """On SASE pulses. An error is the median over all shots; coverage is that of the trusted ones."""
+    """These score SASE pulses. An error is the median over all shots; coverage is of the trusted ones."""
 
     trusted: float
     kick_error_ev: float
@@ -54,18 +54,13 @@ def _coverage(readings: list[PulseReading], name: str, true: FloatArray) -> floa
 def scores(
     ring: Instrument, electrons: float, kick_ev: float, shots: int, pacman_shots: int, seed: int
 ) -> DurationScores:
-    """On a ring whose calibration is known, with counted electrons and no background."""
-    fitter, healthy = (
-        PulseFitter(ring, max(ring.usual_largest_kick_ev, 1.1 * kick_ev)),
-        np.zeros(ring.shape[1], bool),
-    )
+    """Score a ring whose calibration is known, with counted electrons and no background."""
+    fitter = PulseFitter(ring, max(ring.usual_largest_kick_ev, 1.1 * kick_ev))
+    healthy = np.zeros(ring.shape[1], bool)
     short = Beam(pulse="gaussian", fwhm_fs=(max(_SHORT_PULSE * ring.period_fs, 0.01),) * 2)
+    noise, kicks = Noise(electrons=electrons), (kick_ev, kick_ev)
     run, short_run = (
-        joined_shots(
-            simulate_batches(
-                count, Noise(electrons=electrons), ring, (kick_ev,) * 2, seed=seed, beam=beam, pulse_seed=seed
-            )
-        )
+        joined_shots(simulate_batches(count, noise, ring, kicks, seed=seed, beam=beam, pulse_seed=seed))
         for count, beam in ((shots, _SASE), (1 + shots // 4, short))
     )
     assert run.truth

@@ -1,4 +1,4 @@
-"""The restoration tasks that the training loop learns."""
+"""These are the restoration tasks that the training loop learns."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from felsight.streaking.physics.instrument import PAPER
 from felsight.streaking.restoration.features import PLANES, paper_planes
 from felsight.streaking.restoration.networks import build_network
 from felsight.streaking.restoration.scope import PAPER_RING, USUAL_REGIME, RestorerScope
-from felsight.streaking.restoration.window_planes import VIEW_PLANES
+from felsight.streaking.restoration.window_planes import WINDOW_PLANES
 from felsight.streaking.simulation import paper_protocol
 from felsight.streaking.training.counted import counted_batch
 from felsight.streaking.training.evaluation import bright_pixels
@@ -46,14 +46,14 @@ _EMPTY_PIXEL_WEIGHT = 0.1
 
 
 def _pinball(output: Tensor, clean: Tensor) -> Tensor:
-    """By pixel, a loss that is least where the half-width is the 90th percentile of the error."""
+    """Return each pixel's loss that is least where the half-width is the 90th percentile of the error."""
     restored, half_width = output.unbind(dim=1)
     excess = torch.log((restored.detach() - clean).abs() + 1e-7) - torch.log(half_width)
     return torch.maximum(0.9 * excess, -0.1 * excess)
 
 
 def _for_planes(start: Model, planes: int) -> dict[str, FloatArray]:
-    """Its weights, for a network that sees so many planes. Those that it never saw have no effect yet."""
+    """Return its weights for a network that sees so many planes. New planes have no effect yet."""
     weights = start.weights()
     if _FIRST_LAYER in weights:
         first = weights[_FIRST_LAYER][:, :planes]
@@ -76,7 +76,7 @@ class _Restoration:
 
 
 class PaperRestoration(_Restoration):
-    """The paper's protocol. The validation loss is the MSE of its tables' 1-3 column."""
+    """This learns the paper's protocol. The validation loss is the MSE of its tables' 1-3 column."""
 
     def adapted(self, start: Model) -> dict[str, FloatArray]:
         return {
@@ -143,13 +143,13 @@ class PaperRestoration(_Restoration):
 
 
 class PhysicalRestoration(_Restoration):
-    """Counted electrons, on one ring or on any."""
+    """This learns counted electrons, on one ring or on any."""
 
     def adapted(self, start: Model) -> dict[str, FloatArray]:
-        """A network for 16 even tubes is one for any ring, with a few weights that have yet to learn."""
+        """Return the weights of a network for 16 even tubes, with the few that any ring needs besides."""
         fresh = self.network().state_dict()
         added = {name: values.numpy() for name, values in fresh.items() if name.startswith(_ANY_RING_ONLY)}
-        return added | _for_planes(start, VIEW_PLANES)
+        return added | _for_planes(start, WINDOW_PLANES)
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]:
         return counted_batch(rng, size, self.scope)

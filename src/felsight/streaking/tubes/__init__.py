@@ -1,1 +1,1 @@
-"""From what the tubes record to images, and which tubes can be believed."""
+"""This package turns what the tubes record into images, and finds which tubes can be believed."""

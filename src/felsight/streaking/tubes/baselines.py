@@ -1,4 +1,4 @@
-"""The paper's two baselines, which need no training."""
+"""These are the paper's two baselines, which need no training."""
 
 import numpy as np
 from scipy.ndimage import uniform_filter
@@ -18,7 +18,7 @@ def mean_of_neighbours(images: FloatArray, failed: BoolArray) -> FloatArray:
 
 
 def wiener(images: FloatArray, failed: BoolArray) -> FloatArray:
-    """Lim's adaptive filter over 3 × 3 pixels, with the mean local variance as the noise.
+    """Apply lim's adaptive filter over 3 × 3 pixels, with the mean local variance as the noise.
 
     Gaps are filled first.
     """

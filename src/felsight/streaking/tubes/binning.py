@@ -1,4 +1,4 @@
-"""From digitiser traces and hit lists to images of energy against detector.
+"""Bin digitiser traces and hit lists into images of energy against detector.
 
 Every step is linear, so that an electron counts the same whether it comes alone or among others.
 """
@@ -26,7 +26,7 @@ _SHOT_STEP, _HIT_STEP = 0.618034, 0.414214
 
 @compiled
 def _rebin(traces: FloatArray, edges: FloatArray) -> FloatArray:
-    """Charge between falling `edges` (detector, bin + 1). Sample n spans n ± ½, and is shared where cut."""
+    """Sum the charge between falling `edges` (detector, bin + 1). Sample n spans n ± ½, and may be cut."""
     images = np.empty((len(traces), edges.shape[1] - 1, traces.shape[1]), np.float32)
     for shot in range(len(traces)):
         for tube in range(traces.shape[1]):
@@ -53,7 +53,7 @@ def _count_hits(batch: Batch, edges: FloatArray) -> FloatArray:
 
 
 def _edges_from_table(energies_ev: FloatArray, edges_ev: FloatArray) -> FloatArray:
-    """Where a tube's tabulated energies cross the bin edges, on their last falling stretch."""
+    """Return where a tube's tabulated energies cross the bin edges, on their last falling stretch."""
     known = np.flatnonzero(np.isfinite(energies_ev))
     known = known[np.argmax(energies_ev[known]) :] if len(known) else known
     known = known[: np.argmax(np.append(np.diff(energies_ev[known]) >= 0, True)) + 1]
@@ -63,7 +63,7 @@ def _edges_from_table(energies_ev: FloatArray, edges_ev: FloatArray) -> FloatArr
 
 
 def _share_with_empty_bins(images: FloatArray, empty: Array) -> FloatArray:
-    """The paper's repair of a bin without samples: a third of each neighbour, or half of a lone one."""
+    """Fill a bin without samples as the paper does: with a third of each neighbour, or half of a lone one."""
     repaired = images.copy()
     for e, tube in zip(*np.nonzero(empty), strict=True):
         beside = [at for at in (e - 1, e + 1) if 0 <= at < len(empty) and not empty[at, tube]]
@@ -75,7 +75,7 @@ def _share_with_empty_bins(images: FloatArray, empty: Array) -> FloatArray:
 
 
 def _bin_edges(instrument: Instrument, first: Batch) -> FloatArray:
-    """In samples, (detector, bin + 1)."""
+    """Return the bins' edges in samples, as (detector, bin + 1)."""
     energies, step = instrument.energies_ev, instrument.energy_step_ev
     edges_ev = np.append(energies, energies[-1] + step) - step / 2
     table = first.context.get("sample_energies_ev")
@@ -103,7 +103,7 @@ def _bin_edges(instrument: Instrument, first: Batch) -> FloatArray:
 
 
 def _stretch(edges: FloatArray, before: int = 0, after: int = 0) -> slice:
-    """The samples that these edges touch, with margins."""
+    """Return the samples that these edges touch, with margins."""
     return slice(max(int(edges.min() + 0.5) - before, 0), int(np.ceil(edges.max() + 0.5)) + after)
 
 
@@ -124,10 +124,7 @@ class Binning:
         edges, tubes = _bin_edges(instrument, first), instrument.tubes
         transmission, pattern = np.ones(instrument.shape), None
         if tubes:
-            energies = instrument.energies_ev
-            transmission = np.transpose(
-                [np.interp(energies, t.transmission_ev, t.transmission) for t in tubes]
-            )
+            transmission = np.transpose([tube.transmission_at(instrument.energies_ev) for tube in tubes])
             pattern = np.array([np.resize(tube.baseline_pattern, PATTERN_SAMPLES) for tube in tubes])
         if first.kind == "hits":
             return cls(instrument, edges, transmission, None)
@@ -157,12 +154,11 @@ class Binning:
         return _share_with_empty_bins(_rebin(traces, edges), np.diff(edges).T == 0).clip(0)
 
     def clipped(self, batch: Batch) -> BoolArray:
-        """Which traces clip within the energy window, (shot, detector)."""
+        """Say which traces clip within the energy window, (shot, detector)."""
         found = np.zeros(batch.data.shape[:2], bool)
         if self.digitiser:
             for rows in health.blocks(batch.index):
                 for tube, edges in enumerate(self.edges):
-                    found[rows, tube] = clipped(
-                        batch.data[rows, tube, _stretch(edges)], self.digitiser.polarity
-                    )
+                    traces = batch.data[rows, tube, _stretch(edges)]
+                    found[rows, tube] = clipped(traces, self.digitiser.polarity)
         return found

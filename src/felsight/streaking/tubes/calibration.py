@@ -1,4 +1,4 @@
-"""Each tube's time-to-energy law and transmission, from a photoline scanned in photon energy."""
+"""Fit each tube's time-to-energy law and transmission, from a photoline scanned in photon energy."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -67,15 +67,14 @@ class TubeCalibration:
     def _quantities(self) -> Quantities:
         scan, tubes, detectors = self.scan, self.instrument.tubes, self.instrument.detector_axis
         peaks = (Axis("peak", np.arange(len(scan.tube))),)
-        energies = np.linspace(
-            scan.energy_ev[self.used].min(), scan.energy_ev[self.used].max(), _CURVE_POINTS
-        )
+        fitted_ev = scan.energy_ev[self.used]
+        energies = np.linspace(fitted_ev.min(), fitted_ev.max(), _CURVE_POINTS)
         curves = detectors, Axis("energy", energies, "eV")
 
         def of_tubes(key: str, title: str, units: str = "") -> Quantity:
             return Quantity(np.array([getattr(tube, key) for tube in tubes]), title, units, (detectors,))
 
-        transmission = [np.interp(energies, tube.transmission_ev, tube.transmission) for tube in tubes]
+        transmission = [tube.transmission_at(energies) for tube in tubes]
         return {
             "c": of_tubes("c", "Of the law E = e0 + c / (t − t0)²", "eV samples^2"),
             "e0": of_tubes("e0", "The energy at which electrons no longer arrive", "eV"),
@@ -94,7 +93,7 @@ class TubeCalibration:
 
 
 def _middle_law(laws: list[Tube], energy_ev: float) -> Tube:
-    """One tube's whole law.
+    """Return the whole law of the tube with the median flight time.
 
     The medians of its constants would be no law at all, as their errors go together.
     """
@@ -103,7 +102,7 @@ def _middle_law(laws: list[Tube], energy_ev: float) -> Tube:
 
 
 def calibrate(scan: PhotolineScan, instrument: Instrument) -> TubeCalibration:
-    """The instrument with its tubes filled in. The scan's tube numbers, in order, are its detectors."""
+    """Fill in the instrument's tubes. The scan's tube numbers, in order, are its detectors."""
     numbers, places = np.unique(scan.tube, return_inverse=True)
     if len(numbers) != len(instrument.angles_deg):
         raise InputError(
@@ -112,20 +111,13 @@ def calibrate(scan: PhotolineScan, instrument: Instrument) -> TubeCalibration:
         )
     scan, laws = replace(scan, tube=places), {}
     used, residual = np.zeros(len(places), bool), np.full(len(places), np.nan)
+    has_peak = np.isfinite(scan.energy_ev) & np.isfinite(scan.peak_sample) & (scan.peak_sample > 0)
     for tube, number in enumerate(numbers):
-        rows = (
-            (scan.tube == tube)
-            & np.isfinite(scan.energy_ev)
-            & (scan.peak_sample > 0)
-            & np.isfinite(scan.peak_sample)
-        )
+        rows = has_peak & (scan.tube == tube)
         samples, energies = scan.peak_sample[rows], scan.energy_ev[rows]
         if law := fit_law(samples, energies):
-            laws[tube], used[rows], residual[rows] = (
-                law.tube,
-                law.used,
-                law.tube.energy_ev(samples) - energies,
-            )
+            laws[tube], used[rows] = law.tube, law.used
+            residual[rows] = law.tube.energy_ev(samples) - energies
         elif has_enough(samples, energies):
             raise InputError(
                 f"The peaks of tube {number} follow no time-of-flight law. "

@@ -1,4 +1,4 @@
-"""Traces that ran into the end of the digitiser's range, and so lost charge."""
+"""Find traces that ran into the end of the digitiser's range, and so lost charge."""
 
 import numpy as np
 from scipy.ndimage import minimum_filter1d
@@ -15,7 +15,7 @@ _FLAT_TOP_SAMPLES = 5
 
 
 def _at_rail(heights: Array, axis: int | None) -> BoolArray:
-    """The samples that pile up at the largest value along `axis`."""
+    """Return the samples that pile up at the largest value along `axis`."""
     top = heights.max(axis=axis, keepdims=True)
     at_top = heights == top
     count = at_top.sum(axis=axis, keepdims=True)
@@ -28,7 +28,7 @@ def _at_rail(heights: Array, axis: int | None) -> BoolArray:
 
 
 def _flat_topped(heights: Array) -> BoolArray:
-    """Traces whose own top is a rail. That finds one which has moved with a baseline taken off before."""
+    """Say which traces have a flat top. That finds a rail which moved when a baseline was taken off."""
     at_rail = _at_rail(heights, axis=1)
     if not at_rail.any():
         return np.zeros(len(heights), bool)
@@ -36,7 +36,7 @@ def _flat_topped(heights: Array) -> BoolArray:
 
 
 def clipped(traces: Array, polarity: int) -> BoolArray:
-    """Which of one tube's traces (shot, sample) clip.
+    """Return which of one tube's traces (shot, sample) clip.
 
     Most digitisers have fewer bits than the number type that stores them, so the rail is found from the
     shots.

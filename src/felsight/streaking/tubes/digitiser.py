@@ -1,4 +1,4 @@
-"""What a digitiser adds to a trace: a baseline, a pattern that repeats along it, a sign, and noise."""
+"""Take off what a digitiser adds to a trace: a baseline, a pattern that repeats along it, and a sign."""
 
 from dataclasses import dataclass, replace
 
@@ -28,12 +28,12 @@ _LONGER_PERIOD_GAIN = 1.15
 
 
 def robust_sigma(values: FloatArray) -> FloatArray:
-    """The standard deviation along the last axis, whatever a minority of the values may be."""
+    """Return the standard deviation along the last axis, whatever a minority of the values may be."""
     return SIGMA_PER_MAD * np.median(np.abs(values - np.median(values, axis=-1, keepdims=True)), axis=-1)
 
 
 def _medians(rows: FloatArray) -> FloatArray:
-    """NumPy sorts short rows several times as fast as its own median selects from them."""
+    """Return each row's median. NumPy sorts short rows several times as fast as its own median selects."""
     ordered, length = np.sort(rows, axis=1), rows.shape[1]
     return (ordered[:, (length - 1) // 2] + ordered[:, length // 2]) / 2
 
@@ -50,7 +50,7 @@ def _mean_near(traces: FloatArray, middles: FloatArray, reaches: FloatArray, lev
 
 
 def _means_near_median(traces: FloatArray) -> FloatArray:
-    """For each row. A median alone would stick to the digitiser's whole steps."""
+    """Return each row's mean near its median. A median alone would stick to the digitiser's whole steps."""
     some, levels = traces[:, :: 1 + traces.shape[1] // _MEDIAN_SAMPLES], np.empty(len(traces), np.float32)
     middles = _medians(some)
     _mean_near(traces, middles, _BASELINE_REACH * _medians(np.abs(some - middles[:, None])), levels)
@@ -58,7 +58,7 @@ def _means_near_median(traces: FloatArray) -> FloatArray:
 
 
 def _first_samples(batch: Batch) -> IntArray:
-    """Where each shot began in the digitiser's own trace."""
+    """Return where each shot began in the digitiser's own trace."""
     return batch.values.get("first_sample", np.zeros(len(batch))).astype(int)
 
 
@@ -69,7 +69,7 @@ def _repeating_part(mean_traces: FloatArray, period: int) -> FloatArray:
 
 
 def measure_pattern(mean_traces: FloatArray) -> FloatArray:
-    """What repeats along traces (tube, sample) that begin at phase 0, as (tube, `PATTERN_SAMPLES`)."""
+    """Return what repeats along traces (tube, sample) that begin at phase 0, as (tube, `PATTERN_SAMPLES`)."""
     repeats = mean_traces.shape[1] // PATTERN_SAMPLES
     traces = mean_traces[:, : repeats * PATTERN_SAMPLES]
     best: FloatArray = np.zeros((len(traces), PATTERN_SAMPLES))
@@ -85,14 +85,14 @@ def measure_pattern(mean_traces: FloatArray) -> FloatArray:
 
 
 def shortest_repeat(pattern: FloatArray) -> FloatArray:
-    """One period of a pattern (tube, sample)."""
+    """Return one period of a pattern (tube, sample)."""
     half = pattern.shape[1] // 2
     is_doubled = half > 0 and np.array_equal(pattern[:, :half], pattern[:, half:])
     return shortest_repeat(pattern[:, :half]) if is_doubled else pattern
 
 
 def _mean_in_phase(traces: FloatArray, first_samples: IntArray) -> FloatArray:
-    """The mean trace, with each shot trimmed to begin where the pattern does."""
+    """Return the mean trace, with each shot trimmed to begin where the pattern does."""
     length = max(traces.shape[2] - PATTERN_SAMPLES, 0)
     starts = -first_samples % PATTERN_SAMPLES
     return np.mean([shot[:, at : at + length] for shot, at in zip(traces, starts, strict=True)], axis=0)
@@ -128,7 +128,7 @@ class Digitiser:
         busy: slice = slice(0),
         known_pattern: FloatArray | None = None,
     ) -> "Digitiser":
-        """`busy` is the stretch in which electrons are expected, where that is known."""
+        """Measure the pattern and sign. `busy` is where electrons are expected, if that is known."""
         _, tubes, samples = shots.data.shape
         pattern = np.zeros((tubes, PATTERN_SAMPLES)) if known_pattern is None else known_pattern
         found = cls(pattern, _quiet_samples(samples, baseline_samples, busy), bool(baseline_samples))
@@ -154,7 +154,7 @@ class Digitiser:
         return traces
 
     def upright(self, batch: Batch, stretch: slice = slice(None)) -> FloatArray:
-        """That stretch of each trace, with electrons positive on a baseline of zero. NaN where data lack."""
+        """Return that stretch of each trace, upright on a baseline of zero, and NaN where data lack."""
         quiet = self._less_pattern(batch, self.quiet)
         if self.is_surely_quiet:
             baselines = quiet.mean(axis=2, dtype=float)
@@ -166,6 +166,6 @@ class Digitiser:
         return traces
 
     def noise(self, shots: Batch) -> FloatArray:
-        """Each tube's standard deviation in one sample without electrons."""
+        """Return each tube's standard deviation in one sample without electrons."""
         quiet = np.nan_to_num(self._less_pattern(shots, self.quiet))
         return np.median(robust_sigma(quiet), axis=0)

@@ -1,4 +1,4 @@
-"""One electron's charge, from how a scan's lines scatter from shot to shot.
+"""Measure one electron's charge, from how a scan's lines scatter from shot to shot.
 
 Counted electrons give an area whose variance is its mean times ⟨q²⟩ / ⟨q⟩. In that unit, a tube's signal
 scatters as a Poisson count does, whatever the spread of its pulse heights.
@@ -23,7 +23,7 @@ _MOST_CLIPPED = 0.02
 
 
 def _stretches(lines: Photolines, step: int) -> dict[int, slice]:
-    """The samples of the line, in each tube that has one at this step."""
+    """Return the samples of the line, in each tube that has one at this step."""
     centres, reaches = lines.centre[step], _LINE_REACH * lines.sigma[step]
     return {
         tube: slice(max(round(centres[tube] - reaches[tube]), 0), round(centres[tube] + reaches[tube]) + 1)
@@ -34,7 +34,7 @@ def _stretches(lines: Photolines, step: int) -> dict[int, slice]:
 def electron_charge(
     scan: Iterable[tuple[Batch, IntArray]], digitiser: Digitiser, lines: Photolines
 ) -> float | None:
-    """From batches with each shot's step. Tubes are compared within a shot, so the pulse energy drops out."""
+    """Return the charge. Tubes are compared within a shot, so the pulse energy drops out."""
     scatter = signal = 0.0
     seen = clipping = 0
     for batch, steps in scan:

@@ -1,4 +1,4 @@
-"""How strongly each shot speaks against each tube, as log-likelihood ratios of a failure against health."""
+"""Weigh each shot's evidence against each tube, as log-likelihood ratios of a failure against health."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.streaking.tubes.expectation import Expectation, JudgedBlock
 
 # No shot adds more than this, so a verdict takes several, whatever one of them holds.
-_MOST_A_SHOT = 2.5
+_MOST_PER_SHOT = 2.5
 # However bright the shot, a healthy yield is no more certain than this many counted electrons would make it.
 _MOST_ELECTRONS = 8.0
 # An empty tube is dead in that one shot if it was due this many electrons.
@@ -22,13 +22,13 @@ _PATTERN_ABOVE, _PATTERN_BELOW = 0.01, 0.03
 
 
 class _Ratios(NamedTuple):
-    """Yields relative to the pattern: of a failed tube, and of the nearest that is still healthy."""
+    """These are yields over the pattern's: of a failed tube, and of the nearest that is still healthy."""
 
     failed: float
     healthy: float
 
     def evidence(self, ratio: FloatArray | float, electrons: FloatArray) -> FloatArray:
-        """For Poisson counts."""
+        """Return the log-likelihood ratio for Poisson counts."""
         counted = electrons * _MOST_ELECTRONS / (electrons + _MOST_ELECTRONS)
         return _bounded(counted * (ratio * np.log(self.failed / self.healthy) - self.failed + self.healthy))
 
@@ -46,7 +46,7 @@ _AGREEMENT = 0.8
 
 
 class FailureEvidence(NamedTuple):
-    """All but the last two are (shot, detector)."""
+    """This holds the evidence against each tube. All but the last two are (shot, detector)."""
 
     low: FloatArray
     high: FloatArray
@@ -60,16 +60,16 @@ class FailureEvidence(NamedTuple):
     expected_lines: FloatArray
     # The bright tubes that follow the pattern, and the evidence that a third of its gain would give against
     # each.
-    witnesses: BoolArray
+    references: BoolArray
     power: FloatArray
 
 
 def _bounded(evidence: FloatArray) -> FloatArray:
-    return np.maximum(np.minimum(evidence, _MOST_A_SHOT), -_MOST_A_SHOT)
+    return np.maximum(np.minimum(evidence, _MOST_PER_SHOT), -_MOST_PER_SHOT)
 
 
 def _compared(yields: FloatArray, due: Expectation, margin: float) -> tuple[FloatArray, FloatArray]:
-    """Each yield over the one expected, and how many counted electrons would make it as certain."""
+    """Return each yield over the one expected, and how many counted electrons would make it as certain."""
     expected = due.level * np.maximum(due.shares + margin, 0)
     ratio = np.divide(yields, expected, out=np.zeros_like(yields), where=expected > 0)
     return ratio, expected**2 / (due.variance(expected) + (1e-3 * expected) ** 2)
@@ -78,7 +78,7 @@ def _compared(yields: FloatArray, due: Expectation, margin: float) -> tuple[Floa
 def _formless(
     block: JudgedBlock, lines: FloatArray, expected: FloatArray, variance: FloatArray
 ) -> FloatArray:
-    """For Gaussian noise. Half of a yield's variance lies in each of a line's two components."""
+    """Return the evidence for Gaussian noise. Each of a line's two parts has half a yield's variance."""
     evidence = (
         expected * (_FORMLESS_SHARE * expected - lines) / (variance / 2 + (_LINE_SCATTER * expected) ** 2)
     )
@@ -86,13 +86,13 @@ def _formless(
     sizes = np.abs(block.readings.line) * block.trusted
     agreement = (sizes * lines).sum(axis=1, keepdims=True)
     ring_agrees = agreement > _AGREEMENT * (sizes**2).sum(axis=1, keepdims=True)
-    return np.where(has_a_line, -_MOST_A_SHOT, np.where(ring_agrees, _bounded(evidence), 0))
+    return np.where(has_a_line, -_MOST_PER_SHOT, np.where(ring_agrees, _bounded(evidence), 0))
 
 
 def weigh(block: JudgedBlock) -> FailureEvidence:
     readings, due = block.readings, block.expected_yields()
     is_bright = due.pattern > NODE
-    bright = block.telling & is_bright
+    bright = block.informative & is_bright
     ratio, electrons = _compared(readings.yields, due, -_PATTERN_ABOVE)
     expected_yields = due.level * due.shares
     lines = (readings.line * np.exp(-1j * block.streak.predicted)).real
@@ -101,7 +101,7 @@ def weigh(block: JudgedBlock) -> FailureEvidence:
     return FailureEvidence(
         low=np.where(bright, _LOW_GAIN.evidence(ratio, electrons), 0),
         high=np.where(
-            block.telling, _HIGH_GAIN.evidence(*_compared(readings.yields, due, _PATTERN_BELOW)), 0
+            block.informative, _HIGH_GAIN.evidence(*_compared(readings.yields, due, _PATTERN_BELOW)), 0
         ),
         formless=np.where(bright, formless, 0),
         silent=bright & (readings.filled == 0) & (electrons > _SILENT_ELECTRONS),
@@ -109,6 +109,6 @@ def weigh(block: JudgedBlock) -> FailureEvidence:
         expected_yields=expected_yields,
         lines=lines,
         expected_lines=expected_lines,
-        witnesses=due.follows & is_bright,
+        references=due.follows & is_bright,
         power=np.where(bright, _LOW_GAIN.evidence(1 / 3, electrons), 0).sum(axis=0),
     )

@@ -1,4 +1,4 @@
-"""What each tube of a block of shots should read, going by the rest of the ring."""
+"""Find what each tube of a block of shots should read, going by the rest of the ring."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.streaking.physics.orientation import dipole_basis
+from felsight.streaking.physics.kinematics import yield_swing
+from felsight.streaking.physics.orientation import dipole_basis, dipole_slope
 from felsight.streaking.tubes.dipole import Dipole, robust_dipole
 from felsight.streaking.tubes.readings import Readings, Streak
 
 # A tube whose sum over the block is under this many standard errors holds no signal.
 _DARK_SIGMAS = 3.0
-# The swing for a unit of `Streak`, which is the window over 4π times the kinetic energy, were that 0.6
-# windows.
+# a / p₀ = κ / (2 E₀) for a unit of `Streak`, which is a kick of the window over 2π, were E₀ only 0.6 windows.
 _LARGEST_SWING = 1 / (4 * np.pi * 0.6)
 # Shares of the peak: the least error of any tube's yield, for weighing the swing's fit.
 _ERROR_FLOOR = 0.2
@@ -24,7 +24,7 @@ _TINY = 1e-300
 
 @dataclass(frozen=True)
 class Expectation:
-    """All but `pattern` and `follows` are (shot, detector), or broadcast to that."""
+    """These are the expected yields. All but `pattern` and `follows` broadcast to (shot, detector)."""
 
     # Peaking at 1; the same as each shot's streak bends it; and the yield of a tube at that peak.
     pattern: FloatArray
@@ -41,15 +41,15 @@ class Expectation:
 
 @dataclass(frozen=True)
 class JudgedBlock:
-    """Shots that are judged together."""
+    """A JudgedBlock holds shots that are judged together."""
 
     readings: Readings
     streak: Streak
     # The readings that speak of their tube, and those among them that may speak for the ring.
-    telling: BoolArray
+    informative: BoolArray
     trusted: BoolArray
     angles_rad: FloatArray
-    hint: FloatArray
+    nominal: FloatArray
 
     @cached_property
     def _basis(self) -> FloatArray:
@@ -57,14 +57,14 @@ class JudgedBlock:
 
     @cached_property
     def weights(self) -> FloatArray:
-        """Of each trusted reading. No shot counts for more than a typical one, however bright it is."""
+        """Return each trusted reading's weight. No shot counts for more than a typical one."""
         totals = np.where(self.trusted, np.abs(self.readings.yields), 0).sum(axis=1, keepdims=True)
         lit = np.sort(totals[totals > 0])
         typical = lit[len(lit) // 2] if len(lit) else 1.0
         return self.trusted / np.maximum(totals, typical)
 
     def _dipole(self, values: FloatArray, weights: FloatArray) -> Dipole:
-        """Tubes are trusted in different shots, so each is taken relative to the ring in its own."""
+        """Fit the pattern. Tubes are trusted in different shots, so each is compared within its own."""
         weighted = weights * values
         sums = weighted.sum(axis=0)
         means = sums / np.maximum(self.trusted.sum(axis=0), 1)
@@ -72,8 +72,8 @@ class JudgedBlock:
         exposures = levels @ self.trusted
         shares = np.divide(sums, exposures, out=np.zeros_like(sums), where=exposures > 0)
         dark = sums <= _DARK_SIGMAS * np.sqrt((weights**2 * self.readings.noise).sum(axis=0))
-        usable = self.trusted.any(axis=0) | (dark & self.telling.any(axis=0))
-        return robust_dipole(shares, usable, dark, self.angles_rad, self.hint)
+        usable = self.trusted.any(axis=0) | (dark & self.informative.any(axis=0))
+        return robust_dipole(shares, usable, dark, self.angles_rad, self.nominal)
 
     def _level(self, values: FloatArray, shares: FloatArray, follows: BoolArray) -> FloatArray:
         peers = self.trusted & follows
@@ -81,19 +81,19 @@ class JudgedBlock:
         return np.divide(np.maximum(total, 0), expected, out=np.zeros_like(total), where=expected > 0)
 
     def _pattern(self, dipole: Dipole) -> tuple[FloatArray, FloatArray]:
-        """Peaking at 1, and its derivative by the angle."""
+        """Return the pattern A, peaking at 1, and its derivative A′ by the angle."""
         constant, cosine, sine = dipole.weights
         basis, peak = self._basis, max(constant + np.hypot(cosine, sine), _TINY)
-        return np.maximum(basis @ dipole.weights, 0) / peak, basis @ [0, 2 * sine, -2 * cosine] / peak
+        return np.maximum(basis @ dipole.weights, 0) / peak, dipole_slope(basis, dipole.weights) / peak
 
     def _swing(self, dipole: Dipole, weights: FloatArray) -> FloatArray:
-        """The streak's change of each yield, as a share of the peak: (2 a∥ A − a⊥ A′) / p to first order.
+        """Return the streak's first-order change of each yield, as a share of the peak.
 
         The kinetic energy may not be known, so its size is fitted.
         """
         pattern, slope = self._pattern(dipole)
         level = self._level(self.readings.yields, pattern, dipole.follows)
-        shape = 2 * self.streak.along * pattern - self.streak.across * slope
+        shape = yield_swing(self.streak.along, self.streak.across, pattern, slope)
         scales = weights * dipole.follows / (pattern + _ERROR_FLOOR)
         change, residual = scales * level * shape, scales * (self.readings.yields - level * pattern)
         return shape * np.clip((change * residual).sum() / max((change**2).sum(), _TINY), 0, _LARGEST_SWING)
@@ -115,20 +115,19 @@ class JudgedBlock:
         return Expectation(pattern, shares, level, dipole.follows, charge, noise)
 
     def expected_lines(self, lines: FloatArray, yields: Expectation) -> FloatArray:
-        """The least that a healthy tube shows where the streak puts its line.
+        """Return the least that a healthy tube shows where the streak puts its line.
 
         That has a pattern of its own, which is free of background.
         """
         dipole = self._dipole(lines, self.weights)
         pattern = self._pattern(dipole)[0]
         swung_away = np.minimum(yields.shares - yields.pattern, 0)
-        return self._level(lines, pattern, dipole.follows) * np.maximum(
-            pattern + swung_away - _LINE_MARGIN, 0
-        )
+        least_shares = np.maximum(pattern + swung_away - _LINE_MARGIN, 0)
+        return self._level(lines, pattern, dipole.follows) * least_shares
 
 
 def _scatter(yields: FloatArray, expected: FloatArray, weights: FloatArray) -> tuple[float, float]:
-    """The slope and offset of the yields' variance against their mean, over the tubes."""
+    """Return the slope and offset of the yields' variance against their mean, over the tubes."""
     totals = weights.sum(axis=0)
     used = totals > 0
     if not used.any():

@@ -1,4 +1,4 @@
-"""Where the first pulse begins in a trace.
+"""Find where the first pulse begins in a trace.
 
 European XFEL's digitisers start 10,000 samples or more before it.
 """
@@ -21,7 +21,7 @@ _PROMPT_REACH_SAMPLES = 16
 # Peaks are the X-rays' own if most tubes have theirs this close to one delay after their t0.
 _PROMPT_AGREEMENT_SAMPLES, _AGREEING_SHARE = 1.0, 0.75
 # Without laws, a pulse's record is made to begin this share of the spacing before its first signal.
-_LEAD_SHARE = 0.125
+_MARGIN_SHARE = 0.125
 
 
 def _mean_traces(traces: Batch) -> FloatArray:
@@ -29,7 +29,7 @@ def _mean_traces(traces: Batch) -> FloatArray:
 
 
 def _onset(mean_traces: FloatArray) -> int | None:
-    """The first sample with signal."""
+    """Return the first sample with signal."""
     summed = uniform_filter1d(mean_traces.sum(axis=0), _SMOOTHING_SAMPLES)
     summed -= np.median(summed)
     lit = summed > max(_SIGNAL_SIGMAS * float(robust_sigma(summed)), _SIGNAL_SHARE * summed.max())
@@ -37,7 +37,7 @@ def _onset(mean_traces: FloatArray) -> int | None:
 
 
 def _delay_of_prompt(mean_traces: FloatArray, t0: FloatArray, onset: int) -> int | None:
-    """The prompt peak comes at t0, so it dates the pulse.
+    """Return the pulse's delay from the prompt peak, which comes at t0.
 
     Electrons alone cannot: their energy is not known.
     """
@@ -61,7 +61,7 @@ def _delay_of_prompt(mean_traces: FloatArray, t0: FloatArray, onset: int) -> int
 
 
 def find_first_pulse(traces: Batch, instrument: Instrument) -> int | None:
-    """The sample from which the tubes' laws count. None while the traces hold no signal."""
+    """Return the sample from which the tubes' laws count. None while the traces hold no signal."""
     if traces.kind != "waveforms":
         return 0
     if not len(traces):
@@ -90,7 +90,7 @@ def find_first_pulse(traces: Batch, instrument: Instrument) -> int | None:
 
 
 def choose_first_pulse(traces: Batch, pulses: int, spacing: int) -> int:
-    """For a train whose laws are still to be fitted, any sample shortly before the first signal serves."""
+    """Return a sample shortly before the first signal, which serves while the laws are not yet fitted."""
     onset = _onset(_mean_traces(traces)) or 0
     latest = traces.data.shape[2] - pulses * spacing
-    return max(0, min(onset - int(_LEAD_SHARE * spacing), latest))
+    return max(0, min(onset - int(_MARGIN_SHARE * spacing), latest))

@@ -1,4 +1,4 @@
-"""A tube's law E = e0 + c / (t − t0)², fitted to peaks of which some are not the photoline's."""
+"""Fit a tube's law E = e0 + c / (t − t0)² to peaks of which some are not the photoline's."""
 
 from typing import NamedTuple
 
@@ -32,20 +32,19 @@ def _law_at(t0: float, samples: FloatArray, energies: FloatArray) -> Tube:
 
 
 def _least_squares_law(samples: FloatArray, energies: FloatArray) -> Tube:
-    """In energy. The law is linear once t0 is chosen."""
+    """Fit the law by least squares in energy. It is linear once t0 is chosen."""
 
     def residuals(log_flight: FloatArray) -> FloatArray:
         return _law_at(samples.min() - np.exp(log_flight[0]), samples, energies).energy_ev(samples) - energies
 
     starts = np.log(np.ptp(samples) * _TRIED_FLIGHTS[::30, None])
-    best = scipy.optimize.least_squares(
-        residuals, min(starts, key=lambda start: (residuals(start) ** 2).sum())
-    )
+    best_start = min(starts, key=lambda start: (residuals(start) ** 2).sum())
+    best = scipy.optimize.least_squares(residuals, best_start)
     return _law_at(samples.min() - np.exp(best.x[0]), samples, energies)
 
 
 def _misses_of_exact_laws(samples: FloatArray, energies: FloatArray) -> FloatArray:
-    """For laws through three peaks drawn at random, how many samples each peak lies off: (law, peak)."""
+    """Return by how many samples each peak misses laws through three random peaks, as (law, peak)."""
     threes = np.argsort(np.random.default_rng(0).random((_TRIED_THREES, len(samples))), axis=1)[:, :3]
     times, (first, second, third) = samples[threes], energies[threes].T[..., None]
     t0 = times.min(axis=1, keepdims=True) - np.ptp(samples) * _TRIED_FLIGHTS
@@ -65,7 +64,7 @@ def has_enough(samples: FloatArray, energies: FloatArray) -> bool:
 
 
 def fit_law(samples: FloatArray, energies: FloatArray) -> FittedTubeLaw | None:
-    """Least median of squares over exact laws, then least squares on the peaks that agree. None if few do."""
+    """Fit by least median of squares, then by least squares on the peaks that agree, unless few do."""
     if not has_enough(samples, energies):
         return None
     # Sorted, so that the order of a table's rows cannot matter.
@@ -75,9 +74,7 @@ def fit_law(samples: FloatArray, energies: FloatArray) -> FittedTubeLaw | None:
     used = misses[usual.argmin()] < max(_OUTLIER_SAMPLES, _OUTLIER_MISSES * usual.min())
     if usual.min() > _LAWLESS_SHARE * np.ptp(samples) or not has_enough(samples[used], energies[used]):
         return None
-    used |= (
-        np.abs(_least_squares_law(samples[used], energies[used]).sample(energies) - samples)
-        < _OUTLIER_SAMPLES
-    )
+    first_law = _least_squares_law(samples[used], energies[used])
+    used |= np.abs(first_law.sample(energies) - samples) < _OUTLIER_SAMPLES
     law = _least_squares_law(samples[used], energies[used])
     return FittedTubeLaw(law, used) if law.c > 0 else None

@@ -1,4 +1,4 @@
-"""A raw scan's mean trace at each energy, and the photoline in it."""
+"""Find a raw scan's mean trace at each energy, and the photoline in it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _LEAST_NOISE = 1e-4
 
 @dataclass(frozen=True)
 class Steps:
-    """The scan's energies in groups, each of which begins at one of `starts_ev`."""
+    """Steps puts the scan's energies in groups, each of which begins at one of `starts_ev`."""
 
     starts_ev: FloatArray
 
@@ -46,12 +46,12 @@ class Steps:
         return cls(np.array(starts))
 
     def places(self, energies_ev: FloatArray) -> IntArray:
-        """-1 for a shot with no energy."""
+        """Return each shot's step, or -1 for a shot with no energy."""
         return np.searchsorted(self.starts_ev, energies_ev, side="right") - 1
 
 
 class _StepTotals(NamedTuple):
-    """Over the shots of one step. Traces that lack data are left out."""
+    """These are sums over the shots of one step. Traces that lack data are left out."""
 
     shots: Array
     energy: Array
@@ -103,7 +103,7 @@ class MeanTraces:
 
 
 class Peaks(NamedTuple):
-    """One tube's strongest moving line at each step."""
+    """These are one tube's strongest moving line at each step."""
 
     found: BoolArray
     sample: IntArray
@@ -112,13 +112,13 @@ class Peaks(NamedTuple):
 
 
 def noise_variances(moving: FloatArray, fixed: FloatArray, tallest: float) -> FloatArray:
-    """Of one tube's mean traces (step, sample) away from the photoline, once what is `fixed` is taken off."""
+    """Return the variances of a tube's mean traces (step, sample) off the photoline, less what is `fixed`."""
     noise = np.maximum(robust_sigma(moving), _LEAST_NOISE * tallest + 1e-30)
     return noise[:, None] ** 2 + (_FIXED_SCATTER * fixed) ** 2
 
 
 def find_peaks(means: FloatArray, tallest: float) -> Peaks:
-    """By matched filters, in one tube's mean traces (step, sample).
+    """Find the photoline by matched filters in one tube's mean traces (step, sample).
 
     What stays in place is not the photoline.
     """

@@ -1,4 +1,4 @@
-"""The photoline in each tube at each step of a raw scan, fitted together with the tubes' response."""
+"""Fit the photoline in each tube at each step of a raw scan, together with the tubes' response."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Photolines:
     responses: FloatArray
 
     def core_sigma(self, energies_ev: FloatArray, tubes: tuple[Tube, ...]) -> float:
-        """One electron's own width in samples: what a line would keep if it had no width in energy."""
+        """Return one electron's own width in samples: what a line would keep if it had no width in energy."""
         dispersions = np.transpose([tube.samples_per_ev(energies_ev) for tube in tubes])
         known = np.isfinite(self.sigma) & np.isfinite(dispersions)
         sigmas, samples_per_ev = self.sigma[known], dispersions[known]
@@ -46,13 +46,12 @@ class Photolines:
             return np.log(np.hypot(core, line_ev * samples_per_ev) / sigmas)
 
         start = sigmas.min(), np.median(sigmas / samples_per_ev)
-        return abs(
-            float(scipy.optimize.least_squares(misses, start, loss="cauchy", f_scale=_WIDTH_SCATTER).x[0])
-        )
+        core, _ = scipy.optimize.least_squares(misses, start, loss="cauchy", f_scale=_WIDTH_SCATTER).x
+        return abs(float(core))
 
 
 class _LitTube(NamedTuple):
-    """A tube with a first law, and the steps at which its peaks follow that."""
+    """This is a tube with a first law, and the steps at which its peaks follow that."""
 
     place: int
     peaks: Peaks
@@ -67,7 +66,7 @@ class _LitTube(NamedTuple):
         return LineShape(area.astype(float), sample.astype(float), np.log(sigma), np.zeros(len(area)))
 
     def under_satellites(self, satellites_ev: tuple[float, ...], samples: int) -> BoolArray:
-        """(line, sample). A satellite trails the photoline as a tail does, and would pass for one in part."""
+        """Mark (line, sample) under satellites, which trail the photoline and would pass for its tail."""
         energies = self.law.energy_ev(self.rough_shape.centre[:, None])
         reach_ev = _LINE_REACH * self.peaks.sigma[self.steps, None] / self.law.samples_per_ev(energies)
         offsets = self.law.energy_ev(np.arange(samples, dtype=float)) - energies
@@ -92,7 +91,7 @@ def _lit_tubes(traces: MeanTraces) -> list[_LitTube]:
 
 
 def _moving_part(traces: MeanTraces, tube: _LitTube, step: int) -> tuple[FloatArray, FloatArray]:
-    """The tube's mean traces (line, sample) less what does not move with the energy, and their variances."""
+    """Return a tube's mean traces (line, sample) less what stays at every energy, and their variances."""
     means, peaks, rows = traces.means[:, tube.place], tube.peaks, tube.steps
     after_peak = np.arange(means.shape[1]) - peaks.sample[:, None]
     reach = _LINE_REACH * peaks.sigma[:, None]
@@ -112,14 +111,12 @@ def _lines_of(traces: MeanTraces, tube: _LitTube, step: int, satellites_ev: tupl
     moving, variances = _moving_part(traces, tube, step)
     variances[tube.under_satellites(satellites_ev, moving.shape[1])] = np.inf
     reach = int(_LINE_REACH * tube.peaks.sigma[tube.steps].max())
-    samples = tube.peaks.sample[tube.steps, None] + np.arange(
-        -reach - _BACKGROUND_SAMPLES, reach + STEPS * step
-    )
+    from_peak = np.arange(-reach - _BACKGROUND_SAMPLES, reach + STEPS * step)
+    samples = tube.peaks.sample[tube.steps, None] + from_peak
     inside = samples.clip(0, moving.shape[1] - 1)
     values, variances = (np.take_along_axis(part, inside, axis=1) for part in (moving, variances))
-    return LineTraces(
-        samples.astype(float), values, np.where(inside == samples, variances, np.inf), tube.law.t0
-    )
+    variances = np.where(inside == samples, variances, np.inf)
+    return LineTraces(samples.astype(float), values, variances, tube.law.t0)
 
 
 def fit_photolines(traces: MeanTraces, satellites_ev: tuple[float, ...]) -> Photolines:

@@ -10,6 +10,7 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError, NoSignal
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.core.records import storable
+from felsight.streaking.physics.failures import without_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.binning import Binning
@@ -183,9 +184,9 @@ class Preprocessor:
         screened = self._screened(batch)
         images = screened.images
         yields = np.einsum("sed->sd", images)
-        _zero(images, screened.causes)
+        images = without_failed(images, screened.causes)
         causes, states = self._search(images, screened.causes, batch.index)
-        _zero(images, causes)
+        images = without_failed(images, causes)
         skipped = (causes != health.HEALTHY).sum(axis=1) > self.most_failed
         record = Health(causes, yields, screened.masked, states, skipped)
         if not skipped.any():
@@ -227,8 +228,3 @@ class Preprocessor:
                     f"The prompt peak puts the first pulse at sample {self.binning.first_pulse_sample:,}."
                 )
         return Findings(found.quantities | monitor.quantities, summary, lines)
-
-
-def _zero(images: FloatArray, causes: IntArray) -> None:
-    shots, tubes = np.nonzero(causes)
-    images[shots, :, tubes] = 0

@@ -1,4 +1,4 @@
-"""A tube's response to one electron: measuring it, and taking it out of traces.
+"""Measure a tube's response to one electron, and take it out of traces.
 
 The response is a Gaussian core, convolved with taps that hold its tail and its ringing. A narrow photoline's
 mean trace is then a Gaussian convolved with those same taps at every energy of a scan, while the line's own
@@ -31,7 +31,7 @@ _ROUNDS, _ROUNDS_UNWEIGHTED = 12, 3
 
 
 def without_response(traces: FloatArray, responses: Sequence[Sequence[float]]) -> FloatArray:
-    """Traces (shot, tube, sample) with only each electron's core left, which keeps its whole charge."""
+    """Return traces (shot, tube, sample) with only each electron's core, which keeps its whole charge."""
     samples = traces.shape[2]
     length = next_fast_len(samples + 2 * max(map(len, responses)), real=True)
     passed = np.array([np.fft.rfft(np.divide(taps, sum(taps)), length) for taps in responses])
@@ -41,7 +41,7 @@ def without_response(traces: FloatArray, responses: Sequence[Sequence[float]]) -
 
 
 class LineShape(NamedTuple):
-    """Of each line: a Gaussian in energy on a flat background. Its centre and width are in samples."""
+    """Each line is a Gaussian in energy on a flat background. Its centre and width are in samples."""
 
     area: FloatArray
     centre: FloatArray
@@ -51,7 +51,7 @@ class LineShape(NamedTuple):
 
 @dataclass(frozen=True)
 class LineTraces:
-    """One tube's mean traces about its photoline: one row for each energy of the scan."""
+    """These are one tube's mean traces about its photoline, with a row for each energy of the scan."""
 
     samples: FloatArray
     values: FloatArray
@@ -61,7 +61,7 @@ class LineTraces:
     t0: float
 
     def cores(self, shape: LineShape) -> tuple[FloatArray, FloatArray]:
-        """Each line without tail or background (line, sample), and its slopes by area, centre and width."""
+        """Return the bare lines (line, sample), and their derivatives by area, centre and log width."""
         flight = (shape.centre - self.t0)[:, None]
         ratio = flight / np.maximum(self.samples - self.t0, 0.1 * flight)
         sigma = np.exp(shape.log_sigma)[:, None]
@@ -72,22 +72,22 @@ class LineTraces:
 
 
 class _Linearised(NamedTuple):
-    """A tube's least squares about the present fit, with the lines' own parameters eliminated."""
+    """This is a tube's least squares about the present fit, with the lines' own parameters eliminated."""
 
     curvature: FloatArray
-    pull: FloatArray
+    gradient: FloatArray
     # Each line's step is `shape_step − shape_by_tail @ tail`.
     shape_step: FloatArray
     shape_by_tail: FloatArray
 
 
 def _delayed(lines: FloatArray, taps: int) -> FloatArray:
-    """(line, sample, delay)"""
+    """Return the lines at each delay, as (line, sample, delay)."""
     return sliding_window_view(np.pad(lines, [(0, 0), (taps - 1, 0)]), taps, axis=1)[..., ::-1]
 
 
 def _tail_basis(step: int) -> FloatArray:
-    """(tap, weight): the taps after the first, for weights that are expected to be about 1."""
+    """Return the taps after the first as (tap, weight), for weights that are expected to be about 1."""
     delays, knots = np.arange(STEPS * step + 1)[:, None], np.arange(1, STEPS + 1)
     hats = (1 - np.abs(delays / step - knots)).clip(0) / step
     return hats * _TAIL_SHARE * np.exp(-knots / _TAIL_FADE_STEPS)
@@ -122,23 +122,23 @@ def _linearise(
 
 
 def _tails(fits: list[_Linearised]) -> list[FloatArray]:
-    """The ring's common tail, and each tube's departure from it as far as the evidence supports one."""
+    """Return each tube's tail, which departs from the ring's only as far as the evidence supports."""
     unit = np.eye(STEPS)
-    common = np.linalg.solve(sum(fit.curvature for fit in fits) + unit, sum(fit.pull for fit in fits))
+    common = np.linalg.solve(sum(fit.curvature for fit in fits) + unit, sum(fit.gradient for fit in fits))
     tails = []
     for fit in fits:
         curvatures, directions = np.linalg.eigh(fit.curvature)
-        pulls = directions.T @ (fit.pull - fit.curvature @ common)
+        gradients = directions.T @ (fit.gradient - fit.curvature @ common)
         variances = np.square(_TUBE_SPREADS)[:, None]
         widening = 1 + variances * curvatures.clip(0)
-        departures = variances * pulls / widening
-        log_evidence = (departures * pulls - np.log(widening)).sum(axis=1)
+        departures = variances * gradients / widening
+        log_evidence = (departures * gradients - np.log(widening)).sum(axis=1)
         tails.append(common + directions @ departures[log_evidence.argmax()])
     return tails
 
 
 def _stepped(shape: LineShape, step: FloatArray) -> LineShape:
-    """No step moves a line by more than its width, or changes that or its area by more than half."""
+    """Move each line by at most its width, and change that width or its area by at most half."""
     area, centre, log_sigma, background = step.T
     sigma = np.exp(shape.log_sigma)
     return LineShape(
@@ -158,7 +158,7 @@ class FittedResponse(NamedTuple):
 
 
 def fit_responses(tubes: list[LineTraces], starts: list[LineShape], step: int) -> list[FittedResponse]:
-    """Gauss-Newton on all lines of all tubes at once.
+    """Fit all lines of all tubes at once, by Gauss–Newton steps.
 
     The tail is drawn through a point every `step` samples.
     """

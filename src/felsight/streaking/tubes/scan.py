@@ -1,4 +1,4 @@
-"""A photoline scanned in energy, as the peaks that it leaves in each tube."""
+"""A scan of a photoline in energy is kept as the peaks that it leaves in each tube."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from felsight.core.arrays import Array, FloatArray, IntArray
 
 @dataclass(frozen=True)
 class PhotolineScan:
-    """One row a peak. Values that were not recorded are NaN."""
+    """A scan has one row per peak. Values that were not recorded are NaN."""
 
     tube: IntArray
     energy_ev: FloatArray

@@ -1,4 +1,4 @@
-"""Whether a shot holds streaked electrons at all, and not just noise or background."""
+"""Tell whether a shot holds streaked electrons at all, and not just noise or background."""
 
 from typing import NamedTuple
 
@@ -11,15 +11,15 @@ _FEWEST_PIXELS = 8
 # What is left of a shot once each tube's straight line is taken off is rounding, if its power is under this
 # share.
 _ROUNDING = 1e-12
-# In noise, neighbouring bins correlate by up to this many standard errors, or by this many chance pairs of
-# counts.
-_CHANCE_SIGMAS, _CHANCE_PAIRS = 3, 2
+# In noise, neighbouring bins correlate by up to this many standard errors, or by this many accidental pairs
+# of counts.
+_NOISE_SIGMAS, _ACCIDENTAL_PAIRS = 3, 2
 # In noise, the variance of the tubes' means stays under this many times what their pixels' scatter explains.
-_CHANCE_UNEVENNESS = 6
+_NOISE_UNEVENNESS = 6
 
 
 class _SignalPower(NamedTuple):
-    """By shot, over the healthy tubes, once each tube's straight line is taken off."""
+    """These are each shot's sums over the healthy tubes, once each tube's straight line is taken off."""
 
     power: FloatArray
     # Of each bin times the one before.
@@ -32,7 +32,7 @@ class _SignalPower(NamedTuple):
 def _add_up(
     images: FloatArray, used: FloatArray, lines: FloatArray, ramp: FloatArray, sums: _SignalPower
 ) -> None:
-    """`lines` holds each tube's mean and its slope along `ramp`, as (shot, 2, tube)."""
+    """Fill `sums`. `lines` holds each tube's mean and its slope along `ramp`, as (shot, 2, tube)."""
     shots, bins, tubes = images.shape
     for shot in range(shots):
         power = together = filled = 0.0
@@ -49,7 +49,7 @@ def _add_up(
 
 
 def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
-    """True where neighbouring bins rise and fall together, or the tubes differ far past their noise."""
+    """Say where neighbouring bins rise and fall together, or the tubes differ far past their noise."""
     bins, used = images.shape[1], np.where(failed, 0.0, 1.0)
     ramp = np.linspace(-1, 1, bins)
     lines = np.array([np.full(bins, 1 / bins), ramp / (ramp @ ramp)]) @ images
@@ -57,7 +57,7 @@ def has_signal(images: FloatArray, failed: BoolArray) -> BoolArray:
     _add_up(images, used, lines, ramp, sums)
     means, tubes = lines[:, 0] * used, used.sum(axis=1).clip(1)
     unevenness = (used * (means - (means.sum(axis=1) / tubes)[:, None]) ** 2).sum(axis=1) / tubes
-    by_chance = _CHANCE_SIGMAS / np.sqrt(bins * tubes) + _CHANCE_PAIRS / sums.filled.clip(1)
+    from_noise = _NOISE_SIGMAS / np.sqrt(bins * tubes) + _ACCIDENTAL_PAIRS / sums.filled.clip(1)
     is_filled = (sums.filled >= _FEWEST_PIXELS) & (sums.power > _ROUNDING * (means**2).sum(axis=1))
-    is_uneven = bins * unevenness > _CHANCE_UNEVENNESS * sums.power / (bins * tubes)
-    return is_filled & ((sums.together > by_chance * sums.power) | is_uneven)
+    is_uneven = bins * unevenness > _NOISE_UNEVENNESS * sums.power / (bins * tubes)
+    return is_filled & ((sums.together > from_noise * sums.power) | is_uneven)

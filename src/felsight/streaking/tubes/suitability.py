@@ -1,4 +1,4 @@
-"""Refusing shots that are not of the kind that an analysis was made for."""
+"""Refuse shots that are not of the kind that an analysis was made for."""
 
 import numpy as np
 
@@ -31,13 +31,12 @@ def _healthy_pixels(shots: Shots, chosen: BoolArray) -> list[FloatArray]:
 
 def _follows_paper(values: FloatArray) -> bool:
     is_scaled = values.min() >= 0 and values.max() <= 1
-    return bool(
-        is_scaled and (values > _NEAR_TOP).mean() > _SURELY_SATURATED and values.mean() > _PROTOCOL_MEAN
-    )
+    has_saturated = (values > _NEAR_TOP).mean() > _SURELY_SATURATED
+    return bool(is_scaled and has_saturated and values.mean() > _PROTOCOL_MEAN)
 
 
 def check_protocol(shots: Shots) -> None:
-    """Without the protocol's saturated pixels, the paper's models answer with a blank picture."""
+    """Refuse shots without the protocol's saturated pixels, for which the paper's models give a blank."""
     pixels = _healthy_pixels(shots, has_signal(shots.images, shots.failed))
     shares = [(values > values.min() + _NEAR_TOP * np.ptp(values)).mean() for values in pixels]
     if shares and np.median(shares) < _HARDLY_SATURATED:
@@ -48,13 +47,10 @@ def check_protocol(shots: Shots) -> None:
 
 
 def _few_electrons(image: FloatArray) -> float:
-    """Their number, where most pixels are empty and the rest so alike that each holds about one."""
+    """Count the electrons where most pixels are empty, and the rest so alike that each holds about one."""
     filled = image[image != 0]
-    if (
-        len(filled) > _SPARSE_SHARE * image.size
-        or filled.min() < 0
-        or filled.std() > _SINGLE_SCATTER * filled.mean()
-    ):
+    is_sparse = len(filled) <= _SPARSE_SHARE * image.size and filled.min() >= 0
+    if not is_sparse or filled.std() > _SINGLE_SCATTER * filled.mean():
         return np.inf
     return float(filled.sum() / np.median(filled))
 
@@ -80,8 +76,7 @@ def check_counts(shots: Shots) -> None:
             "Give electron signal as positive values on a baseline of zero, or give the raw traces."
         )
     electrons = [_few_electrons(image) for image in shots.images if image.any()]
-    if (
-        len(electrons) >= _FEWEST_SHOTS
-        and np.quantile(electrons, _BRIGHT_QUANTILE, method="lower") < FEWEST_ELECTRONS
-    ):
+    if len(electrons) < _FEWEST_SHOTS:
+        return
+    if np.quantile(electrons, _BRIGHT_QUANTILE, method="lower") < FEWEST_ELECTRONS:
         raise too_sparse(float(np.median(electrons)))

@@ -1,4 +1,4 @@
-"""A ring's calibration from the raw traces of a photoline scan: laws, transmissions and electronics."""
+"""Calibrate a ring's laws, transmissions and electronics from the raw traces of a photoline scan."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from felsight.streaking.tubes.scan import PhotolineScan
 # Lines show the response's detail if the narrowest is within this factor of one electron's width.
 _NARROW_ENOUGH = 3.0
 # One electron's trace is shown from this many standard deviations before its peak.
-_LEAD_SIGMAS = 4
+_SIGMAS_BEFORE_PEAK = 4
 
 
 def _four_digits(value: float) -> float:
@@ -41,14 +41,10 @@ class TraceCalibration:
     @cached_property
     def instrument(self) -> Instrument:
         tubes = []
-        for tube, taps, pattern in zip(
-            self.laws.instrument.tubes, self.lines.responses, self.patterns, strict=True
-        ):
-            keys = {
-                "response": tuple(taps.round(5).tolist()),
-                "baseline_pattern": tuple(map(_four_digits, pattern)),
-            }
-            tubes.append(tube.model_copy(update=keys))
+        for at, tube in enumerate(self.laws.instrument.tubes):
+            response = tuple(self.lines.responses[at].round(5).tolist())
+            pattern = tuple(map(_four_digits, self.patterns[at]))
+            tubes.append(tube.model_copy(update={"response": response, "baseline_pattern": pattern}))
         found: dict[str, Any] = {"tubes": tuple(tubes)}
         if self.electron_charge:
             found["electron_charge"] = _four_digits(self.electron_charge)
@@ -77,9 +73,11 @@ class TraceCalibration:
 
     def _quantities(self) -> Quantities:
         sigma, detectors = max(self.core_sigma_samples, 0.1), self.instrument.detector_axis
-        lead = int(np.ceil(_LEAD_SIGMAS * sigma))
-        pulses = gaussian_filter1d(np.pad(self.lines.responses, [(0, 0), (lead, 0)]), sigma, mode="constant")
-        delays = Axis("delay", np.arange(pulses.shape[1]) - lead, "samples")
+        before = int(np.ceil(_SIGMAS_BEFORE_PEAK * sigma))
+        pulses = gaussian_filter1d(
+            np.pad(self.lines.responses, [(0, 0), (before, 0)]), sigma, mode="constant"
+        )
+        delays = Axis("delay", np.arange(pulses.shape[1]) - before, "samples")
         phases = Axis("sample", np.arange(self.patterns.shape[1]))
         return {
             "response": Quantity(pulses, "Share of one electron's charge", axes=(detectors, delays)),
@@ -113,15 +111,14 @@ def calibrate_traces(
     monitor: str,
     instrument: Instrument,
 ) -> TraceCalibration:
-    """`scan` gives the shots each time that it is called. `energy` and `monitor` name their values."""
+    """Calibrate from `scan`, which gives the shots at each call. `energy` and `monitor` name their values."""
     traces = MeanTraces.gather(scan(), digitiser, steps, energy, monitor)
     lines = fit_photolines(traces, instrument.satellites_ev)
     laws = calibrate(_as_peaks(traces, lines), instrument)
     by_step = ((batch, traces.steps.places(batch.values[energy])) for batch in scan())
     charge = electron_charge(by_step, digitiser, lines)
-    # A scan that was stored as one mean trace an energy shows no scatter.
-    is_averaged = traces.counts.max() == 1
+    # A scan that was stored as one mean trace per energy shows no scatter.
+    if traces.counts.max() == 1:
+        charge = None
     sigma = lines.core_sigma(traces.energies_ev, laws.instrument.tubes)
-    return TraceCalibration(
-        laws, lines, shortest_repeat(digitiser.pattern), sigma, None if is_averaged else charge
-    )
+    return TraceCalibration(laws, lines, shortest_repeat(digitiser.pattern), sigma, charge)

@@ -1,14 +1,14 @@
-"""Each tube's transmission: its signal over the pulse energy and over the share that the gas sends it."""
+"""Find each tube's transmission: its signal over the pulse energy and over its share of the emission."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from felsight.core.arrays import BoolArray, FloatArray
-from felsight.streaking.physics.forward import emission
 from felsight.streaking.physics.instrument import Instrument
-from felsight.streaking.physics.orientation import dipole_basis
+from felsight.streaking.physics.orientation import dipole_basis, dipole_peak_rad
 from felsight.streaking.tubes.dipole import robust_dipole
 from felsight.streaking.tubes.scan import PhotolineScan
 
@@ -35,7 +35,7 @@ class Transmissions(NamedTuple):
 
 
 def _parabola(positions: FloatArray, logs: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Its coefficients, the highest first, and their variances."""
+    """Return a robust parabola's coefficients, the highest first, and their variances."""
     basis = np.vander(positions, _TERMS)
     fit = scipy.optimize.least_squares(
         lambda terms: basis @ terms - logs, [0, 0, np.median(logs)], loss="cauchy", f_scale=_AREA_SCATTER
@@ -44,7 +44,7 @@ def _parabola(positions: FloatArray, logs: FloatArray) -> tuple[FloatArray, Floa
 
 
 def _shapes_and_levels(scan: PhotolineScan, tubes: int, grid: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Of the photoline: each tube's curve with a mean of 1, and its level. NaN for too few areas."""
+    """Return each tube's photoline curve with a mean of 1, and its level, which is NaN for too few areas."""
 
     def position(energies_ev: FloatArray) -> FloatArray:
         return (energies_ev - grid.mean()) / np.ptp(grid)
@@ -56,29 +56,27 @@ def _shapes_and_levels(scan: PhotolineScan, tubes: int, grid: FloatArray) -> tup
     if not known.any():
         return np.ones((tubes, len(grid))), levels
     for tube in np.flatnonzero(known):
-        terms[tube], variances[tube] = _parabola(
-            position(scan.energy_ev[rows[tube]]), np.log(scan.area[rows[tube]])
-        )
+        own = scan[rows[tube]]
+        terms[tube], variances[tube] = _parabola(position(own.energy_ev), np.log(own.area))
     # A tube's slope and bend are kept as far as they stand out from their errors. The rest is the ring's.
     common = np.nanmedian(terms, axis=0)
     spread = np.maximum(np.nanvar(terms, axis=0) - np.nanmedian(variances, axis=0), 0)
     kept = common + np.nan_to_num((terms - common) * spread / (spread + variances + 1e-300))
     shapes = np.exp(kept @ np.vander(position(grid), _TERMS).T)
     shapes /= shapes.mean(axis=1, keepdims=True)
-    levels[known] = [
-        _robust_mean(scan.area[rows[tube]] / np.interp(scan.energy_ev[rows[tube]], grid, shapes[tube]))
-        for tube in np.flatnonzero(known)
-    ]
+    for tube in np.flatnonzero(known):
+        own = scan[rows[tube]]
+        levels[tube] = _robust_mean(own.area / np.interp(own.energy_ev, grid, shapes[tube]))
     return shapes, levels
 
 
 def _robust_mean(values: FloatArray) -> float:
-    """Of those within a factor of 2 of the median."""
+    """Return the mean of the values within a factor of 2 of the median."""
     return float(values[np.abs(np.log2(values / np.quantile(values, 0.5, method="lower"))) < 1].mean())
 
 
 def _auger_levels(scan: PhotolineScan, tubes: int) -> FloatArray:
-    """Each tube's share of a line that reaches all alike.
+    """Return each tube's share of a line that reaches all alike.
 
     Its strength may change from one energy to the next.
     """
@@ -89,10 +87,8 @@ def _auger_levels(scan: PhotolineScan, tubes: int) -> FloatArray:
     present, owners = np.unique(seen.tube, return_inverse=True)
     _, steps = np.unique(np.rint(seen.energy_ev / _SAME_ENERGY_EV), return_inverse=True)
     # The logarithm of each height is its tube's level plus its energy's strength.
-    terms, logs = (
-        np.hstack([np.eye(len(present))[owners], np.eye(steps.max() + 1)[steps]]),
-        np.log(seen.auger),
-    )
+    terms = np.hstack([np.eye(len(present))[owners], np.eye(steps.max() + 1)[steps]])
+    logs = np.log(seen.auger)
     start = np.linalg.lstsq(terms, logs)[0]
     fit = scipy.optimize.least_squares(
         lambda x: terms @ x - logs, start, lambda _: terms.copy(), loss="cauchy", f_scale=_AREA_SCATTER
@@ -102,10 +98,9 @@ def _auger_levels(scan: PhotolineScan, tubes: int) -> FloatArray:
 
 
 def _emission_pattern(levels: FloatArray, instrument: Instrument) -> tuple[FloatArray, float | None]:
-    """The instrument's, unless the photoline clearly follows another. Then that one, and where it peaks."""
+    """Return the instrument's pattern, or else another that the photoline clearly follows, and its peak."""
     angles, known = instrument.angles_rad, np.isfinite(levels)
-    given = emission(angles, np.radians(instrument.polarisation_deg), instrument.beta2)
-    given /= given.max()
+    given = instrument.emission / instrument.emission.max()
     if known.sum() < 2 * _TERMS:
         return given, None
     weights = robust_dipole(np.nan_to_num(levels), known, ~known, angles, given).weights
@@ -118,11 +113,11 @@ def _emission_pattern(levels: FloatArray, instrument: Instrument) -> tuple[Float
 
     if misfit(given) ** 2 < misfit(own) ** 2 + _WRONG_EMISSION**2:
         return given, None
-    return own, float(np.degrees(np.arctan2(weights[2], weights[1])) / 2 % 180)
+    return own, float(np.degrees(dipole_peak_rad(weights)) % 180)
 
 
 def _on_one_scale(auger: FloatArray, photoline: FloatArray) -> FloatArray:
-    """The Auger line's level where a tube has one, else the photoline's, joined by tubes with both."""
+    """Return the Auger line's level where a tube has one, else the photoline's, joined by tubes with both."""
     both: BoolArray = np.isfinite(auger) & np.isfinite(photoline)
     if both.any():
         return np.where(np.isfinite(auger), auger / np.median((auger / photoline)[both]), photoline)
@@ -134,20 +129,13 @@ def _on_one_scale(auger: FloatArray, photoline: FloatArray) -> FloatArray:
 
 
 def fit_transmissions(scan: PhotolineScan, instrument: Instrument) -> Transmissions | None:
-    """From a scan whose tubes are numbered from 0.
+    """Fit the transmissions to a scan whose tubes are numbered from 0.
 
     None if it has no areas. A tube without any gets the median.
     """
     tubes = len(instrument.angles_deg)
     pulse_energy = np.where(scan.monitor > 0, scan.monitor, np.nan) if (scan.monitor > 0).any() else 1
-    scan = PhotolineScan(
-        scan.tube,
-        scan.energy_ev,
-        scan.peak_sample,
-        scan.area / pulse_energy,
-        scan.auger / pulse_energy,
-        scan.monitor,
-    )
+    scan = replace(scan, area=scan.area / pulse_energy, auger=scan.auger / pulse_energy)
     grid = np.linspace(scan.energy_ev.min(), scan.energy_ev.max(), _POINTS)
     shapes, levels = _shapes_and_levels(scan, tubes, grid)
     auger = _auger_levels(scan, tubes)

@@ -1,1 +1,1 @@
-"""The compiled fit of one shot. Energies are in bins, times in radians of the laser, signals in electrons."""
+"""This package fits one shot. Energies are in bins, times in the laser's radians, signals in electrons."""

@@ -1,4 +1,4 @@
-"""Levenberg–Marquardt on the Poisson likelihood, within bounds."""
+"""Maximise the Poisson likelihood within bounds, by Levenberg–Marquardt steps."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ HELD = 1e20
 
 
 class Shot(NamedTuple):
-    """`values` (energy, tube) are in electrons, with a variance of (mean + pedestal) / weight."""
+    """A Shot holds `values` (energy, tube) in electrons, with a variance of (mean + pedestal) / weight."""
 
     values: FloatArray
     # Zero where nothing was measured.
@@ -52,30 +52,34 @@ class Limits(NamedTuple):
     low: FloatArray
     high: FloatArray
     # One over the square of each parameter's plausible range. It steadies those that the shot does not show.
-    stiffness: FloatArray
+    prior_precision: FloatArray
 
 
 @compiled
 def limits(shot: Shot, parameters: FloatArray) -> Limits:
     bins, electrons = float(len(shot.values)), electrons_in(parameters)
-    low, high, stiffness = np.empty(len(parameters)), np.empty(len(parameters)), np.empty(len(parameters))
-    low[KICK], high[KICK], stiffness[KICK] = _LEAST_KICK, shot.largest_kick, (6 / bins) ** 2
+    low, high, prior_precision = (
+        np.empty(len(parameters)),
+        np.empty(len(parameters)),
+        np.empty(len(parameters)),
+    )
+    low[KICK], high[KICK], prior_precision[KICK] = _LEAST_KICK, shot.largest_kick, (6 / bins) ** 2
     # The background may dip below zero, but never so far that a variance does.
     lowest_background = -0.8 * shot.pedestal / MOST_BACKGROUND_GAIN
     for at in range(BACKGROUND, SHARED):
-        low[at], high[at], stiffness[at] = lowest_background, np.inf, 1 / (1 + electrons) ** 2
+        low[at], high[at], prior_precision[at] = lowest_background, np.inf, 1 / (1 + electrons) ** 2
     least = Gaussian(_LEAST_ELECTRONS, -np.inf, 0.0, -bins / 4, 0.0, -bins)
     most = Gaussian(np.inf, np.inf, _LONGEST, 1.25 * bins, (bins / 4) ** 2, bins)
     usual = Gaussian(1 + electrons / 2, 0.7, 0.5, bins / 8, (bins / 10) ** 2, bins / 20)
     for at in range(SHARED, len(parameters)):
         which = (at - SHARED) % EACH
-        low[at], high[at], stiffness[at] = least[which], most[which], 1 / usual[which] ** 2
-    return Limits(low, high, stiffness)
+        low[at], high[at], prior_precision[at] = least[which], most[which], 1 / usual[which] ** 2
+    return Limits(low, high, prior_precision)
 
 
 @compiled
 def _logarithm(ratio: Lanes) -> Lanes:
-    """16 artanh((r − 1) / (r + 1)), with r the eighth root. It is good to 2e-4 from e⁻⁸ to e⁸."""
+    """Return ln x as 16 artanh((r − 1) / (r + 1)), with r = x^⅛. It is good to 2e-4 from e⁻⁸ to e⁸."""
     root = np.sqrt(np.sqrt(np.sqrt(ratio)))
     u = (root - 1) / (root + 1)
     square = u * u
@@ -86,7 +90,7 @@ def _logarithm(ratio: Lanes) -> Lanes:
 
 @compiled
 def _log_likelihood(shot: Shot, image: FloatArray) -> float:
-    """Σ w ((y + c) log(μ + c) − μ), with c the pedestal, less its value for a perfect fit."""
+    """Return σ w ((y + c) log(μ + c) − μ), with c the pedestal, less its value for a perfect fit."""
     summed = filled(0.0)
     for at in range(0, image.size, WIDTH):
         value, mean = load(shot.values, at), load(image, at)
@@ -99,19 +103,19 @@ def _log_likelihood(shot: Shot, image: FloatArray) -> float:
 
 @compiled
 def _normal_equations(shot: Shot, image: FloatArray, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The Fisher matrix's lower half, and the log-likelihood's gradient."""
+    """Return the Fisher matrix's lower half, and the log-likelihood's gradient."""
     count, size = len(rows), image.size
     fisher, gradient = np.zeros((count, count)), np.empty(count)
     precision, weighted = np.empty(size, np.float32), np.empty(size, np.float32)
     for at in range(0, size, WIDTH):
         store(precision, at, load(shot.weights, at) / (load(image, at) + shot.pedestal))
     for row in range(count):
-        pull = filled(0.0)
+        score = filled(0.0)
         for at in range(0, size, WIDTH):
             slope = load(rows, row * size + at) * load(precision, at)
             store(weighted, at, slope)
-            pull = pull + slope * (load(shot.values, at) - load(image, at))
-        gradient[row] = total(pull)
+            score = score + slope * (load(shot.values, at) - load(image, at))
+        gradient[row] = total(score)
         # Four sums at a time keep the processor busy. The last four may overlap those before.
         for start in range(0, row + 1, 4):
             column = min(start, count - 4)
@@ -131,22 +135,22 @@ def _normal_equations(shot: Shot, image: FloatArray, rows: FloatArray) -> tuple[
 def _step(
     parameters: FloatArray, fisher: FloatArray, gradient: FloatArray, bounds: Limits, damping: float
 ) -> tuple[FloatArray, float]:
-    """New parameters, and about the gain that they promise. One that would cross a bound is held on it."""
-    added, pull, moved = np.empty(len(parameters)), gradient.copy(), np.empty(len(parameters))
+    """Return new parameters, and about the gain that they promise. Each is held on a bound it would cross."""
+    added, score, moved = np.empty(len(parameters)), gradient.copy(), np.empty(len(parameters))
     for at in range(len(parameters)):
-        added[at] = damping * fisher[at, at] + bounds.stiffness[at]
+        added[at] = damping * fisher[at, at] + bounds.prior_precision[at]
         if parameters[at] <= bounds.low[at] and gradient[at] < 0:
             added[at] = HELD
     promised, crossed = 0.0, True
     while crossed:
-        step = solved(factorised(fisher, added), pull)
+        step = solved(factorised(fisher, added), score)
         promised, crossed = 0.0, False
         for at in range(len(parameters)):
             free = parameters[at] + step[at]
             moved[at] = min(max(free, bounds.low[at]), bounds.high[at])
             promised += (moved[at] - parameters[at]) * gradient[at] / 2
             if moved[at] != free and added[at] < HELD:
-                added[at], pull[at], crossed = HELD, HELD * (moved[at] - parameters[at]), True
+                added[at], score[at], crossed = HELD, HELD * (moved[at] - parameters[at]), True
     return moved, promised
 
 

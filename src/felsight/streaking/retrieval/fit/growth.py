@@ -1,4 +1,4 @@
-"""A shot's fit: Gaussians are added for as long as the data demand them."""
+"""Fit a shot, adding Gaussians for as long as the data demand them."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ _MOST_STEPS = 25
 # A new Gaussian gets this many steps to show this much gain, before it gets the rest.
 _TRIAL_STEPS, _PROMISING = 2, 3.0
 # Above this goodness, the fit may have begun in the wrong place.
-_DOUBTFUL = 1.4
+_RESTART_GOODNESS = 1.4
 _MANY_COLOURS = 3
 
 
@@ -50,7 +50,7 @@ def _grown(shot: Shot, optics: Optics, fit: MixtureFit, most_gaussians: int) -> 
 
 
 def refit(shot: Shot, optics: Optics, parameters: FloatArray) -> FittedShot:
-    """From these parameters, with no Gaussian added."""
+    """Fit again from these parameters, with no Gaussian added."""
     fit = descend(shot, optics, parameters, _MOST_STEPS)
     return FittedShot(shot, fit, goodness(shot, fit.image, optics.fineness))
 
@@ -68,17 +68,17 @@ def _fit_from(shot: Shot, optics: Optics, start: FloatArray, most_gaussians: int
     return FittedShot(judged, fit, goodness(judged, fit.image, optics.fineness), outliers)
 
 
-def _is_doubtful(fitted: FittedShot) -> bool:
-    """A pulse that fills the period gives every tube one spectrum, as do many colours with no kick."""
+def _needs_second_start(fitted: FittedShot) -> bool:
+    """Say if the fit is poor, or took a pulse that fills the period for many colours with no kick."""
     parameters = fitted.fit.parameters
     unstreaked = parameters[KICK] ** 2 < merged(parameters).energy_variance
-    return fitted.goodness > _DOUBTFUL or (unstreaked and gaussians_in(parameters) >= _MANY_COLOURS)
+    return fitted.goodness > _RESTART_GOODNESS or (unstreaked and gaussians_in(parameters) >= _MANY_COLOURS)
 
 
 def fit_shot(shot: Shot, optics: Optics, most_gaussians: int = MOST_GAUSSIANS) -> FittedShot:
     start = starts.from_strongest_streak(shot, optics)
     first = _fit_from(shot, optics, start, most_gaussians)
-    if not _is_doubtful(first):
+    if not _needs_second_start(first):
         return first
     start = starts.from_whole_ring(first.shot, optics, merged(start).time)
     second = _fit_from(shot, optics, start, most_gaussians)

@@ -1,4 +1,4 @@
-"""A shot's parameters: a kick, a background, and a pulse made of Gaussians in time and energy."""
+"""A shot's parameters are a kick, a background, and a pulse made of Gaussians in time and energy."""
 
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ def gaussian_at(parameters: FloatArray, number: int) -> Gaussian:
 
 @compiled
 def with_gaussian(parameters: FloatArray, number: int, gaussian: Gaussian) -> FloatArray:
-    """A copy with this Gaussian replaced, or added if its number is the next one."""
+    """Return a copy with this Gaussian replaced, or added if its number is the next one."""
     changed = np.empty(max(len(parameters), SHARED + EACH * (number + 1)))
     for at in range(len(parameters)):
         changed[at] = parameters[at]
@@ -62,7 +62,7 @@ def electrons_in(parameters: FloatArray) -> float:
 
 @compiled
 def merged(parameters: FloatArray) -> Gaussian:
-    """The one Gaussian with the whole pulse's moments."""
+    """Return the one Gaussian with the whole pulse's moments."""
     electrons = electrons_in(parameters)
     time = energy = time_variance = energy_variance = covariance = 0.0
     for number in range(gaussians_in(parameters)):
@@ -80,7 +80,7 @@ def merged(parameters: FloatArray) -> Gaussian:
 
 @compiled
 def unwrapped(parameters: FloatArray) -> FloatArray:
-    """With whole periods added to the Gaussians' times, so as to make the pulse shortest."""
+    """Return the parameters with whole periods added to their times, so as to make the pulse shortest."""
     best, least = parameters, np.inf
     times = range(SHARED + TIME, len(parameters), EACH)
     for first in times:

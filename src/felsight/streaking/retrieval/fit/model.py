@@ -1,4 +1,4 @@
-"""The image that a set of parameters predicts, and its slope with respect to each.
+"""Predict the image of a set of parameters, and its derivative with respect to each.
 
 A long Gaussian's streak is bent, so it is cut into n short pieces at the nodes of Gauss–Hermite quadrature.
 Each keeps 2 / (n + 1) of its variance in time, and together they have its moments exactly.
@@ -44,7 +44,7 @@ _NARROWEST = 0.02
 
 
 def _quadrature() -> tuple[FloatArray, FloatArray]:
-    """Nodes and weights for a unit Gaussian, in a row for each number of pieces."""
+    """Return nodes and weights for a unit Gaussian, in a row for each number of pieces."""
     nodes, weights = np.zeros((2, _MOST_PIECES + 1, _MOST_PIECES))
     for count in range(1, _MOST_PIECES + 1):
         places, masses = np.polynomial.hermite_e.hermegauss(count)
@@ -70,7 +70,7 @@ def _copy_in_line(optics: Optics, number: int, source: Gaussian) -> Gaussian:
 
 @compiled
 def _skew_cost(part: Gaussian, kick: float, count: int) -> float:
-    """About the χ² that comes of taking each piece's skewed line for a Gaussian."""
+    """Return about the χ² that comes of taking each piece's skewed line for a Gaussian."""
     spread, line = part.time_variance * 2 / (count + 1), part.energy_variance + _NARROW
     # Where the streak sweeps past a tube, the third cumulant is up to 1.15 κ³ σ⁴. Neighbours' skews cancel.
     sweeping = (1.15 * kick**3 * spread**2) ** 2 / (line + 2 / 3 * kick * kick * spread) ** 3 / count**1.5
@@ -81,26 +81,20 @@ def _skew_cost(part: Gaussian, kick: float, count: int) -> float:
 
 
 @compiled
-def add_pieces(optics: Optics, parameters: FloatArray, pieces: IntArray) -> bool:
-    """Raise `pieces` (Gaussian, line) until the skewness that they neglect is lost in the noise.
-
-    Returns whether any was raised.
-    """
-    kick, raised = parameters[KICK], False
+def add_pieces(optics: Optics, parameters: FloatArray, pieces: IntArray) -> None:
+    """Raise `pieces` (Gaussian, line) until the skewness that they neglect is lost in the noise."""
     for number in range(gaussians_in(parameters)):
         for line in range(len(optics.lines)):
             part = _copy_in_line(optics, line, gaussian_at(parameters, number))
             while pieces[number, line] < _MOST_PIECES:
-                if _skew_cost(part, kick, pieces[number, line]) < _SKEW_COST:
+                if _skew_cost(part, parameters[KICK], pieces[number, line]) < _SKEW_COST:
                     break
                 pieces[number, line] += 2
-                raised = True
-    return raised
 
 
 @compiled
 def _bell(squared: Lanes) -> Lanes:
-    """exp(−z²/2) from z², as the 32nd power of a short series."""
+    """Return exp(−z²/2) from z², as the 32nd power of a short series."""
     x = np.minimum(squared, 2 * _REACH**2) * (-1 / 64)
     power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))
     for _ in range(5):
@@ -161,7 +155,7 @@ def _change(slope: StreakedLine, value: Lanes, moved: Lanes, widened: Lanes) -> 
 
 @compiled
 def _piece(whole: Gaussian, count: int, number: int) -> tuple[Gaussian, Gaussian, Gaussian]:
-    """One piece, and how it changes with the whole's variance in time and with its covariance."""
+    """Return one piece, and how it changes with the whole's variance in time and with its covariance."""
     kept = 2 / (count + 1)
     shed, spread = 1 - kept, whole.time_variance + 1e-6
     late = _NODES[count, number] * math.sqrt(shed * spread)
@@ -231,7 +225,7 @@ def _scaled(slope: StreakedLine, factor: float) -> StreakedLine:
 
 @compiled
 def predict(optics: Optics, parameters: FloatArray, pieces: IntArray) -> tuple[FloatArray, FloatArray]:
-    """The image (energy, tube), and its slopes (parameter, energy, tube)."""
+    """Return the image (energy, tube), and its slopes (parameter, energy, tube)."""
     bins, tubes = optics.transmission.shape
     size = bins * tubes
     rows = np.zeros((len(parameters), bins, tubes), np.float32)

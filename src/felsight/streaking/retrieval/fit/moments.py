@@ -1,4 +1,4 @@
-"""The pulse's moments with their errors, and the finest detail that a shot can show."""
+"""Find the pulse's moments with their errors, and the finest detail that a shot can show."""
 
 import math
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from felsight.streaking.retrieval.fit.mixture import (
 
 
 class Errors(NamedTuple):
-    """Standard errors of the kick, and of the whole pulse's means and variances."""
+    """These are the standard errors of the kick, and of the whole pulse's means and variances."""
 
     kick: float
     time: float
@@ -36,7 +36,7 @@ class Errors(NamedTuple):
 def _errors_along(
     parameters: FloatArray, lower: FloatArray, axis: Index, mean: float, variance: float
 ) -> tuple[float, float]:
-    """Of the mean and the variance along TIME or ENERGY. Each is followed by its variance in `parameters`."""
+    """Return the errors of the mean and variance along TIME or ENERGY, which their variances follow."""
     electrons = merged(parameters).electrons
     of_mean, of_variance = np.zeros(len(parameters)), np.zeros(len(parameters))
     for row in range(SHARED, len(parameters), EACH):
@@ -62,7 +62,7 @@ def errors_of(parameters: FloatArray, lower: FloatArray) -> Errors:
 def shortest_variances(
     parameters: FloatArray, fisher: FloatArray, resolution: float, hbar: float
 ) -> FloatArray:
-    """For each Gaussian, the variance in time below which it cannot be, or cannot be seen to be.
+    """Return for each Gaussian the variance in time below which it cannot be, or be seen to be.
 
     These are the transform limit of its line's whole width, and that variance's own error.
     """
@@ -76,7 +76,7 @@ def shortest_variances(
 
 @compiled
 def momentary_bandwidth(parameters: FloatArray) -> float:
-    """The Gaussians' mean variance in energy."""
+    """Return the Gaussians' mean variance in energy."""
     summed = 0.0
     for number in range(gaussians_in(parameters)):
         part = gaussian_at(parameters, number)

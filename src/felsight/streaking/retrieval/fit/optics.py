@@ -1,4 +1,4 @@
-"""An instrument as the compiled fit sees it."""
+"""Describe an instrument as the compiled fit sees it."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from felsight.core.arrays import Array, FloatArray
 from felsight.core.lanes import WIDTH
-from felsight.streaking.physics.forward import emission, time_pattern
+from felsight.streaking.physics.forward import time_pattern
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.kinematics import FWHM_PER_SIGMA, HBAR_EV_FS
 
@@ -42,7 +42,7 @@ class Laser(NamedTuple):
 
 
 class Optics(NamedTuple):
-    """Axes of tubes are padded to a multiple of eight, with tubes that transmit nothing."""
+    """Optics pads each axis of tubes to a multiple of eight, with tubes that transmit nothing."""
 
     laser: Laser
     lines: Array
@@ -68,7 +68,7 @@ class Optics(NamedTuple):
 
 
 def padded(values: Array, repeat_last: bool = False) -> FloatArray:
-    """With its last axis, the tubes, made a multiple of eight long."""
+    """Return the values with their last axis, the tubes, made a multiple of eight long."""
     tubes = values.shape[-1]
     wider = np.zeros((*values.shape[:-1], tubes + -tubes % WIDTH), np.float32)
     wider[..., :tubes] = values
@@ -78,14 +78,14 @@ def padded(values: Array, repeat_last: bool = False) -> FloatArray:
 
 
 def _trail() -> list[tuple[float, float, float]]:
-    """The share, the mean and the variance of each piece of e^{−t}."""
+    """Return the share, the mean and the variance of each piece of e^{−t}."""
     cuts = _TRAIL_CUTS
     share, first, second = (-np.diff(np.exp(-cuts) * terms) for terms in (1, cuts + 1, (cuts + 1) ** 2 + 1))
     return list(zip(share, first / share, second / share - (first / share) ** 2, strict=True))
 
 
 def lines_of(instrument: Instrument) -> Array:
-    """The photoline first."""
+    """Return the gas's lines as records of `LINE`, with the photoline first."""
     step, beta2 = instrument.energy_step_ev, instrument.beta2
     lifetime = 2 * np.pi * instrument.auger_lifetime_fs / instrument.period_fs
     rows = [(1.0, 1.0, 0.0, 0.0, 0.0, 0.0, beta2)]
@@ -101,21 +101,18 @@ def lines_of(instrument: Instrument) -> Array:
 
 def optics_of(instrument: Instrument, background_gains: FloatArray) -> Optics:
     step, angles = instrument.energy_step_ev, instrument.angles_rad
-    polarisation, centre_kinetic = (
-        np.radians(instrument.polarisation_deg),
-        instrument.centre_kinetic_ev / step,
-    )
+    centre_kinetic = instrument.centre_kinetic_ev / step
     laser = Laser(
         ellipticity=float(instrument.ellipticity),
         tilt_rad=float(np.radians(instrument.tilt_deg)),
         paper_field=instrument.field == "paper",
         sense=float(np.sign(instrument.angular_frequency_per_fs)),
-        polarisation=complex(np.exp(1j * polarisation)),
+        polarisation=complex(np.exp(1j * np.radians(instrument.polarisation_deg))),
         first_kinetic=centre_kinetic - (instrument.energy_bins - 1) / 2,
         centre_kinetic=centre_kinetic,
         acceptance_variance=float(np.radians(instrument.acceptance_deg) ** 2 / 3),
     )
-    transmission, emitted = instrument.transmission, emission(angles, polarisation, instrument.beta2)
+    transmission, emitted = instrument.transmission, instrument.emission
     variances = (instrument.resolutions_ev / FWHM_PER_SIGMA / step) ** 2
     rising = np.linspace(0, 1, instrument.energy_bins)
     shapes = np.array([(1 - rising) ** 2, 2 * rising * (1 - rising), rising**2])

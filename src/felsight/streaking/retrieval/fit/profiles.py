@@ -1,4 +1,4 @@
-"""The fitted pulse on grids of time and energy, and how far the data let its time profile vary."""
+"""Put the fitted pulse on grids of time and energy, and find how far its time profile may vary."""
 
 import math
 from typing import NamedTuple
@@ -23,7 +23,7 @@ REACH = 4.0
 
 
 class Grid(NamedTuple):
-    """Times that span at most one period. `points` is a multiple of eight."""
+    """A Grid holds times that span at most one period. `points` is a multiple of eight."""
 
     first: float
     step: float
@@ -32,7 +32,7 @@ class Grid(NamedTuple):
 
 class TimeProfile(NamedTuple):
     grid: Grid
-    # Electrons a step.
+    # Electrons per step.
     values: FloatArray
     # (mode, time): independent ways in which it may be off, each by one standard error.
     modes: FloatArray
@@ -40,7 +40,7 @@ class TimeProfile(NamedTuple):
 
 @compiled
 def _nearest(time: float) -> float:
-    """The same phase, from −π to π."""
+    """Return the same phase, from −π to π."""
     return time - 2 * math.pi * math.floor(time / (2 * math.pi) + 0.5)
 
 
@@ -54,7 +54,7 @@ def add_scaled(target: FloatArray, row: int, factor: float, source: FloatArray, 
 
 @compiled
 def profile_on(grid: Grid, parameters: FloatArray, variances: FloatArray, lower: FloatArray) -> TimeProfile:
-    """With these `variances` for the Gaussians' own. `lower` is the Fisher matrix's Cholesky factor."""
+    """Return the profile with these `variances` in time. `lower` is the Fisher matrix's Cholesky factor."""
     values = np.zeros(grid.points, np.float32)
     slopes = np.zeros((len(parameters), grid.points), np.float32)
     for number in range(gaussians_in(parameters)):
@@ -80,7 +80,7 @@ def profile_on(grid: Grid, parameters: FloatArray, variances: FloatArray, lower:
 
 @compiled
 def spectrogram_of(parameters: FloatArray, bins: int, steps: int) -> FloatArray:
-    """(energy, time) in electrons, over the window and one period."""
+    """Return the spectrogram (energy, time) in electrons, over the window and one period."""
     spectrogram, step = np.zeros((bins, steps), np.float32), 2 * math.pi / steps
     for number in range(gaussians_in(parameters)):
         part = gaussian_at(parameters, number)

@@ -1,4 +1,4 @@
-"""What a fit leaves over: structure that it missed, and single pixels that no streak could make."""
+"""Find what a fit leaves over: structure that it missed, and single pixels that no streak could make."""
 
 import math
 
@@ -19,7 +19,7 @@ OUTLIER_COST, _NEIGHBOURS_SHARE = 11.0, 0.3
 
 @compiled
 def goodness(shot: Shot, image: FloatArray, fineness: float) -> float:
-    """The residuals' variance over stretches of a few bins, against what noise alone would give."""
+    """Return the residuals' variance over stretches of a few bins, against what noise alone would give."""
     bins, tubes = image.shape
     length = int(_STRETCH * fineness)
     found, expected = 0.0, 1e-9
@@ -39,7 +39,7 @@ def goodness(shot: Shot, image: FloatArray, fineness: float) -> float:
 
 @compiled
 def without_outliers(shot: Shot, image: FloatArray) -> tuple[Shot, int]:
-    """The shot with no weight on its outliers, and how many they are."""
+    """Return the shot with no weight on its outliers, and how many they are."""
     bins, tubes = image.shape
     weights, count = shot.weights.copy(), 0
     for energy in range(bins):

@@ -1,4 +1,4 @@
-"""The peaks of a time profile that the data demand, and the delay between the two strongest."""
+"""Find the peaks of a time profile that the data demand, and the delay between the two strongest."""
 
 import math
 from typing import NamedTuple
@@ -35,7 +35,7 @@ def _stands_out(profile: TimeProfile, peak: int, dip: int, least: float) -> bool
 
 @compiled
 def _borders(profile: TimeProfile) -> IntArray:
-    """Where the profile is cut into spikes: its two ends, and each dip with a clear peak on both sides."""
+    """Return the cuts between spikes: the two ends, and each dip with a clear peak on both sides."""
     values, least = profile.values, 0.0
     for value in values:
         least = max(least, PROMINENCE * value)
@@ -58,7 +58,7 @@ def _borders(profile: TimeProfile) -> IntArray:
 
 @compiled
 def _centre(values: FloatArray, first: int, stop: int) -> tuple[float, float]:
-    """A stretch's area, and its centroid in steps."""
+    """Return a stretch's area, and its centroid in steps."""
     area = moment = 0.0
     for at in range(first, stop):
         area, moment = area + values[at], moment + at * values[at]
@@ -67,7 +67,7 @@ def _centre(values: FloatArray, first: int, stop: int) -> tuple[float, float]:
 
 @compiled
 def spikes_of(profile: TimeProfile) -> Spikes:
-    """A spike's strength is its area, and its time is its centroid."""
+    """Count the spikes and find their delay. A spike's strength is its area, and its time its centroid."""
     borders = _borders(profile)
     count = len(borders) - 1
     if count < 2:

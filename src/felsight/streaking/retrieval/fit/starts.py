@@ -1,4 +1,4 @@
-"""Where a descent begins: a first Gaussian, and the two ways of adding one."""
+"""Choose where a descent begins: with a first Gaussian, or with one more in either of two ways."""
 
 import math
 from typing import NamedTuple
@@ -29,7 +29,7 @@ _TIME_FIRST = 0.25
 
 
 class _Wave(NamedTuple):
-    """One point of the spectrogram, and how well its streak matches."""
+    """This is one point of the spectrogram, and how well its streak matches."""
 
     score: float
     time_step: int
@@ -38,7 +38,7 @@ class _Wave(NamedTuple):
 
 @compiled
 def _excess(shot: Shot, optics: Optics, image: FloatArray) -> FloatArray:
-    """What the shot holds beyond `image`, smoothed, as (tube, margin + energy + margin).
+    """Return what the shot holds beyond `image`, smoothed, as (tube, margin + energy + margin).
 
     Square roots even out the noise, and keep one bright pixel from leading.
     """
@@ -64,7 +64,7 @@ def _excess(shot: Shot, optics: Optics, image: FloatArray) -> FloatArray:
 
 @compiled
 def _best_wave(excess: FloatArray, optics: Optics, kick: float, stride: int, barred: FloatArray) -> _Wave:
-    """Among every `stride`-th time step. `barred` is added to the score at each energy."""
+    """Return the best match among every `stride`-th time step. `barred` is added to each energy's score."""
     tubes, length = excess.shape
     bins = len(optics.transmission)
     starts, scores = np.empty(tubes, np.int64), np.empty(WIDTH, np.float32)
@@ -86,25 +86,22 @@ def _best_wave(excess: FloatArray, optics: Optics, kick: float, stride: int, bar
 
 @compiled
 def _barred(optics: Optics, auger_too: bool) -> FloatArray:
-    """−∞ past the window's end, and if asked near each Auger line, which may outshine the photoline."""
+    """Return −∞ past the window's end, and if asked near Auger lines, which may outshine the photoline."""
     bins = len(optics.transmission)
     barred = np.zeros(bins + WIDTH, np.float32)
     for energy in range(len(barred)):
         if energy >= bins:
             barred[energy] = -np.inf
         for line in optics.lines:
-            if (
-                auger_too
-                and not line.follows
-                and abs(energy - line.energy) < 3 * _SEARCH_SIGMA * optics.fineness
-            ):
+            is_near = abs(energy - line.energy) < 3 * _SEARCH_SIGMA * optics.fineness
+            if auger_too and is_near and not line.follows:
                 barred[energy] = -np.inf
     return barred
 
 
 @compiled
 def _gaussian_on(wave: _Wave, shot: Shot, optics: Optics, image: FloatArray, kick: float) -> Gaussian:
-    """A small Gaussian there, with the electrons that lie unexplained along its streak."""
+    """Return a small Gaussian there, with the electrons that lie unexplained along its streak."""
     bins, tubes = image.shape
     sigma, electrons = _SEARCH_SIGMA * optics.fineness, 0.0
     for tube in range(tubes):
@@ -118,7 +115,7 @@ def _gaussian_on(wave: _Wave, shot: Shot, optics: Optics, image: FloatArray, kic
 
 @compiled
 def _without_pulse(shot: Shot, kick: float, background_share: float) -> tuple[FloatArray, float]:
-    """Parameters that give this share of the shot to the background, and the electrons that are left."""
+    """Return parameters that give this share of the shot to the background, and the electrons left."""
     electrons = 0.0
     for value in (shot.values * shot.weights).ravel():
         electrons += value
@@ -131,7 +128,7 @@ def _without_pulse(shot: Shot, kick: float, background_share: float) -> tuple[Fl
 
 @compiled
 def from_strongest_streak(shot: Shot, optics: Optics) -> FloatArray:
-    """One Gaussian at the kick, time and energy whose streak holds most."""
+    """Return one Gaussian at the kick, time and energy whose streak holds most."""
     nothing = np.zeros(shot.values.shape, np.float32)
     excess, barred = _excess(shot, optics, nothing), _barred(optics, True)
     best, best_kick = _Wave(-np.inf, 0, len(nothing) // 2), shot.largest_kick / 2
@@ -150,17 +147,15 @@ def from_strongest_streak(shot: Shot, optics: Optics) -> FloatArray:
 
 @compiled
 def from_whole_ring(shot: Shot, optics: Optics, time: float) -> FloatArray:
-    """One long Gaussian whose streak is as wide as the shot: for pulses spread over much of the period."""
+    """Return one long Gaussian whose streak is as wide as the shot, for pulses that fill much of a period."""
     bins, tubes = shot.values.shape
     electrons, first, second = 1e-9, 0.0, 0.0
     for energy in range(bins):
         for tube in range(tubes):
             amount = max(shot.values[energy, tube], 0.0) * shot.weights[energy, tube]
-            electrons, first, second = (
-                electrons + amount,
-                first + amount * energy,
-                second + amount * energy**2,
-            )
+            electrons += amount
+            first += amount * energy
+            second += amount * energy**2
     mean = first / electrons
     kick = min(math.sqrt(2 * max(second / electrons - mean * mean, 1.0)), shot.largest_kick)
     parameters, electrons = _without_pulse(shot, kick, 0.05)
@@ -169,7 +164,7 @@ def from_whole_ring(shot: Shot, optics: Optics, time: float) -> FloatArray:
 
 @compiled
 def with_one_more(shot: Shot, optics: Optics, fit: MixtureFit) -> FloatArray:
-    """With a new Gaussian where the residuals look most like a streak."""
+    """Return the parameters with a new Gaussian where the residuals look most like a streak."""
     kick = fit.parameters[KICK]
     wave = _best_wave(_excess(shot, optics, fit.image), optics, kick, 1, _barred(optics, False))
     gaussian = _gaussian_on(wave, shot, optics, fit.image, kick)
@@ -178,7 +173,7 @@ def with_one_more(shot: Shot, optics: Optics, fit: MixtureFit) -> FloatArray:
 
 @compiled
 def with_widest_split(parameters: FloatArray) -> FloatArray:
-    """With the Gaussian that covers most cut in two, keeping its moments."""
+    """Return the parameters with the Gaussian that covers most cut in two, keeping its moments."""
     # A step in time moves the average tube's line by κ / √2.
     sweep, widest, most = parameters[KICK] ** 2 / 2, 0, -1.0
     for number in range(gaussians_in(parameters)):

@@ -1,4 +1,4 @@
-"""The lines that one short Gaussian leaves in eight tubes, and how they change with it.
+"""Find the lines that one short Gaussian leaves in eight tubes, and how they change with it.
 
 Over a short time the exact kinematics are nearly quadratic, so each line is a Gaussian. Time spread widens it
 by how fast the streak sweeps past that tube, while bandwidth and resolution widen all tubes nearly alike.
@@ -10,7 +10,7 @@ import numpy as np
 
 from felsight.core.compiling import compiled
 from felsight.core.lanes import Lanes, filled
-from felsight.streaking.physics.kinematics import streak_vector, streaked_electron
+from felsight.streaking.physics.kinematics import momentum, streak_vector, streaked_electron
 from felsight.streaking.retrieval.fit.mixture import Gaussian
 from felsight.streaking.retrieval.fit.optics import Laser
 
@@ -19,10 +19,13 @@ _TIME_STEP, _KICK_STEP, _ANGLE_STEP = 0.1, 0.1, 0.01
 _TURN = complex(np.exp(-1j * _ANGLE_STEP))
 # Keeps ratios finite at a node of the emission, whose peak is 1.
 _DARKEST = 1e-4
+# The kinematics get energies in units of so many bins. Any unit would do, but each rounds in its own way, and
+# the fit turns rounding into changes as large as its errors.
+_UNIT = 2
 
 
 class StreakedLine(NamedTuple):
-    """An area, a mean and a variance. As a slope, `area` is that of the area's logarithm."""
+    """A line has an area, a mean and a variance. As a slope, `area` is that of the area's logarithm."""
 
     area: Lanes
     mean: Lanes
@@ -30,7 +33,7 @@ class StreakedLine(NamedTuple):
 
 
 class Slopes(NamedTuple):
-    """Of a line, with respect to each of the Gaussian's parameters and the kick."""
+    """These are a line's derivatives with respect to each of the Gaussian's parameters and the kick."""
 
     time: StreakedLine
     time_variance: StreakedLine
@@ -41,7 +44,7 @@ class Slopes(NamedTuple):
 
 
 class Pushes(NamedTuple):
-    """The laser's push for a unit kick: just before a moment, at it, and just after."""
+    """These hold the laser's push for a unit kick: just before a moment, at it, and just after."""
 
     before: complex
     now: complex
@@ -50,8 +53,9 @@ class Pushes(NamedTuple):
 
 @compiled
 def _push(laser: Laser, time: float) -> complex:
+    """Return a = κ / p₀ along the streak for a kick κ of one bin, with p₀ at the window's centre."""
     direction = streak_vector(laser.sense * time, laser.ellipticity, laser.tilt_rad, laser.paper_field)
-    return direction * (0.5 / np.sqrt(laser.centre_kinetic))
+    return direction * (1 / _UNIT / momentum(laser.centre_kinetic / _UNIT))
 
 
 @compiled
@@ -65,16 +69,16 @@ def _seen(
 ) -> tuple[Lanes, Lanes]:
     along, across = push.real * cos + push.imag * sin, push.imag * cos - push.real * sin
     axis = laser.polarisation
-    return streaked_electron(
-        kinetic, along, across, axis.real * cos + axis.imag * sin, axis.real * sin - axis.imag * cos, beta2
-    )
+    cos_tube, sin_tube = axis.real * cos + axis.imag * sin, axis.real * sin - axis.imag * cos
+    shift, yielded = streaked_electron(kinetic / _UNIT, along, across, cos_tube, sin_tube, beta2)
+    return _UNIT * shift, yielded
 
 
 @compiled
 def streak(
     laser: Laser, cos: Lanes, sin: Lanes, beta2: float, part: Gaussian, kick: float, pushes: Pushes
 ) -> tuple[StreakedLine, Slopes]:
-    """The lines before the tubes' own offsets and resolutions. The slopes leave out terms under 1%."""
+    """Return the lines before the tubes' offsets and resolutions, and their slopes to a few per cent."""
     kinetic = max(laser.first_kinetic + part.energy, 1.0)
     shift, yielded = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.now)
     shift_before, yield_before = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.before)
@@ -89,7 +93,7 @@ def streak(
     turning = (shift_beside - shift) * (1 / _ANGLE_STEP)
     spread, bandwidth, opening = part.time_variance, part.energy_variance, laser.acceptance_variance
     yield_bend = (yield_after + yield_before - 2 * yielded) * (0.5 / _TIME_STEP**2)
-    # A tube's opening evens out the emission pattern a little.
+    # A tube's opening draws the emission a little toward its mean round the ring, (1 + β₂/4) / 3.
     area = np.maximum(yielded + yield_bend * spread + 2 * opening * ((1 + beta2 / 4) / 3 - yielded), _DARKEST)
     per_area = 1 / area
     brightening = (yield_after - yield_before) * (0.5 / _TIME_STEP) * per_area
@@ -135,7 +139,7 @@ def _plus(line: StreakedLine, weight: float, other: StreakedLine) -> StreakedLin
 
 @compiled
 def slope_along(slopes: Slopes, change: Gaussian) -> StreakedLine:
-    """The line's slope where the Gaussian's parameters change together, at these rates."""
+    """Return the line's slope where the Gaussian's parameters change together, at these rates."""
     none = filled(0.0)
     line = _plus(StreakedLine(none, none, none), change.time, slopes.time)
     line = _plus(line, change.time_variance, slopes.time_variance)

@@ -1,4 +1,4 @@
-"""The FWHM of profiles that the data allow.
+"""Find the FWHM of profiles that the data allow.
 
 The FWHM jumps when a side spike crosses half height, so its interval comes from draws. These vary the fit
 within its errors, and add the spikes that the pulse's bandwidth allows but the ring cannot resolve.
@@ -27,7 +27,7 @@ NORMALS = np.random.default_rng(0).standard_normal(
 
 
 class Unresolved(NamedTuple):
-    """What decides the structure that a pulse may hide. Frequencies are in units of the laser's."""
+    """This decides the structure that a pulse may hide. Frequencies are in units of the laser's."""
 
     # Of the pulse's spectrum at one moment, beyond what its length alone explains.
     frequency_variance: float
@@ -39,7 +39,7 @@ class Unresolved(NamedTuple):
 
 @compiled
 def _hidden_modes(profile: TimeProfile, hidden: Unresolved) -> FloatArray:
-    """Ripples, relative to the profile, that a chaotic pulse has and the fit would not have found.
+    """Return ripples, relative to the profile, that a chaotic pulse has and the fit would not have found.
 
     Such a pulse's intensity has a variance of 1, spread over frequency as exp(−Ω² / 4σ²).
     """
@@ -64,7 +64,7 @@ def _hidden_modes(profile: TimeProfile, hidden: Unresolved) -> FloatArray:
 def drawn_widths(
     profile: TimeProfile, hidden: Unresolved, widening: float, normals: FloatArray
 ) -> FloatArray:
-    """The FWHM of each draw, in radians. Draws come in opposite pairs."""
+    """Return the FWHM of each draw, in radians. Draws come in opposite pairs."""
     ripples, points = _hidden_modes(profile, hidden), profile.grid.points
     widths, drawn = np.empty(2 * len(normals)), np.empty(points, np.float32)
     for draw in range(len(normals)):

@@ -1,4 +1,4 @@
-"""The instrument that a run's first shots show, starting from what its file gives."""
+"""Find the instrument that a run's first shots show, starting from what its file gives."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,7 +30,7 @@ _FIRST_SHOTS, MOST_SHOTS = 40, 192
 _KNOWN_ELLIPSE = 0.04
 # The two forms of the field are told apart only on an ellipse flatter than this, and on this many shots.
 _CLEARLY_ELLIPTICAL, _FIELD_SHOTS = 0.85, 96
-# On a flatter one the wrong form loses by far, so a small lead is enough.
+# On a flatter one the wrong form loses by far, so a small gain is enough.
 _VERY_FLAT = 0.62
 # The emission is looked for elsewhere if the tubes' yields put it this far from the file's.
 _FAR_POLARISATION_DEG, _FAR_BETA2 = 15.0, 0.8
@@ -56,17 +56,17 @@ class PulseCalibration:
 
     @property
     def keys(self) -> dict[str, Any]:
-        """As an instrument file holds them. What neither the file nor the shots gave stays out."""
+        """Return the keys of an instrument file. What neither the file nor the shots gave stays out."""
         values = self.fitter.instrument.model_dump(mode="json", exclude_none=True)
         given = self.given.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         return given | {key: values[key] for key in self.measured}
 
 
 def _emission_shown(images: FloatArray, failed: BoolArray, instrument: Instrument) -> Values:
-    """The polarisation and β₂ that the tubes' yields suggest, if they lie far from the instrument's."""
+    """Return the polarisation and β₂ that the yields suggest, if they lie far from the instrument's."""
     mean = images.sum(axis=0) / (~failed).sum(axis=0).clip(1)
     yields = (mean - np.quantile(mean, 0.1, axis=0)).sum(axis=0)
-    level, *swing = fit_dipole(yields[None], ~np.atleast_2d(failed.all(axis=0)), instrument.angles_rad)[0]
+    level, *swing = fit_dipole(yields, ~np.asarray(failed.all(axis=0)), instrument.angles_rad)
     # The pattern swings by 3β₂ / (4 + β₂) of its mean. A negative β₂ is a positive one turned by 90°.
     sign = -1 if instrument.beta2 < 0 else 1
     depth = sign * min(np.hypot(*swing) / max(level, 1e-30), 1)
@@ -95,7 +95,7 @@ def _first_trial(images: FloatArray, failed: BoolArray, given: Instrument, large
 
 
 def _with_better_field(trial: Trial, given: Instrument) -> Trial:
-    """The paper's ε is the square root of its field's ratio of axes."""
+    """Choose between the two forms of the field. The paper's ε is the root of its field's ratio of axes."""
     ellipse = trial.values["ellipse"]
     ellipticity = 1 - float(np.hypot(*ellipse))
     # Files that gave an ellipse and no field have always meant the paper's.
@@ -113,7 +113,7 @@ def _with_better_field(trial: Trial, given: Instrument) -> Trial:
 
 
 def _shown_keys(trial: Trial, estimate: InstrumentEstimate, streaked: int) -> list[str]:
-    """The keys whose every unknown the shots have narrowed to under half of its spread."""
+    """Return the keys whose every unknown the shots have narrowed to under half of its spread."""
     shown: dict[str, bool] = {}
     for name, unknown in trial.unknowns.items():
         enough = _KNOWN_ELLIPSE if name == "ellipse" else unknown.spread / 2
@@ -154,7 +154,7 @@ def _ring_errors(estimate: InstrumentEstimate, instrument: Instrument) -> RingEr
 def calibrate(
     images: FloatArray, failed: BoolArray, given: Instrument, largest_kick_ev: float
 ) -> PulseCalibration:
-    """From shots that hold signal."""
+    """Return the calibration from shots that hold signal."""
     if not len(images):
         return PulseCalibration(given, PulseFitter(given, largest_kick_ev))
     images, failed = images[:MOST_SHOTS], failed[:MOST_SHOTS]

@@ -1,4 +1,4 @@
-"""One Gauss–Newton step for the instrument. Given values stay unless the shots clearly contradict them."""
+"""Take one Gauss–Newton step for the instrument. Given values stay unless clearly contradicted."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from felsight.core.arrays import FloatArray
 from felsight.streaking.retrieval.tuning.evidence import InstrumentLikelihood
 from felsight.streaking.retrieval.tuning.unknowns import Unknown, Values, places_of
 
-# The chance that noise alone contradicts a value that was given rightly.
+# The probability that noise alone contradicts a value that was given rightly.
 _FALSE_ALARM = 1e-5
 # The tubes' spread is measured once this many of their numbers are known, and may narrow by this factor.
 _FEWEST_KNOWN, _NARROWING, _SPREAD_ROUNDS = 4.0, 15.0, 3
@@ -24,26 +24,26 @@ class InstrumentEstimate(NamedTuple):
     promised: float
 
     def error(self, name: str) -> float:
-        """The standard error of that unknown's typical number."""
+        """Return the standard error of that unknown's typical number."""
         return float(np.median(np.sqrt(np.diag(self.covariances[name]))))
 
 
 def _each(unknowns: dict[str, Unknown], field: str) -> FloatArray:
-    """One field of the unknowns, for each of their numbers."""
+    """Return one field of the unknowns, for each of their numbers."""
     return np.concatenate(
         [np.broadcast_to(getattr(one, field), len(one.expected)) for one in unknowns.values()]
     )
 
 
-def _spreads(evidence: InstrumentLikelihood, pull_at_expected: FloatArray) -> FloatArray:
-    """Tubes are expected to differ by as much as they are seen to (MacKay's evidence update).
+def _spreads(evidence: InstrumentLikelihood, score_at_expected: FloatArray) -> FloatArray:
+    """Return prior spreads that are as wide as the tubes are seen to differ (MacKay's evidence update).
 
     That matters for the few patterns that the shots hardly show, such as offsets that mimic a kick.
     """
     spreads = _each(evidence.unknowns, "spread")
     for _ in range(_SPREAD_ROUNDS):
         covariance = np.linalg.inv(evidence.fisher + np.diag(spreads**-2))
-        apart, known = covariance @ pull_at_expected, 1 - np.diag(covariance) / spreads**2
+        apart, known = covariance @ score_at_expected, 1 - np.diag(covariance) / spreads**2
         for name, at in places_of(evidence.unknowns).items():
             unknown = evidence.unknowns[name]
             if unknown.per_tube and known[at].sum() > _FEWEST_KNOWN:
@@ -59,18 +59,21 @@ def _likeliest(evidence: InstrumentLikelihood, held: Values) -> InstrumentEstima
     fixed, step = np.zeros(len(now), bool), np.zeros(len(now))
     for name, value in held.items():
         fixed[places[name]], step[places[name]] = True, value - evidence.values[name]
-    stiffness = _spreads(evidence, evidence.gradient + evidence.fisher @ (now - expected)) ** -2
-    matrix, pull = evidence.fisher + np.diag(stiffness), evidence.gradient + (expected - now) * stiffness
+    prior_precision = _spreads(evidence, evidence.gradient + evidence.fisher @ (now - expected)) ** -2
+    matrix, score = (
+        evidence.fisher + np.diag(prior_precision),
+        evidence.gradient + (expected - now) * prior_precision,
+    )
     covariance = np.zeros_like(matrix)
     covariance[np.ix_(~fixed, ~fixed)] = np.linalg.inv(matrix[np.ix_(~fixed, ~fixed)])
     while True:
-        rest = pull[~fixed] - matrix[np.ix_(~fixed, fixed)] @ step[fixed]
+        rest = score[~fixed] - matrix[np.ix_(~fixed, fixed)] @ step[fixed]
         step[~fixed] = np.linalg.solve(matrix[np.ix_(~fixed, ~fixed)], rest)
         outside = ~fixed & ((now + step < low) | (now + step > high))
         if not outside.any():
             break
         step, fixed = np.where(outside, (now + step).clip(low, high) - now, step), fixed | outside
-    promised = float(step @ pull - step @ matrix @ step / 2)
+    promised = float(step @ score - step @ matrix @ step / 2)
     # The slopes hold for no more than a number's spread.
     step = np.where(fixed, step, step.clip(-spread, spread))
     values = {name: (now + step)[at] for name, at in places.items()}
@@ -85,7 +88,7 @@ def _contradicts(free: InstrumentEstimate, name: str, given: FloatArray, toleran
 
 
 def estimate_from(evidence: InstrumentLikelihood, given: Values) -> InstrumentEstimate:
-    """The unknowns of one key stand or fall together."""
+    """Return the next estimate. The unknowns of one key stand or fall together."""
     free, unknowns = _likeliest(evidence, {}), evidence.unknowns
     wrong = {
         unknowns[name].key

@@ -1,4 +1,4 @@
-"""What shots say of the instrument, with every shot's own parameters profiled out."""
+"""Find what shots say of the instrument, with every shot's own parameters profiled out."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,7 +26,7 @@ _FEWEST_KICKS, _LEAST_KICK_SCATTER = 12, 0.02
 
 
 class InstrumentLikelihood(NamedTuple):
-    """The log-likelihood to second order round `values`, in the order of `unknowns`."""
+    """This is the log-likelihood to second order round `values`, in the order of `unknowns`."""
 
     unknowns: dict[str, Unknown]
     values: Values
@@ -34,8 +34,8 @@ class InstrumentLikelihood(NamedTuple):
     gradient: FloatArray
 
 
-class _Nudge(NamedTuple):
-    """The optics with one shared number changed, or one number of every tube at once."""
+class _Perturbation(NamedTuple):
+    """This is the optics with one shared number changed, or one number of every tube at once."""
 
     optics: Optics
     size: float
@@ -50,44 +50,42 @@ class _Profiled(NamedTuple):
     kick_slopes: FloatArray
 
 
-def _nudges(
+def _perturbations(
     unknowns: dict[str, Unknown], values: Values, optics_at: Callable[[Values], Optics]
-) -> list[_Nudge]:
-    nudges, tubes = [], len(values["gains"])
+) -> list[_Perturbation]:
+    perturbations, tubes = [], len(values["gains"])
     for name, places in places_of(unknowns).items():
         unknown = unknowns[name]
-        size = unknown.nudge * unknown.spread
+        size = unknown.relative_step * unknown.spread
         if values[name].max() + size > unknown.high:
             size = -size
         if unknown.per_tube:
-            nudges.append(_Nudge(optics_at(values | {name: values[name] + size}), size, places))
+            perturbations.append(_Perturbation(optics_at(values | {name: values[name] + size}), size, places))
             continue
         for place, change in zip(places, size * np.eye(len(places)), strict=True):
-            nudges.append(
-                _Nudge(optics_at(values | {name: values[name] + change}), size, np.full(tubes, place))
-            )
-    return nudges
+            optics = optics_at(values | {name: values[name] + change})
+            perturbations.append(_Perturbation(optics, size, np.full(tubes, place)))
+    return perturbations
 
 
-def _profiled(fitted: FittedShot, optics: Optics, nudges: list[_Nudge]) -> _Profiled:
+def _profiled(fitted: FittedShot, optics: Optics, perturbations: list[_Perturbation]) -> _Profiled:
     shot, parameters, pieces = fitted.shot, fitted.fit.parameters, fitted.fit.pieces
     image, own = predict(optics, parameters, pieces)
-    slopes = [(predict(nudge.optics, parameters, pieces)[0] - image) / nudge.size for nudge in nudges]
-    rows = np.concatenate([own, slopes, [shot.values - image]]) * np.sqrt(
-        shot.weights / (image + shot.pedestal)
-    )
-    by_tube = np.ascontiguousarray(rows.transpose(2, 0, 1)[: len(nudges[0].places)], float)
+    slopes = [(predict(moved.optics, parameters, pieces)[0] - image) / moved.size for moved in perturbations]
+    whitening = np.sqrt(shot.weights / (image + shot.pedestal))
+    rows = np.concatenate([own, slopes, [shot.values - image]]) * whitening
+    by_tube = np.ascontiguousarray(rows.transpose(2, 0, 1)[: len(perturbations[0].places)], float)
     products = by_tube @ by_tube.transpose(0, 2, 1)
     # Where each tube's rows belong: the shot's parameters, the instrument's numbers, and the residual.
     count, tubes = len(own), len(by_tube)
-    shared = count + np.array([nudge.places for nudge in nudges]).T
+    shared = count + np.array([moved.places for moved in perturbations]).T
     size = shared.max() + 2
     places = np.column_stack([np.tile(np.arange(count), (tubes, 1)), shared, np.full(tubes, size - 1)])
     pairs = places[:, :, None] * size + places[:, None]
     whole: Array = np.bincount(pairs.ravel(), products.ravel(), size * size).reshape(size, size)
     bounds = limits(shot, parameters)
     held = (parameters <= bounds.low) | (parameters >= bounds.high)
-    inner = whole[:count, :count] + np.diag(np.where(held, HELD, bounds.stiffness))
+    inner = whole[:count, :count] + np.diag(np.where(held, HELD, bounds.prior_precision))
     following = -np.linalg.solve(inner, whole[:count, count:])
     return _Profiled(
         whole[count:, count:] + whole[count:, :count] @ following, following[KICK] / parameters[KICK]
@@ -95,7 +93,7 @@ def _profiled(fitted: FittedShot, optics: Optics, nudges: list[_Nudge]) -> _Prof
 
 
 def _from_kicks(kicks: FloatArray, kick_slopes: FloatArray, ellipse: IntArray) -> FloatArray:
-    """As `_Profiled.products`. On the right ellipse, a kick's size does not hang on its direction.
+    """Return `_Profiled.products` for kicks, whose size on the right ellipse is free of their direction.
 
     This alone shows the ellipse where pulses are too short to trace a stretch of it.
     """
@@ -105,8 +103,8 @@ def _from_kicks(kicks: FloatArray, kick_slopes: FloatArray, ellipse: IntArray) -
     return rows.T @ rows / max(rows[:, -1].var(), _LEAST_KICK_SCATTER**2)
 
 
-def _resolution_doubt(fits: list[FittedShot], optics: Optics) -> float:
-    """In the logarithm of the resolution."""
+def _resolution_model_error(fits: list[FittedShot], optics: Optics) -> float:
+    """Return the model's own error in the logarithm of the resolution."""
     bandwidth = float(np.median([momentary_bandwidth(fitted.fit.parameters) for fitted in fits]))
     return _SHAPE_ERROR * (bandwidth + optics.line_variance) / (2 * float(optics.variances.mean()))
 
@@ -117,8 +115,12 @@ def evidence_of(
     values: Values,
     optics_at: Callable[[Values], Optics],
 ) -> InstrumentLikelihood:
-    optics, nudges, places = optics_at(values), _nudges(unknowns, values, optics_at), places_of(unknowns)
-    shots = [_profiled(fitted, optics, nudges) for fitted in fits]
+    optics, perturbations, places = (
+        optics_at(values),
+        _perturbations(unknowns, values, optics_at),
+        places_of(unknowns),
+    )
+    shots = [_profiled(fitted, optics, perturbations) for fitted in fits]
     weights = [max(fitted.goodness / _USUAL_GOODNESS, 1) ** -2 for fitted in fits]
     summed = np.tensordot(weights, [shot.products for shot in shots], 1)
     streaked = np.array([is_resolved(fitted, optics) for fitted in fits])
@@ -133,5 +135,7 @@ def evidence_of(
         )
     # Marginalise over an error of the model that acts just as the resolution does.
     (at,) = places["resolution"]
-    summed -= np.outer(summed[at], summed[at]) / (summed[at, at] + _resolution_doubt(fits, optics) ** -2)
+    summed -= np.outer(summed[at], summed[at]) / (
+        summed[at, at] + _resolution_model_error(fits, optics) ** -2
+    )
     return InstrumentLikelihood(unknowns, values, summed[:-1, :-1], summed[:-1, -1])

@@ -1,5 +1,7 @@
-"""The noise law of a run, from its own shots. Analog signals come in any unit, and traces share each
-electron between bins."""
+"""Measure a run's noise law from its own shots.
+
+Analogue signals come in any unit, and traces share each electron between bins.
+"""
 
 from typing import NamedTuple
 
@@ -27,7 +29,7 @@ class _Line(NamedTuple):
 
 
 def rough_noise(images: FloatArray, failed: BoolArray) -> NoiseLaw:
-    """Before any fit: from how far bright pixels lie from the mean of their two neighbours."""
+    """Return the law before any fit, from how far bright pixels lie from their two neighbours' mean."""
     level = (images[:, :-2] + images[:, 1:-1] + images[:, 2:]) / 3
     bright = ~failed[:, None] & (level > 0.2 * np.quantile(level, 0.99, axis=(1, 2), keepdims=True).clip(0))
     ratios = np.diff(images.astype(float), 2, axis=1)[bright] ** 2 / (6 * level[bright])
@@ -37,7 +39,7 @@ def rough_noise(images: FloatArray, failed: BoolArray) -> NoiseLaw:
 
 
 def _regressed(squares: FloatArray, means: FloatArray, weights: FloatArray) -> _Line:
-    """The line through squared residuals against the mean, with an intercept of zero or more."""
+    """Return the line through squared residuals against the mean, with an intercept of zero or more."""
     centre, level = (np.average(values, weights=weights) for values in (means, squares))
     spread = float(np.vdot(weights, (means - centre) ** 2))
     slope = float(np.vdot(weights * (means - centre), squares)) / max(spread, 1e-30)
@@ -47,7 +49,7 @@ def _regressed(squares: FloatArray, means: FloatArray, weights: FloatArray) -> _
 
 
 def measured_noise(images: FloatArray, fits: FloatArray, used: BoolArray, before: NoiseLaw) -> NoiseLaw:
-    """From residuals, all (shot, energy, tube). What matters is the variance of sums over a whole line."""
+    """Return the law that fits the residuals' sums over a whole line. Arrays are (shot, energy, tube)."""
     unit = before.electron
     residuals, means = np.where(used, images - fits, 0) / unit, fits.clip(0) / unit
     # A Poisson residual's square has a variance of m + 2m².

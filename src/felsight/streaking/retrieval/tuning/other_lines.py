@@ -1,4 +1,4 @@
-"""Finding satellites and Auger lines that the instrument file does not list.
+"""Find satellites and Auger lines that the instrument file does not list.
 
 Left alone, the fit would take them for parts of the pulse. A line gives itself away by lying in the same
 place, with the same share, in shot after shot.
@@ -48,7 +48,7 @@ class _Candidate(NamedTuple):
 
 
 class _Photoline(NamedTuple):
-    """A shot's main line without background, and what the shot holds beyond the lines that are known."""
+    """This is a shot's main line without background, and what the shot holds beyond the known lines."""
 
     parameters: FloatArray
     residual: FloatArray
@@ -91,7 +91,7 @@ def _candidate(trial: Trial, shots: list[_Photoline], key: str, place_ev: float)
 
 
 def _candidates(trial: Trial, keys: Collection[str]) -> list[_Candidate]:
-    """The best place for each kind of line, if it is worth a trial."""
+    """Return the best place for each kind of line, if it is worth a trial."""
     instrument, optics = trial.fitter.instrument, trial.fitter.optics
     shots = [_photoline(fitted, optics) for fitted in trial.fits[:_SHOTS_SEARCHED]]
     wholes, ev = [merged(shot.parameters) for shot in shots], instrument.energy_step_ev
@@ -121,7 +121,7 @@ def _tried(trial: Trial, line: _Candidate) -> Trial:
 
 
 def with_other_lines(trial: Trial, keys: Collection[str]) -> Trial:
-    """With the lines of these kinds that the shots show."""
+    """Return the trial with the lines of these kinds that the shots show."""
     if len(trial.images) < _FEWEST_SHOTS:
         return trial
     for _ in range(_MOST_LINES):

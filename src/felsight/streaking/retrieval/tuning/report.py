@@ -1,4 +1,4 @@
-"""A run's calibration, in words and as quantities."""
+"""Report a run's calibration, in words and as quantities."""
 
 import numpy as np
 
@@ -18,9 +18,9 @@ _ROUND = 0.99
 
 def _text(value: object) -> str:
     if isinstance(value, tuple):
-        return (
-            f"[{', '.join(map(_text, value))}]" if len(value) < 5 else f"{min(value):.3g} to {max(value):.3g}"
-        )
+        if len(value) < 5:
+            return f"[{', '.join(map(_text, value))}]"
+        return f"{min(value):.3g} to {max(value):.3g}"
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
@@ -33,10 +33,7 @@ def _laser(calibration: PulseCalibration) -> list[str]:
         if found.ellipticity < _ROUND:
             words.append(f'tilt {found.tilt_deg:.1f}°, field "{found.field}"')
     if "binding_energy_ev" in calibration.measured:
-        relative = (
-            np.sqrt(calibration.estimate.covariances["curvature"][0, 0])
-            / calibration.estimate.values["curvature"][0]
-        )
+        relative = calibration.estimate.error("curvature") / calibration.estimate.values["curvature"][0]
         kinetic = found.centre_kinetic_ev
         words.append(f"kinetic energy {kinetic:.0f} ± {relative * kinetic:.1f} eV at the window's centre")
     if "polarisation_deg" in calibration.measured:

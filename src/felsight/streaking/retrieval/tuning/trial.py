@@ -1,4 +1,4 @@
-"""An instrument on trial against a sample of the run's shots, and how it is brought closer to them."""
+"""Try an instrument against a sample of the run's shots, and bring it closer to them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,14 +51,14 @@ class Trial:
         return self.fitted()
 
     def refitted(self, fits: list[FittedShot]) -> list[FittedShot]:
-        """From the fits of a nearby trial that has the same noise law, which is much faster."""
+        """Refit from the fits of a nearby trial with the same noise law, which is much faster."""
         return [refit(fitted.shot, self.fitter.optics, fitted.fit.parameters) for fitted in fits]
 
     def keeps_given(self, name: str) -> bool:
         return name in self.given and np.allclose(self.values[name], self.given[name])
 
     def gains_over(self, other: "Trial") -> FloatArray:
-        """In each shot's log-likelihood, less the cost of its Gaussians. The two share a noise law."""
+        """Return each shot's gain in log-likelihood, less its Gaussians' cost. The two share a noise law."""
         return np.array(
             [ours.merit - theirs.merit for ours, theirs in zip(self.fits, other.fits, strict=True)]
         )
@@ -84,7 +84,7 @@ class Trial:
     def improved(
         self, most_rounds: int, most_gaussians: int = MOST_GAUSSIANS, with_noise: bool = True
     ) -> "Trial":
-        """Each round fits the shots afresh, since Gaussians that made up for a wrong instrument must go."""
+        """Iterate. Each round fits afresh, since Gaussians that made up for a wrong instrument must go."""
         trial = self
         for _ in range(most_rounds):
             fits = trial.fits if most_gaussians == MOST_GAUSSIANS else trial.fitted(most_gaussians)

@@ -1,4 +1,4 @@
-"""What the run can show of its instrument, as numbers that a fit can vary."""
+"""List what the run can show of its instrument, as numbers that a fit can vary."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +16,7 @@ _FLATTEST_ELLIPSE = 0.2
 
 @dataclass(frozen=True)
 class Unknown:
-    """One or more numbers of one kind."""
+    """This is one or more numbers of one kind."""
 
     # The instrument's key that sets it, if any does.
     key: str
@@ -30,7 +30,7 @@ class Unknown:
     low: float = -np.inf
     high: float = np.inf
     # Slopes are differences over this share of the spread.
-    nudge: float = 0.02
+    relative_step: float = 0.02
 
 
 def _laser_and_gas(instrument: Instrument) -> dict[str, Unknown]:
@@ -40,9 +40,9 @@ def _laser_and_gas(instrument: Instrument) -> dict[str, Unknown]:
     curvature = instrument.window_ev / instrument.centre_kinetic_ev
     return {
         # (1 − ε) e^{2iθ}, which is smooth where the tilt loses its meaning. It moves the lines far more than
-        # it changes what the shots can tell, so its nudge is small.
+        # it changes what the shots can tell, so its step is small.
         "ellipse": Unknown(
-            "ellipticity", np.array([flattening.real, flattening.imag]), 0.3, 0.005, nudge=0.001
+            "ellipticity", np.array([flattening.real, flattening.imag]), 0.3, 0.005, relative_step=0.001
         ),
         # The window's width over the kinetic energy. What exact kinematics add is in proportion to it.
         "curvature": Unknown("binding_energy_ev", np.array([curvature]), 1.0, 0.02, low=0.002, high=3.0),
@@ -52,7 +52,7 @@ def _laser_and_gas(instrument: Instrument) -> dict[str, Unknown]:
 
 
 def _tubes(instrument: Instrument) -> dict[str, Unknown]:
-    """Gains and resolutions as logarithms; slopes over half the window."""
+    """Return the tubes' unknowns: gains and resolutions as logarithms, and slopes over half the window."""
     none, usual_bin = np.zeros(instrument.shape[1]), max(instrument.energy_step_ev, instrument.window_ev / 60)
     gains = np.log(instrument.tube_gains or 1 + none)
     slopes = np.array(instrument.tube_gain_slopes_per_ev or none) * instrument.window_ev / 2
@@ -75,7 +75,7 @@ def _tubes(instrument: Instrument) -> dict[str, Unknown]:
 
 
 def _other_lines(instrument: Instrument) -> dict[str, Unknown]:
-    """Widths and the lifetime as logarithms."""
+    """Return the other lines' unknowns, with widths and the lifetime as logarithms."""
     step, unknowns = instrument.energy_step_ev, {}
     if instrument.satellites:
         offsets, shares = np.array(instrument.satellites, float).T
@@ -93,7 +93,7 @@ def _other_lines(instrument: Instrument) -> dict[str, Unknown]:
 
 
 def unknowns_of(instrument: Instrument) -> dict[str, Unknown]:
-    """Each is expected where the instrument has it."""
+    """Return all unknowns, each expected where the instrument has it."""
     return _laser_and_gas(instrument) | _tubes(instrument) | _other_lines(instrument)
 
 
@@ -103,7 +103,7 @@ def gives_ellipse(instrument: Instrument) -> bool:
 
 
 def given_values(instrument: Instrument) -> Values:
-    """Of the unknowns that the instrument's file sets in full."""
+    """Return the values of the unknowns that the instrument's file sets in full."""
     keys = {key for key in instrument.model_fields_set if getattr(instrument, key) is not None}
     if not gives_ellipse(instrument):
         keys.discard("ellipticity")
@@ -113,7 +113,7 @@ def given_values(instrument: Instrument) -> Values:
 
 
 def places_of(unknowns: dict[str, Unknown]) -> dict[str, IntArray]:
-    """Where each unknown's numbers lie in one vector of them all."""
+    """Return where each unknown's numbers lie in one vector of them all."""
     sizes = [len(unknown.expected) for unknown in unknowns.values()]
     return dict(zip(unknowns, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=True))
 
@@ -123,7 +123,7 @@ def expecting(unknowns: dict[str, Unknown], values: Values) -> dict[str, Unknown
 
 
 def keys_of(values: Values, instrument: Instrument) -> dict[str, Any]:
-    """The keys of an instrument file that these values stand for."""
+    """Return the keys of an instrument file that these values stand for."""
     flattening = complex(*values["ellipse"])
     keys = {
         "ellipticity": max(1 - abs(flattening), _FLATTEST_ELLIPSE),
