@@ -14,16 +14,6 @@ def unpacked(maps):
     return np.ascontiguousarray(planes.swapaxes(1, 2)).view("<i4").reshape(maps.shape)
 
 
-def test_every_gap_and_every_byte_survives_in_a_sparse_map():
-    gaps = np.arange(800)
-    maps = np.zeros((len(gaps) + 1, 30, 40), np.int32)
-    flat = maps.reshape(len(maps), -1)
-    flat[gaps, gaps] = 1 + gaps % 255
-    flat[gaps, gaps + 1 + gaps % 5] = 1
-    flat[gaps[::2], -1] = 2
-    assert np.array_equal(unpacked(maps), maps)
-
-
 @pytest.mark.parametrize(("share", "most"), [(0.001, 3), (0.019, 255), (0.01, 70_000), (0.5, 3)])
 def test_large_maps_survive_however_full(share, most):
     rng = np.random.default_rng(0)

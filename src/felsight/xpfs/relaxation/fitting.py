@@ -10,9 +10,9 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.xpfs.relaxation.curves import Curves, Points
 from felsight.xpfs.relaxation.intervals import profile_interval
 from felsight.xpfs.relaxation.laws import PARAMETERS, DecayLaw
+from felsight.xpfs.relaxation.least_squares import Problems, best_of, minimised
 from felsight.xpfs.relaxation.request import FitRequest
 from felsight.xpfs.relaxation.uncertainty import SIGMAS_90, Uncertainty, uncertainty_of
-from felsight.xpfs.visibility.least_squares import Problems, best_of, minimised
 
 # τ is sought this far beyond the shortest and the longest time, in its logarithm: a factor of 1,000.
 _REACH = 7.0

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from felsight.core.arrays import FloatArray
-from felsight.xpfs.visibility.least_squares import Linearised, Problems, minimised
+from felsight.xpfs.relaxation.least_squares import Linearised, Problems, minimised
 
 # The walk outwards takes steps of at most this much in a logarithm, so that each fit starts near its answer.
 _LONGEST_STEP = 1.0

@@ -7,7 +7,7 @@ from scipy.special import chdtrc, stdtrit
 
 from felsight.core.arrays import BoolArray, FloatArray, IntArray
 from felsight.xpfs.relaxation.curves import Curves
-from felsight.xpfs.visibility.least_squares import Linearised, Problems
+from felsight.xpfs.relaxation.least_squares import Linearised, Problems
 
 SIGMAS_90 = 1.6449
 # A χ² that is less likely than this says that the law is not quite right, and the errors then grow with it.

@@ -10,12 +10,12 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.xpfs.physics.speckle import size_from_correlation
 from felsight.xpfs.visibility.corrections import Distortion
 from felsight.xpfs.visibility.lags import SAME, SIDE, Lags
-from felsight.xpfs.visibility.least_squares import solve_one
 from felsight.xpfs.visibility.ratios import leverage
 from felsight.xpfs.visibility.shape import RatioCovariance, Shape, tolerance
 from felsight.xpfs.visibility.simulated_detector import simulation_error
@@ -179,16 +179,16 @@ class Pooled:
                 misfit = whiten @ (self.model(trial, replicas=0) - self.ratios)
                 return np.concatenate([misfit, firmness * (trial - start)])
 
-            solution = solve_one(residuals, parameters, bounds)
-            parameters = solution.parameters
-        posterior = np.linalg.pinv(solution.slopes.T @ solution.slopes, hermitian=True)
+            solution = scipy.optimize.least_squares(residuals, parameters.clip(*bounds), bounds=bounds)
+            parameters = solution.x
+        posterior = np.linalg.pinv(solution.jac.T @ solution.jac, hermitian=True)
         # (parameter, lag): how the parameters follow the ratios.
-        follows = posterior @ solution.slopes[: len(whiten)].T @ whiten
+        follows = posterior @ solution.jac[: len(whiten)].T @ whiten
         replicas = self.model(parameters)
         return SpeckleFit(
             parameters,
             np.sqrt(posterior.diagonal()),
-            solution.chi2,
+            2 * solution.cost,
             len(whiten) - 3,
             slack,
             (replicas[0] - replicas) @ follows.T,

@@ -96,7 +96,7 @@ def lines_of(instrument: Instrument) -> Array:
             (share * part, 0, place, variance, delay * lifetime, spread * lifetime**2, 0)
             for part, delay, spread in _trail()
         ]
-    return np.array(rows, LINE)
+    return np.array(rows, (np.record, LINE))
 
 
 def optics_of(instrument: Instrument, background_gains: FloatArray) -> Optics:

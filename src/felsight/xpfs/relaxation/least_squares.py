@@ -6,7 +6,6 @@ Arrays begin (fit, member). The members of one fit are regions, which have the l
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -147,28 +146,3 @@ def best_of(problems: Problems, starts: FloatArray) -> FloatArray:
     found = minimised(repeated, np.concatenate(starts))
     chi2 = repeated.chi2(found).sum(axis=1).reshape(len(starts), -1)
     return found.reshape(starts.shape)[chi2.argmin(axis=0), fits]
-
-
-class LeastSquaresFits(NamedTuple):
-    parameters: FloatArray
-    chi2: float
-    # Of the residuals, (residual, parameter).
-    slopes: FloatArray
-
-
-def solve_one(
-    residuals: Callable[[FloatArray], FloatArray], start: FloatArray, bounds: FloatArray
-) -> LeastSquaresFits:
-    """A single fit, to residuals that are already whitened. `bounds` is (lower or upper, parameter)."""
-    count, (lower, upper) = len(residuals(start)), bounds[:, None, None]
-    problem = Problems(
-        model=lambda parameters: residuals(parameters[0, 0])[None, None],
-        data=np.zeros((1, count)),
-        whitening=np.eye(count)[None],
-        region=np.zeros((1, 1), int),
-        lower=lower,
-        upper=upper,
-        own=len(start),
-    )
-    best = minimised(problem, start[None, None])
-    return LeastSquaresFits(best[0, 0], float(problem.chi2(best)[0, 0]), problem.slopes(best)[0, 0])
