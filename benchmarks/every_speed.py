@@ -1,4 +1,4 @@
-"""Every figure of docs/benchmarks.md, in about twenty minutes on a quiet machine."""
+"""Measure every figure of docs/benchmarks.md, in about half an hour on a quiet machine."""
 
 import subprocess
 import sys
@@ -7,13 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 BENCHMARKS = [
-    ("frames.py", "doors"),
+    ("frames.py", "outputs"),
     ("frames.py", "stores"),
     *([("frames.py", "peer")] if find_spec("droplets_gpu") else []),
     ("speed.py",),
     ("pulses.py", "speed"),
     ("starting.py", "warm"),
     ("starting.py", "first"),
+    ("own_numerics.py",),
     ("scale.py", tempfile.gettempdir()),
 ]
 

@@ -1,6 +1,6 @@
-"""Raw ePix100 frames through each door, in units of reading the same file and summing it.
+"""Time raw ePix100 frames to each output, in units of reading the same file and summing it.
 
-    python benchmarks/frames.py doors|stores|peer
+    python benchmarks/frames.py outputs|stores|peer
 
 A job runs on a short run and on a long one, and the difference is what the frames cost. `peer` needs
 smalldata_tools' `droplets_gpu.py` on PYTHONPATH.
@@ -27,7 +27,7 @@ DISTINCT = 64
 
 
 def seconds(job, repeats=3):
-    """The best of a few, after one that fills the caches."""
+    """Return the best of a few times, after one that fills the caches."""
     times = []
     for _ in range(repeats + 1):
         gc.collect()
@@ -38,7 +38,7 @@ def seconds(job, repeats=3):
 
 
 def recorded(kbar, row_noise=0.0):
-    """Frames with a pedestal for each pixel, and the detector as `calibrate` finds it."""
+    """Return frames with a pedestal for each pixel, and the detector as `calibrate` finds it."""
     rng = np.random.default_rng(0)
     pedestal = rng.normal(1500, 40, SHAPE)
 
@@ -82,7 +82,7 @@ def as_tiffs(path, frames):
 
 
 class Runs:
-    """A short run and a long one, stored alike."""
+    """This holds a short run and a long one, stored alike."""
 
     def __init__(self, folder, frames, store=as_npy, copies=16):
         self.short, _ = store(folder / "short", frames)
@@ -90,11 +90,11 @@ class Runs:
         self.more = (copies - 1) * len(frames)
         self.reading = seconds(read, 2) / (copies * len(frames))
 
-    def a_frame(self, job):
+    def per_frame(self, job):
         return (seconds(partial(job, self.long), 2) - seconds(partial(job, self.short), 2)) / self.more
 
     def show(self, name, job):
-        each = self.a_frame(job)
+        each = self.per_frame(job)
         print(f"| {name} | {1000 * each:.2f} ms | {each / self.reading:.1f} × reading |", flush=True)
 
 
@@ -108,7 +108,7 @@ def jobs(folder, detector):
     }
 
 
-def doors(folder):
+def outputs(folder):
     frames, detector = recorded(0.005)
     runs = Runs(folder, frames)
     for name, job in jobs(folder, detector).items():
@@ -116,7 +116,7 @@ def doors(folder):
 
 
 def stores(folder):
-    """To contrast, from the other ways in which frames come.
+    """Time the contrast from the other ways in which frames come.
 
     Repeated frames are static speckle, whose profile takes the long run seconds to fit in many regions.
     """
@@ -128,7 +128,7 @@ def stores(folder):
         "HDF5": as_hdf5,
         "HDF5, bitshuffle": partial(as_hdf5, **hdf5plugin.Bitshuffle()),
         "HDF5, gzip": partial(as_hdf5, compression="gzip", compression_opts=1, shuffle=True),
-        "A TIFF file a frame": as_tiffs,
+        "A TIFF file per frame": as_tiffs,
     }.items():
         Runs(folder, frames, store, copies=8).show(name, contrast)
     counted = xpfs.photons(frames, detector).astype(np.uint16)
@@ -155,12 +155,12 @@ def peer(folder):
 
         theirs, runs = seconds(count) / 16, Runs(folder, frames, copies=copies)
         ratios = (
-            f"{name.lower()} {theirs / runs.a_frame(job):.1f} ×"
+            f"{name.lower()} {theirs / runs.per_frame(job):.1f} ×"
             for name, job in jobs(folder, detector).items()
         )
-        print(f"k̄ = {kbar}: the peer takes {1000 * theirs:.1f} ms a frame; {', '.join(ratios)}", flush=True)
+        print(f"k̄ = {kbar}: the peer takes {1000 * theirs:.1f} ms per frame; {', '.join(ratios)}", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"doors": doors, "stores": stores, "peer": peer}[sys.argv[1]](Path(scratch))
+        {"outputs": outputs, "stores": stores, "peer": peer}[sys.argv[1]](Path(scratch))

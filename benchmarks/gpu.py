@@ -1,4 +1,4 @@
-"""Rates on "cuda", or on the device named, beside those of one core of the same machine."""
+"""Measure rates on "cuda", or on the device named, beside those of one core of the same machine."""
 
 import sys
 import time
@@ -44,7 +44,7 @@ def counting(frames, device):
 if __name__ == "__main__":
     device = sys.argv[1] if sys.argv[1:] else "cuda"
     shots = 2048 if device.startswith("cuda") else 16
-    print(f"| Shots a second | One core | {device} | Ratio |")
+    print(f"| Shots per second | One core | {device} | Ratio |")
     for name, noise in (("default", streaking.Noise()), ("paper", None)):
         run = streaking.simulate(shots, noise)
         row(f"`{name}`, with its scaling", partial(restoring, name, run), shots, device)
@@ -54,5 +54,5 @@ if __name__ == "__main__":
     planes = paper_planes(run.noisy, run.failed)
     network = Accelerated(with_weights(RingNetwork(), load_model("streaking", "paper")), device)
     print(
-        f"`paper`'s recorded graph alone: {rate(network.lanes(planes.shape)[0].replay, shots, device):,.0f}"
+        f"`paper`'s recorded graph alone: {rate(network.streams(planes.shape)[0].replay, shots, device):,.0f}"
     )

@@ -1,4 +1,4 @@
-"""Rates on one core against the papers' architectures, each in the quickest of its runtimes.
+"""Measure rates on one core against the papers' architectures, each in the quickest of its runtimes.
 
 Rivals take turns of half a second or more, and each keeps its median in processor time: the best turn would
 favour the shortest job. Needs the train extra, and 4 GB of scratch space. Give "streaking" or "xpfs" to run
@@ -32,7 +32,7 @@ from felsight.xpfs.physics.charge import as_panels
 
 
 def rates(jobs, rounds=7):
-    """Shots a second of each {name: (function, shots)}."""
+    """Return the shots per second of each {name: (function, shots)}."""
     found = {name: [] for name in jobs}
     for job, _ in jobs.values():
         job()
@@ -47,7 +47,7 @@ def rates(jobs, rounds=7):
 
 
 def runtimes(network, inputs):
-    """The network alone, in ONNX Runtime and in PyTorch, on each batch of `inputs`."""
+    """Return jobs that run the network alone, in ONNX Runtime and in PyTorch, on each batch of `inputs`."""
     network = network.eval()
     session = open_session(to_onnx(network, inputs[0]))
     network = network.to(memory_format=torch.channels_last)
@@ -65,7 +65,7 @@ def runtimes(network, inputs):
 
 
 def compare(title, network, inputs, ours):
-    """All in float32. The rival in bfloat16, which gives other answers, is shown beside ours."""
+    """Print rates in float32. The rival in bfloat16, which gives other answers, is shown beside ours."""
     rivals = runtimes(network, inputs)
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         half, x = copy.deepcopy(network).bfloat16(), inputs[0].bfloat16()
@@ -78,7 +78,7 @@ def compare(title, network, inputs, ours):
 
 
 def whole_command(plan, path, wanted, shown):
-    """From file to file. Start-up, which is preparing and the response correction's cache, is left out."""
+    """Return a job from file to file. Preparing, and the response correction's cache, are left out."""
     source = open_run([path], wanted)
     analysis = plan.prepare(source.read(0, min(source.shots, plan.first_shots_wanted(source.shape))))
 
@@ -114,7 +114,7 @@ def restoration(folder):
 
 
 def contrast_jobs(folder, name, detector, kbar, shape, methods):
-    """On 1,024 frames of whole ADU. Counting alone takes 16 of them."""
+    """Return jobs on 1,024 frames of whole ADU. Counting alone takes 16 of them."""
     light = xpfs.Light(kbar=(kbar, kbar))
     frames = xpfs.simulate(16, detector, light, shape=shape).adu.round().astype(np.uint16)
     path = save(folder / f"{name}.h5", np.tile(frames, (64 if kbar < 1 else 8, 1, 1)))

@@ -45,8 +45,8 @@ def test_rows_past_half_precision_are_worked_out_in_full(device):
 
 
 def test_a_device_that_answers_wrongly_is_refused(device, monkeypatch):
-    finish = accelerated.Lane.finish
-    monkeypatch.setattr(accelerated.Lane, "finish", lambda lane, rows: 1.1 * finish(lane, rows))
+    finish = accelerated.GraphStream.finish
+    monkeypatch.setattr(accelerated.GraphStream, "finish", lambda stream, rows: 1.1 * finish(stream, rows))
     with pytest.raises(InputError, match="differ from the CPU's by 10"):
         accelerated.Accelerated(torch.nn.Identity(), device)(np.full((3, 1, 2, 2), 9, np.float32))
 

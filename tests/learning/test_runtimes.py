@@ -13,7 +13,7 @@ from torch import nn
 from felsight import InputError, streaking
 from felsight.learning.export import write_network
 from felsight.learning.interpreter import Interpreter
-from felsight.learning.layers import tanh
+from felsight.learning.layers import packed, run_layer, tanh
 from felsight.learning.model import SHIPPED, STEPS, WEIGHTS, load_model
 from felsight.learning.runtime import open_session
 from felsight.learning.steps import SteppedNetwork
@@ -80,6 +80,19 @@ def test_the_any_ring_networks_steps_and_graph_serve_other_numbers_of_tubes():
         np.testing.assert_allclose(interpreter(planes.numpy()), expected, 2e-3, 1e-4)
         (from_graph,) = session.run(None, {"input": planes.numpy(), **ring._asdict()})
         np.testing.assert_allclose(from_graph, expected, 2e-3, 1e-4)
+
+
+@pytest.mark.parametrize("units", [16, 80])
+@pytest.mark.parametrize("add", [False, True])
+@pytest.mark.parametrize("rectify", [False, True])
+def test_a_layer_is_numpys_matrix_product(units, add, rectify):
+    rng, starts, offsets = np.random.default_rng(0), 3 * np.arange(12), np.array([0, 1, 7, 30])
+    values, matrix, bias, out = (
+        rng.standard_normal(shape, np.float32) for shape in (70, (units, 4), units, (12, units))
+    )
+    expected = values[starts[:, None] + offsets] @ matrix.T + bias + add * out
+    run_layer(values, starts, offsets, packed(matrix, bias), out.ravel(), units * np.arange(12), add, rectify)
+    np.testing.assert_allclose(out, expected.clip(0) if rectify else expected, atol=1e-5)
 
 
 def test_the_compiled_tanh_is_numpys():

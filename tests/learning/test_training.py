@@ -11,7 +11,7 @@ from torch import nn
 from felsight import InputError, streaking
 from felsight.learning.loop import train
 from felsight.learning.model import SHIPPED, WEIGHTS, load_model
-from felsight.learning.muon import orthogonal
+from felsight.learning.muon import Muon, orthogonal
 from felsight.learning.recipe import Recipe
 
 RECIPE = Recipe(steps=6, batch=4, learning_rate=1e-2, epochs=2)
@@ -48,6 +48,25 @@ def test_muon_evens_out_singular_values():
     rows = torch.randn(20, 50, generator=torch.Generator().manual_seed(0))
     matrix = rows * torch.logspace(0, -1.5, 20)[:, None]
     assert torch.linalg.svdvals(orthogonal(matrix)).numpy() == pytest.approx(1, abs=0.35)
+
+
+@pytest.mark.parametrize("shape", [(6, 3, 2, 2), (9, 4)])
+def test_muon_takes_the_steps_of_its_definition_by_singular_values(shape):
+    rng, rate, decay, momentum = np.random.default_rng(0), 0.02, 0.1, 0.95
+    expected, velocity = rng.normal(size=shape), 0
+    weight = nn.Parameter(torch.tensor(expected))
+    optimiser = Muon([weight], torch.tensor(rate, dtype=torch.float64), decay)
+    for gradient in rng.normal(size=(3, *shape)):
+        weight.grad = torch.tensor(gradient)
+        optimiser.step()
+        velocity = momentum * velocity + gradient
+        nesterov = (gradient + momentum * velocity).reshape(shape[0], -1)
+        left, values, right = np.linalg.svd(nesterov / np.linalg.norm(nesterov), full_matrices=False)
+        for _ in range(5):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        update = 0.2 * np.sqrt(max(nesterov.shape)) * (left * values) @ right
+        expected = (1 - rate * decay) * expected - rate * update.reshape(shape)
+    assert weight.detach().numpy() == pytest.approx(expected, abs=1e-9)
 
 
 def test_the_plateau_schedule_falls_tenfold_after_more_than_three_idle_epochs():

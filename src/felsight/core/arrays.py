@@ -1,4 +1,4 @@
-"""Array types and helpers."""
+"""This module holds array types and helpers."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ Index = int | np.integer[Any]
 def interpolation_weights(
     at: FloatArray | float, nodes: FloatArray, period: float | None = None
 ) -> FloatArray:
-    """Each node's share in linear interpolation at each point, (node, point)."""
+    """Return each node's share in linear interpolation at each point, (node, point)."""
     return np.array([np.interp(at, nodes, unit, period=period) for unit in np.eye(len(nodes))])
 
 
@@ -28,12 +28,12 @@ def as_numbers(given: float | Sequence[float] | None) -> list[float]:
 
 
 def digest(array: Array) -> str:
-    """Stands for an array in a result's settings."""
+    """Return a hash that stands for an array in a result's settings."""
     return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()
 
 
 def read_only(array: Array) -> Array:
-    """A contiguous view that cannot be written. Mapped files are so, and one compiled loop serves all."""
+    """Return a contiguous read-only view. Mapped files are read-only, so one compiled loop serves all."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

@@ -1,4 +1,4 @@
-"""Answers kept on disk between runs.
+"""Keep answers on disk between runs.
 
 A cache only saves time, so one that is damaged or read-only is no error.
 Each entry is named by a hash of its question and of the code that answers it, and begins with a checksum.
@@ -28,7 +28,7 @@ _WRITABLE_BY_OTHERS = 0o022
 
 
 def _folder() -> Path | None:
-    """The user's cache folder or, where there is no home to write to, a private temporary one."""
+    """Return the user's cache folder or, where there is no home to write to, a private temporary one."""
     with suppress(OSError, RuntimeError):
         usual = platformdirs.user_cache_path("felsight", ensure_exists=True)
         if os.access(usual, os.W_OK):
@@ -43,14 +43,14 @@ def _folder() -> Path | None:
     return None
 
 
-def _path(shelf: str, key: str) -> Path | None:
+def _path(subfolder: str, key: str) -> Path | None:
     folder = _folder()
-    return folder / shelf / hashlib.sha256(key.encode()).hexdigest()[:32] if folder else None
+    return folder / subfolder / hashlib.sha256(key.encode()).hexdigest()[:32] if folder else None
 
 
-def fetch(shelf: str, key: str) -> bytes | None:
+def fetch(subfolder: str, key: str) -> bytes | None:
     with suppress(OSError):
-        path = _path(shelf, key)
+        path = _path(subfolder, key)
         stored = path.read_bytes() if path else b""
         checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         if checksum == hashlib.sha256(key.encode() + content).digest():
@@ -58,9 +58,9 @@ def fetch(shelf: str, key: str) -> bytes | None:
     return None
 
 
-def store(shelf: str, key: str, content: bytes) -> None:
+def store(subfolder: str, key: str, content: bytes) -> None:
     with suppress(OSError):
-        if path := _path(shelf, key):
+        if path := _path(subfolder, key):
             path.parent.mkdir(exist_ok=True)
             with whole_or_nothing(path) as scratch:
                 scratch.write_bytes(hashlib.sha256(key.encode() + content).digest() + content)
@@ -68,10 +68,10 @@ def store(shelf: str, key: str, content: bytes) -> None:
 
 @cache
 def source_hash(module: str) -> str:
-    """Of a module's source, and of every felsight module that it draws on, however indirectly."""
-    reached, waiting = set(), [module]
-    while waiting:
-        name = waiting.pop()
+    """Hash a module's source, and that of every felsight module that it draws on, however indirectly."""
+    reached, pending = set(), [module]
+    while pending:
+        name = pending.pop()
         if name in reached:
             continue
         reached.add(name)
@@ -81,13 +81,13 @@ def source_hash(module: str) -> str:
         for value in vars(sys.modules[name]).values():
             home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
             if isinstance(home, str) and home.startswith("felsight."):
-                waiting.append(home)
+                pending.append(home)
     sources = (Path(str(sys.modules[name].__file__)).read_bytes() for name in sorted(reached))
     return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
 def cached_array(module: str, question: object, answer: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-    """`answer()`, which must depend only on the repr of `question` and on the code of `module`."""
+    """Return `answer()`, which must depend only on the repr of `question` and on the code of `module`."""
     key = repr((source_hash(module), np.__version__, question))
     if (content := fetch("arrays", key)) is not None:
         return np.load(io.BytesIO(content))

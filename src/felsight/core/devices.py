@@ -1,4 +1,4 @@
-"""Where networks run. "cpu" means the compiled loops; any other name is PyTorch's device."""
+"""Check where networks run. "cpu" means the compiled loops; any other name is PyTorch's device."""
 
 import re
 

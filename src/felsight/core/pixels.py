@@ -1,4 +1,4 @@
-"""What a pixel's value means: a measurement, a count of photons, or a mark in place of either."""
+"""Tell what a pixel's value means: a measurement, a count of photons, or a mark in place of either."""
 
 import numpy as np
 
@@ -19,12 +19,12 @@ _LEAST_SHARE_OF_ONES = 0.02
 
 
 def top_mark(dtype: np.dtype) -> float:
-    """The type's largest value, which marks Eiger's gaps and any detector's saturation."""
+    """Return the type's largest value, which marks Eiger's gaps and any detector's saturation."""
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else np.inf
 
 
 def marked(frames: Array, counted: bool) -> BoolArray:
-    """Pixels with no measurement. In `counted` frames that includes Pilatus's -1 and -2."""
+    """Return the pixels with no measurement. In `counted` frames that includes Pilatus's -1 and -2."""
     if frames.dtype.kind == "f":
         marks = ~np.isfinite(frames) | (frames == MISSING)
     elif frames.itemsize == 1:
@@ -39,7 +39,7 @@ def marked(frames: Array, counted: bool) -> BoolArray:
 
 
 def with_marks(frames: Array, bad: BoolArray) -> Array:
-    """A copy in which `marked` finds the `bad` pixels too. Bytes have no value to spare, and are widened."""
+    """Return a copy in which `marked` finds the `bad` pixels too. Bytes are widened to hold the mark."""
     if frames.dtype.kind == "f":
         return np.where(bad, frames.dtype.type(np.nan), frames)
     if frames.dtype.kind == "b":
@@ -51,7 +51,7 @@ def with_marks(frames: Array, bad: BoolArray) -> Array:
 
 
 def looks_like_counts(frames: Array) -> bool:
-    """Whether frames of any number type hold photons: whole numbers, with no pedestal and no read noise."""
+    """Tell whether frames of any type hold photons: whole numbers, with no pedestal and no read noise."""
     values = frames[~marked(np.atleast_2d(frames), counted=True).reshape(frames.shape)]
     if not len(values) or values.min() < 0 or (values.dtype.kind == "f" and (values % 1).any()):
         return False

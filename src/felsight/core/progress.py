@@ -1,4 +1,4 @@
-"""Progress bars for long work, on a terminal or in a notebook."""
+"""Show progress bars for long work, on a terminal or in a notebook."""
 
 import itertools
 import multiprocessing
@@ -51,7 +51,7 @@ def _terminal_row(description: str, total: int | None) -> Iterator[Callable[...,
 
 @contextmanager
 def _notebook_line() -> Iterator[Callable[[str], None]]:
-    """A plain HTML element, which needs no widget extension."""
+    """Yield what draws in a plain HTML element, which needs no widget extension."""
     from IPython.display import display
 
     handle: Any = None

@@ -1,4 +1,4 @@
-"""Settings that users keep in TOML files."""
+"""Read, check and write the settings that users keep in TOML files."""
 
 import difflib
 import tomllib
@@ -13,7 +13,7 @@ from felsight.core.errors import InputError
 
 
 class Settings(BaseModel):
-    """A frozen set of values that refuses unknown keys."""
+    """Settings are a frozen set of values that refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -51,7 +51,7 @@ class Settings(BaseModel):
 
 
 class SettingsFile(Settings):
-    """Settings with a versioned TOML form."""
+    """These settings have a versioned TOML form."""
 
     format_version: Literal[1] = 1
 

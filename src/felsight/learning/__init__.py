@@ -1,1 +1,1 @@
-"""Model folders, the inference runtime and the training loop."""
+"""This package holds model folders, the inference runtime and the training loop."""

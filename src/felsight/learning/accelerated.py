@@ -1,4 +1,4 @@
-"""Inference on a GPU: half precision, CUDA graphs, and two streams, so that copies overlap compute."""
+"""Run a network on a GPU in half precision, from CUDA graphs on two streams to overlap copies and compute."""
 
 import copy
 import threading
@@ -20,7 +20,7 @@ _TOLERANCE = 0.02
 _FAINT_ANSWER = 0.1
 _CHECKED_ROWS = 4
 # The most input values that one graph takes.
-_LANE_VALUES = 1 << 21
+_GRAPH_VALUES = 1 << 21
 
 
 def with_weights(network: nn.Module, model: Model) -> nn.Module:
@@ -30,7 +30,7 @@ def with_weights(network: nn.Module, model: Model) -> nn.Module:
 
 
 class WithConstants(nn.Module):
-    """A network of several inputs as one of its first alone. The others move to a device with it."""
+    """This holds all but a network's first input constant. The constants move to a device with it."""
 
     def __init__(self, network: nn.Module, **constants: FloatArray) -> None:
         super().__init__()
@@ -42,8 +42,8 @@ class WithConstants(nn.Module):
         return self.network(inputs, **dict(self.named_buffers(recurse=False)))
 
 
-class Lane:
-    """One stream, with fixed buffers and the graph that was recorded on them."""
+class GraphStream:
+    """A GraphStream is one stream, with fixed buffers and the graph that was recorded on them."""
 
     def __init__(self, network: nn.Module, shape: tuple[int, ...], device: torch.device) -> None:
         self._network, self._device, self._on_gpu = network, device, device.type == "cuda"
@@ -85,27 +85,27 @@ class Lane:
 
 
 class Accelerated:
-    """A network from arrays (row, channel, height, width) to arrays, on a device."""
+    """This runs a network from arrays (row, channel, height, width) to arrays, on a device."""
 
     def __init__(self, network: nn.Module, device: str) -> None:
         check_device(device)
         self._exact, self._device = network.eval(), torch.device(device)
         self._network = copy.deepcopy(network).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.get_device_module(self._device).synchronize(self._device)
-        self.lanes = lru_cache(maxsize=12)(self._new_lanes)
+        self.streams = lru_cache(maxsize=12)(self._new_streams)
         self._checked: set[tuple[int, ...]] = set()
-        # The live page's thread shares the lanes with the analysis.
+        # The live page's thread shares the streams with the analysis.
         self._busy = threading.Lock()
 
-    def _new_lanes(self, shape: tuple[int, ...]) -> list[Lane]:
-        return [Lane(self._network, shape, self._device) for _ in range(2)]
+    def _new_streams(self, shape: tuple[int, ...]) -> list[GraphStream]:
+        return [GraphStream(self._network, shape, self._device) for _ in range(2)]
 
     @torch.no_grad()
     def _on_cpu(self, inputs: FloatArray) -> FloatArray:
         return np.concatenate([self._exact(torch.tensor(row[None])).numpy() for row in inputs])
 
     def _check(self, inputs: FloatArray, found: FloatArray) -> None:
-        """Of the first channel, which is the answer. An interval's width is too touchy to judge by."""
+        """Compare the first channel, which is the answer. An interval's width varies too much to judge by."""
         exact, found = self._on_cpu(inputs)[:, 0], found[:, 0]
         miss = np.sqrt(((found - exact) ** 2).mean() / ((exact**2).mean() + _FAINT_ANSWER**2))
         if np.isnan(miss) or miss > _TOLERANCE:
@@ -116,16 +116,16 @@ class Accelerated:
 
     def __call__(self, inputs: FloatArray) -> FloatArray:
         # A graph has one size. Powers of two keep the graphs few.
-        rows = min(1 << ((len(inputs) - 1) // 2).bit_length(), max(1, _LANE_VALUES // inputs[0].size))
+        rows = min(1 << ((len(inputs) - 1) // 2).bit_length(), max(1, _GRAPH_VALUES // inputs[0].size))
         shape = (rows, *inputs.shape[1:])
         parts = [inputs[at : at + rows] for at in range(0, len(inputs), rows)]
         with self._busy:
-            lanes, answers = self.lanes(shape), []
-            lanes[0].start(parts[0])
+            streams, answers = self.streams(shape), []
+            streams[0].start(parts[0])
             for number, part in enumerate(parts):
                 if number + 1 < len(parts):
-                    lanes[(number + 1) % 2].start(parts[number + 1])
-                answers.append(lanes[number % 2].finish(len(part)))
+                    streams[(number + 1) % 2].start(parts[number + 1])
+                answers.append(streams[number % 2].finish(len(part)))
         found = np.concatenate(answers)
         # Half precision ends at 65,504.
         lost = ~np.isfinite(found.reshape(len(found), -1).sum(axis=1))

@@ -1,4 +1,4 @@
-"""Training state on disk, so that an interrupted run goes on exactly where it stopped."""
+"""Keep a training's state on disk, so that an interrupted run goes on exactly where it stopped."""
 
 import json
 from collections import defaultdict
@@ -16,7 +16,7 @@ from felsight.learning.export import storable
 
 
 @dataclass
-class Progress:
+class TrainingProgress:
     settings: str
     step: int = 0
     cpu_seconds: float = 0.0
@@ -24,7 +24,7 @@ class Progress:
 
 
 def save_checkpoint(
-    path: Path, progress: Progress, network: nn.Module, optimisers: list[torch.optim.Optimizer]
+    path: Path, progress: TrainingProgress, network: nn.Module, optimisers: list[torch.optim.Optimizer]
 ) -> None:
     tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
     for index, optimiser in enumerate(optimisers):
@@ -36,9 +36,9 @@ def save_checkpoint(
 
 def load_checkpoint(
     path: Path, settings: str, network: nn.Module, optimisers: list[torch.optim.Optimizer]
-) -> Progress:
+) -> TrainingProgress:
     with safe_open(path, "pt") as file:
-        progress = Progress(**json.loads(file.metadata()["progress"]))
+        progress = TrainingProgress(**json.loads(file.metadata()["progress"]))
     if progress.settings != settings:
         raise InputError(
             f"{path.parent} holds an unfinished training with other settings. "

@@ -1,4 +1,4 @@
-"""The figure of a training."""
+"""Draw the learning curve of a training."""
 
 from matplotlib.figure import Figure
 

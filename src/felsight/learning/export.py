@@ -1,4 +1,4 @@
-"""From a torch network to the files of a model folder."""
+"""Write a PyTorch network as the files of a model folder."""
 
 import inspect
 import io
@@ -15,7 +15,7 @@ from felsight.learning.tracing import to_steps
 
 
 def _free_axes(network: nn.Module) -> dict[str, dict[int, str]]:
-    """By input, the axes whose length may change: the batch's, and those that the network names."""
+    """Return, by input, the axes whose length may change: the batch's, and those that the network names."""
     free = dict(getattr(network, "free_axes", {}))
     if getattr(network, "any_size", False):
         free[INPUT] = {2: "rows", 3: "columns"}
@@ -41,12 +41,12 @@ def to_onnx(network: nn.Module, *example: Tensor) -> bytes:
 
 
 def storable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Copies that safetensors accepts."""
+    """Return copies that safetensors accepts."""
     return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
 
 
 def write_steps(network: nn.Module, folder: Path) -> None:
-    """One step a line. They depend on the network's code alone, and refer to its weights by name."""
+    """Write one step per line. They depend on the network's code alone, and refer to its weights by name."""
     lines = ",\n".join(step.model_dump_json(exclude_defaults=True) for step in to_steps(network).steps)
     (folder / STEPS).write_text(f'{{"format_version": 1, "steps": [\n{lines}\n]}}\n')
 

@@ -1,4 +1,4 @@
-"""Training batches, which are always simulated on the CPU: a seed gives the same data on any device."""
+"""Simulate training batches, always on the CPU, so that a seed gives the same data on any device."""
 
 import os
 import sys
@@ -18,12 +18,12 @@ class _Batches(Dataset):
 
 
 def spare_cores(busy: int) -> int:
-    """Of those that this process may use. Workers are forked to share a stored set, which needs Linux."""
+    """Return the cores left for workers. They are forked to share a stored set, which needs Linux."""
     return max(len(os.sched_getaffinity(0)) - busy, 0) if sys.platform == "linux" else 0
 
 
 def made_ahead(make: Callable[[int], Any], steps: range, workers: int, pinned: bool) -> Iterator[Any]:
-    """`make(step)` for each step in order, as tensors, from processes that work while the network learns.
+    """Yield `make(step)` for each step in order, as tensors, from processes that work beside the training.
 
     Threads would not do, because simulating counted electrons holds Python's lock most of the time.
     """

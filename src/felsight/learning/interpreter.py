@@ -1,4 +1,4 @@
-"""Runs a network's steps on the CPU, without PyTorch."""
+"""Run a network's steps on the CPU, without PyTorch."""
 
 import threading
 from collections.abc import Callable
@@ -13,18 +13,18 @@ from felsight.learning.steps import SteppedNetwork
 
 
 class Interpreter:
-    """For inputs (shot, *shape), of which `shots_a_pass` are taken at a time so as to stay in the cache.
+    """An Interpreter takes inputs (shot, *shape), `shots_per_pass` at a time so as to stay in the cache.
 
     It raises ValueError or LookupError where the weights are not those of the steps.
     """
 
-    def __init__(self, network: SteppedNetwork, shape: tuple[int, ...], shots_a_pass: int) -> None:
-        self._pass = shots_a_pass + -shots_a_pass % PLACES
-        self._layout = MemoryPlan(network, shape, self._pass)
+    def __init__(self, network: SteppedNetwork, shape: tuple[int, ...], shots_per_pass: int) -> None:
+        self._pass = shots_per_pass + -shots_per_pass % PLACES
+        self._plan = MemoryPlan(network, shape, self._pass)
         self._calls: dict[int, list[Callable[[], Any]]] = {}
-        # The live page's thread shares the layout's memory with the analysis.
+        # The live page's thread shares the plan's memory with the analysis.
         self._busy = threading.Lock()
-        given, answer = self._layout.input.block, self._layout.output
+        given, answer = self._plan.input.block, self._plan.output
         self._input = given.values.reshape(self._pass, *given.shape)
         if given.border:
             self._input = self._input[:, :, given.border : -given.border]
@@ -34,7 +34,7 @@ class Interpreter:
 
     def _calls_for(self, shots: int) -> list[Callable[[], Any]]:
         if shots not in self._calls:
-            self._calls[shots] = [action(shots) for action in self._layout.actions]
+            self._calls[shots] = [action(shots) for action in self._plan.actions]
         return self._calls[shots]
 
     def __call__(self, inputs: FloatArray) -> FloatArray:
@@ -49,12 +49,12 @@ class Interpreter:
         return output.reshape(len(inputs), *self._output_shape)
 
     def at_places(self, values: FloatArray, starts: IntArray, offsets: IntArray) -> FloatArray:
-        """The output for the inputs values[start + offsets], which are read where they lie.
+        """Return the output for the inputs values[start + offsets], which are read where they lie.
 
         For a dense network whose first layer alone reads its input. `values` is flat float32, the indices
         are int64, and none is checked.
         """
-        first = self._layout.actions[0]
+        first = self._plan.actions[0]
         if not isinstance(first, LayerAction) or first.offsets.shape != offsets.shape:
             raise ValueError(f"this network does not begin with a layer of {len(offsets)} inputs")
         output = np.empty((len(starts), self._output.shape[1]), np.float32)

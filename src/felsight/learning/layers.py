@@ -1,7 +1,7 @@
-"""The compiled loop that runs our own networks on the CPU.
+"""This module holds the compiled loop that runs our own networks on the CPU.
 
 A layer reads its inputs where they lie, so nothing is copied into patches or reordered between layers.
-On networks this small, ONNX Runtime spends a quarter to a half of its time on that.
+benchmarks/own_numerics.py measures what that gains over ONNX Runtime.
 """
 
 from itertools import chain
@@ -34,7 +34,7 @@ _TANH_REACH = np.float32(6.29)
 
 
 def packed(matrix: FloatArray, bias: FloatArray) -> FloatArray:
-    """Weights (unit, input) as (group of units, input or bias, unit). Silent units fill the last group."""
+    """Return weights (unit, input) as (group of units, input or bias, unit). Zeros fill the last group."""
     whole = np.pad(np.c_[matrix, bias].astype(np.float32), [(0, -len(matrix) % UNITS), (0, 0)])
     # They begin at a cache line, so that no group straddles two.
     spare = np.empty(whole.size + UNITS, np.float32)
@@ -53,7 +53,7 @@ def _plain_tile(arrays: Any, place: int, group: int, add: bool, rectify: bool, w
 
 @instructions_for(_plain_tile)
 def _tile(_: Any, arrays: Any, place: Any, group: Any, add: Any, rectify: Any, width: Any) -> Any:
-    """`run_layer` for `width` groups at PLACES places. Numba alone would not keep the sums in registers."""
+    """Do `run_layer` for `width` groups at PLACES places. Numba alone would not keep sums in registers."""
 
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> None:
         arrays, place, group, add, rectify, _ = arguments
@@ -106,7 +106,7 @@ def run_layer(
     add: bool,
     rectify: bool,
 ) -> None:
-    """out[targets[p] + u] = bias[u] + Σ values[starts[p] + offsets[k]] · matrix[u, k], on flat arrays.
+    """Set out[targets[p] + u] = bias[u] + Σ values[starts[p] + offsets[k]] · matrix[u, k], on flat arrays.
 
     `add` keeps what `out` held, and `rectify` then floors the sum at zero. The places come in whole sets of
     PLACES, and no index is checked.
@@ -127,7 +127,7 @@ def run_layer(
 
 @compiled
 def tanh(values: FloatArray, out: FloatArray) -> None:
-    """Of (row, column), to 1e-5, by Lambert's continued fraction. Without AVX-512, NumPy's is far slower."""
+    """Fill `out` to 1e-5, by Lambert's continued fraction. Without AVX-512, NumPy's tanh is far slower."""
     for row in range(len(values)):
         given, found = values[row], out[row]
         for at in range(len(given)):

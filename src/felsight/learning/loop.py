@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""Train a network. Every task goes through this one loop."""
 
 import json
 import time
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.core.outputs import WorkFolder
-from felsight.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
+from felsight.learning.checkpoint import TrainingProgress, load_checkpoint, save_checkpoint
 from felsight.learning.export import write_network
 from felsight.learning.feeding import made_ahead, spare_cores
 from felsight.learning.model import CARD, WEIGHTS, Card, Job, Model
@@ -32,7 +32,7 @@ _LARGEST_GRADIENT = 1.0
 
 
 class Task(Protocol):
-    """What to learn. A batch is a tuple of arrays. Its first item is the network's input, or all of them."""
+    """A Task says what to learn. A batch is a tuple of arrays, whose first item is the input or inputs."""
 
     @property
     def job(self) -> Job: ...
@@ -43,14 +43,14 @@ class Task(Protocol):
 
     def network(self) -> nn.Module: ...
     def adapted(self, start: Model) -> dict[str, Any]:
-        """An earlier model's weights, made to suit this task as far as they can be."""
+        """Return an earlier model's weights, made to suit this task as far as they can be."""
 
     def batch(self, rng: np.random.Generator, size: int) -> tuple[Any, ...]:
         """Forked processes may call this, after one call in their parent."""
 
     def loss(self, output: Tensor, *batch: Tensor) -> Tensor: ...
     def validate(self, rng: np.random.Generator, predict: Callable[[Any], Any]) -> dict[str, float]:
-        """Scores on fresh data. The one named "loss" is lower for a better network."""
+        """Return scores on fresh data. The one named "loss" is lower for a better network."""
 
 
 def _optimisers(network: nn.Module, recipe: Recipe, rate: Tensor) -> list[torch.optim.Optimizer]:
@@ -81,7 +81,7 @@ def _inherit(task: Task, network: nn.Module, start: Model) -> None:
 
 
 def _tensors(arrays: Any, device: str) -> tuple[Tensor, ...]:
-    """Of an array or a sequence of them."""
+    """Return the tensors of an array or a sequence of them."""
     if isinstance(arrays, tuple | list):
         return tuple(tensor for array in arrays for tensor in _tensors(array, device))
     tensor = torch.as_tensor(arrays).to(device, non_blocking=True)
@@ -89,7 +89,7 @@ def _tensors(arrays: Any, device: str) -> tuple[Tensor, ...]:
 
 
 class _Training:
-    """A network with its optimisers, and its work folder."""
+    """This holds a network with its optimisers, and its work folder."""
 
     def __init__(
         self, task: Task, recipe: Recipe, work: WorkFolder, device: str, start: Model | None
@@ -111,7 +111,7 @@ class _Training:
         settings = json.dumps(
             [task.architecture, task.trained_for, recipe.model_dump(), start and start.sha256]
         )
-        self.progress = Progress(settings)
+        self.progress = TrainingProgress(settings)
         if self.checkpoint.exists():
             self.progress = load_checkpoint(self.checkpoint, settings, self.network, self.optimisers)
         else:

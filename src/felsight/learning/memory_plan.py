@@ -1,4 +1,4 @@
-"""Where each of a network's values lies in memory, and the actions that fill them, for one size of input.
+"""Plan where a network's values lie in memory, and the actions that fill them, for one size of input.
 
 A value is an array of places in a block, which holds one row for each shot. Views only rearrange the places,
 and layers read their inputs where they lie, so little is ever copied.
@@ -37,7 +37,7 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class LayerAction:
-    """The arguments of `run_layer`, with `starts` and `targets` as (shot, place)."""
+    """This holds the arguments of `run_layer`, with `starts` and `targets` as (shot, place)."""
 
     values: FloatArray
     starts: IntArray
@@ -71,14 +71,14 @@ def _tanh_of_rows(rows: FloatArray, out: FloatArray) -> None:
 
 
 def _as_run(places: IntArray) -> slice | None:
-    """The slice that these places are, if they follow one another."""
+    """Return the slice that these places are, if they follow one another."""
     first = int(places.flat[0])
     is_run = np.array_equal(places.ravel(), first + np.arange(places.size))
     return slice(first, first + places.size) if is_run else None
 
 
 def _padded(source: Placed, rows: int) -> IntArray:
-    """The places (1, channel, row, tube), continued into the zeros of the block's border."""
+    """Return the places (1, channel, row, tube), continued into the zeros of the block's border."""
     if rows == 0:
         return source.places
     if rows > source.block.border:
@@ -109,7 +109,7 @@ class MemoryPlan:
         self.output = self._in_order(self._placed[network.steps[-1].result])
 
     def _new(self, shape: tuple[int, ...], border: int = 0) -> Placed:
-        """Room for a value of this shape. A free block is used again, so as to stay in the cache."""
+        """Return room for a value of this shape. A free block is used again, so as to stay in the cache."""
         bordered = (shape[0] + 2 * border, *shape[1:])
         block = next((old for old in self._spare if (old.shape, old.border) == (bordered, border)), None)
         if block:
@@ -142,7 +142,7 @@ class MemoryPlan:
             self.actions.append(lambda shots: partial(_gather, given, places, filled[:shots], start))
 
     def _in_order(self, value: Placed) -> Placed:
-        """The same value in places that follow one another, copied only if need be."""
+        """Return the same value in places that follow one another, copied only if need be."""
         if _as_run(value.places):
             return value
         copy = self._new((value.places.size,))
@@ -150,7 +150,7 @@ class MemoryPlan:
         return Placed(copy.block, copy.places.reshape(value.places.shape))
 
     def _rows(self, value: Placed) -> FloatArray:
-        """As (shot, value)."""
+        """Return the value's memory as (shot, value)."""
         ordered = self._in_order(value)
         return ordered.block.values[:, _as_run(ordered.places)]
 
@@ -167,11 +167,9 @@ class MemoryPlan:
                 return self._rows(
                     Placed(argument.block, np.broadcast_to(argument.places, shape).ravel()[order])
                 )
-            return (
-                np.float32(argument)
-                if np.ndim(argument) == 0
-                else np.broadcast_to(argument, shape).ravel()[order]
-            )
+            if np.ndim(argument) == 0:
+                return np.float32(argument)
+            return np.broadcast_to(argument, shape).ravel()[order]
 
         operands = [operand(argument) for argument in arguments]
         result = self._new((len(order),)).block
@@ -219,7 +217,7 @@ class MemoryPlan:
         return self._elementwise(ELEMENTWISE[step.operation], arguments)
 
     def _target(self, layer: Layer, shape: tuple[int, ...], units: int, axes: tuple[int, ...]) -> Placed:
-        """Where a layer writes, (1, *shape, unit). `axes` puts a value that it adds to in that order."""
+        """Return where a layer writes, (1, *shape, unit). `axes` puts what it adds to in that order."""
         onto = self._value(layer.onto) if layer.onto else None
         if isinstance(onto, Placed):
             return Placed(onto.block, onto.places.transpose(axes))
@@ -237,9 +235,8 @@ class MemoryPlan:
         matrix, bias = layer.affine(self._constants)
         windows, units_last = source.places, tuple(range(source.places.ndim))
         if kernel:
-            windows = sliding_window_view(_padded(source, layer.padding), kernel, (2, 3))[
-                :, :, :: layer.stride
-            ]
+            windows = sliding_window_view(_padded(source, layer.padding), kernel, (2, 3))
+            windows = windows[:, :, :: layer.stride]
             windows, units_last = windows.transpose(0, 2, 3, 1, 4, 5), (0, 2, 3, 1)
             windows = windows.reshape(*windows.shape[:3], -1)
         target = self._target(layer, windows.shape[1:-1], len(matrix), units_last)

@@ -32,7 +32,7 @@ _DAMAGE = OSError, SafetensorError, zipfile.BadZipFile, LookupError, ValueError,
 
 
 class Card(Settings):
-    """What a model is, what it was trained for, how, and how well it did."""
+    """A Card says what a model is, what it was trained for, how, and how well it did."""
 
     format_version: Literal[1] = 1
     job: Job
@@ -75,7 +75,7 @@ class Model:
         return hashlib.sha256(files[GRAPH] + files[WEIGHTS]).hexdigest(), files
 
     def read(self, name: str) -> bytes:
-        """The graph or the weights. A worker may come to them long after the model was chosen."""
+        """Return the graph or the weights. A worker may come to them long after the model was chosen."""
         sha256, files = self._stored()
         if sha256 != self.sha256:
             raise InputError(f"The model in {self.folder} was replaced while in use. Run this again.")
@@ -87,7 +87,7 @@ class Model:
             return load(stored)
 
     def stepped(self) -> SteppedNetwork | None:
-        """The network as the interpreter takes it, or None for one that runs from its graph."""
+        """Return the network as the interpreter takes it, or None for one that runs from its graph."""
         path = self.folder / STEPS
         if not path.is_file():
             return None
@@ -118,7 +118,7 @@ class Model:
 
 
 def load_model(job: Job, name: str | Path, baselines: tuple[str, ...] = ()) -> Model:
-    """The shipped model of that name, or the model in that folder. `baselines` only join the error's list."""
+    """Return the shipped model of that name, or the one in that folder. Errors also list `baselines`."""
     shipped = sorted(folder.name for folder in (SHIPPED / job).glob("*"))
     folder = SHIPPED / job / name if name in shipped else Path(name)
     if not (folder / CARD).is_file():

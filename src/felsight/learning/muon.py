@@ -1,4 +1,4 @@
-"""Muon: momentum whose matrix-shaped updates are made orthogonal.
+"""Muon is descent with momentum, whose matrix-shaped updates are made orthogonal.
 
 PyTorch's own version works in bfloat16, which most CPUs emulate slowly, and takes no convolutions.
 """

@@ -1,4 +1,4 @@
-"""How a network is optimised."""
+"""A Recipe says how a network is optimised."""
 
 from typing import Annotated, Literal
 
@@ -32,7 +32,7 @@ class Recipe(Settings):
         return sorted({max(1, self.steps * (epoch + 1) // self.epochs) for epoch in range(self.epochs)})
 
     def rate(self, step: int, losses: list[float]) -> float:
-        """The learning rate at a step, given the validation losses so far.
+        """Return the learning rate at a step, given the validation losses so far.
 
         "linear" warms up, holds, and falls to zero over the last 80%. "plateau" falls tenfold whenever
         the loss has not improved for more than three epochs.
@@ -40,8 +40,10 @@ class Recipe(Settings):
         if self.schedule == "linear":
             warm_up = (step + 1) / min(200, 0.03 * self.steps + 1)
             return self.learning_rate * min(1, warm_up, (1 - step / self.steps) / 0.8)
+        if self.schedule == "constant":
+            return self.learning_rate
         rate, best, stalled = self.learning_rate, float("inf"), 0
-        for loss in losses if self.schedule == "plateau" else []:
+        for loss in losses:
             best, stalled = (loss, 0) if loss < best - 1e-8 else (best, stalled + 1)
             if stalled > _PLATEAU_PATIENCE:
                 rate, stalled = rate / 10, 0

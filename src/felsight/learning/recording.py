@@ -1,4 +1,4 @@
-"""Training steps on a GPU, from recorded CUDA graphs.
+"""Take training steps on a GPU, from recorded CUDA graphs.
 
 A step of our networks is many small kernels, which Python launches far slower than a card runs them.
 """
@@ -15,7 +15,7 @@ _MOST_GRAPHS = 32
 
 
 class RecordedSteps:
-    """Does `step(*tensors)`, which must never wait for the card, nor keep any tensor that it makes."""
+    """This does `step(*tensors)`, which must never wait for the card, nor keep any tensor that it makes."""
 
     def __init__(self, step: Callable[..., None], device: str) -> None:
         self._step, self._device = step, torch.device(device)

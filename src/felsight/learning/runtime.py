@@ -1,4 +1,4 @@
-"""Inference on the CPU: by the interpreter, or through ONNX Runtime for a model that has no steps."""
+"""Run a network on the CPU: by the interpreter, or through ONNX Runtime for a model that has no steps."""
 
 import os
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from felsight.learning.steps import INPUT
 
 
 def open_session(graph: bytes) -> Any:
-    """A session on one thread: more cores are used by more workers, which scales better."""
+    """Return a session on one thread: more cores are used by more workers, which scales better."""
     # ONNX Runtime reads this as it is imported, and otherwise reports usage over the network.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -38,7 +38,7 @@ def _session(model: Model) -> Any:
 
 
 def infer(model: Model, inputs: FloatArray, batch: int, **constants: FloatArray) -> FloatArray:
-    """The graph's output, computed `batch` rows at a time so that its layers stay in the cache."""
+    """Return the graph's output, computed `batch` rows at a time so that its layers stay in the cache."""
     session, starts = _session(model), range(0, len(inputs), batch)
     return np.concatenate(
         [session.run(None, {INPUT: inputs[at : at + batch], **constants})[0] for at in starts]
@@ -48,7 +48,7 @@ def infer(model: Model, inputs: FloatArray, batch: int, **constants: FloatArray)
 def network_on_cpu(
     model: Model, shape: tuple[int, ...], batch: int, **constants: FloatArray
 ) -> Callable[[FloatArray], FloatArray]:
-    """For inputs (shot, *shape): the model's steps if it has them, and otherwise its graph."""
+    """Return a function of inputs (shot, *shape) that runs the model's steps or, without them, its graph."""
     stepped = model.stepped()
     if stepped is None:
         return partial(infer, model, batch=batch, **constants)

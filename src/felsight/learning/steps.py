@@ -1,4 +1,4 @@
-"""A network as a list of steps: what `tracing` writes and `interpreter` runs.
+"""Describe a network as a list of steps, which `tracing` writes and `interpreter` runs.
 
 Each step gives its result a name. Its arguments name earlier results, the network's inputs or its weights.
 Axes are PyTorch's, with the shots first.
@@ -55,7 +55,7 @@ class Operation(Settings):
 
 
 class Layer(Settings):
-    """A dense layer over the last axis, or a convolution, with what follows it folded in."""
+    """A Layer is a dense layer over the last axis, or a convolution, with what follows it folded in."""
 
     result: str
     source: str
@@ -76,7 +76,7 @@ class Layer(Settings):
         return [name for name in (self.source, self.weight, self.bias, self.onto) if name]
 
     def affine(self, constants: dict[str, Any]) -> tuple[FloatArray, FloatArray]:
-        """The matrix (unit, input) and the bias, with the normalisation folded in."""
+        """Return the matrix (unit, input) and the bias, with the normalisation folded in."""
         matrix = constants[self.weight].reshape(len(constants[self.weight]), -1)
         bias = constants[self.bias] if self.bias else np.zeros(len(matrix), np.float32)
         if self.norm is None:
@@ -105,7 +105,7 @@ class SteppedNetwork:
         return SteppedNetwork(self.steps, self.constants | inputs)
 
     def with_last_inputs(self, values: FloatArray) -> "SteppedNetwork":
-        """A dense network whose last few inputs always have these values, which join its first bias."""
+        """Return this dense network with its last few inputs held at these values, in its first bias."""
         first = self.steps[0]
         if not isinstance(first, Layer) or first.bias is None:
             raise ValueError("the first step is no dense layer")

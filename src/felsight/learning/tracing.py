@@ -1,4 +1,4 @@
-"""From a network's PyTorch code to its list of steps.
+"""Turn a network's PyTorch code into its list of steps.
 
 A network takes part by naming the method to follow, as in `steps_from = "forward"`. That method may use
 convolutions along the rows, dense layers, batch normalisation after either, and `steps.OPERATIONS`.
@@ -17,14 +17,14 @@ _KEYWORDS = {"cat": {"dim": 1}, "mean": {"dim": (1, 2, 3), "keepdim": True}}
 
 
 def _named(arguments: Any, names: dict[fx.Node, str]) -> tuple[Any, ...]:
-    """Arguments as one flat tuple, with names for nodes."""
+    """Return the arguments as one flat tuple, with names for nodes."""
     if isinstance(arguments, tuple | list):
         return tuple(item for argument in arguments for item in _named(argument, names))
     return (names[arguments] if isinstance(arguments, fx.Node) else arguments,)
 
 
 class _Recorder:
-    """Turns a traced graph's nodes into steps, and folds into each layer what directly follows it."""
+    """This turns a traced graph's nodes into steps, and folds into each layer what directly follows it."""
 
     def __init__(self, network: nn.Module, graph: fx.Graph) -> None:
         self._network = network
@@ -41,7 +41,7 @@ class _Recorder:
         return self._kind(node) in {*VIEWS, *_IGNORED, "Flatten"}
 
     def _is_read_after(self, value: fx.Node, node: fx.Node) -> bool:
-        """Whether anything later than `node` reads `value`, or another view of the same memory."""
+        """Tell whether anything later than `node` reads `value`, or another view of the same memory."""
         while self._shares_memory(value):
             value = value.all_input_nodes[0]
         views = [value]
@@ -54,7 +54,7 @@ class _Recorder:
         return False
 
     def _open_layer(self, value: Any) -> Layer | None:
-        """The latest step, if it is a layer that gave `value`, for one reader, and is not yet rectified."""
+        """Return the latest step, if it is an unrectified layer that gave `value` to one reader."""
         layer = self.steps[-1] if self.steps else None
         if not isinstance(value, fx.Node) or not isinstance(layer, Layer) or layer.rectify:
             return None
@@ -63,7 +63,7 @@ class _Recorder:
         return layer if value in holders and has_one_reader else None
 
     def _folded(self, node: fx.Node, kind: str) -> Layer | None:
-        """The latest layer with this node folded in, where that can be done."""
+        """Return the latest layer with this node folded in, where that can be done."""
         if kind == "add" and (layer := self._open_layer(node.args[1])) and not layer.onto:
             other = node.args[0]
             if isinstance(other, fx.Node) and not self._is_read_after(other, node):

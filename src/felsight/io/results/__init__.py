@@ -1,1 +1,1 @@
-"""Writing results and reading them back."""
+"""Write results and read them back."""

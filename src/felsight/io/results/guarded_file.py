@@ -1,4 +1,4 @@
-"""A file that HDF5 can be left to close after the disk has filled."""
+"""Give HDF5 a file that it can be left to close after the disk has filled."""
 
 import io
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class GuardedFile(io.FileIO):
-    """Keeps the first write error from HDF5, and raises it on closing.
+    """This keeps the first write error from HDF5, and raises it on closing.
 
     HDF5 meets most such errors inside destructors, where they are printed and lost, or crash the process.
     """

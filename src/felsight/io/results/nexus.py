@@ -1,4 +1,4 @@
-"""Results as NeXus files, one NXdata group a quantity, which silx view and H5Web plot unasked."""
+"""Write results as NeXus files, one NXdata group per quantity, which silx view and H5Web plot unasked."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -88,7 +88,7 @@ def write_findings(entry: h5py.Group, found: Findings, shown: str) -> None:
 
 
 def _copy_shots(entry: h5py.Group, name: str, quantity: Quantity) -> None:
-    """A few shots at a time, because they may lie in another file and not fit in memory."""
+    """Copy a few shots at a time, because they may lie in another file and not fit in memory."""
     shots = len(quantity.data)
     step = max(1, _COPY_BYTES * shots // max(quantity.data.nbytes, 1))
     for at in range(0, shots, step):
@@ -97,7 +97,7 @@ def _copy_shots(entry: h5py.Group, name: str, quantity: Quantity) -> None:
 
 
 def _growing(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
-    """Maps of whole numbers are compressed, a shot to a chunk. Noisy floats would gain nothing."""
+    """Maps of whole numbers are compressed, one shot per chunk. Noisy floats would gain nothing."""
     if name in group:
         return group[name]
     compressed = dtype.kind in "iu" and len(shape) >= 2
@@ -158,7 +158,7 @@ def write_shots(
     settings: dict[str, Any],
     report: Callable[[int], None] = lambda shots: None,
 ) -> None:
-    """A file of per-shot quantities alone. Viewers and felsight both open on the first."""
+    """Write a file of per-shot quantities alone. Viewers and felsight both open on the first."""
     with nexus_file(path) as entry:
         for per_shot in batches:
             append_shots(entry, per_shot)

@@ -1,4 +1,4 @@
-"""A report as one HTML file, with its figures inside it. All text is escaped."""
+"""Write a report as one HTML file, with its figures inside it. All text is escaped."""
 
 import base64
 import io
@@ -40,7 +40,7 @@ class ReportPage:
     parts: list[str] = field(default_factory=list)
 
     def verdict(self, lines: list[str]) -> None:
-        """What a reader should take away, in a box."""
+        """Add what a reader should take away, in a box."""
         self.parts.append(f'<div class="verdict">{_each("p", lines)}</div>')
 
     def section(self, heading: str, text: str = "") -> None:

@@ -1,4 +1,4 @@
-"""A result file read back. Large arrays stay in the file until they are used."""
+"""Read a result file back. Large arrays stay in the file until they are used."""
 
 import json
 import math
@@ -28,7 +28,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 @dataclass(frozen=True, eq=False)
 class StoredArray(NDArrayOperatorsMixin):
-    """An array in a result file. Indexing reads only that part; anything else reads the whole."""
+    """This is an array in a result file. Indexing reads only that part; anything else reads the whole."""
 
     path: Path
     name: str
@@ -114,12 +114,12 @@ def is_result(file: h5py.File) -> bool:
 
 
 def analysis_of(file: h5py.File) -> str:
-    """The command that made a result, as in "xpfs contrast"."""
+    """Return the command that made a result, as in "xpfs contrast"."""
     return _note(file["entry"], "settings").get("analysis") or unnamed_analysis(file["entry"])
 
 
 def read_result(path: Path) -> tuple[Findings, str]:
-    """What a result holds, and the name of its main quantity."""
+    """Return what a result holds, and the name of its main quantity."""
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     with open_hdf5(path) as file:

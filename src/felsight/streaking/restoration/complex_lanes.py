@@ -1,4 +1,4 @@
-"""Complex arithmetic on eight waves at once, for compiled code.
+"""Do complex arithmetic on eight waves at once, for compiled code.
 
 An array's row holds eight real parts and then eight imaginary ones. A Hermitian matrix is stored by its
 entries below the diagonal, each in the row that `below` gives.
@@ -67,7 +67,7 @@ def less(a: Complex, b: Complex) -> Complex:
 
 @compiled
 def exp_of_minus(values: FloatArray) -> None:
-    """In place, for real parts of zero or more. Short passes over all rows let their arithmetic overlap."""
+    """Replace each z by exp(−z), for Re z ≥ 0. Short passes over all rows let their arithmetic overlap."""
     factor = -1 / 2**_SQUARINGS
     for row in range(len(values)):
         real, imaginary = get(values, row)
@@ -108,7 +108,7 @@ def solve(matrix: FloatArray, diagonal: FloatArray, values: FloatArray) -> None:
 
 @compiled
 def multiply(matrix: FloatArray, values: FloatArray, products: FloatArray) -> None:
-    """For a matrix whose diagonal is 1."""
+    """Fill `products` with the matrix times `values`, for a matrix whose diagonal is 1."""
     for row in range(len(values)):
         own = total = get(values, row)
         for column in range(row):

@@ -1,4 +1,4 @@
-"""Many small least-squares fits with bounds at once, by Levenberg-Marquardt.
+"""Solve many small least-squares fits with bounds at once, by Levenberg-Marquardt.
 
 An interval takes some twenty fits, and a run may have a thousand regions: too many for one SciPy call each.
 Arrays begin (fit, member). The members of one fit are regions, which have the last parameters in common.
@@ -42,7 +42,7 @@ class Problems:
         return self.lower < self.upper
 
     def limited(self, where: BoolArray, lower: FloatArray | float, upper: FloatArray | float) -> "Problems":
-        """With other limits at the places `where`."""
+        """Return the problems with other limits at the places `where`."""
         return replace(
             self, lower=np.where(where, lower, self.lower), upper=np.where(where, upper, self.upper)
         )
@@ -54,11 +54,11 @@ class Problems:
         return self.whitened(self.data[self.region] - self.model(parameters))
 
     def chi2(self, parameters: FloatArray) -> FloatArray:
-        """By member."""
+        """Return χ² by member."""
         return (self.residuals(parameters) ** 2).sum(axis=-1)
 
     def slopes(self, parameters: FloatArray) -> FloatArray:
-        """Of the whitened model, (fit, member, point, parameter). They are 0 for a held parameter."""
+        """Return the whitened model's slopes (fit, member, point, parameter). A held parameter's are 0."""
         expected = self.model(parameters)
         slopes = np.zeros((*expected.shape, parameters.shape[-1]))
         for at in np.flatnonzero(self.free.any(axis=(0, 1))):
@@ -69,7 +69,7 @@ class Problems:
 
 
 class Linearised:
-    """The normal equations, with each member's own parameters eliminated, so that members add linear cost."""
+    """This holds the normal equations. Eliminating each member's own parameters keeps the cost linear."""
 
     def __init__(self, slopes: FloatArray, own: int, damping: FloatArray | float = _NO_DAMPING) -> None:
         self.slopes, self._own = slopes, own
@@ -89,7 +89,7 @@ class Linearised:
         self._common_inverse = np.linalg.inv(reduced)
 
     def step(self, residuals: FloatArray) -> FloatArray:
-        """The change of parameters that fits whitened residuals (..., fit, member, point) best."""
+        """Return the change of parameters that fits whitened residuals (..., fit, member, point) best."""
         gradient = self.slopes.mT @ residuals[..., None]
         common = self._common_inverse @ (self._following.mT @ gradient).sum(axis=-3, keepdims=True)
         step = self._following @ common
@@ -98,7 +98,7 @@ class Linearised:
 
     @property
     def common_shifts(self) -> FloatArray:
-        """How each parameter moves with each independent error of the common ones, on the last axis."""
+        """Return how each parameter moves with each independent error of the common ones (last axis)."""
         variances, directions = np.linalg.eigh(self._common_inverse)
         return self._following @ (directions * np.sqrt(variances.clip(0))[..., None, :])
 
@@ -110,7 +110,7 @@ class Linearised:
 
 
 def _bounded_step(problems: Problems, parameters: FloatArray, damping: FloatArray) -> FloatArray:
-    """The next parameters to try. One that presses against its limit stays there."""
+    """Return the next parameters to try. One that presses against its limit stays there."""
     slopes, residuals = problems.slopes(parameters), problems.residuals(parameters)
     pull = (slopes * residuals[..., None]).sum(axis=-2)
     pull[..., problems.own :] = pull[..., problems.own :].sum(axis=1, keepdims=True)
@@ -120,7 +120,7 @@ def _bounded_step(problems: Problems, parameters: FloatArray, damping: FloatArra
 
 
 def minimised(problems: Problems, start: FloatArray) -> FloatArray:
-    """The parameters at the least χ² that lies downhill from `start`."""
+    """Return the parameters at the least χ² that lies downhill from `start`."""
     best = start.clip(problems.lower, problems.upper)
     least = problems.chi2(best).sum(axis=1)
     damping, going = np.full(len(best), _LITTLE_DAMPING / 10), np.arange(len(best))
@@ -140,7 +140,7 @@ def minimised(problems: Problems, start: FloatArray) -> FloatArray:
 
 
 def best_of(problems: Problems, starts: FloatArray) -> FloatArray:
-    """As `minimised`, from several starts (start, fit, member, parameter)."""
+    """Return the best that `minimised` finds from several starts (start, fit, member, parameter)."""
     fits = np.arange(starts.shape[1])
     repeated = problems[np.tile(fits, len(starts))]
     found = minimised(repeated, np.concatenate(starts))
