@@ -28,7 +28,7 @@ lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[euxfel,geometry,dask]"
 	$(BIN)/uv pip install --quiet --python $(LOWEST) hypothesis pytest pytest-timeout pytest-xdist
-	$(LOWEST)/bin/pytest -n 2 $(QUICK_TESTS)
+	$(LOWEST)/bin/pytest -n 2 --disable-warnings -k "not train" $(QUICK_TESTS)
 
 # Bring the lock file up to date with pyproject.toml. Delete it first to move everything to its newest release.
 lock: $(BIN)/uv

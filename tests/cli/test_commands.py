@@ -36,6 +36,7 @@ def _inputs(save):
         ("streaking restore shots.npy --failed 0", "numbered from 1"),
         ("streaking restore shots.npy --failed 8-13", "--failed takes"),
         ("streaking restore shots.npy --instrument keys.toml", "unknown key adu_per_foton"),
+        ("streaking restore shots.npy --instrument=", "--instrument is empty"),
         ("streaking restore shots.npy shots.npy", "named twice"),
         ("streaking pulses shots.npy", "sense of rotation"),
         ("streaking simulate --noise paper --electrons 5", "fixes the noise"),

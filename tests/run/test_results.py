@@ -83,7 +83,7 @@ def test_a_result_records_how_to_repeat_it(felsight, run):
     (mask,) = settings["files"]["good_pixels"]
     assert mask["sha256"] == hashlib.sha256(Path("mask.npy").read_bytes()).hexdigest()
     typed = xpfs.contrast(run, method="counts", bin=2).settings["command"]
-    assert typed == "felsight.xpfs.contrast(frames='run.h5', bin=2, method='counts')"
+    assert typed == "felsight.xpfs.contrast(frames='run.h5', method='counts', bin=2)"
 
 
 def test_users_text_stays_text_in_a_spreadsheet_and_a_notebook():

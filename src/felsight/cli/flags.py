@@ -29,10 +29,17 @@ def _numbers(option: Option, typed: str) -> list[float] | list[int] | None:
     return (list(map(int, values)) if are_whole else values) or None
 
 
-def _file_name(option: Option, typed: str) -> str:
-    if not typed:
+def _takes_numbers(option: Option) -> bool:
+    return Sequence[int] in option.types or Sequence[float] in option.types
+
+
+def _python_value(option: Option, typed: Any) -> Any:
+    if _takes_numbers(option):
+        return _numbers(option, typed)
+    # A shell variable that was never set must not pass for an option that was left out.
+    if Path in option.types and typed == "":
         raise InputError(f"{option.typed.argument or option.flag} is empty. Give it a name, or leave it out.")
-    return typed
+    return list(typed) if option.typed.repeats else typed
 
 
 def _value_settings(option: Option) -> dict[str, Any] | None:
@@ -42,10 +49,10 @@ def _value_settings(option: Option) -> dict[str, Any] | None:
         return {"is_flag": True}
     if option.choices:
         return {"metavar": "|".join(option.choices)}
-    if Sequence[int] in types or Sequence[float] in types:
-        return {"type": lambda typed: _numbers(option, typed), "metavar": "N,..."}
+    if _takes_numbers(option):
+        return {"metavar": "N,..."}
     if Path in types:
-        return {"type": lambda typed: _file_name(option, typed), "metavar": "PATH"}
+        return {"metavar": "PATH"}
     return next(({"type": kind} for kind in (str, int, float) if kind in types), None)
 
 
@@ -67,9 +74,7 @@ def _parameter(option: Option, help_text: str, value: dict[str, Any]) -> click.P
     required = option.is_required or typed.required
     if typed.argument:
         count = -1 if typed.repeats else 1
-        return click.Argument(
-            [option.name], required, nargs=count, type=value["type"], metavar=typed.argument
-        )
+        return click.Argument([option.name], required, nargs=count, metavar=typed.argument)
     can_be_turned_off = bool in option.types and option.default is not False
     flag = f"{option.flag}/--no-{option.flag.removeprefix('--')}" if can_be_turned_off else option.flag
     names = [option.name, flag, *typed.other_flags]
@@ -92,7 +97,7 @@ class DeclaredCommand(click.Command):
     def typed_values(self, context: click.Context) -> dict[str, Any]:
         """Return the options that the user typed, as the Python function takes them."""
         return {
-            name: list(value) if isinstance(value, tuple) else value
+            name: _python_value(self._declared[name], value)
             for name, value in context.params.items()
             if name in self._declared
             and context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
