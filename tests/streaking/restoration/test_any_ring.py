@@ -75,8 +75,8 @@ def test_any_ring_is_restored_better_than_by_smoothing_with_errors_that_cover(na
     noisy, clean = counted(name, 2000)
     restored = streaking.restore_in_full(noisy, instrument=RINGS[name]).quantities["restored"]
     smoothed = min(mse(gaussian_filter1d(noisy, width, axis=1), clean) for width in np.geomspace(0.2, 10, 12))
-    assert mse(restored.data, clean) < 0.5 * smoothed
-    assert 0.85 < coverage(restored, clean) < 0.95
+    assert mse(restored.data, clean) < 0.42 * smoothed
+    assert 0.89 < coverage(restored, clean) < 0.95
 
 
 @pytest.mark.parametrize("name", ["usual", "many tubes, in reverse", "uneven"])
@@ -85,10 +85,10 @@ def test_a_third_of_the_tubes_are_rebuilt_with_errors_that_cover(name):
     failed = np.random.default_rng(1).choice(ring.shape[1], ring.shape[1] // 3, replace=False)
     restored = streaking.restore_in_full(noisy, failed + 1, instrument=ring).quantities["restored"]
     by_neighbours = streaking.restore(noisy, failed + 1, instrument=ring, model="mean")
-    assert mse(restored.data[..., failed], clean[..., failed]) < 0.2 * mse(
+    assert mse(restored.data[..., failed], clean[..., failed]) < 0.07 * mse(
         by_neighbours[..., failed], clean[..., failed]
     )
-    assert 0.85 < coverage(restored, clean, failed) < 0.95
+    assert 0.88 < coverage(restored, clean, failed) < 0.95
 
 
 @pytest.mark.parametrize("name", ["usual", "few bins", "uneven"])
@@ -123,7 +123,8 @@ def test_no_experiment_is_left_much_worse_than_it_was(name, faults):
         noisy = np.array([record(rng, image, noise, np.ones(ring.shape[1])) for image in images])
         restored, _ = restorer.for_run(ring, noisy, failed)(noisy, failed)
         after, before = (((shots - electrons * images) ** 2).sum(axis=(1, 2)) for shots in (restored, noisy))
-        assert after.sum() < 1.02 * before.sum()
+        assert after.sum() < 1.002 * before.sum()
+        assert (after > 1.25 * before).sum() <= 1
         assert (after < 2 * before).all()
 
 
@@ -132,7 +133,7 @@ def test_no_faint_pixel_has_a_bright_ones_error():
     restored = streaking.restore_in_full(noisy).quantities["restored"]
     peaks = restored.data.max(axis=(1, 2), keepdims=True)
     is_faint = np.maximum(restored.data[:, :-2], restored.data[:, 2:]) < 0.02 * peaks
-    assert (restored.errors[:, 1:-1] / peaks)[is_faint].max() < 0.12
+    assert (restored.errors[:, 1:-1] / peaks)[is_faint].max() < 0.09
 
 
 def test_dim_shots_lose_their_spikes_on_the_lines_too():
@@ -155,7 +156,7 @@ def test_a_signal_that_electronic_noise_hides_lies_within_its_errors(electrons):
     (counts, clean), rng = counted("usual", electrons), np.random.default_rng(10)
     noisy = (counts + rng.normal(0, 3, counts.shape)).astype(np.float32)
     restored, errors = Restorer.load("default")(noisy, np.zeros(noisy.shape[::2], bool))
-    assert coverage(Quantity(restored, "", errors=errors), clean) > 0.85
+    assert 0.9 < coverage(Quantity(restored, "", errors=errors), clean) < 0.99
 
 
 @pytest.mark.parametrize("electrons", [1e4, 1e6])
@@ -167,13 +168,13 @@ def test_narrow_lines_are_not_taken_for_spikes_even_at_the_windows_edge(electron
     clean = electrons / lines.sum() * (lines * (0.1 + np.cos(ring.angles_rad) ** 2))[None].repeat(8, axis=0)
     noisy = np.random.default_rng(11).poisson(clean).astype(np.float32)
     restored = streaking.restore(noisy, instrument=ring, find_failed=False)
-    assert mse(restored, clean) < 2 * mse(noisy, clean)
+    assert mse(restored, clean) < 1.02 * mse(noisy, clean)
 
 
 def test_narrow_sidebands_are_not_taken_for_single_electrons():
     clean = 1e6 * shapes("wide window")[0]
     clean[10:30:4, :4] = 0.2 * clean.max()
-    assert noise_of(np.random.default_rng(13).poisson(clean)).electron < 2
+    assert 1 <= noise_of(np.random.default_rng(13).poisson(clean)).electron < 2
 
 
 @pytest.mark.parametrize("contrast", [2.5, 6])
@@ -185,14 +186,14 @@ def test_a_bright_fringe_is_not_taken_for_a_spike(contrast):
     restored, _ = Restorer.load("default").for_ring(RINGS["few bins"])(
         noisy, np.zeros(noisy.shape[::2], bool)
     )
-    assert mse(restored, clean) < 1.1 * mse(noisy, clean)
+    assert mse(restored, clean) < 1.01 * mse(noisy, clean)
 
 
 def test_a_bright_shot_still_loses_its_spikes():
     noisy, clean = counted("usual", 1e7)
     noisy[:, 3, 5] = 2 * clean.max(axis=(1, 2))
     restored, _ = Restorer.load("default")(noisy, np.zeros(noisy.shape[::2], bool))
-    assert mse(restored, clean) < 0.05 * mse(noisy, clean)
+    assert mse(restored, clean) < 1e-4 * mse(noisy, clean)
 
 
 @pytest.mark.parametrize("name", ["wide window", "uneven"])
@@ -201,7 +202,7 @@ def test_a_shots_answer_does_not_depend_on_its_batch(name):
     noisy = np.concatenate([counted(name, electrons)[0][:3] for electrons in (100, 1e5)])
     noisy[1], failed = np.roll(noisy[1], 3, axis=1), np.zeros(noisy.shape[::2], bool)
     alone = [restorer(shot[None], failed[:1])[0][0] for shot in noisy]
-    assert restorer(noisy, failed)[0] == pytest.approx(np.array(alone), rel=1e-4, abs=1e-3)
+    assert restorer(noisy, failed)[0] == pytest.approx(np.array(alone), rel=1e-5, abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["few bins", "many bins", "wide window"])
@@ -221,7 +222,7 @@ def test_a_smooth_pattern_passes_between_tubes_and_knots(angles_deg):
     tubes, knots = np.radians(angles_deg), np.arange(16) * np.pi / 8
     reading, writing = tube_weights(tubes)
     assert writing @ pattern(knots) == pytest.approx(pattern(tubes), abs=1e-5)
-    assert pattern(tubes) @ reading == pytest.approx(pattern(knots), abs=0.03)
+    assert pattern(tubes) @ reading == pytest.approx(pattern(knots), abs=0.004)
 
 
 @pytest.mark.parametrize("bins", [77, 512])
@@ -229,7 +230,7 @@ def test_a_line_one_pooled_bin_wide_survives_pooling(bins):
     line = np.diff(norm.cdf(np.linspace(0, 60, bins + 1), 20.3, 0.9)).astype(np.float32)[None, :, None]
     pooled = windows.pooling(bins, 60) @ line
     assert pooled.sum() == pytest.approx(1, abs=1e-5)
-    assert np.abs(windows.unpooled(pooled, bins) - line).max() < 0.02 * line.max()
+    assert np.abs(windows.unpooled(pooled, bins) - line).max() < 0.003 * line.max()
 
 
 def test_windows_of_a_long_shot_join_up_to_that_shot():
@@ -248,8 +249,8 @@ def test_the_size_of_an_electron_is_found_in_any_units():
     assert noise_of(340 * counts).counted_electron == 340
     assert noise_of(heights).counted_electron == 0
     noise = noise_of(heights + rng.normal(0, 0.6, counts.shape))
-    assert noise.electronic == pytest.approx(0.6, rel=0.15)
-    assert 6 < noise.least_electron < 12 < 1.5 * noise.electron < 36
+    assert noise.electronic == pytest.approx(0.6, rel=0.07)
+    assert 6 < noise.least_electron < 12 < noise.electron < 15
 
 
 @pytest.mark.parametrize("electronic", [0, 2])
@@ -258,8 +259,8 @@ def test_a_digitisers_whole_numbers_are_not_taken_for_counted_electrons(electron
     heights = 20 * rng.gamma(counts / 0.2, 0.2) + rng.normal(0, electronic, counts.shape)
     stored = heights.round().clip(0).astype(np.uint16)
     restored = streaking.restore_in_full(stored, instrument=RINGS["usual"]).quantities["restored"]
-    assert mse(restored.data, 20 * clean) < 0.3 * mse(stored, 20 * clean)
-    assert 0.85 < coverage(restored, 20 * clean) < 0.96
+    assert mse(restored.data, 20 * clean) < 0.18 * mse(stored, 20 * clean)
+    assert 0.87 < coverage(restored, 20 * clean) < 0.93
 
 
 @cache
@@ -280,20 +281,20 @@ def test_fringes_are_not_taken_for_noise(name):
             [mse(a, c) / mse(b, c) for a, b, c in zip(restored.data, noisy, clean, strict=True)]
         )
         assert by_shot.mean() < 1.005
-        assert by_shot.max() < 1.25
-        assert 0.84 < coverage(restored, clean) < 0.95
+        assert by_shot.max() < 1.02
+        assert 0.84 < coverage(restored, clean) < 0.92
 
 
-@pytest.mark.parametrize("name", ["usual", "many bins"])
-def test_gain_differences_that_outweigh_the_noise_are_removed(name):
+@pytest.mark.parametrize(("name", "share"), [("usual", 0.19), ("many bins", 0.04)])
+def test_gain_differences_that_outweigh_the_noise_are_removed(name, share):
     clean, rng = 1e4 * shapes(name), np.random.default_rng(7)
     gains = np.exp(rng.normal(0, 0.15, clean.shape[2]))
     noisy = rng.poisson(clean * gains / gains.mean()).astype(np.float32)
-    assert mse(streaking.restore(noisy, instrument=RINGS[name]), clean) < 0.22 * mse(noisy, clean)
+    assert mse(streaking.restore(noisy, instrument=RINGS[name]), clean) < share * mse(noisy, clean)
 
 
 def test_a_bright_shots_errors_allow_for_gain_differences_that_stay_in():
     noisy, clean = counted("usual", 1e6)
     noisy *= np.random.default_rng(7).normal(1, 0.08, (len(noisy), 1, 16)).astype(np.float32)
     restored = streaking.restore_in_full(noisy, instrument=RINGS["usual"], find_failed=False)
-    assert coverage(restored.quantities["restored"], clean) > 0.8
+    assert 0.8 < coverage(restored.quantities["restored"], clean) < 0.92

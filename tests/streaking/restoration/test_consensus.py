@@ -45,7 +45,7 @@ def test_a_failed_tube_gets_the_others_spectrum_at_its_own_shift(shots):
     counts, clean = shots
     failed = np.tile(np.arange(16) == 5, (len(counts), 1))
     found = agreed(counts * ~failed[:, None], failed)
-    assert ((found - clean)[..., 5] ** 2).sum() < 0.03 * (clean[..., 5] ** 2).sum()
+    assert ((found - clean)[..., 5] ** 2).sum() < 0.007 * (clean[..., 5] ** 2).sum()
 
 
 def as_lanes(values):
@@ -61,7 +61,7 @@ def test_the_lanes_exponential_is_numpys():
     exponents = rng.uniform(0, 20, (50, 8)) * (1 + 1j * rng.uniform(-6, 6, (50, 8)))
     lanes = as_lanes(exponents)
     complex_lanes.exp_of_minus(lanes)
-    assert as_complex(lanes) == pytest.approx(np.exp(-exponents), abs=3e-5)
+    assert as_complex(lanes) == pytest.approx(np.exp(-exponents), abs=1e-5)
 
 
 def test_the_lanes_solve_eight_hermitian_systems_as_numpy_does():
@@ -73,5 +73,5 @@ def test_the_lanes_solve_eight_hermitian_systems_as_numpy_does():
     found = as_lanes(values.T)
     complex_lanes.solve(as_lanes(matrices[:, rows, columns].T), diagonals, found)
     assert (
-        pytest.approx(np.linalg.solve(matrices, values[..., None])[..., 0], abs=1e-4) == as_complex(found).T
+        pytest.approx(np.linalg.solve(matrices, values[..., None])[..., 0], abs=1e-5) == as_complex(found).T
     )

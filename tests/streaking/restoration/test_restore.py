@@ -20,10 +20,11 @@ def test_the_paper_model_beats_cae_512_on_fresh_shots():
     run = joined_shots(simulate_batches(2000, None, failures=SCENARIOS["1-3"], seed=7))
     result = streaking.restore_in_full(run.noisy, model="paper")
     assert np.array_equal(result["failed"], run.failed)
-    assert mse(result["restored"], run.clean) < 1.68e-3
+    # CAE-512 has 1.68e-3, and so many shots have a standard error of 0.035e-3.
+    assert mse(result["restored"], run.clean) == pytest.approx(1.54e-3, abs=0.07e-3)
 
 
-@pytest.mark.parametrize(("model", "low", "high"), [("paper", 0, 1.68e-3), ("mean", 7.6e-2, 8.0e-2)])
+@pytest.mark.parametrize(("model", "low", "high"), [("paper", 1.45e-3, 1.63e-3), ("mean", 7.7e-2, 7.85e-2)])
 def test_models_score_as_stated_on_the_independent_protocol_set(
     felsight, reference, stored, model, low, high
 ):
@@ -34,13 +35,13 @@ def test_models_score_as_stated_on_the_independent_protocol_set(
         assert np.array_equal(stored("out.h5", "failed"), file["failed"][()])
 
 
-@pytest.mark.parametrize(("failed", "limit"), [((), 0.106), ((4, 5, 13), 0.25)])
-def test_the_default_model_restores_another_simulators_counts(reference, failed, limit):
+@pytest.mark.parametrize(("failed", "excess"), [((), 0.083), ((4, 5, 13), 0.140)])
+def test_the_default_model_restores_another_simulators_counts(reference, failed, excess):
     with h5py.File(reference / "streaking" / "electron_counts.h5") as file:
         counts, other = file["counts"][()], file["other_counts"][()] / 3
     result = streaking.restore_in_full(counts, failed)
     assert list(result.summary["failed"]) == list(failed)
-    assert mse(result["restored"], other) - other.mean() / 3 < limit
+    assert mse(result["restored"], other) - other.mean() / 3 == pytest.approx(excess, abs=0.001)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_restoring_beats_the_raw_shots_and_the_best_smoothing(noise):
     smoothed = min(
         mse(gaussian_filter1d(run.noisy, width, axis=1), run.clean) for width in (0.1, 0.4, 0.6, 1, 1.5, 2)
     )
-    assert mse(streaking.restore(run.noisy), run.clean) < smoothed
+    assert mse(streaking.restore(run.noisy), run.clean) < 0.52 * smoothed
 
 
 @pytest.mark.parametrize("model", ["default", "paper"])
@@ -67,7 +68,7 @@ def test_the_90_percent_interval_covers_90_percent(model):
     run = streaking.simulate(500, noise, failed=(4, 5, 11), seed=3)
     restored = streaking.restore_in_full(run.noisy, (4, 5, 11), model=model).quantities["restored"]
     inside = np.abs(restored.data - run.clean) <= 1.645 * restored.errors
-    assert 0.87 < inside.mean() < 0.93
+    assert 0.89 < inside.mean() < 0.93
     assert 0.87 < inside[:, :, [3, 4, 10]].mean() < 0.93
 
 
@@ -90,7 +91,7 @@ def test_emission_may_peak_at_any_angle(polarisation):
         run = streaking.simulate(128, instrument=Instrument(polarisation_deg=angle, ellipticity=1))
         return mse(streaking.restore(run.noisy), run.clean)
 
-    assert error(polarisation) < 1.2 * error(90)
+    assert error(polarisation) == pytest.approx(error(90), rel=0.06)
 
 
 def test_the_paper_model_refuses_emission_that_peaks_elsewhere():
@@ -108,7 +109,7 @@ def test_a_blank_shot_gives_a_blank_answer(model):
     assert not streaking.restore(np.zeros((60, 16)), [3], model=model).any()
 
 
-@pytest.mark.parametrize(("model", "limit"), [("default", 0.1), ("paper", 0.03)])
+@pytest.mark.parametrize(("model", "limit"), [("default", 0.03), ("paper", 0.001)])
 def test_noise_without_beam_is_not_turned_into_a_signal(model, limit):
     result = streaking.restore_in_full(np.random.default_rng(0).standard_normal((64, 60, 16)), model=model)
     assert np.sqrt((result["restored"] ** 2).mean()) < limit
@@ -160,7 +161,7 @@ def test_check_accepts_fitting_data_and_rejects_tubes_out_of_order(felsight):
     np.save("scrambled.npy", noisy[:, :, [0, 9, 2, 11, 4, 13, 6, 15, 8, 1, 10, 3, 12, 5, 14, 7]])
     good = felsight("streaking check good.npy -o check.h5")
     assert good["fits"]
-    assert good["mse_ratio"] < 0.7
+    assert 0.3 < good["mse_ratio"] < 0.45
     assert "does NOT fit" in felsight.text("streaking check scrambled.npy")
 
 

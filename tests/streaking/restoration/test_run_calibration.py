@@ -39,6 +39,18 @@ def mse(a, b):
     return ((a - b).astype(float) ** 2).mean()
 
 
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def test_random_gains_scatter_a_little_less_than_their_errors_say():
+    pulls = []
+    for gains in np.exp(np.random.default_rng(9).normal(0, 0.1, (40, 16))):
+        found = calibrated(counted(1e6 * shapes() * gains)).gains
+        pulls.append((1 - gains / gains.mean() / found.values) / found.errors)
+    assert 0.6 < rms(pulls) < 1
+
+
 @pytest.mark.parametrize("electrons", [1e5, 1e7])
 @pytest.mark.parametrize("locked", [False, True])
 def test_a_bright_run_loses_its_gain_differences_and_its_errors_hold_the_rest(electrons, locked):
@@ -46,9 +58,10 @@ def test_a_bright_run_loses_its_gain_differences_and_its_errors_hold_the_rest(el
     noisy = counted(clean * GAINS)
     result = streaking.restore_in_full(noisy, instrument=RING)
     restored, gains = result.quantities["restored"], result.quantities["tube_gain"]
-    assert mse(restored.data, clean) < 0.2 * mse(noisy, clean)
-    assert (np.abs(restored.data - clean) < 1.645 * restored.errors)[clean > 0.1 * clean.max()].mean() > 0.85
-    assert (np.abs(gains.data - GAINS) < 2.5 * gains.errors).all()
+    assert mse(restored.data, clean) < 0.06 * mse(noisy, clean)
+    # The errors allow for a smooth pattern of gains, of which these gains have little.
+    assert 0.14 < rms(((restored.data - clean) / restored.errors)[clean > 0.1 * clean.max()]) < 0.5
+    assert 0.2 < rms((gains.data - GAINS) / gains.errors) < 0.4
     assert any("gains, from 0.8" in line for line in result.lines)
 
 
@@ -78,7 +91,7 @@ def test_gains_that_change_within_a_run_are_measured_afresh():
     after, before = (
         ((shots - clean) ** 2).reshape(4, -1).sum(axis=1) for shots in (result["restored"], noisy)
     )
-    assert (after / before < [0.2, 0.2, 1, 0.2]).all()
+    assert (after / before < [0.02, 0.02, 1, 0.02]).all()
     assert any(line.startswith("128 later shots had other gains") for line in result.lines)
 
 
@@ -86,15 +99,15 @@ def test_a_failed_tube_takes_no_part_in_the_gains():
     result = streaking.restore_in_full(counted(1e6 * shapes() * GAINS), [4], instrument=RING)
     gains = result.quantities["tube_gain"]
     assert gains.data[3] == 1
-    assert gains.errors[3] > 0.08
-    assert np.delete(gains.data / GAINS, 3).std() < 0.05
+    assert gains.errors[3] == pytest.approx(GAINS.std(), rel=0.15)
+    assert np.delete(gains.data / GAINS, 3).std() < 0.04
 
 
 def test_check_allows_for_the_gains():
     equal, unequal = (
         streaking.check(counted(1e6 * shapes() * gains), instrument=RING) for gains in (1, GAINS)
     )
-    assert unequal["model_mse"].sum() < 1.3 * equal["model_mse"].sum()
+    assert unequal["model_mse"].sum() == pytest.approx(equal["model_mse"].sum(), rel=0.03)
 
 
 @pytest.mark.parametrize("spread", [0.1, 0.6])
@@ -108,7 +121,7 @@ def test_loud_noise_does_not_make_electrons_of_fringes_that_leave_the_window():
     rng = np.random.default_rng(5)
     waves = [sase_wave(rng, RING, rng.uniform(0, 35), 90, 6, 4) for _ in range(64)]
     clean = 1e6 * np.array([coherent_image(wave, 32, RING) for wave in waves])
-    assert 0.9 < calibrated(counted(clean) + rng.normal(0, 3, clean.shape)).noise.largest_electron < 4
+    assert 1 < calibrated(counted(clean) + rng.normal(0, 3, clean.shape)).noise.largest_electron < 3
 
 
 @pytest.mark.parametrize("electronic", [0.1, 3])
@@ -117,7 +130,7 @@ def test_the_bound_follows_a_change_of_units_within_the_run(electronic):
     shots = (rng.gamma(counts / 0.09, 0.09) + rng.normal(0, electronic, counts.shape)).astype(np.float32)
     failed, bound = np.zeros((64, 16), bool), calibrated(shots).noise
     before, after = (np.median(shot_noise(factor * shots, failed, bound).electron) for factor in (1, 10))
-    assert after == pytest.approx(10 * before, rel=0.2)
+    assert after == pytest.approx(10 * before, rel=0.07)
 
 
 @pytest.mark.parametrize("steps_per_electron", [1, 20])
@@ -128,7 +141,7 @@ def test_a_shot_that_fills_the_window_has_the_runs_noise(steps_per_electron):
         heights = rng.gamma(counts / 0.09, 0.09) + rng.normal(0, 0.1, counts.shape)
         counts = np.rint(steps_per_electron * heights).clip(0).astype(np.float32)
     noise = shot_noise(counts, np.zeros((64, 16), bool), calibrated(counts).noise)
-    assert 1 <= noise.electron[-1] / steps_per_electron < 2
+    assert 1 <= noise.electron[-1] / steps_per_electron < 1.7
 
 
 @pytest.mark.parametrize("shots", [1, 64])
@@ -140,4 +153,4 @@ def test_a_line_that_lies_inside_one_bin_is_kept(shots, kick_bins, electrons):
     lines = np.diff(norm.cdf(np.arange(21)[:, None] - 0.5, centres, 0.15), axis=1)
     clean = electrons / 8 * lines * np.sin(ring.angles_rad) ** 2
     noisy = counted(clean)
-    assert mse(streaking.restore(noisy, instrument=ring), clean) < 1.25 * mse(noisy, clean)
+    assert mse(streaking.restore(noisy, instrument=ring), clean) < 1.02 * mse(noisy, clean)

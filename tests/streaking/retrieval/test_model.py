@@ -18,7 +18,7 @@ def test_the_slopes_are_those_of_the_image(time_variance, pieces):
         slopes, np.diag([0.03, 0.1, 0.1, 0.1, 10, 0.002, 0.001, 0.03, 0.05, 0.005]), strict=True
     ):
         change = predict(optics, parameters + step, counts)[0] - predict(optics, parameters - step, counts)[0]
-        assert np.linalg.norm(change / (2 * step.sum()) - slope) < 0.04 * np.linalg.norm(slope)
+        assert np.linalg.norm(change / (2 * step.sum()) - slope) < 0.01 * np.linalg.norm(slope)
 
 
 def test_overlap_is_the_transpose_of_projection():

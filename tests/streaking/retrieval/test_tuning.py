@@ -34,17 +34,17 @@ def test_what_the_file_leaves_out_is_measured_printed_and_saved(beamtime, tmp_pa
     given = Instrument(**setup.keys(energy_start_ev=870 + 70.5))
     result = streaking.pulses(images, given, save_instrument=tmp_path / "found.toml")
     found = Instrument.read(tmp_path / "found.toml")
-    assert (found.ellipticity, found.field) == (pytest.approx(0.8, abs=0.02), "projection")
-    assert found.tilt_deg == pytest.approx(40, abs=3)
-    assert found.binding_energy_ev == pytest.approx(870, abs=6)
-    assert np.std(np.log(found.tube_gains / GAINS)[BRIGHT]) < 0.04
-    assert np.std((found.tube_offsets_ev - OFFSETS_EV)[BRIGHT]) < 0.1
-    assert found.satellites == [pytest.approx((-16, 0.08 / 0.72), rel=0.15)]
-    assert found.auger_lines_ev == pytest.approx([870 + 118], abs=0.3)
-    assert found.auger_lifetime_fs == pytest.approx(2.4, rel=0.1)
-    assert np.median(np.abs(result.kick - kicks)) < 0.15
-    assert np.median(result.rms_duration) == pytest.approx(1.2, rel=0.04)
-    assert result.trusted.mean() > 0.9
+    assert (found.ellipticity, found.field) == (pytest.approx(0.8, abs=0.008), "projection")
+    assert found.tilt_deg == pytest.approx(40, abs=1.2)
+    assert found.binding_energy_ev == pytest.approx(870, abs=3)
+    assert np.std(np.log(found.tube_gains / GAINS)[BRIGHT]) < 0.015
+    assert np.std((found.tube_offsets_ev - OFFSETS_EV)[BRIGHT]) < 0.05
+    assert found.satellites == [(pytest.approx(-16, abs=0.1), pytest.approx(0.08 / 0.72, rel=0.03))]
+    assert found.auger_lines_ev == pytest.approx([870 + 118], abs=0.06)
+    assert found.auger_lifetime_fs == pytest.approx(2.4, rel=0.05)
+    assert np.median(np.abs(result.kick - kicks)) < 0.05
+    assert np.median(result.rms_duration) == pytest.approx(1.2, rel=0.015)
+    assert result.trusted.all()
     assert f"ellipticity {found.ellipticity:.3f}" in "".join(result.lines)
     assert "cannot show the sense of rotation" in "".join(result.lines)
 
@@ -56,7 +56,7 @@ def test_a_given_value_is_kept_unless_the_shots_contradict_it(beamtime):
     assert result.summary["contradicted_keys"] == ["ellipticity"]
     assert result.summary["instrument"]["binding_energy_ev"] == 0
     assert "contradict ellipticity = 1" in "".join(result.lines)
-    assert np.median(np.abs(result.kick - kicks)) < 0.15
+    assert np.median(np.abs(result.kick - kicks)) < 0.05
 
 
 def test_the_papers_laser_is_recognised_from_the_rotation_alone():
@@ -66,7 +66,7 @@ def test_the_papers_laser_is_recognised_from_the_rotation_alone():
     )
     result = streaking.pulses(true.noisy, ring)
     assert result.summary["instrument"]["field"] == "paper"
-    assert np.median(result.kick / true.kick) == pytest.approx(1, abs=0.02)
+    assert np.median(result.kick / true.kick) == pytest.approx(1, abs=0.01)
 
 
 def test_an_ellipse_that_the_shots_do_not_show_is_not_trusted(experiment):

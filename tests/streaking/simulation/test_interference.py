@@ -17,7 +17,7 @@ def test_two_unstreaked_spikes_give_youngs_fringes():
     spectrum = coherent_image(wave, 0.0, ring).sum(axis=1)
     frequency = (ring.energies_ev - 100) / HBAR_EV_FS
     expected = np.exp(-2 * (frequency * sigma_fs) ** 2) * np.cos(frequency * delay_fs / 2) ** 2
-    assert spectrum == pytest.approx(expected / expected.sum(), abs=0.03 * float(spectrum.max()))
+    assert spectrum == pytest.approx(expected / expected.sum(), abs=0.003 * float(spectrum.max()))
 
 
 @pytest.mark.parametrize("rotation", ["increasing", "decreasing"])
@@ -29,4 +29,4 @@ def test_the_fringes_of_many_sase_pulses_average_to_the_classical_image(rotation
     mean = np.average(images, axis=0, weights=[np.sum(np.abs(wave.field) ** 2) for wave in waves])
     classical = expected_image(gaussian_pulse(ring, arrival_fs, energy_ev, fwhm_fs, bandwidth_ev), 18.0, ring)
     assert np.abs(images[0] - classical).sum() > 0.3
-    assert np.abs(mean - classical).sum() < 0.04
+    assert np.abs(mean - classical).sum() < 0.027

@@ -21,7 +21,7 @@ def point(energy, phase):
 def test_the_authors_images_are_reproduced(reference):
     cases = np.load(reference / "streaking" / "forward_cases.npz")
     for spectrogram, kick, image in zip(cases["spectrogram"], cases["kick_ev"], cases["image"], strict=True):
-        assert np.abs(detector_image(spectrogram, kick) - image).max() < 1e-4 * image.max()
+        assert np.abs(detector_image(spectrogram, kick) - image).max() < 2e-5 * image.max()
 
 
 def test_the_image_is_the_papers_sum_written_out():
@@ -32,7 +32,7 @@ def test_the_image_is_the_papers_sum_written_out():
     ellipse = 0.73**2 / ((0.73 * np.cos(phase - 3 * np.pi / 8)) ** 2 + np.sin(phase - 3 * np.pi / 8) ** 2)
     waves = np.sin(angle) ** 2 * np.exp(-0.5 * (2.35 * (e - k - kick * np.cos(angle - phase) * ellipse)) ** 2)
     assert detector_image(spectrogram, kick) == pytest.approx(
-        (waves * spectrogram).sum(axis=(2, 3)), rel=1e-4, abs=1e-4
+        (waves * spectrogram).sum(axis=(2, 3)), rel=2e-5, abs=2e-5
     )
 
 
@@ -50,7 +50,7 @@ def test_a_projected_field_reaches_its_two_semi_axes():
 def test_the_mean_model_scores_what_the_paper_reports():
     run = joined_shots(simulate_batches(2000, None, failures=SCENARIOS["1-3"]))
     errors = ((mean_of_neighbours(run.noisy, run.failed) - run.clean) ** 2).mean(axis=(1, 2))
-    assert (errors.mean(), errors.std()) == pytest.approx((7.77e-2, 1.22e-2), abs=1.2e-3)
+    assert (errors.mean(), errors.std()) == pytest.approx((7.77e-2, 1.22e-2), abs=8e-4)
 
 
 def test_the_protocols_images_match_an_independent_set(reference):
@@ -71,9 +71,9 @@ def test_related_failures_are_neighbours_or_opposites():
 @pytest.mark.parametrize(("spread", "electronic"), [(0, 0), (0.5, 0), (0, 1.5)])
 def test_physical_noise_has_the_variance_of_its_parts(spread, electronic):
     run = streaking.simulate(300, Noise(electrons=2000, pulse_height_spread=spread, electronic=electronic))
-    assert run.noisy.sum(axis=(1, 2)).mean() == pytest.approx(2000, rel=0.01)
+    assert run.noisy.sum(axis=(1, 2)).mean() == pytest.approx(2000, rel=0.005)
     assert ((run.noisy - run.clean) ** 2).mean() == pytest.approx(
-        2000 / 960 * (1 + spread**2) + electronic**2, rel=0.03
+        2000 / 960 * (1 + spread**2) + electronic**2, rel=0.015
     )
     assert (run.noisy.min() < 0) == (electronic > 0)
 
@@ -82,10 +82,15 @@ def test_background_spikes_and_gains_change_the_shots_and_not_the_truth():
     def simulate(**noise):
         return streaking.simulate(200, Noise(electrons=5000, **noise))
 
-    assert simulate(background=0.3).noisy.sum() / simulate().clean.sum() == pytest.approx(1.3, rel=0.01)
+    assert simulate(background=0.3).noisy.sum() / simulate().clean.sum() == pytest.approx(1.3, rel=0.003)
     assert (simulate(spike_probability=0.02).noisy[:, :, 0] > 0).mean() == pytest.approx(0.02, abs=0.004)
-    uneven = simulate(gain_spread=0.2)
-    assert 0.1 < (uneven.noisy.sum(axis=(0, 1))[1:8] / uneven.clean.sum(axis=(0, 1))[1:8]).std() < 0.3
+    ring = Instrument(beta2=0)
+    runs = [
+        streaking.simulate(1, Noise(electrons=1e6, gain_spread=0.2), instrument=ring, seed=seed)
+        for seed in range(40)
+    ]
+    logs = np.log([run.noisy[0].sum(axis=0) / run.clean[0].sum(axis=0) for run in runs])
+    assert np.sqrt(logs.var(axis=1, ddof=1).mean()) == pytest.approx(0.2, rel=0.08)
 
 
 def test_a_streak_has_exact_energies_and_yields():
@@ -94,7 +99,7 @@ def test_a_streak_has_exact_energies_and_yields():
     means, yields = ring.energies_ev @ image / image.sum(axis=0), image.sum(axis=0)
     # The push is a tenth of the momentum. It lies along tube 1, across tube 5, and against tube 9.
     assert means[[0, 4, 8]] == pytest.approx([121, 99, 81], abs=0.1)
-    assert yields[0] / yields[8] == pytest.approx((1.1 / 0.9) ** 2, rel=0.01)
+    assert yields[0] / yields[8] == pytest.approx((1.1 / 0.9) ** 2, rel=0.002)
 
 
 def test_a_large_kick_leaves_no_false_fringes():
@@ -114,17 +119,17 @@ def test_resolution_widens_every_tube_and_acceptance_only_those_that_the_streak_
         image = expected_image(gaussian_pulse(ring, 0, ring.centre_ev, 0.7), 20, ring)
         return np.array([np.cov(ring.energies_ev, aweights=image[:, tube], ddof=0) for tube in (0, 4)])
 
-    assert variances(resolution_ev=3) - variances() == pytest.approx(8 / 2.355**2, rel=0.02)
+    assert variances(resolution_ev=3) - variances() == pytest.approx(8 / 2.355**2, rel=0.002)
     assert variances(acceptance_deg=5) - variances() == pytest.approx(
-        [0, (20 * np.radians(5)) ** 2 / 3], abs=0.03
+        [0, (20 * np.radians(5)) ** 2 / 3], abs=0.01
     )
 
 
 def test_a_run_stores_its_true_durations_and_delays():
     run = streaking.simulate(4, pulse="double", fwhm=1, delay=6)
     assert run.delay == pytest.approx(6)
-    assert run.duration == pytest.approx(7, abs=0.02)
-    assert run.rms_duration == pytest.approx(np.hypot(3, 1 / 2.355), rel=1e-3)
+    assert run.duration == pytest.approx(7, abs=0.006)
+    assert run.rms_duration == pytest.approx(np.hypot(3, 1 / 2.355), rel=1e-4)
 
 
 def test_the_command_and_the_function_make_the_same_shots(felsight, stored):

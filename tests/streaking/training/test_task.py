@@ -68,7 +68,7 @@ def test_a_model_for_one_ring_restores_it_and_refuses_others(felsight):
     errors = [
         ((shots - run.clean) ** 2).mean() for shots in (streaking.restore(run.noisy, model="mine"), run.noisy)
     ]
-    assert errors[0] < 0.7 * errors[1]
+    assert errors[0] < 0.3 * errors[1]
     with pytest.raises(InputError, match=r"34 energies × 10 detectors.*--model default"):
         streaking.restore(np.ones((60, 16)), model="mine", instrument=streaking.Instrument())
 
@@ -111,6 +111,6 @@ def test_a_shipped_models_graph_and_steps_are_its_network(name):
     planes, *ring = inputs if isinstance(inputs, tuple) else [inputs]
     expected = network(*map(torch.tensor, (planes, *ring))).detach().numpy()
     from_graph = infer(model, planes, 4, **dict(zip(("reading", "writing"), ring, strict=False)))
-    assert from_graph == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert from_graph == pytest.approx(expected, rel=1e-4, abs=1e-4)
     assert model.stepped().steps == to_steps(network).steps
     assert model.card.command.startswith("felsight streaking train")

@@ -72,7 +72,7 @@ def test_the_baselines_pattern_is_measured_from_the_run_and_taken_out(electronic
         taken_in(traces, electronics().instrument)["restored"] for traces in (level, patterned)
     )
     # An electron is 60, and the pattern alone would leave about 30 in each bin.
-    assert np.std(found - expected) < 1.5
+    assert np.std(found - expected) < 0.9
 
 
 def trains(electronics, images, first, spacing=632):
@@ -95,7 +95,7 @@ def test_a_late_first_pulse_is_dated_by_the_prompt_peak_or_as_given(
 ):
     shots, traces = trains(electronics(prompt=prompt, pattern=10), images, first)
     result = taken_in(traces, electronics().instrument, first_pulse_sample=given, **TRAIN)
-    assert np.std(result["restored"] - taken_in(shots, electronics().instrument)["restored"]) < 1.5
+    assert np.std(result["restored"] - taken_in(shots, electronics().instrument)["restored"]) < 0.5
     assert result.summary.get("first_pulse_sample", 0) == first
 
 

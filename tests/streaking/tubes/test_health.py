@@ -106,7 +106,7 @@ def test_nine_dead_tubes_of_sixteen_are_named(electrons, electronic):
     summary = judged("run.npy").summary
     # Detectors 1 and 9 lie at the nodes, where zero is no sign.
     assert set(summary["failed_in_skipped"]) - {1, 9} == set(range(2, 9))
-    assert summary["shots"] == pytest.approx(30, abs=4)
+    assert summary["shots"] == pytest.approx(30, abs=1)
     np.save("run.npy", noisy[30:])
     with pytest.raises(InputError, match=r"more than 5 failed detectors.*2, 3, 4, 5, 6, 7, 8"):
         judged("run.npy")

@@ -51,7 +51,7 @@ def test_rebinning_conserves_counts_for_any_step(step, seed, binning):
             samples < tube.sample(np.array(280 - 0.5 * step)) - 1
         )
         traces[0, number] = inside * np.random.default_rng(seed).random(1000)
-    assert binned(ring, traces + 7).sum(axis=1) == pytest.approx(traces.sum(axis=2), rel=1e-5)
+    assert binned(ring, traces + 7).sum(axis=1) == pytest.approx(traces.sum(axis=2), rel=2e-6)
 
 
 def test_the_papers_binning_fills_an_empty_bin_with_a_third_of_each_neighbour():
@@ -69,8 +69,8 @@ def test_negative_traces_on_a_drifting_baseline_give_the_electrons_back():
     rng, images = np.random.default_rng(0), streaking.simulate(30, Noise(), instrument=RING).noisy
     volts = rng.normal(500, 20, (30, 16, 1)) - 40 * traces_of(images) + rng.normal(0, 2, (30, 16, 1000))
     found = binned(RING, volts.round().astype(np.int16)) / 40
-    assert found.sum() == pytest.approx(images.sum(), rel=0.01)
-    assert centres(found) == pytest.approx(centres(images), abs=0.15)
+    assert found.sum() == pytest.approx(images.sum(), rel=0.002)
+    assert centres(found) == pytest.approx(centres(images), abs=0.07)
 
 
 def test_traces_that_start_without_beam_are_still_turned_upright(felsight, stored):
@@ -79,7 +79,7 @@ def test_traces_that_start_without_beam_are_still_turned_upright(felsight, store
     np.save("run.npy", noise - np.concatenate([0 * noise[:64], traces_of(images)]))
     RING.write_toml(Path("ring.toml"))
     felsight("streaking restore run.npy -o out.h5 --instrument ring.toml")
-    assert stored("out.h5", "restored")[64:].sum() == pytest.approx(images.sum(), rel=0.03)
+    assert stored("out.h5", "restored")[64:].sum() == pytest.approx(images.sum(), rel=0.005)
 
 
 def test_transmission_is_divided_out():
@@ -105,7 +105,7 @@ def test_hit_lists_give_the_kicks_of_their_shots(felsight, save, stored):
         lists |= {f"mrco_hsd__{int(angle)}__{name}": values for name, values in columns.items()}
     RING.write_toml(Path("ring.toml"))
     felsight("streaking pulses -o out.h5 --instrument ring.toml", save("run.h5", **lists))
-    assert np.median(np.abs(stored("out.h5", "kick") - run.kicks_ev)) < 0.3
+    assert np.median(np.abs(stored("out.h5", "kick") - run.kicks_ev)) < 0.1
     assert stored("out.h5", "id").tolist() == list(range(100, 112))
 
 
@@ -127,7 +127,7 @@ def test_the_papers_lcls_file_is_restored_and_checked_for_saturation(felsight, s
     summary = felsight("streaking restore run.h5 -o out.h5 --instrument ring.toml")
     assert (summary["saturated"], summary["saturation_shortfall"]) == (
         bend > 0,
-        pytest.approx(bend, abs=0.05),
+        pytest.approx(bend, abs=0.035),
     )
     restored = centres(stored("out.h5", "restored"))
     # Shot noise moves the dimmest tubes' centres by about 0.1.

@@ -55,10 +55,10 @@ def test_laws_and_transmissions_come_from_the_photoline_and_not_the_prompt_peak(
 
 def test_the_electronics_are_measured(scan, calibrated):
     real = scan[0]
-    assert calibrated["baseline_pattern"] == pytest.approx(real.baseline_pattern, abs=0.5)
-    assert calibrated.summary["response_sigma_samples"] == pytest.approx(real.sigma, rel=0.15)
+    assert calibrated["baseline_pattern"] == pytest.approx(real.baseline_pattern, abs=0.35)
+    assert calibrated.summary["response_sigma_samples"] == pytest.approx(real.sigma, rel=0.08)
     # Pulse heights that scatter by a third make the electron that Poisson's law needs a ninth larger.
-    assert calibrated.instrument.electron_charge == pytest.approx(real.charge * 10 / 9, rel=0.08)
+    assert calibrated.instrument.electron_charge == pytest.approx(real.charge * 10 / 9, rel=0.03)
     delays = calibrated.quantities["response"].axis(1).values
     true = np.interp(delays, np.arange(len(real.response)) / 8 - 10, real.response)
     assert np.abs(calibrated["response"] - true)[:, delays > 4].max() < 0.1 * true[delays > 4].max()
@@ -83,8 +83,8 @@ def test_durations_from_a_raw_scan_and_raw_traces_are_right_and_trusted(scan, ca
         48, streaking.Noise(), instrument=real.instrument, pulse="gaussian", fwhm=(1.5, 1.5), kick=(12, 20)
     )
     found = streaking.pulses(real.from_images(run.noisy), calibrated.instrument)
-    assert np.median(found["rms_duration"]) == pytest.approx(1.5 / 2.355, abs=0.05)
-    assert found["trusted"].mean() > 0.85
+    assert np.median(found["rms_duration"]) == pytest.approx(1.5 / 2.355, abs=0.02)
+    assert found["trusted"].mean() > 0.95
 
 
 def test_a_tube_with_a_borrowed_law_is_left_out_once_it_is_lit(scan, calibrated):

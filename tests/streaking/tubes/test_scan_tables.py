@@ -41,9 +41,9 @@ def test_calibration_survives_outliers_gaps_disorder_and_drift(felsight):
     assert felsight("streaking calibrate scan.csv -o ring.toml")["left_out"] == 17
     tubes, energies = Instrument.read("ring.toml").tubes, np.array([285.0, 310, 335])
     for found, c, t0 in zip(tubes, C, T0, strict=True):
-        assert found.energy_ev(t0 + np.sqrt(c / (energies - 240))) == pytest.approx(energies, abs=0.15)
-    assert tubes[15].transmission[4] / tubes[0].transmission[4] == pytest.approx(2, rel=0.01)
-    assert tubes[0].transmission[-1] / tubes[0].transmission[0] == pytest.approx(350 / 270, rel=0.01)
+        assert found.energy_ev(t0 + np.sqrt(c / (energies - 240))) == pytest.approx(energies, abs=0.1)
+    assert tubes[15].transmission[4] / tubes[0].transmission[4] == pytest.approx(2, rel=1e-3)
+    assert tubes[0].transmission[-1] / tubes[0].transmission[0] == pytest.approx(350 / 270, rel=1e-3)
 
 
 def test_a_measured_scan_fits_as_well_as_its_stored_constants(felsight, reference):
@@ -51,7 +51,7 @@ def test_a_measured_scan_fits_as_well_as_its_stored_constants(felsight, referenc
         "streaking calibrate -o ring.toml", reference / "streaking" / "euxfel_sqs_etof_calibration.csv"
     )
     assert summary["peaks"] == 160
-    assert summary["rms_ev"] <= 0.52
+    assert summary["rms_ev"] == pytest.approx(0.50, abs=0.01)
 
 
 def table(has_auger=lambda tube, energy: False, has_peak=lambda tube: True, polarisation_deg=90):
@@ -82,12 +82,12 @@ def levels_over_gains(result):
     ],
 )
 def test_a_reference_line_that_is_missing_in_places_leaves_the_transmissions_balanced(has_auger):
-    assert levels_over_gains(streaking.calibrate(table(has_auger))) == pytest.approx(1, abs=0.01)
+    assert levels_over_gains(streaking.calibrate(table(has_auger))) == pytest.approx(1, abs=1e-3)
 
 
 def test_a_polarisation_that_the_scan_contradicts_is_not_taken_for_transmission():
     result = streaking.calibrate(table(polarisation_deg=45))
-    assert np.delete(levels_over_gains(result), [6, 14]) == pytest.approx(1, abs=0.15)
+    assert np.delete(levels_over_gains(result), [6, 14]) == pytest.approx(1, abs=0.02)
     assert "peaks at 4" in result.lines[-1]
 
 

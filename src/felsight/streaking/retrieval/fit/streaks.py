@@ -78,7 +78,7 @@ def _seen(
 def streak(
     laser: Laser, cos: Lanes, sin: Lanes, beta2: float, part: Gaussian, kick: float, pushes: Pushes
 ) -> tuple[StreakedLine, Slopes]:
-    """Return the lines before the tubes' offsets and resolutions, and their slopes to a few per cent."""
+    """Return the lines before the tubes' offsets and resolutions, and their slopes to within 1%."""
     kinetic = max(laser.first_kinetic + part.energy, 1.0)
     shift, yielded = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.now)
     shift_before, yield_before = _seen(laser, cos, sin, beta2, kinetic, kick * pushes.before)

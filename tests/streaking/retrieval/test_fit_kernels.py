@@ -1,0 +1,247 @@
+"""The pulse fit's optimiser and compiled loops, against plain NumPy and SciPy."""
+
+import numpy as np
+import pytest
+from scipy.ndimage import correlate1d
+from scipy.optimize import approx_fprime, minimize
+from scipy.signal import find_peaks
+from scipy.special import xlogy
+from scipy.stats import multivariate_normal, norm
+
+from felsight.streaking import Instrument
+from felsight.streaking.physics.pulse_shape import full_width
+from felsight.streaking.retrieval import pacman
+from felsight.streaking.retrieval.fit import descent, moments, residuals, starts, widths
+from felsight.streaking.retrieval.fit.mixture import Gaussian, merged, unwrapped
+from felsight.streaking.retrieval.fit.model import image_of, predict
+from felsight.streaking.retrieval.fit.profiles import Grid, TimeProfile, profile_on, spectrogram_of
+from felsight.streaking.retrieval.fit.spikes import spikes_of
+from felsight.streaking.retrieval.fitter import PulseFitter
+
+RING = Instrument(energy_start_ev=70.5, ellipticity=1, field="projection", resolution_ev=2)
+FITTER = PulseFitter(RING, 36)
+OPTICS = FITTER.optics
+EARLY, LATE = Gaussian(2000, 0.7, 0.01, 31, 2, 0.03), Gaussian(1000, 1.4, 0.03, 27, 3, -0.1)
+ONE, TWO = np.array([15, 0.2, 0.1, 0.3, *EARLY]), np.array([15, 0.2, 0.1, 0.3, *EARLY, *LATE])
+GRID = Grid(0.0, 0.02, 128)
+TIMES = GRID.step * np.arange(GRID.points)
+
+
+def shot_of(parameters):
+    """With tube 4 failed."""
+    failed = np.arange(16) == 3
+    return FITTER.shot(np.random.default_rng(0).poisson(image_of(OPTICS, parameters)) * ~failed, failed)
+
+
+def log_likelihood(shot, image):
+    """Poisson's, less that of a perfect fit."""
+    seen, mean = shot.values.astype(float) + shot.pedestal, image.astype(float) + shot.pedestal
+    return (shot.weights * (xlogy(seen, mean / seen) + seen - mean)).sum()
+
+
+def gaussians(parameters):
+    """Each field is an array."""
+    return Gaussian(*parameters[4:].reshape(-1, 6).T)
+
+
+def whole_pulse(parameters):
+    parts = gaussians(parameters)
+    places, shares = np.array([parts.time, parts.energy]), parts.electrons / parts.electrons.sum()
+    (time, energy), between = places @ shares, np.cov(places, aweights=shares, ddof=0)
+    time_variance = between[0, 0] + parts.time_variance @ shares
+    energy_variance = between[1, 1] + parts.energy_variance @ shares
+    covariance = between[0, 1] + parts.covariance @ shares
+    return np.array([parts.electrons.sum(), time, time_variance, energy, energy_variance, covariance])
+
+
+def time_profile(parameters):
+    parts = gaussians(parameters)
+    return GRID.step * norm.pdf(TIMES[:, None], parts.time, np.sqrt(parts.time_variance)) @ parts.electrons
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return descent.descend(shot_of(TWO), OPTICS, TWO, 25)
+
+
+def whole_fisher(fit):
+    return np.tril(fit.fisher) + np.tril(fit.fisher, -1).T
+
+
+@pytest.mark.parametrize(("part", "chi_squared"), [(EARLY, 0.5), (Gaussian(3000, 4.0, 0.2, 28, 1, 0.1), 6)])
+def test_the_image_is_that_of_exact_kinematics_summed_over_the_gaussian(part, chi_squared):
+    nodes = np.arange(-5, 5, 0.2)
+    weights = 0.2 * norm.pdf(nodes)
+    covariance = [[part.time_variance, part.covariance], [part.covariance, part.energy_variance]]
+    offsets = np.linalg.cholesky(covariance) @ np.reshape(np.meshgrid(nodes, nodes), (2, -1))
+    times, energies = (offsets + np.c_[[part.time, 70.5 + part.energy]])[..., None]
+    push, initial = 15 / np.sqrt(200) * np.exp(1j * (times - RING.angles_rad)), np.sqrt(2 * energies)
+    forward = np.sqrt(initial**2 - push.imag**2)
+    final, launch = push.real + forward, RING.angles_rad + np.angle(forward - 1j * push.imag)
+    yields = np.sin(launch) ** 2 / 8 * final**2 / (initial * forward)
+    lines = np.diff(norm.cdf(70 + np.arange(61)[:, None, None], final**2 / 2, 2 / 2.3548), axis=0)
+    expected = part.electrons * np.outer(weights, weights).ravel() @ (lines * yields)
+    found = image_of(OPTICS, np.array([15, 0, 0, 0, *part]))
+    # The model neglects the lines' skewness. Noise would give a χ² of several hundred.
+    assert ((found - expected) ** 2 / (expected + 0.02)).sum() < chi_squared
+
+
+def test_the_likelihood_and_the_fisher_matrix_are_poissons(fit):
+    shot = shot_of(TWO)
+    image, slopes = predict(OPTICS, fit.parameters, fit.pieces)
+    expected = np.einsum(
+        "iet,jet,et->ij", slopes, slopes, shot.weights / (image + shot.pedestal), dtype=float
+    )
+    scales = np.sqrt(np.outer(np.diag(expected), np.diag(expected)))
+    assert fit.log_likelihood == pytest.approx(log_likelihood(shot, image), abs=0.01)
+    assert whole_fisher(fit) / scales == pytest.approx(expected / scales, abs=1e-5)
+
+
+@pytest.mark.parametrize("largest_kick", [36.0, 14.8], ids=["free", "on a bound"])
+def test_the_descent_ends_at_the_maximum_that_scipy_finds(largest_kick):
+    shot = shot_of(ONE)._replace(largest_kick=largest_kick)
+    start = np.array([13, 0.5, 0.5, 0.5, *Gaussian(1000, 0.8, 0.03, 30, 4, 0)])
+    fit, bounds = descent.descend(shot, OPTICS, start, 25), descent.limits(shot, start)
+    errors = np.sqrt(np.diag(np.linalg.inv(whole_fisher(fit))))
+
+    def cost(in_errors):
+        return -log_likelihood(shot, predict(OPTICS, in_errors * errors, fit.pieces)[0])
+
+    ranges = np.c_[bounds.low, bounds.high] / errors[:, None]
+    best = minimize(cost, ONE / errors, method="L-BFGS-B", bounds=ranges, options={"eps": 0.01})
+    # It stops once a step promises less than 0.1, which is within 0.45 standard errors.
+    assert fit.log_likelihood == pytest.approx(-best.fun, abs=0.1)
+    assert fit.parameters / errors == pytest.approx(best.x, abs=0.45)
+    assert (fit.parameters[0] == largest_kick) == (largest_kick < 15)
+
+
+def test_merging_unwrapping_and_splitting_keep_the_pulses_moments():
+    wrapped = np.r_[ONE, LATE._replace(time=LATE.time - 2 * np.pi)]
+    assert merged(TWO) == pytest.approx(whole_pulse(TWO))
+    assert unwrapped(wrapped) == pytest.approx(TWO)
+    assert whole_pulse(starts.with_widest_split(TWO)) == pytest.approx(whole_pulse(TWO))
+    assert moments.momentary_bandwidth(TWO) == pytest.approx(7 / 3)
+
+
+def test_the_moments_errors_are_the_fisher_matrix_carried_through_their_derivatives(fit):
+    slopes = approx_fprime(fit.parameters, lambda at: np.r_[at[0], whole_pulse(at)[1:5]], 1e-7)
+    expected = np.sqrt(np.diag(slopes @ np.linalg.inv(whole_fisher(fit)) @ slopes.T))
+    found = moments.errors_of(fit.parameters, np.linalg.cholesky(whole_fisher(fit)))
+    assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_shortest_variance_is_the_transform_limit_or_its_own_error():
+    fisher = np.diag(np.r_[np.full(10, 1e12), np.full(6, 1e4)])
+    assert moments.shortest_variances(TWO, fisher, 0.5, 0.2) == pytest.approx([0.2**2 / 10, 1.5 / 100])
+
+
+def test_the_profile_and_its_modes_are_the_gaussians_and_their_covariance(fit):
+    lower, expected = np.linalg.cholesky(whole_fisher(fit)), time_profile(fit.parameters)
+    profile = profile_on(GRID, fit.parameters, gaussians(fit.parameters).time_variance, lower)
+    slopes = approx_fprime(fit.parameters, time_profile, 1e-7)
+    covariance = slopes @ np.linalg.inv(whole_fisher(fit)) @ slopes.T
+    # Each Gaussian is cut at 4σ.
+    assert profile.values == pytest.approx(expected, abs=4e-4 * expected.max())
+    assert profile.modes.T @ profile.modes == pytest.approx(covariance, abs=5e-3 * covariance.max())
+
+
+def test_the_spectrogram_is_the_gaussians_over_its_cells():
+    step = 2 * np.pi / 80
+    cells, expected = np.stack(np.meshgrid(step * np.arange(80), np.arange(60)), axis=2), 0
+    for part in (EARLY, LATE):
+        own = np.array([[part.time_variance, part.covariance], [part.covariance, part.energy_variance]])
+        density = multivariate_normal([part.time, part.energy], own + np.diag([step**2, 1]) / 12)
+        expected += part.electrons * step * density.pdf(cells)
+    assert spectrogram_of(TWO, 60, 80) == pytest.approx(expected, abs=4e-4 * expected.max())
+
+
+def test_goodness_compares_sums_of_four_bins_with_their_variance():
+    shot, image = shot_of(TWO), image_of(OPTICS, ONE)
+    residual = (shot.weights * (shot.values - image)).reshape(15, 4, 16).sum(axis=1)
+    counting = (shot.weights * (image + shot.pedestal)).reshape(15, 4, 16).sum(axis=1)
+    variance = counting + (0.03 * counting) ** 2
+    expected = (residual**2 / (variance + 1)).sum() / (variance / (variance + 1)).sum()
+    assert residuals.goodness(shot, image, 1.0) == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_outlier_is_a_costly_pixel_whose_neighbours_fit():
+    image = np.full((60, 16), 4, np.float32)
+    values = image.copy()
+    # 17 counts cost 11.6 of log-likelihood, and 16 cost 10.2.
+    values[10, 1], values[20, 2], values[30:32, 3], values[0, 4] = 17, 16, 40, 40
+    shot, count = residuals.without_outliers(FITTER.shot(values, np.zeros(16, bool)), image)
+    assert (np.argwhere(shot.weights == 0).tolist(), count) == ([[0, 4], [10, 1]], 2)
+
+
+def test_spikes_are_scipys_prominent_peaks_and_their_delay_is_between_centroids():
+    values = (norm.pdf(TIMES[:, None], [0.4, 1.0, 1.6, 2.2], 0.08) @ [1, 0.1, 0.4, 0.7]).astype(np.float32)
+    modes = (0.02 * values * np.random.default_rng(1).normal(size=(6, 128))).astype(np.float32)
+    peaks, _ = find_peaks(values, prominence=0.15 * values.max())
+    first_dip, last_dip = (start + values[start:stop].argmin() for start, stop in (peaks[:2], peaks[1:]))
+
+    def delay(profile):
+        first = np.average(TIMES[:first_dip], weights=profile[:first_dip])
+        return np.average(TIMES[last_dip:], weights=profile[last_dip:]) - first
+
+    error = np.linalg.norm(modes @ approx_fprime(values.astype(float), delay, 1e-6))
+    found = spikes_of(TimeProfile(GRID, values, modes))
+    assert found == pytest.approx((len(peaks), delay(values), error), rel=1e-4)
+
+
+def test_drawn_widths_are_those_of_the_profile_with_its_errors_and_ripples(fit):
+    variances, lower = gaussians(fit.parameters).time_variance, np.linalg.cholesky(whole_fisher(fit))
+    profile, sigma = profile_on(GRID, fit.parameters, variances, lower), 10
+    spacing = 2.5 * sigma / 12
+    frequencies = spacing * (np.arange(12) + 0.5)
+    density = 2 * norm.pdf(frequencies, 0, sigma)
+    gains = 3000 * (density / 0.3).clip(max=1) * np.exp(-0.01 * frequencies**2) / 2
+    waves = np.sqrt(density * spacing / (1 + (gains / 30) ** 2)) * np.exp(1j * np.outer(TIMES, frequencies))
+    ripples = widths.NORMALS[:, :24] @ waves.view(float).T / 2
+    errors = 1.1 * widths.NORMALS[:, 24:40] @ profile.modes
+    drawn = [(profile.values + sign * errors) * (1 + sign * ripples) ** 2 for sign in (-1, 1)]
+    expected = GRID.step * np.apply_along_axis(full_width, 2, drawn).T.ravel()
+    found = widths.drawn_widths(
+        profile, widths.Unresolved(sigma**2 / 2, 0.01, 3000.0, 0.3), 1.1, widths.NORMALS
+    )
+    assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_new_gaussian_starts_on_the_streak_that_holds_most_of_the_smoothed_residual(fit):
+    shot, image = shot_of(TWO), image_of(OPTICS, ONE)
+    excess = np.sqrt(shot.weights * OPTICS.shares) * (np.sqrt(shot.values + 0.5) - np.sqrt(image + 0.5))
+    smooth = correlate1d(excess, np.exp(-0.5 * (np.arange(-3, 4) / 1.5) ** 2), axis=0, mode="constant")
+    places = np.arange(60)[:, None] + np.rint(15 * OPTICS.pattern[:, None]).astype(int)
+    scores = np.pad(smooth, [(0, 20), (0, 0)])[places, np.arange(16)].sum(axis=2)
+    step, energy = np.unravel_index(scores.argmax(), scores.shape)
+    added = Gaussian(*starts.with_one_more(shot, OPTICS, fit._replace(parameters=ONE, image=image))[10:])
+    assert (added.time, added.energy) == pytest.approx((2 * np.pi * step / 80, energy))
+
+
+def test_the_first_starts_lie_on_the_streak_or_span_the_whole_shot():
+    shot = shot_of(ONE)
+    kick, *_, time, _, energy, _, _ = starts.from_strongest_streak(shot, OPTICS)
+    # Kicks are tried two bins apart, and times at every second of 80 steps.
+    assert (kick, energy) == pytest.approx((15, EARLY.energy), abs=1)
+    assert time == pytest.approx(EARLY.time, abs=4 * np.pi / 80)
+    spectrum, bins = shot.values.sum(axis=1), np.arange(60)
+    kick, *_, energy, _, _ = starts.from_whole_ring(shot, OPTICS, 0.0)
+    assert energy == pytest.approx(np.average(bins, weights=spectrum))
+    assert kick == pytest.approx(np.sqrt(2 * np.cov(bins, aweights=spectrum, ddof=0)))
+
+
+def test_pacman_takes_the_wave_of_most_overlap_each_time():
+    rng, kick = np.random.default_rng(2), 4.3
+    measured, weights = rng.random((8, 20), np.float32), rng.dirichlet(np.full(8, 9)).astype(np.float32)
+    pattern = rng.uniform(-1, 1, (6, 8)).astype(np.float32)
+    # (time, energy of birth, tube, energy)
+    centres = np.arange(20)[:, None] + kick * pattern[:, None]
+    waves = (1 - np.abs(np.arange(20) - centres[..., None])).clip(0) * weights[:, None]
+    left, tally, portion = measured.astype(float), np.zeros((6, 20)), measured.sum() / 300
+    for _ in range(300):
+        best = np.unravel_index(np.tensordot(waves, left).argmax(), tally.shape)
+        tally[best] += portion
+        left = (left - portion * waves[best]).clip(0)
+    found_left, found_tally, image = pacman._subtract_waves(measured, weights, pattern, kick)
+    assert found_tally[:, 1:21] == pytest.approx(tally, rel=1e-5)
+    assert found_left == pytest.approx(left.sum(), rel=1e-5)
+    assert image == pytest.approx(np.tensordot(tally, waves), abs=1e-5)
