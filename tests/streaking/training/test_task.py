@@ -90,8 +90,8 @@ def test_training_the_intervals_alone_leaves_the_restored_images_as_they_were():
         ({"noise": "paper", "architecture": "dense", "start_from": "paper"}, "another architecture"),
         ({"noise": "paper", "instrument": UNEVEN}, "the paper's ring"),
         ({"intervals_only": True}, "goes with --start-from"),
-        ({"regime": "all"}, "choose from"),
-        ({"steps": 0}, "steps = 0"),
+        ({"regime": "all"}, "Choose from"),
+        ({"steps": 0}, "--steps must be at least 1"),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(options, cause):

@@ -1,4 +1,4 @@
-"""The `restore` analysis: denoise each shot and rebuild its failed tubes."""
+"""The `restore` analysis denoises each shot and rebuilds its failed tubes."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -12,7 +12,7 @@ from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.core.records import storable
 from felsight.streaking.physics.instrument import PAPER, Instrument
-from felsight.streaking.physics.orientation import fit_dipole
+from felsight.streaking.physics.orientation import dipole_peak_rad, fit_dipole
 from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, TubeSums, check_named
@@ -27,11 +27,12 @@ _FEWEST_SHOTS, _SIGNIFICANT = 16, 5
 def _emission_peak_deg(shots: Shots, angles_rad: FloatArray) -> float | None:
     if len(shots.images) < _FEWEST_SHOTS:
         return None
-    patterns = fit_dipole(shots.images.sum(axis=1), ~shots.failed, angles_rad)[:, 1:]
-    along, across = patterns.mean(axis=0)
-    if np.hypot(along, across) < _SIGNIFICANT * patterns.std(axis=0).max() / np.sqrt(len(patterns)):
+    weights = fit_dipole(shots.images.sum(axis=1), ~shots.failed, angles_rad)
+    mean, errors = weights.mean(axis=0), weights.std(axis=0) / np.sqrt(len(weights))
+    # The first weight is the pattern's level, and the other two are its swing.
+    if np.hypot(*mean[1:]) < _SIGNIFICANT * errors[1:].max():
         return None
-    return np.degrees(np.arctan2(across, along)) / 2 % 180
+    return float(np.degrees(dipole_peak_rad(mean)) % 180)
 
 
 def _check_orientation(shots: Shots, restorer: Restorer) -> None:
@@ -40,8 +41,7 @@ def _check_orientation(shots: Shots, restorer: Restorer) -> None:
     own = restorer.scope.instrument
     if restorer.adapts_to_ring or (own.is_even and not restorer.follows_paper):
         return
-    peak = _emission_peak_deg(shots, own.angles_rad)
-    trained = own.polarisation_deg if own.beta2 >= 0 else own.polarisation_deg + 90
+    peak, trained = _emission_peak_deg(shots, own.angles_rad), own.emission_peak_deg
     if peak is not None and abs((peak - trained + 90) % 180 - 90) > _POLARISATION_TOLERANCE_DEG:
         raise InputError(
             f"The emission peaks at {peak:.0f}°, and the model {restorer.name} is for {trained % 180:.0f}°. "
@@ -64,13 +64,13 @@ class RestorePlan:
 
     @property
     def ring(self) -> Instrument:
-        """The instrument given, or else the one that the model was trained for."""
+        """Return the instrument given, or else the one that the model was trained for."""
         scope = self.restorer.scope
         return self.instrument or (scope.instrument.geometry() if scope else PAPER)
 
     @property
     def _finding(self) -> str:
-        """The paper's protocol marks a failed tube by zeros, and its noise would defeat any other test."""
+        """Say how failed tubes are found. The paper's noise would defeat any test but that for zeros."""
         if not self.find_failed:
             return "named"
         return "zeros" if self.restorer.follows_paper else "judged"
@@ -85,7 +85,8 @@ class RestorePlan:
         if restorer.scope:
             shots = preprocessor.shots(first)
             _check_orientation(shots, restorer)
-            (check_protocol if restorer.follows_paper else check_counts)(shots)
+            check_kind = check_protocol if restorer.follows_paper else check_counts
+            check_kind(shots)
             restorer = restorer.for_run(instrument, shots.images, shots.failed)
         return Restoration(preprocessor, restorer)
 
@@ -118,18 +119,18 @@ class Restoration:
         return self.preprocessor.settings | self.restorer.settings
 
     def _restored(self, shots: Shots) -> _Restored:
-        """A block of shots whose gains are not the first shots' is calibrated on itself."""
+        """Restore the shots. A block whose gains are not the first shots' is calibrated on itself."""
         blocks = [(shots.images[rows], shots.failed[rows]) for rows in health.blocks(shots.batch.index)]
         have_changed = [not self.restorer.calibration.holds_for(*block) for block in blocks]
         if not any(have_changed):
             return _Restored(*self.restorer(shots.images, shots.failed), 0)
         parts, changed_shots = [], 0
-        for block, has_changed in zip(blocks, have_changed, strict=True):
-            restorer = (
-                self.restorer.for_run(self.preprocessor.instrument, *block) if has_changed else self.restorer
-            )
-            parts.append(restorer(*block))
-            changed_shots += len(block[0]) if has_changed else 0
+        for (images, failed), has_changed in zip(blocks, have_changed, strict=True):
+            restorer = self.restorer
+            if has_changed:
+                restorer = restorer.for_run(self.preprocessor.instrument, images, failed)
+                changed_shots += len(images)
+            parts.append(restorer(images, failed))
         restored, errors = map(np.concatenate, zip(*parts, strict=True))
         return _Restored(restored, errors, changed_shots)
 
@@ -140,9 +141,8 @@ class Restoration:
             return Processed(shots.batch, RestorationSums(tubes))
         restored, errors, changed_shots = self._restored(shots)
         title = "Restored, from 0 to 1" if self.restorer.follows_paper else "Restored, in the input's units"
-        per_shot["restored"] = Quantity(
-            restored, title, "", (instrument.energy_axis, instrument.detector_axis), errors
-        )
+        axes = instrument.energy_axis, instrument.detector_axis
+        per_shot["restored"] = Quantity(restored, title, "", axes, errors)
         return Processed(shots.batch, RestorationSums(tubes, changed_shots), per_shot)
 
     def examples(self, first: Batch) -> Quantities:
@@ -153,10 +153,8 @@ class Restoration:
         quantities, lines = found.quantities, [f"Restored with the model {self.restorer.name}.", *found.lines]
         if gains:
             axes = (self.preprocessor.instrument.detector_axis,)
-            errors = gains.values * gains.errors
-            quantities |= {
-                "tube_gain": Quantity(gains.values, "The gain that was divided out", "", axes, errors)
-            }
+            title, errors = "The gain that was divided out", gains.values * gains.errors
+            quantities["tube_gain"] = Quantity(gains.values, title, "", axes, errors)
             low, high = gains.values.min(), gains.values.max()
             lines.append(f"The tubes' gains, from {low:.2f} to {high:.2f} of their mean, were divided out.")
         elif self.restorer.adapts_to_ring:

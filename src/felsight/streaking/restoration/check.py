@@ -1,6 +1,6 @@
-"""Scoring a model on data with no truth: hide each healthy tube in turn, and see how well it is rebuilt."""
+"""Score a model on data with no truth: hide each healthy tube in turn, and see how well it is rebuilt."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.core.records import storable
+from felsight.streaking.physics.failures import without_failed
 from felsight.streaking.restoration.analysis import Restoration, RestorePlan
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.baselines import mean_of_neighbours
@@ -18,6 +19,11 @@ from felsight.streaking.tubes.preprocessing import Shots, TubeSums
 
 # A model fits if it leaves less than this share of a hidden tube's structure unexplained.
 _MOST_UNEXPLAINED = 0.5
+_FITS = "fits these data."
+_DOES_NOT_FIT = (
+    "does NOT fit these data, so do not trust its rebuilt tubes. "
+    "Check the tubes' order, angles and energy calibration."
+)
 
 
 @storable
@@ -68,7 +74,7 @@ class Check:
             return
         hidden = shots.failed[rows]
         hidden[:, tube] = True
-        images = np.where(hidden[:, None], np.float32(0), shots.images[rows])
+        images = without_failed(shots.images[rows], hidden)
         measured = shots.images[rows, :, tube].astype(float)
         restored = restorer(images, hidden)[0].astype(float)
         if restorer.follows_paper:
@@ -114,38 +120,25 @@ class Check:
             "of the Mean baseline.",
             f"Noise aside, it misses {unexplained:.0%} of the spectrum's structure; "
             f"the Mean baseline misses {baseline:.0%}.",
-            f"The model {name} fits these data."
-            if fits
-            else f"The model {name} does NOT fit these data, so do not trust its rebuilt tubes. "
-            "Check the tubes' order, angles and energy calibration.",
+            f"The model {name} {_FITS if fits else _DOES_NOT_FIT}",
         ]
         axis = (self.restoration.preprocessor.instrument.detector_axis,)
         found = self.restoration.preprocessor.findings(sums.tubes)
         errors = {"model_mse": model, "mean_mse": mean, "noise_variance": noise}
-        quantities = {
-            key: Quantity(
-                np.divide(values, tested, where=tested > 0, out=np.full(len(tested), np.nan)),
-                key.replace("_", " "),
-                axes=axis,
-            )
-            for key, values in errors.items()
-        }
+        shots = np.where(tested > 0, tested, np.nan)
+        quantities = {key: Quantity(errors[key] / shots, key.replace("_", " "), axes=axis) for key in errors}
         summary = {
             "fits": fits,
             "unexplained": unexplained,
             "mean_unexplained": baseline,
             "mse_ratio": model.sum() / mean.sum(),
         }
-        return replace(
-            found, quantities=quantities, summary=found.summary | summary, lines=found.lines + lines
-        )
+        return Findings(quantities, found.summary | summary, found.lines + lines)
 
 
 def _in_units_of(images: FloatArray, restored: FloatArray, hidden: BoolArray) -> FloatArray:
-    """Images on the paper's scale, mapped back by a straight line fitted to each shot's healthy tubes."""
+    """Map images back from the paper's scale, by a straight line fitted to each shot's healthy tubes."""
     seen = np.broadcast_to(~hidden[:, None], images.shape)
     x, y = (values - values.mean(axis=(1, 2), where=seen, keepdims=True) for values in (restored, images))
-    slope = (x * y).sum(axis=(1, 2), where=seen, keepdims=True) / (x * x).sum(
-        axis=(1, 2), where=seen, keepdims=True
-    ).clip(1e-30)
-    return images - y + slope * x
+    xy, xx = (values.sum(axis=(1, 2), where=seen, keepdims=True) for values in (x * y, x * x))
+    return images - y + xy / xx.clip(1e-30) * x

@@ -1,4 +1,4 @@
-"""The `pulses` analysis: the run's first shots calibrate the ring, and then each shot is fitted alone."""
+"""The `pulses` analysis calibrates the ring on the run's first shots, and then fits each shot alone."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
@@ -71,9 +71,8 @@ class PulsesPlan:
     def prepare(self, first: Batch) -> "PulseAnalysis":
         _check_measured(first)
         instrument, finding = self.instrument, "judged" if self.find_failed else "named"
-        preprocessor = Preprocessor.prepare(
-            instrument, self.failed, most_failed(len(instrument.angles_deg)), finding, first, self.monitor
-        )
+        most = most_failed(len(instrument.angles_deg))
+        preprocessor = Preprocessor.prepare(instrument, self.failed, most, finding, first, self.monitor)
         shots = preprocessor.shots(first)
         check_counts(shots)
         lit, largest_kick = _lit(shots), self.largest_kick_ev or instrument.usual_largest_kick_ev
@@ -98,10 +97,8 @@ class PulseAnalysis:
 
     @property
     def saw_signal(self) -> bool:
-        calibration = self.calibration
-        return (
-            self.preprocessor.saw_signal and calibration.streaked_shots > _STREAKED_SHARE * calibration.shots
-        )
+        is_streaked = self.calibration.streaked_shots > _STREAKED_SHARE * self.calibration.shots
+        return self.preprocessor.saw_signal and is_streaked
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a run's pulses add up to: distributions, and why shots were not trusted."""
+"""Sum up a run's pulses: their distributions, and why shots were not trusted."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _BINS = 4000
 
 
 def _quantiles(counts: IntArray, centres: FloatArray) -> FloatArray:
-    """At 10, 50 and 90%."""
+    """Return a histogram's quantiles at 10, 50 and 90%."""
     return centres[np.searchsorted(np.cumsum(counts), counts.sum() * np.array([0.1, 0.5, 0.9]))]
 
 

@@ -1,4 +1,4 @@
-"""The ring's health over a run: what each batch adds to the sums, and what the summary says of them."""
+"""Sum up the ring's health over a run, and say in the summary what the sums show."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ class HealthSums:
 
 @dataclass(frozen=True)
 class Health:
-    """Of every shot of a batch, also those that are skipped because too many of their tubes failed."""
+    """This is the health in every shot of a batch, also in those skipped for too many failed tubes."""
 
     # (shot, detector): codes of `health.CAUSES`, each tube's signal as measured, and its pixels that were
     # masked.
@@ -53,15 +53,12 @@ class Health:
 
 
 def _by_cause(causes: IntArray) -> IntArray:
-    """Counts of shots, (detector, cause)."""
-    tubes, kinds = causes.shape[1], len(health.CAUSES)
-    return np.bincount((causes + kinds * np.arange(tubes)).ravel(), minlength=tubes * kinds).reshape(
-        tubes, kinds
-    )
+    """Count the shots, as (detector, cause)."""
+    return np.array([np.bincount(of_tube, minlength=len(health.CAUSES)) for of_tube in causes.T])
 
 
 def _failures(counts: IntArray) -> dict[int, dict[str, int]]:
-    """By detector number, the shots that it failed in for each cause."""
+    """Return, by detector number, the shots that it failed in for each cause."""
     failures: dict[int, dict[str, int]] = {}
     for tube, cause in zip(*np.nonzero(counts), strict=True):
         if cause != health.HEALTHY:
@@ -70,13 +67,11 @@ def _failures(counts: IntArray) -> dict[int, dict[str, int]]:
 
 
 def _failure_lines(counts: IntArray, which: str) -> list[str]:
-    shots = counts[0].sum()
-    return [
-        f"Detector {tube}: "
-        + ", ".join(f"{name} in {n:,} of {shots:,} {which}" for name, n in why.items())
-        + "."
-        for tube, why in _failures(counts).items()
-    ]
+    shots, lines = counts[0].sum(), []
+    for tube, causes in _failures(counts).items():
+        why = ", ".join(f"{name} in {count:,} of {shots:,} {which}" for name, count in causes.items())
+        lines.append(f"Detector {tube}: {why}.")
+    return lines
 
 
 def _state_lines(states: IntArray, any_failed: bool) -> list[str]:
@@ -102,11 +97,7 @@ def health_findings(sums: HealthSums, detectors: Axis) -> Findings:
     lines = _failure_lines(analysed, "shots") + _failure_lines(skipped, "skipped shots")
     lines += _state_lines(states, any_failed=bool(lines))
     if masked.any():
-        pixels = (
-            "1 hot or saturated pixel was"
-            if masked.sum() == 1
-            else f"{masked.sum():,} hot or saturated pixels were"
-        )
+        pixels = f"{masked.sum():,} hot or saturated {'pixel was' if masked.sum() == 1 else 'pixels were'}"
         lines.append(f"{pixels} masked, in detector {', '.join(map(str, detectors.values[masked > 0]))}.")
     clipped = int((analysed + skipped)[:, health.CLIPPED].sum())
     if clipped:

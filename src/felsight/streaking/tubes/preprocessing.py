@@ -1,4 +1,4 @@
-"""What every streaking analysis does first: bin raw shots, screen them, and find which tubes have failed."""
+"""Every streaking analysis first bins raw shots, screens them, and finds which tubes have failed."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,7 +29,7 @@ _LASTING_SHOTS = 8
 
 @dataclass(frozen=True)
 class Shots:
-    """The shots that can be analysed, as images with failed detectors at zero, and each failure's cause."""
+    """These shots can be analysed. Failed detectors are at zero in the images, and each has a cause."""
 
     batch: Batch
     images: FloatArray
@@ -83,14 +83,14 @@ def _images(batch: Batch, binning: Binning | None) -> FloatArray:
 
 
 def _lit_without_a_law(images: FloatArray, instrument: Instrument) -> BoolArray:
-    """A borrowed law does no harm in a tube that stays dark."""
+    """Say which tubes with a borrowed law are lit. Such a law does no harm in a tube that stays dark."""
     yields = np.median(images.sum(axis=1), axis=0)
     return np.array([tube.borrowed for tube in instrument.tubes]) & (yields > NODE * yields.max())
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """Turns each batch of a run into images, with the failed tubes found and set to zero."""
+    """A Preprocessor turns each batch of a run into images, with the failed tubes found and set to zero."""
 
     instrument: Instrument
     # The cause for which each tube is left out of every shot.
@@ -122,21 +122,15 @@ class Preprocessor:
         if binning and instrument.tubes:
             given[_lit_without_a_law(np.nan_to_num(images), instrument)] = health.UNCALIBRATED
         given[np.array(failed, int) - 1] = health.NAMED
-        nobody = np.zeros(tubes, bool)
-        preprocessor = cls(
-            instrument,
-            given,
-            tubes,
-            finding,
-            binning,
-            PixelScreen.prepare(images),
-            nobody,
-            Monitor.prepare(first, monitor),
-        )
+        no_suspects = np.zeros(tubes, bool)
+        screen, gas_monitor = PixelScreen.prepare(images), Monitor.prepare(first, monitor)
+        # No shot is skipped while the suspects are found.
+        preprocessor = cls(instrument, given, tubes, finding, binning, screen, no_suspects, gas_monitor)
         shots = preprocessor.shots(first)
+        last_failed = shots.failed[-_LASTING_SHOTS:]
         return replace(
             preprocessor,
-            suspects=np.asarray(shots.failed[-_LASTING_SHOTS:].all(axis=0)) if len(shots.images) else nobody,
+            suspects=np.asarray(last_failed.all(axis=0)) if len(last_failed) else no_suspects,
             most_failed=most_failed,
             saw_signal=bool(has_signal(shots.images, shots.failed).sum() > _LIT_SHARE * len(first)),
         )
@@ -153,13 +147,12 @@ class Preprocessor:
         full_scale = () if self.binning else full_scale_values(batch.data.dtype)
         screened = self.screen(_images(batch, self.binning), full_scale)
         if self.binning:
-            screened.causes[self.binning.clipped(batch) & (screened.causes != health.NO_DATA)] = (
-                health.CLIPPED
-            )
+            is_clipped = self.binning.clipped(batch) & (screened.causes != health.NO_DATA)
+            screened.causes[is_clipped] = health.CLIPPED
         return replace(screened, causes=np.where(self.given == health.HEALTHY, screened.causes, self.given))
 
     def _search(self, images: FloatArray, known: IntArray, index: IntArray) -> tuple[IntArray, IntArray]:
-        """The causes with those found added, and each shot's state."""
+        """Return the causes with those found added, and each shot's state."""
         causes, states = known.copy(), np.full(len(images), health.NOT_CHECKED)
         if self.finding == "zeros":
             empty = ~np.asarray(images.any(axis=1))
@@ -172,7 +165,7 @@ class Preprocessor:
         return causes, states
 
     def _too_many(self, clipping: bool) -> str:
-        """The words stay the same all through a run, because skipped shots are counted by them."""
+        """Return why a shot is skipped, in words that stay the same through a run, since they are counted."""
         reason = f"with more than {self.most_failed} failed {'or clipped ' if clipping else ''}detectors"
         if self.suspects.sum() > self.most_failed:
             reason += f" (at first {', '.join(map(str, np.flatnonzero(self.suspects) + 1))})"
@@ -182,9 +175,8 @@ class Preprocessor:
         if batch.kind != "hits":
             batch = batch.without(wholly_at_full_scale(batch.data), "wholly at full scale")
         screened = self._screened(batch)
-        images = screened.images
-        yields = np.einsum("sed->sd", images)
-        images = without_failed(images, screened.causes)
+        yields = np.einsum("sed->sd", screened.images)
+        images = without_failed(screened.images, screened.causes)
         causes, states = self._search(images, screened.causes, batch.index)
         images = without_failed(images, causes)
         skipped = (causes != health.HEALTHY).sum(axis=1) > self.most_failed
@@ -197,7 +189,7 @@ class Preprocessor:
         return Shots(batch, images[~skipped], causes[~skipped], record)
 
     def examples(self, first: Batch) -> Quantities:
-        """One of the brighter of the first shots, as measured, and its place in the input."""
+        """Return one of the brighter of the first shots, as measured, and its place in the input."""
         shots = self.shots(first)
         if not len(shots.images):
             return {}

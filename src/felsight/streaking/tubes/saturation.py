@@ -1,4 +1,4 @@
-"""The paper's saturation check: the ring's total signal should rise in line with the gas monitor."""
+"""Check for saturation as the paper does: the total signal should rise in line with the gas monitor."""
 
 from dataclasses import dataclass
 
@@ -24,10 +24,9 @@ _TINY = 1e-30
 
 
 def _errors_of_means(count: IntArray, means: FloatArray, squares: FloatArray) -> FloatArray:
-    """With a variance in proportion to the signal, pooled over the bins."""
-    variance_per_signal = (squares - count * means**2).clip(0).sum() / max(
-        (count * means.clip(0)).sum(), _TINY
-    )
+    """Return the means' standard errors, for a variance in proportion to the signal in all bins."""
+    scatter, total_signal = (squares - count * means**2).clip(0).sum(), (count * means.clip(0)).sum()
+    variance_per_signal = scatter / max(total_signal, _TINY)
     signal = means.clip(_BEST_PRECISION * np.abs(means).max() + _TINY)
     return np.sqrt(variance_per_signal * signal / count) + _BEST_PRECISION * np.abs(means) + _TINY
 

@@ -1,4 +1,4 @@
-"""Values that no electrons gave: marks for missing data, full scale, and hot pixels.
+"""Find values that no electrons gave: marks for missing data, full scale, and hot pixels.
 
 Each shot is screened alone, before any of its values can count toward a verdict on its block.
 """
@@ -22,7 +22,7 @@ _MOST_FILLED = 2
 
 
 def full_scale_values(dtype: np.dtype) -> tuple[int, ...]:
-    """Those of this number type, and of the 16-bit ones from which it may have been converted."""
+    """Return the ends of this number type, and of the 16-bit ones from which it may have been converted."""
     if dtype.kind == "f":
         return -32768, 32767, _LARGEST_16_BIT
     limits = np.iinfo(dtype)
@@ -38,13 +38,13 @@ def wholly_at_full_scale(data: Array) -> BoolArray:
 
 
 def _usual_peaks(sizes: FloatArray) -> FloatArray:
-    """For each shot, the peak that a quarter of its tubes exceed."""
+    """Return for each shot the peak that a quarter of its tubes exceed."""
     peaks = np.sort(sizes.max(axis=1), axis=1)
     return peaks[:, -1 - peaks.shape[1] // 4]
 
 
 def without_wild_traces(traces: FloatArray) -> FloatArray:
-    """Levelled traces (shot, tube, sample), with those at zero that lack data or hold a hot sample."""
+    """Return levelled traces (shot, tube, sample), with those at zero that lack data or hold a hot sample."""
     traces = np.nan_to_num(traces)
     peaks = np.abs(traces).max(axis=2)
     usual = _usual_peaks(peaks[:, None])[:, None]
@@ -53,7 +53,7 @@ def without_wild_traces(traces: FloatArray) -> FloatArray:
 
 
 def _filled(images: FloatArray, masked: BoolArray) -> FloatArray:
-    """Each masked pixel from the nearest others in its tube."""
+    """Fill each masked pixel from the nearest others in its tube."""
     filled, bins = images.copy(), np.arange(images.shape[1])
     for shot, tube in zip(*np.nonzero(masked.any(axis=1)), strict=True):
         good = ~masked[shot, :, tube]
@@ -85,7 +85,7 @@ class PixelScreen:
         return cls(float(np.median(_usual_peaks(lit)) or np.median(sizes[sizes > 0])))
 
     def __call__(self, images: FloatArray, full_scale: tuple[int, ...]) -> Screened:
-        """`full_scale` holds the values at which a pixel has saturated."""
+        """Screen the images. `full_scale` holds the values at which a pixel has saturated."""
         causes, counts = np.zeros((2, len(images), images.shape[2]), np.uint8)
         bound = min(_HOT * self.usual_peak, abs(MISSING), *map(abs, full_scale))
         largest = np.maximum(images.max(axis=(1, 2)), -images.min(axis=(1, 2)))
