@@ -1,8 +1,9 @@
 """Bring what earlier versions stored into today's form, so that the rest of the code knows only that form.
 
-Nothing here changes a user's file, and nothing is made up. Where an earlier result lacks a measurement, such
-as the fitted image of `pulses`, its figure leaves that panel out. Instrument and detector files need no
-migration, because every key that was added has a default. tests/released holds the files that must open.
+Nothing here changes a user's file, and nothing is made up. So two things have no migration: a figure leaves
+out the panel of a measurement that an earlier result lacks, and a restoration network of an earlier design
+keeps its own inputs, in `Restorer`. Instrument and detector files need none, because every key that was added
+has a default. tests/released holds the files that must go on opening.
 """
 
 from collections.abc import Container

@@ -1,4 +1,8 @@
-"""Small symmetric systems. At this size, plain loops are faster than a call to LAPACK."""
+"""Solve small symmetric systems by a Cholesky factorisation with a floor under its pivots.
+
+LAPACK is as quick, but rounds differently, and the fit amplifies that: a change in the last bit of `solved`
+moves about a tenth of the fitted durations by over 1%. These loops keep published durations as they are.
+"""
 
 import math
 
@@ -13,7 +17,7 @@ _LEAST_PIVOT = 1e-6
 
 @compiled
 def factorised(matrix: FloatArray, added: FloatArray) -> FloatArray:
-    """The lower Cholesky factor L of `matrix` with `added` on its diagonal."""
+    """Return the lower Cholesky factor L of `matrix` with `added` on its diagonal."""
     size = len(matrix)
     lower = np.zeros((size, size))
     for row in range(size):
@@ -30,7 +34,7 @@ def factorised(matrix: FloatArray, added: FloatArray) -> FloatArray:
 
 @compiled
 def whitened(lower: FloatArray, vector: FloatArray) -> FloatArray:
-    """L⁻¹ v."""
+    """Return L⁻¹ v."""
     result = np.empty(len(vector))
     for row in range(len(vector)):
         rest = vector[row]
@@ -42,7 +46,7 @@ def whitened(lower: FloatArray, vector: FloatArray) -> FloatArray:
 
 @compiled
 def solved(lower: FloatArray, vector: FloatArray) -> FloatArray:
-    """(L Lᵀ)⁻¹ v."""
+    """Return (L Lᵀ)⁻¹ v."""
     result = whitened(lower, vector)
     for row in range(len(vector) - 1, -1, -1):
         result[row] /= lower[row, row]
@@ -53,7 +57,7 @@ def solved(lower: FloatArray, vector: FloatArray) -> FloatArray:
 
 @compiled
 def standard_error(lower: FloatArray, slopes: FloatArray) -> float:
-    """Of a number with these slopes, where L Lᵀ is the parameters' Fisher matrix."""
+    """Return the error of a number with these slopes, where L Lᵀ is the parameters' Fisher matrix."""
     variance = 0.0
     for part in whitened(lower, slopes):
         variance += part * part
