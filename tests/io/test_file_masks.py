@@ -39,7 +39,7 @@ def test_an_rois_own_mask_leaves_the_true_contrast_and_is_named(felsight, save):
     with h5py.File("run.h5", "a") as file:
         file["UserDataCfg/epix/ROI_0__ROI_0_mask"] = bad
     found = felsight("xpfs contrast run.h5 -o out.h5 --method counts")
-    assert found["beta"] == pytest.approx([0.5], abs=0.04)
+    assert found["beta"] == pytest.approx([0.5], abs=0.02)
     assert "ROI_0__ROI_0_mask" in found["input_notes"][0]
 
 

@@ -34,10 +34,11 @@ def test_a_detectors_constants_come_back_from_its_frames(true, light, whole_adu)
     found = xpfs.calibrate(adu.round().astype(np.uint16) if whole_adu else adu, output="d.toml").detector
     assert Detector.read("d.toml") == found
     assert sorted(path.name for path in Path().iterdir()) == ["d.toml", "d.toml.png"]
-    assert found.adu_per_photon == pytest.approx(true.adu_per_photon, rel=0.02)
-    assert found.noise_adu == pytest.approx(true.noise_adu, rel=0.04)
-    assert found.pedestal_adu == pytest.approx(true.pedestal_adu, abs=0.1 * true.noise_adu)
-    assert found.mean_cloud_px == pytest.approx(true.mean_cloud_px, abs=0.03)
+    assert found.adu_per_photon == pytest.approx(true.adu_per_photon, rel=0.007)
+    assert abs(found.adu_per_photon / true.adu_per_photon - 1) < 2.5 * found.gain_error < 0.025
+    assert found.noise_adu == pytest.approx(true.noise_adu, rel=0.01)
+    assert found.pedestal_adu == pytest.approx(true.pedestal_adu, abs=0.02 * true.noise_adu)
+    assert found.mean_cloud_px == pytest.approx(true.mean_cloud_px, abs=0.008)
     assert (found.clipped, found.common_mode, found.maps) == (bool(true.clipped), (), None)
 
 
@@ -45,7 +46,7 @@ def test_a_sensor_with_no_charge_sharing_is_calibrated_and_counted():
     rng = np.random.default_rng(0)
     photons = rng.poisson(0.05 * rng.gamma(2, 0.5, (60, 64, 64)))
     found = xpfs.photons_in_full(np.rint(rng.normal(3000 + 210 * photons, 15)).astype(np.uint16))
-    assert found.summary["detector"]["adu_per_photon"] == pytest.approx(210, rel=0.01)
+    assert found.summary["detector"]["adu_per_photon"] == pytest.approx(210, rel=0.002)
     assert (found["photons"] != photons).sum() < 0.001 * photons.sum()
 
 
@@ -85,11 +86,11 @@ def test_pixel_pedestals_gains_and_common_mode_are_taken_out(felsight, stored, w
         "xpfs calibrate run.npy -o d.toml --bank 48,64 --gain-map gain.npy", "--dark darks.npy" * with_darks
     )
     assert found["common_mode"] == ["banks", "rows"]
-    assert found["adu_per_photon"] == pytest.approx(130, rel=0.025)
+    assert found["adu_per_photon"] == pytest.approx(130, rel=0.015)
     assert Detector.read("d.toml").maps.good.flat[777] != with_darks
     felsight("xpfs photons run.npy -o out.h5 --detector d.toml")
     ideal = (xpfs.photons(run.adu, CAMERA) != run.photons).mean()
-    assert (stored("out.h5", "photons") != run.photons).mean() < 1.25 * ideal
+    assert (stored("out.h5", "photons") != run.photons).mean() < 1.06 * ideal
     Path("d.maps.npz").unlink()
     assert "d.maps.npz" in felsight.refusal("xpfs photons run.npy -o other.h5 --detector d.toml")
 
@@ -101,7 +102,7 @@ def test_a_file_with_only_gain_and_noise_gets_its_clouds_from_the_frames(felsigh
     assert (found.adu_per_photon, found.clipped, found.mean_cloud_px) == (
         130,
         True,
-        pytest.approx(0.3, abs=0.03),
+        pytest.approx(0.3, abs=0.012),
     )
 
 

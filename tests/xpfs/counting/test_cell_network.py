@@ -49,7 +49,7 @@ def test_the_table_settles_many_cells_as_the_network_would(counted):
     screen, charge, expected = counted
     found = screen(charge)[1]
     assert (np.abs(found - expected) > 1e-4).mean() > 0.1
-    assert (np.rint(found).clip(0) != np.rint(expected).clip(0)).mean() < 0.002
+    assert (np.rint(found).clip(0) != np.rint(expected).clip(0)).mean() < 0.0005
 
 
 def test_a_stored_model_without_steps_counts_the_same_from_its_graph():

@@ -20,22 +20,24 @@ def wrong(run, *arguments, **options):
 
 
 @pytest.mark.parametrize(
-    ("method", "group", "limit"),
+    ("method", "group", "manuals"),
     [
-        ("network", "low", 0.00567),
-        ("network", "full", 0.82 * 0.1104),
-        ("droplet", "low", 0.014),
-        ("droplet", "full", 0.21),
+        ("network", "low", 0.00554),
+        ("network", "full", 0.0845),
+        ("droplet", "low", 0.00783),
+        ("droplet", "full", 0.139),
     ],
 )
-def test_counters_meet_their_marks_on_the_independent_set(felsight, reference, stored, method, group, limit):
+def test_counters_meet_their_marks_on_the_independent_set(
+    felsight, reference, stored, method, group, manuals
+):
     path = reference / "xpfs" / "paper_protocol.h5"
     felsight(f"xpfs photons -o out.h5 --detector paper --method {method} --dataset {group}/frames", path)
     with h5py.File(path) as file:
-        assert (stored("out.h5", "photons") != file[group]["photons"][()]).mean() <= limit
+        assert 0.94 < (stored("out.h5", "photons") != file[group]["photons"][()]).mean() / manuals <= 1
 
 
-@pytest.mark.parametrize(("highest", "frames", "limit"), [(0.2, 1000, 0.0062), (2, 300, 0.092)])
+@pytest.mark.parametrize(("highest", "frames", "limit"), [(0.2, 1000, 0.0059), (2, 300, 0.092)])
 def test_the_paper_network_meets_its_marks_on_fresh_frames(highest, frames, limit):
     assert wrong(xpfs.simulate(frames, light=Light(kbar=(0.025, highest), modes=3)), "paper") < limit
 
@@ -65,7 +67,7 @@ def test_the_general_networks_keep_the_photons_and_come_within_a_thousandth_of_d
     camera = detector(noise, cloud, clipped=clipped, bin=cell_px)
     run = xpfs.simulate(12, camera, Light(kbar=(0.04 * cell_px**2,) * 2), shape=(120, 120))
     photons = xpfs.photons(run.adu, camera)
-    assert photons.sum() == pytest.approx(run.photons.sum(), rel=0.05)
+    assert photons.sum() == pytest.approx(run.photons.sum(), rel=0.05 if noise > 0.1 else 0.02)
     assert (photons != run.photons).mean() < wrong(run, camera, method="droplet") + 0.001
 
 
@@ -100,7 +102,7 @@ def test_blank_and_dark_frames_hold_no_photons(method):
 def test_a_blob_of_100000_photons_is_counted(method):
     blob = np.exp(-((np.indices((600, 600)) - 300) ** 2).sum(axis=0) / (2 * 60**2))
     assert xpfs.photons(340 * 1e5 * blob / blob.sum(), "paper", method=method).sum() == pytest.approx(
-        1e5, rel=0.06
+        1e5, rel=0.035
     )
 
 
@@ -144,7 +146,7 @@ def test_hot_dead_and_saturated_pixels_are_found():
     photons = xpfs.photons(run.adu, camera)
     assert photons[:, 10, 10].sum() + photons[:, 20, 20].sum() <= 1
     assert photons[7, 30, 30] == 0
-    assert photons.sum() == pytest.approx(run.photons.sum(), rel=0.02)
+    assert photons.sum() == pytest.approx(run.photons.sum(), rel=0.008)
 
 
 def test_cosmic_rays_are_removed_and_a_steady_bright_spot_is_not():
@@ -152,7 +154,7 @@ def test_cosmic_rays_are_removed_and_a_steady_bright_spot_is_not():
     run.adu[:, 39:42, 39:42] += 340 * 3
     photons = xpfs.photons(run.adu, "paper")
     assert photons[:, 13, 13].min() >= 27
-    assert photons[:, 20:].sum() == pytest.approx(run.photons[:, 20:].sum(), rel=0.02)
+    assert photons[:, 20:].sum() == pytest.approx(run.photons[:, 20:].sum(), rel=0.012)
     assert xpfs.photons(run.adu, "paper", keep_cosmic_rays=True).sum() > photons.sum() + 1000
 
 
@@ -162,7 +164,7 @@ def test_a_bright_patch_of_speckle_is_no_cosmic_ray(frames):
     mean = 0.02 + 5 * np.exp(-((np.indices((90, 90)) - 45) ** 2).sum(axis=0) / 18)
     true = rng.poisson(mean * rng.exponential(1, (frames, 90, 90)))
     assert xpfs.photons(340 * charge_frames(rng, true, 3, xpfs.PAPER), "paper").sum() == pytest.approx(
-        true.sum(), rel=0.03
+        true.sum(), rel=0.015
     )
 
 
@@ -181,8 +183,8 @@ def test_the_ensemble_disagrees_where_the_network_is_wrong(felsight, stored):
     spread = stored("out.h5", "spread")
     assert missed[spread > 0].mean() > 4 * missed[spread == 0].mean()
     found = felsight("xpfs contrast run.h5 -o c.h5 --detector paper --ensemble")
-    assert found["ensemble_contrast"] == pytest.approx(found["contrast"], abs=0.01)
-    assert 0 < found["ensemble_interval"][0] < 0.03
+    assert found["ensemble_contrast"] == pytest.approx(found["contrast"], abs=0.003)
+    assert 0.005 < found["ensemble_interval"][0] < 0.015
 
 
 def test_the_figure_shows_photons_beside_a_hot_pixel_and_any_one_frame():

@@ -46,19 +46,20 @@ def test_uneven_light_and_pulse_energy_are_divided_out(series):
     energy = np.random.default_rng(0).gamma(4, 0.25, 2000) * np.linspace(0.5, 1.5, 2000)
     frames = series(2000, kbar=0.4 * energy[:, None, None] * np.linspace(0.4, 1.6, 32))
     found, raw = correlated(frames, frame_time=1e-3, time_unit="ms"), correlated(frames, estimator="raw")
-    assert found["g2"][0] == pytest.approx(1 + 0.5 * np.exp(-2 * lags_of(found) / 6), abs=0.015)
-    assert abs(found["tau"] - 6) < 3 * found.tau_errors < 0.6
+    assert found["g2"][0] == pytest.approx(1 + 0.5 * np.exp(-2 * lags_of(found) / 6), abs=0.008)
+    assert abs(found["tau"] - 6) < 3 * found.tau_errors < 0.33
     assert raw["g2"][0, 20] > 1.15
-    assert np.nanmean(found["two_time"][0, :100, 300:]) == pytest.approx(1, abs=0.01)
+    assert np.nanmean(found["two_time"][0, :100, 300:]) == pytest.approx(1, abs=0.004)
 
 
 @pytest.mark.parametrize(("kbar", "tau"), [(0.15, 6), (5, 20)])
 def test_errors_hold_where_shot_noise_or_the_speckle_itself_sets_them(series, kbar, tau):
     labels = np.arange(1, 65).reshape(8, 8).repeat(16, axis=0).repeat(16, axis=1)
     found = correlated(series(300, side=128, tau=tau, kbar=kbar), regions=labels, two_time_side=8)
-    assert np.std(found["g2"], axis=0)[:20].mean() == pytest.approx(found.g2_errors[:, :20].mean(), rel=0.2)
-    assert 0.8 <= np.mean((found.tau_low <= tau) & (tau <= found.tau_high)) <= 0.985
-    assert np.mean(found["p_value"] < 0.01) < 0.08
+    assert np.std(found["g2"], axis=0)[:20].mean() == pytest.approx(found.g2_errors[:, :20].mean(), rel=0.1)
+    assert np.mean((found.tau_low <= tau) & (tau <= found.tau_high)) == pytest.approx(0.9, abs=0.075)
+    assert np.mean(found["p_value"] < 0.01) < 0.05
+    assert np.mean(found["p_value"]) == pytest.approx(0.5, abs=0.11)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -67,7 +68,7 @@ def test_a_masked_region_and_one_of_a_single_cell_leave_the_others_alone(series)
     labels[20, 20] = 2
     frames = series(300)
     found = correlated(frames, regions=labels, bad_pixels=labels == 5)
-    assert found["tau"][0] == pytest.approx(correlated(frames[:, :16])["tau"][0], rel=0.01)
+    assert found["tau"][0] == pytest.approx(correlated(frames[:, :16])["tau"][0], rel=1e-4)
     assert np.isnan(found["tau"][1:]).all()
     found.plot()
 
@@ -76,7 +77,7 @@ def test_labelled_regions_with_a_q_each_give_the_power_law(series):
     frames = np.concatenate([series(600, side=24, tau=tau, kbar=1, seed=tau) for tau in (36, 9, 4)], axis=1)
     labels = np.repeat([1, 2, 3], 24)[:, None].repeat(24, axis=1)
     found = correlated(frames, regions=labels, q=[0.01, 0.02, 0.03], share="beta0,stretch")
-    assert abs(found["q_exponent"] - 2) < 3 * found.q_exponent_errors < 0.2
+    assert abs(found["q_exponent"] - 2) < 3 * found.q_exponent_errors < 0.12
     assert found.table().attrs["units"]["q"] == "1/angstrom"
 
 
@@ -85,7 +86,7 @@ def test_skipped_and_missing_shots_keep_their_place_in_time(series):
     kept = np.random.default_rng(0).random(1500) < 0.5
     kept[[0, -1]] = True
     skipped = correlated(frames, table={"beam": kept.astype(float)}, keep="beam>0")
-    assert abs(skipped["tau"] - 6) < 3 * skipped.tau_errors < 0.8
+    assert abs(skipped["tau"] - 6) < 3 * skipped.tau_errors < 0.32
     absent = correlated(frames[kept], table={"t_ms": 1000.0 * np.flatnonzero(kept) + 7}, clock="t_ms")
     assert absent["g2"] == pytest.approx(skipped["g2"])
     with pytest.raises(InputError, match="--frame-time"):
@@ -108,7 +109,7 @@ def test_lags_do_not_run_from_one_train_into_the_next(series):
     frames = np.concatenate([series(12, tau=30, kbar=1, seed=seed) for seed in range(40)])
     found = correlated(frames, train_frames=12)
     assert lags_of(found).max() < 12
-    assert found["g2"][0] == pytest.approx(1 + 0.5 * np.exp(-2 * lags_of(found) / 30), abs=0.012)
+    assert found["g2"][0] == pytest.approx(1 + 0.5 * np.exp(-2 * lags_of(found) / 30), abs=0.008)
     assert found["two_time"][0, 0, 11] == pytest.approx(1 + 0.5 * np.exp(-22 / 30), abs=0.04)
     named = correlated(frames, table={"train": np.repeat(np.arange(40) * 2 + 900, 12)}, train="train")
     assert named["g2"] == pytest.approx(found["g2"])
@@ -151,7 +152,7 @@ def test_analog_frames_give_the_tau_of_their_photons(felsight, series):
         frames[:, row::3, column::3] += 15 * photons
     np.save("run.npy", frames.clip(0))
     found = felsight("xpfs correlate run.npy -o out.h5 --detector paper --frame-time 1 --stretch 1")
-    assert found["tau"] == pytest.approx(correlated(photons, stretch=1)["tau"], rel=0.04)
+    assert found["tau"] == pytest.approx(correlated(photons, stretch=1)["tau"], rel=0.002)
     again = felsight("xpfs dynamics out.h5 -o again.h5 --stretch 1 --time-unit ms")
     assert again["tau"] == pytest.approx([1000 * found["tau"][0]], rel=1e-3)
 

@@ -18,8 +18,13 @@ def test_a_delay_scan_gives_its_relaxation_time_from_raw_frames(felsight, stored
         "--delays 0,1,2,3,5,8,20 --split 0.4 --split-jitter 0.15 --overlap 0.8"
     )
     found = felsight(SCAN, "--detector paper --time-unit ps")
-    for name, true in (("tau", 6), ("stretch", 1.5), ("overlap", 0.8), ("beta1", 1)):
-        assert abs(found[name][0] - true) < 3 * found[f"{name}_errors"][0] < 0.5 * true
+    for name, true, most_error in (
+        ("tau", 6, 0.45),
+        ("stretch", 1.5, 0.14),
+        ("overlap", 0.8, 0.033),
+        ("beta1", 1, 0.014),
+    ):
+        assert abs(found[name][0] - true) < 3 * found[f"{name}_errors"][0] < 3 * most_error
     assert stored("out.h5", "isf")[0] == pytest.approx(
         np.exp(-2 * (np.array([0, 1, 2, 3, 5, 8, 20]) / 6) ** 1.5), abs=0.07
     )
@@ -30,7 +35,7 @@ def test_a_delay_scan_gives_its_relaxation_time_from_raw_frames(felsight, stored
 def test_an_exposure_series_gives_its_relaxation_time(felsight):
     felsight("xpfs simulate -o run.h5 --frames 500 --kbar 2 --modes 2 --tau 3 --exposures 0.3,1,3,10,30")
     found = felsight("xpfs dynamics run.h5 -o out.h5 --exposure entry/exposure", COUNTS)
-    assert abs(found["tau"][0] - 3) < 3 * found["tau_errors"][0] < 1
+    assert abs(found["tau"][0] - 3) < 3 * found["tau_errors"][0] < 0.4
 
 
 def test_a_scan_takes_the_estimator_of_contrast(felsight):
@@ -48,7 +53,7 @@ def test_nothing_about_the_two_pulses_is_assumed(felsight):
     assert "Give --beta1" in felsight.refusal(SCAN, paired)
     assert "Give --overlap" in felsight.refusal(SCAN, COUNTS)
     found = felsight(SCAN, paired, "--beta1 0.5 --beta2 0.5 --overlap 1")
-    assert abs(found["tau"][0] - 6) < 3 * found["tau_errors"][0]
+    assert abs(found["tau"][0] - 6) < 3 * found["tau_errors"][0] < 1.5
 
 
 def test_a_sample_that_does_not_move_gets_no_relaxation_time(felsight):
@@ -80,7 +85,7 @@ def test_two_raw_diodes_give_what_the_true_split_gives(scan, recorded):
         assert found[name] == pytest.approx(true[name], rel=0.025)
     gain = 0.6 * abs(recorded(100.0) - recorded(0.0)) / 100
     assert found.summary["monitors"]["gain_ratio"] == pytest.approx(gain, rel=0.02)
-    assert found.summary["monitors"]["offsets"] == pytest.approx([0.3, recorded(-0.1)], rel=0.1)
+    assert found.summary["monitors"]["offsets"] == pytest.approx([0.3, recorded(-0.1)], rel=0.05)
 
 
 def test_a_diodes_glitch_costs_only_its_shot(scan):
@@ -97,7 +102,7 @@ def test_diodes_are_calibrated_without_any_shut_branch(scan):
     found = analysed(datasets, monitors=["first", "second"], **given)
     true = analysed(datasets, **given)
     added_error = np.sqrt(found.tau_errors**2 - true.tau_errors**2)
-    assert abs(found["tau"] - true["tau"]) < 2.5 * added_error < 1.5
+    assert abs(found["tau"] - true["tau"]) < 2.5 * added_error < 1
     assert found.summary["monitors"]["offsets"] == pytest.approx([0.3, -0.1], abs=0.06)
     told = analysed(datasets, monitors="first,second", monitor_offsets=(0.3, -0.1), **given)
     assert told["tau"] == pytest.approx(true["tau"], rel=0.04)
@@ -119,7 +124,7 @@ def test_rounding_groups_the_shots_but_the_fit_uses_their_own_delays(scan):
     for name in ("tau", "stretch"):
         assert rounded[name] == pytest.approx(exact[name], rel=1e-3)
     assert len(merged.summary["delays"]) == 4
-    assert abs(merged["tau"] - 5) < 3 * merged.tau_errors < 2
+    assert abs(merged["tau"] - 5) < 3 * merged.tau_errors < 1.5
 
 
 def test_single_pulse_shots_need_no_delay_and_a_stage_is_read_from_its_zero(scan, save):
@@ -173,7 +178,7 @@ def test_a_stored_result_is_fitted_again_as_its_frames_would_be(felsight, scan, 
         "xpfs dynamics first.h5 -o again.h5 --decay plateau --stretch 1 --leave-out 8000 --time-unit fs"
     )
     assert again["tau_high"] == pytest.approx(1000 * direct.tau_high, rel=1e-3)
-    assert abs(again["tau"][0] - 3000) < 3 * again["tau_errors"][0] < 2000
+    assert abs(again["tau"][0] - 3000) < 3 * again["tau_errors"][0] < 850
     assert again["plateau"] == pytest.approx([0.5], abs=0.1)
     assert again["in_fit"] == [True] * 5 + [False, True]
     assert "acts on frames" in felsight.refusal("xpfs dynamics first.h5 -o x.h5 --bin 2")
@@ -193,7 +198,7 @@ def test_runs_that_cannot_be_fitted_alone_are_fitted_together(scan):
     assert "beta1" in later.summary["incomplete"]
     later.plot()
     found = xpfs.dynamics([analysed(short, time_unit="ps"), later])
-    assert found["tau"] == pytest.approx(whole["tau"], rel=0.03)
+    assert found["tau"] == pytest.approx(whole["tau"], rel=0.001)
     assert list(found["run"]) == [0, 0, 1, 1, 1, 1]
     with pytest.raises(InputError, match="--bin"):
         xpfs.dynamics([analysed(short, bin=2), later])

@@ -48,14 +48,14 @@ def test_the_exposure_integral_matches_its_closed_form():
 def test_the_error_of_tau_is_its_scatter():
     found = fitted(delay_curves(lambda t: np.exp(-((t / 10) ** 1.3)), 0.003, 200), FitRequest())
     assert np.mean(found["tau"]) == pytest.approx(10, rel=0.01)
-    assert np.std(found["tau"]) == pytest.approx(np.mean(found.quantities["tau"].errors), rel=0.15)
+    assert np.std(found["tau"]) == pytest.approx(np.mean(found.quantities["tau"].errors), rel=0.1)
     assert np.mean(found["p_value"] < 0.2) == pytest.approx(0.2, abs=0.08)
 
 
 @pytest.mark.parametrize(("stretch", "error"), [(1, 0.003), (1, 0.03), (0.7, 0.02), (1.6, 0.02)])
 def test_the_interval_covers_nine_times_in_ten(stretch, error):
     found = fitted(delay_curves(lambda t: np.exp(-((t / 8) ** stretch)), error, 300), FitRequest())
-    assert 0.85 <= covered(found, 8) <= 0.965
+    assert covered(found, 8) == pytest.approx(0.9, abs=0.05)
 
 
 def test_chi2_has_risen_by_2_7_at_the_ends_of_the_interval():
@@ -87,19 +87,19 @@ def test_a_decay_outside_the_delays_gets_one_bound():
 def test_an_error_that_all_delays_share_is_not_taken_for_scatter():
     curves = delay_curves(lambda t: np.exp(-t / 8), 0.002, 200, shared=0.02)
     found = fitted(curves, FitRequest())
-    assert np.mean(found["chi2"]) == pytest.approx(np.mean(found["degrees_of_freedom"]), rel=0.15)
-    assert 0.84 <= covered(found, 8) <= 0.96
+    assert np.mean(found["chi2"]) == pytest.approx(np.mean(found["degrees_of_freedom"]), rel=0.1)
+    assert covered(found, 8) == pytest.approx(0.9, abs=0.05)
     assert 0.6 < np.mean(np.abs(found["beta1"] - 0.6) < found.quantities["beta1"].errors) < 0.76
 
 
 def test_a_two_step_decay_gives_both_times_and_fails_the_simple_law():
     delays = np.append(0, np.geomspace(0.1, 300, 14))
-    curves = delay_curves(lambda t: 0.4 * np.exp(-t / 0.5) + 0.6 * np.exp(-t / 60), 0.001, 40, delays)
+    curves = delay_curves(lambda t: 0.4 * np.exp(-t / 0.5) + 0.6 * np.exp(-t / 60), 0.001, 120, delays)
     found = fitted(curves, FitRequest("two-step"))
     assert [np.median(found[name]) for name in ("tau_fast", "tau", "plateau")] == pytest.approx(
-        [0.5, 60, 0.6], rel=0.04
+        [0.5, 60, 0.6], rel=0.01
     )
-    assert min(covered(found, 60), covered(found, 0.5, "tau_fast")) >= 0.75
+    assert [covered(found, 60), covered(found, 0.5, "tau_fast")] == pytest.approx([0.9, 0.9], abs=0.07)
     assert "the law fits poorly" in " ".join(fitted(curves, FitRequest()).lines)
 
 
@@ -110,9 +110,9 @@ def test_a_tau_that_hangs_on_beta0_says_so_and_sharing_it_mends_that():
     assert list(alone["hangs_on"][[0, -1]]) == ["", "beta0"]
     together = fitted(curves, FitRequest(given={"stretch": 1}, shared=("beta0",)))
     assert together["beta0"] == pytest.approx([together["beta0"][0]] * 4)
-    assert abs(together["beta0"][0] - 0.35) < 2.5 * together.quantities["beta0"].errors[0] < 0.1
+    assert abs(together["beta0"][0] - 0.35) < 2.5 * together.quantities["beta0"].errors[0] < 0.05
     assert not any(together["hangs_on"])
-    assert together["q_exponent"] == pytest.approx(2, abs=0.15)
+    assert together["q_exponent"] == pytest.approx(2, abs=0.08)
 
 
 def test_the_error_of_the_power_law_is_its_scatter():
@@ -130,9 +130,9 @@ def test_many_regions_that_share_a_parameter_still_cover():
     curves = delay_curves(lambda t: np.exp(-((t / 8) ** 1.4)), 0.015, 150)
     found = fitted(curves, FitRequest(shared=("beta1", "beta2", "overlap", "stretch")))
     assert [found[name][0] for name in ("beta1", "overlap", "stretch")] == pytest.approx(
-        [0.6, 0.8, 1.4], rel=0.05
+        [0.6, 0.8, 1.4], rel=0.025
     )
-    assert 0.83 <= covered(found, 8) <= 0.96
+    assert covered(found, 8) == pytest.approx(0.9, abs=0.06)
 
 
 def test_a_region_without_photons_leaves_the_others_alone():

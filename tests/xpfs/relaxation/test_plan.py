@@ -15,7 +15,7 @@ def test_the_planned_frames_give_the_wanted_error_of_beta(felsight, kbar, precis
     rng = np.random.default_rng(0)
     counts = rng.negative_binomial(2, 2 / (2 + kbar), (planned["frames"], 128, 128)).astype(np.uint8)
     assert np.std(xpfs.contrast(counts, method="counts", regions=LABELS)["beta"]) == pytest.approx(
-        precision, rel=0.22
+        precision, rel=0.18
     )
 
 
@@ -27,7 +27,7 @@ def test_the_planned_scan_gives_the_wanted_error_of_tau(two_pulse_counts):
     counts = two_pulse_counts(np.random.default_rng(0), np.exp(-delay / 5), split, np.full(8 * each, 2), 128)
     table = {"delay": delay, "split": split}
     found = xpfs.dynamics(counts, method="counts", regions=LABELS, table=table, delay="delay", split="split")
-    assert np.std(np.log(found["tau"])) == pytest.approx(0.15, rel=0.22)
+    assert np.std(np.log(found["tau"])) == pytest.approx(0.15, rel=0.18)
 
 
 def test_cells_larger_than_the_speckle_are_not_the_best():

@@ -22,10 +22,10 @@ def test_a_cloud_keeps_its_charge_and_has_its_width():
     charge = charge_frames(
         np.random.default_rng(0), photons, 1, Detector(adu_per_photon=1, noise_adu=0, cloud_sigmas_px=(0.7,))
     )[0]
-    assert charge.sum() == pytest.approx(20_000, rel=2e-3)
+    assert charge.sum() == pytest.approx(20_000, rel=1e-4)
     # The photon's place in its pixel, and the pixel's own width, add 1/12 each.
     assert charge.sum(axis=0) @ (np.arange(15) - 7) ** 2 / charge.sum() == pytest.approx(
-        0.7**2 + 1 / 6, rel=0.01
+        0.7**2 + 1 / 6, rel=0.004
     )
 
 
@@ -40,22 +40,22 @@ def test_independent_speckle_is_negative_binomial():
 def test_physical_speckle_has_its_size_and_contrast(modes):
     light = Light(kbar=(2, 2), speckle_px=8, modes=modes)
     photons = xpfs.simulate(60, light=light, shape=(128, 128), bin=1).photons
-    assert beta_of(photons) == pytest.approx(1 / modes, rel=0.05)
+    assert beta_of(photons) == pytest.approx(1 / modes, rel=0.03)
     assert (photons[:, 4:] * photons[:, :-4]).mean() / photons.mean() ** 2 - 1 == pytest.approx(
-        0.5 / modes, rel=0.08
+        0.5 / modes, rel=0.04
     )
 
 
 def test_cells_larger_than_the_speckle_see_the_stated_lower_contrast():
     light = Light(kbar=(2, 2), speckle_px=3, modes=1)
-    assert beta_of(xpfs.simulate(200, light=light).photons) == pytest.approx(light.beta(3), abs=0.015)
+    assert beta_of(xpfs.simulate(1200, light=light).photons) == pytest.approx(light.beta(3), abs=0.006)
     assert light.beta(3) < 0.6
 
 
 def test_jitter_and_slope_are_as_asked():
     photons = xpfs.simulate(400, light=Light(kbar=(2, 2), modes=100, jitter=0.3, slope=3)).photons
     assert stats.variation(photons.sum(axis=(1, 2))) == pytest.approx(0.3, rel=0.1)
-    assert photons[..., -1].sum() / photons[..., 0].sum() == pytest.approx(3, rel=0.03)
+    assert photons[..., -1].sum() / photons[..., 0].sum() == pytest.approx(3, rel=0.02)
 
 
 def test_two_equal_pulses_lose_half_their_contrast_as_the_sample_moves():

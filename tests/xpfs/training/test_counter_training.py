@@ -57,5 +57,9 @@ def test_the_report_opens_with_the_better_counter_and_its_errors_cover_another_s
     pulls = (again.wrong_cells[0] - droplets) / np.hypot(
         again.wrong_cells_errors[0], found["wrong_cells_errors"][0]
     )
-    assert 0.2 < np.sqrt((pulls**2).mean()) < 2.5
+    others = [xpfs.evaluate("droplet", frames=30, seed=3), again]
+    by_kbar = np.subtract(*(one.wrong_by_kbar[0] for one in others)) / np.hypot(
+        *(one.wrong_by_kbar_errors[0] for one in others)
+    )
+    assert 0.6 < np.sqrt(np.nanmean(np.append(pulls, by_kbar) ** 2)) < 1.45
     assert len(again.table()) == 5

@@ -15,8 +15,18 @@ def light(experiment):
     return experiment(FRAMES, 80, 0.06)
 
 
-def is_right(found, beta, most_error=0.025):
-    return abs(found.beta[0] - beta) < 3 * found.beta_errors[0] < 3 * most_error
+@pytest.fixture(scope="module")
+def true(light):
+    """Return the contrast of the true photons, which shares most of its noise with that of their frames."""
+    found = xpfs.contrast(light.counts()[:, 1:-1, 1:-1], method="counts")
+    assert abs(found.beta - light.beta) < 2.5 * found.beta_errors < 0.03
+    return found
+
+
+def check(found, true, limit, most_error):
+    """`most_error` is in units of the error that a perfect counter has."""
+    assert found.beta == pytest.approx(true.beta, abs=limit)
+    assert 0.9 < found.beta_errors / true.beta_errors < most_error
 
 
 def speckle(shape, kbar=0.5, seed=0):
@@ -25,13 +35,13 @@ def speckle(shape, kbar=0.5, seed=0):
     return rng.poisson(kbar * rng.gamma(2, 0.5, shape))
 
 
-def test_a_drifting_gain_and_pedestal_are_followed_alike_offline_and_live(light):
+def test_a_drifting_gain_and_pedestal_are_followed_alike_offline_and_live(light, true):
     gain, pedestal = np.linspace(102, 107, FRAMES), np.linspace(0, 1.5, FRAMES)
     frames = light.adu(gain=gain, pedestal=pedestal)
     found = xpfs.contrast(frames, CAMERA)
-    assert is_right(found, light.beta)
+    check(found, true, 0.02, 1.3)
     assert np.abs(found["gain"] - gain).mean() < 0.4
-    assert np.abs(found["pedestal"] - pedestal).mean() < 0.15
+    assert np.abs(found["pedestal"] - pedestal).mean() < 0.07
     assert found.summary["twin_check"]["agrees"]
     assert not {"fluorescence_share", "harmonic_3_share"} & set(found)
     sources = [found[name][0] for name in found if name.startswith("error_from_")]
@@ -42,30 +52,30 @@ def test_a_drifting_gain_and_pedestal_are_followed_alike_offline_and_live(light)
     assert live.result()["beta"] == pytest.approx(found.beta, rel=1e-6)
 
 
-def test_clouds_that_have_widened_since_the_calibration_are_measured(light):
+def test_clouds_that_have_widened_since_the_calibration_are_measured(light, true):
     found = xpfs.contrast(light.adu(cloud_px=0.24), CAMERA)
-    assert found.summary["tracked_cloud_px"] == pytest.approx(0.24, rel=0.02)
-    assert is_right(found, light.beta)
+    assert found.summary["tracked_cloud_px"] == pytest.approx(0.24, rel=0.01)
+    check(found, true, 0.02, 1.3)
 
 
-def test_a_third_harmonic_and_fluorescence_are_measured_and_corrected_in_one_step_or_two(light):
+def test_a_third_harmonic_and_fluorescence_are_measured_and_corrected_in_one_step_or_two(light, true):
     np.save("run.npy", light.adu(lines=[(0.004, 3, 0.16), (0.15, 0.6, 0.2)]))
     found = xpfs.contrast("run.npy", CAMERA)
-    assert is_right(found, light.beta, 0.035)
+    check(found, true, 0.04, 3)
     elastic = light.rates.mean() / found.region_kbar[0]
-    assert found["harmonic_3_share"] == pytest.approx(0.004 * elastic, rel=0.25)
-    assert found["fluorescence_share"] == pytest.approx(1 - elastic * (1 + 3 * 0.004), rel=0.1)
-    assert found.summary["fluorescence_energies"] == pytest.approx([0.6], abs=0.02)
+    assert found["harmonic_3_share"] == pytest.approx(0.004 * elastic, rel=0.2)
+    assert found["fluorescence_share"] == pytest.approx(1 - elastic * (1 + 3 * 0.004), rel=0.04)
+    assert found.summary["fluorescence_energies"] == pytest.approx([0.6], abs=0.01)
     xpfs.photons_in_full("run.npy", CAMERA, output="photons.h5")
     again = xpfs.contrast("photons.h5", method="counts")
-    assert again.beta == pytest.approx(found.beta, abs=0.003)
+    assert again.beta == pytest.approx(found.beta, abs=0.001)
     assert len(found.plot().axes) > len(again.plot().axes)
 
 
-def test_a_second_harmonic_shows_in_the_jitter(light):
+def test_a_second_harmonic_shows_in_the_jitter(light, true):
     found = xpfs.contrast(light.adu(lines=[(0.015, 2, 0.17)]), CAMERA)
-    assert found["harmonic_2_share"] == pytest.approx(0.015, rel=0.4)
-    assert is_right(found, light.beta, 0.05)
+    assert found["harmonic_2_share"] == pytest.approx(0.015, rel=0.2)
+    check(found, true, 0.05, 4)
 
 
 def test_thresholded_frames_are_refused_with_that_cause(light):
@@ -77,10 +87,10 @@ def test_thresholded_frames_are_refused_with_that_cause(light):
 def test_pairs_at_all_lags_give_both_widths_and_a_smaller_error(experiment):
     wide = experiment(400, 96, 0.04, size=(5, 2.5))
     found = xpfs.contrast(wide.counts(), method="counts")
-    assert is_right(found, wide.beta)
+    assert abs(found.beta - wide.beta) < 2.5 * found.beta_errors < 0.035
     # A round aperture's full width at half height is 1.029 λL/D.
-    assert [found["speckle_down"], found["speckle_across"]] == pytest.approx([5.15, 2.57], rel=0.08)
-    assert found.beta_errors < 0.75 * found.raw_beta_errors
+    assert [found["speckle_down"], found["speckle_across"]] == pytest.approx([5.15, 2.57], rel=0.04)
+    assert found.beta_errors < 0.6 * found.raw_beta_errors
 
 
 def test_regions_whose_speckles_differ_in_size_each_keep_their_contrast(experiment):
@@ -89,7 +99,7 @@ def test_regions_whose_speckles_differ_in_size_each_keep_their_contrast(experime
     found = xpfs.contrast(
         np.concatenate([fine.counts(), coarse.counts()], 2), method="counts", regions=labels
     )
-    assert found.beta == pytest.approx([fine.beta, coarse.beta], abs=0.025)
+    assert found.beta == pytest.approx([fine.beta, coarse.beta], abs=0.012)
 
 
 @pytest.mark.parametrize("memory", [0.95, 1])
@@ -101,7 +111,7 @@ def test_the_error_holds_frames_that_share_their_speckle(memory):
         frames.append(rng.poisson(2 * (field**2).mean(axis=0)))
     labels = np.kron(np.arange(1, 37).reshape(6, 6), np.ones((20, 20), int))
     found = xpfs.contrast(np.array(frames), method="counts", regions=labels)
-    assert found.beta.std() == pytest.approx(found.beta_errors.mean(), rel=0.3)
+    assert found.beta.std() == pytest.approx(found.beta_errors.mean(), rel=0.25)
     assert (found["error_from_shared_speckle"] > found["error_from_photons"]).all()
 
 
@@ -114,7 +124,7 @@ def test_a_background_is_taken_as_a_share_or_from_an_empty_cell():
     # β goes as (1 − s)⁻², so 10% of a third moves it by 10%.
     assert given["error_from_background"] == pytest.approx(0.1 * given.beta, rel=0.01)
     empty = xpfs.contrast(frames, method="counts", empty_cell=rng.poisson(0.5, shape), empty_cell_scale=0.5)
-    assert empty.beta == pytest.approx(given.beta, abs=0.005)
+    assert empty.beta == pytest.approx(given.beta, abs=0.002)
     with pytest.raises(InputError, match="--empty-cell-scale"):
         xpfs.contrast(frames, method="counts", empty_cell=rng.poisson(1, shape))
     with pytest.raises(InputError, match="share from 0"):
@@ -136,7 +146,7 @@ def test_cells_that_single_frames_lack_bias_no_lag(experiment):
     counts = wide.counts().astype(np.uint16)
     holed = np.where(wide.rng.random(counts.shape) < 0.05, 65535, counts)
     whole, found = (xpfs.contrast(frames, method="counts") for frames in (counts, holed))
-    assert found.beta == pytest.approx(whole.beta, abs=0.012)
+    assert found.beta == pytest.approx(whole.beta, abs=0.006)
 
 
 def test_the_figure_names_every_group_and_labels_may_have_a_q():
