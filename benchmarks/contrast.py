@@ -1,4 +1,4 @@
-"""How well β is recovered: `paper`, `detectors` or `coverage [RUNS]`. `memory` is for many groups.
+"""Measure how well β is recovered: `paper`, `detectors` or `coverage [RUNS]`. `memory` is for many groups.
 
 In the first two, β is compared with what the true photon maps of the same frames give. That takes out
 most of the shot noise.
@@ -26,7 +26,7 @@ DETECTORS = {
 
 
 def both(batches, detector):
-    """β from the frames, and from their true maps less the edge cells."""
+    """Return β from the frames, and from their true maps less the edge cells."""
     counted, true = (
         RunningAnalysis(xpfs.ContrastPlan(plan))
         for plan in (xpfs.PhotonsPlan(detector), xpfs.PhotonsPlan(method="counts"))

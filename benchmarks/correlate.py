@@ -1,4 +1,4 @@
-"""`xpfs.correlate` beside scikit-beam and xpcs-correlator, where they are installed, and its memory.
+"""Time `xpfs.correlate` beside any installed scikit-beam and xpcs-correlator, and measure its memory.
 
     NUMBA_NUM_THREADS=1 OMP_NUM_THREADS=1 python benchmarks/correlate.py sparse|dense|memory
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from felsight import xpfs
 
-# Frames, side in pixels, and photons a pixel.
+# Frames, side in pixels, and photons per pixel.
 CASES = {"sparse": (10_000, 256, 0.01), "dense": (2_000, 128, 2.0)}
 TAU_FRAMES = 30
 # scikit-beam takes the same time for every frame, so this many are timed and the rest reckoned.
@@ -25,7 +25,7 @@ SCIKIT_BEAM_FRAMES = 512
 
 
 def series(frames, side, kbar):
-    """Speckle that is drawn anew every TAU_FRAMES frames, which is quick to make and has a known g2."""
+    """Return speckle that is drawn anew every TAU_FRAMES frames: quick to make, and of known g2."""
     rng, counts = np.random.default_rng(0), np.zeros((frames, side * side), np.uint8)
     for start in range(0, frames, TAU_FRAMES):
         block = counts[start : start + TAU_FRAMES]
@@ -57,7 +57,7 @@ def lists_of(frames, by_pixel):
 
 
 def xpcs_correlator(frames, kind):
-    """In this process, with a two-time map of the size of ours. Gives g2, and the seconds of listing."""
+    """Run it in this process, with a two-time map as large as ours. Return g2, and the seconds of listing."""
     import xpcscorr
 
     mask, started = np.ones(frames.shape[1:], np.uint8), time.process_time()
@@ -83,7 +83,7 @@ def seconds(program, frames):
 def speed(case):
     frames = series(*CASES[case])
     print(
-        f"{len(frames):,} frames of {frames.shape[1]} × {frames.shape[2]} at {CASES[case][2]} photons a pixel"
+        f"{len(frames):,} frames of {frames.shape[1]} × {frames.shape[2]}, {CASES[case][2]} photons per pixel"
     )
     own, g2 = seconds(ours, frames)
     print(f"felsight, with errors, map and fit: {own:.2f} s; g2 at one frame {g2:.4f}", flush=True)

@@ -1,4 +1,4 @@
-"""Whether τ's intervals cover, and whether `plan`'s frames give the error that it promises.
+"""Measure whether τ's intervals cover, and whether `plan`'s frames give the error that it promises.
 
 python benchmarks/dynamics.py [scan] [series] [plan_counts] [plan_analog]
 
@@ -61,7 +61,7 @@ def series():
 
 
 def planned_run(detector, cell_px, light, side):
-    """A hundred regions, each with the frames that are planned for ± 0.05."""
+    """Simulate a hundred regions, each with the frames that are planned for ± 0.05."""
     options = {"kbar": light.kbar[0], "beta": light.beta(cell_px), "speckle_px": light.speckle_px}
     frames = xpfs.plan(detector, pixels=side**2, rate=1, precision=0.05, **options).summary["frames"]
     return simulated(frames, 10 * side, light, cell_px)

@@ -1,4 +1,4 @@
-"""Whether ten times the input costs ten times as much: `proportion.py [CASE ...]`.
+"""Measure whether ten times the input costs ten times as much: `proportion.py [CASE ...]`.
 
 Each case runs at a tenth of its size and at its whole size, in a process of its own. The time is CPU time,
 less that of the imports. The memory is the peak beyond what the process had before.
@@ -116,7 +116,7 @@ def megabytes(field):
 
 
 def measure(name, warm_up, folder, size):
-    """Seconds and megabytes. A first, small use loads the modules and the compiled loops."""
+    """Return seconds and megabytes. A first, small use loads the modules and the compiled loops."""
     CASES[name].use(*warm_up)
     before, start = megabytes("VmRSS"), time.process_time()
     CASES[name].use(folder, size)

@@ -1,4 +1,4 @@
-"""Time and peak memory on runs of 1 and 10 GB: `scale.py FOLDER`, which needs 12 GB free."""
+"""Measure time and peak memory on runs of 1 and 10 GB: `scale.py FOLDER`, which needs 12 GB free."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""What the photon counter's two possible shortcuts do to the same frames: its table, and 8-bit weights.
+"""Measure what the counter's two possible shortcuts do to the same frames: its table, and 8-bit weights.
 
 β is uncorrected, except in the last lines. Needs the train extra.
 """
@@ -35,7 +35,7 @@ CASES = {
 
 
 def counters(detector, folder):
-    """Each gives the lit cells of padded frames, and their expected photons."""
+    """Return counters that each give the lit cells of padded frames, and their expected photons."""
     model = choose_model("network", None, detector, detector.bin)
     screen = screen_for(model, detector, detector.bin)
     # Opening a session turns ONNX Runtime's telemetry off, which must come before any import of it.
@@ -82,7 +82,7 @@ def compare(detector, kbar, frames, folder):
 
 
 def corrected(kbar, frames, folder):
-    """β as `contrast` gives it. With no dissent allowed, the table settles nothing."""
+    """Return β as `contrast` gives it. With no dissent allowed, the table settles nothing."""
     adu = xpfs.simulate(frames, light=xpfs.Light(kbar=(kbar, kbar)), shape=(720, 720)).adu
     betas = []
     for dissent, faint in ((0, 0), (screening._DISSENT, screening._MOST_FAINT_CHARGE)):
