@@ -17,7 +17,7 @@ from felsight.learning.model import GRAPH
 from felsight.learning.runtime import open_session
 from felsight.xpfs.counting import screening
 from felsight.xpfs.counting.counter import choose_model
-from felsight.xpfs.counting.rounding import keeps_totals, nearest_photons, whole_photons
+from felsight.xpfs.counting.rounding import keeps_totals, rounded
 from felsight.xpfs.counting.screening import screen_for
 from felsight.xpfs.physics import patches
 from felsight.xpfs.simulation.clouds import charge_frames
@@ -68,10 +68,8 @@ def compare(detector, kbar, frames, folder):
             start, photons = time.perf_counter(), np.zeros(truth.shape, np.int32)
             cells, expected = way(charge)
             seconds = time.perf_counter() - start
-            if keeps_totals(detector, detector.bin):
-                photons[tuple(cells.T)] = whole_photons(expected, cells, *truth.shape[1:])
-            else:
-                photons[tuple(cells.T)] = nearest_photons(expected)
+            keep_totals = keeps_totals(detector, detector.bin)
+            photons[tuple(cells.T)] = rounded(expected, cells, *truth.shape[1:], keep_totals)
             sums[name] += photons.mean(), (photons * (photons - 1)).mean(), (photons != truth).mean(), seconds
     betas = {name: pairs * frames / total**2 - 1 for name, (total, pairs, _, _) in sums.items()}
     return "; ".join(

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from felsight.xpfs import Detector
 from felsight.xpfs.calibration import simulated_spectra, simulated_spectra_fit, spectrum, tracking_lines
 from felsight.xpfs.calibration.spectrum import CLOUDS_PX, WINDOWS, ChargeSpectrum, DetectorResponse
-from felsight.xpfs.calibration.tracking_photons import EDGES, Reference, Window, peak, sight
+from felsight.xpfs.calibration.tracking_photons import EDGES, Reference, Window, lone_sample, peak
 from felsight.xpfs.simulation.clouds import charge_frames, cloud_table
 
 
@@ -95,7 +95,7 @@ def test_lone_photons_and_empty_places_are_windows_with_an_empty_border():
     lone = alone & (images > window.lit) & (images == inner.max(axis=-1))
     probed = np.arange(images.size).reshape(images.shape) % 101 == 0
     empty = alone & probed & (inner.max(axis=-1) - level <= window.empty)
-    found = sight(images, clear, window, 1)
+    found = lone_sample(images, clear, window, 1)
     assert min(lone.sum(), empty.sum()) > 30
     assert found.charge == pytest.approx(inner[lone].sum(axis=1), abs=1e-6)
     assert found.squares == pytest.approx((inner[lone] ** 2).sum(axis=1), abs=1e-6)

@@ -1,4 +1,4 @@
-"""A small speckle experiment that shares no code with the twin. Its aperture is round."""
+"""A small speckle experiment that shares no code with the product. Its aperture is round."""
 
 import numpy as np
 import pytest

@@ -151,7 +151,8 @@ def _place_key(table: Table, shots: int, file: _Key | None) -> _Key | None:
         is_in_order = file is None and _restarts(numbers)
         if is_in_order and (len(numbers) == shots or (key == INDEX and numbers[0] == 0)):
             return None
-        places, lengths = np.arange(shots), np.array(shots)
+        places: IntArray = np.arange(shots)
+        lengths = np.array(shots)
         if file and not _counts_through_run(numbers, file):
             places = _places_in_file(file.of_shots)
             lengths = np.bincount(file.of_shots)[file.of_rows]

@@ -1,4 +1,4 @@
-"""Following the gain and the pedestal block by block, and the clouds and other lines over the whole run.
+"""Follow the gain and the pedestal block by block, and the clouds and other lines over the whole run.
 
 A block is judged from its own frames and from the run's first ones alone, so any split of the work agrees.
 """
@@ -21,11 +21,11 @@ from felsight.xpfs.calibration.tracking_photons import (
     CHARGES,
     CLOUD_SCALES,
     EDGES,
+    LoneSample,
     Reference,
-    Sighting,
     Window,
+    lone_sample,
     peak,
-    sight,
 )
 from felsight.xpfs.calibration.tracking_state import FluorescenceLine, SensorState, Value
 from felsight.xpfs.physics.charge import Drift, as_panels, padded_charge
@@ -47,8 +47,8 @@ _WIDEST_PEAK, _FEWEST_PHOTONS, _FEWEST_PLACES = 0.25, 200, 50
 # What the reference's simple clouds may miss of a real sensor: relatively, of the gain (for each width of the
 # peak), of the cloud widths, and of a line's photons.
 _GAIN_FLOOR, _CLOUD_FLOOR, _LINE_FLOOR = 0.005, 0.006, 0.02
-# The most that a detector file which gives no errors is doubted, while the run does not contradict it.
-_STATED_GAIN_DOUBT, _STATED_CLOUD_DOUBT = 0.002, 0.015
+# The largest error that a detector file which gives none is given, while the run does not contradict it.
+_STATED_GAIN_ERROR, _STATED_CLOUD_ERROR = 0.002, 0.015
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -75,8 +75,8 @@ class TrackingSums:
 
 
 @dataclass(frozen=True)
-class Followed:
-    """A batch's drift, and what it showed. Its methods take the shots of the batch that were kept."""
+class TrackedBatch:
+    """This holds a batch's drift, and what it showed. Its methods take the batch's shots that were kept."""
 
     drift: Drift
     _index: IntArray
@@ -109,7 +109,7 @@ class Tracker:
     @classmethod
     def of(cls, first: Array, detector: Detector, good: BoolArray) -> "Tracker":
         tracker = cls(detector, good, Reference.of(detector))
-        seen, picked = tracker._sight(as_panels(first), 0, _FIRST_PIXELS)
+        seen, picked = tracker._sample(as_panels(first), 0, _FIRST_PIXELS)
         looked_at = len(picked) * tracker._clear.sum() / tracker._row_step(_FIRST_PIXELS)
         enlarged = np.clip(looked_at / max(seen.empty_px.sum(), 1), 1, _MOST_ENLARGED)
         usual = max(_SAMPLE_SHARE * tracker.block * good.size, _SAMPLE_PIXELS)
@@ -117,7 +117,7 @@ class Tracker:
 
     @property
     def block(self) -> int:
-        """A power of two."""
+        """Return the frames in a block, which is a power of two."""
         return min(1 << max(round(math.log2(_BLOCK_PIXELS / self.good.size)), 0), _BLOCK_FRAMES)
 
     @cached_property
@@ -126,24 +126,24 @@ class Tracker:
 
     @cached_property
     def _clear(self) -> BoolArray:
-        """On padded images, the pixels whose window and its border are all good."""
+        """Return the pixels of padded images whose window and its border are all good."""
         side = 2 * self._window.reach + 3
         inner = minimum_filter(self.good, (1, side, side), mode="constant")
         return np.pad(inner, [(0, 0), (MARGIN_PX, MARGIN_PX), (MARGIN_PX, MARGIN_PX)])
 
     def _row_step(self, pixels: int) -> int:
-        """Of a frame that is larger than the sample, one row in this many is looked at."""
+        """Return the step between the rows that are looked at, in a frame that is larger than the sample."""
         return max(round(self.good.size / pixels), 1)
 
-    def _sight(self, frames: Array, turn: int, pixels: int) -> tuple[Sighting, IntArray]:
-        """A sample of the frames, and which they are. Each `turn` takes others, as shots may alternate."""
+    def _sample(self, frames: Array, turn: int, pixels: int) -> tuple[LoneSample, IntArray]:
+        """Search some frames, and return which. Each `turn` takes others, as shots may alternate."""
         count = int(np.clip(pixels // self.good.size, 1, len(frames)))
         picked = ((np.arange(count) + turn * _GOLDEN % 1) * len(frames) / count).astype(int)
         sample = frames[picked] if count > 1 else frames[picked[0]][None]
         images, _ = padded_charge(sample, self.detector, self.good, 1)
-        return sight(images, self._clear, self._window, self._row_step(pixels)), picked
+        return lone_sample(images, self._clear, self._window, self._row_step(pixels)), picked
 
-    def _setting(self, seen: Sighting) -> _Setting:
+    def _setting(self, seen: LoneSample) -> _Setting:
         gain, pedestal = self.steady
         reference = self.reference
         # Clipping hides where the pedestal lies.
@@ -159,14 +159,14 @@ class Tracker:
                 gain = place
         return _Setting(gain, pedestal)
 
-    def follow(self, batch: Batch) -> Followed:
+    def follow(self, batch: Batch) -> TrackedBatch:
         frames, blocks = as_panels(batch.data), batch.index // self.block
         reference, noise = self.reference, self.detector.noise_photons
         drift, empty_px = Drift.none(len(batch)), np.zeros(len(batch))
         sums = TrackingSums(np.zeros(len(CHARGES)))
         for block in np.unique(blocks):
             start, stop = np.searchsorted(blocks, [block, block + 1])
-            seen, picked = self._sight(frames[start:stop], int(block), self.sample_pixels)
+            seen, picked = self._sample(frames[start:stop], int(block), self.sample_pixels)
             gain, pedestal = self._setting(seen)
             drift.gain[start:stop] = gain
             drift.pedestal_adu[start:stop] = pedestal * self.detector.adu_per_photon
@@ -182,7 +182,7 @@ class Tracker:
                 compactness_squared=float((compact**2).sum()),
             )
             sums = merge(sums, of_block)
-        return Followed(drift, batch.index, self.detector.adu_per_photon, empty_px, sums)
+        return TrackedBatch(drift, batch.index, self.detector.adu_per_photon, empty_px, sums)
 
     def _clouds(self, sums: TrackingSums) -> Value:
         mean = sums.compactness / sums.photons
@@ -197,13 +197,13 @@ class Tracker:
         stated, reference = SensorState.as_calibrated(self.detector), self.reference
         if sums.photons < _FEWEST_PHOTONS or reference.width >= _WIDEST_PEAK:
             return stated, None
-        clouds = _preferred(self._clouds(sums), stated.clouds, _STATED_CLOUD_DOUBT)
+        clouds = _preferred(self._clouds(sums), stated.clouds, _STATED_CLOUD_ERROR)
         spectrum = fit_spectrum(sums.spectrum, reference, clouds.value, self._window.lit)
         used = sums.gain / sums.photons
         seen = Value(
             used * (1 + spectrum.shift), math.hypot(spectrum.shift_error, _GAIN_FLOOR * reference.width)
         )
-        gain = _preferred(seen, stated.gain, _STATED_GAIN_DOUBT)
+        gain = _preferred(seen, stated.gain, _STATED_GAIN_ERROR)
         found_share = reference.spectrum(clouds.value).sum() / reference.empty_share
         exposure = max(sums.exposure * found_share, 1)
         lines = tuple(
@@ -236,7 +236,7 @@ class Tracker:
             "lone_spectrum_fit": Quantity(spectrum.fitted, "Lone photons, fitted", axes=axes),
         }
         line = (
-            f"Tracked on the run: {gain:.4g} ± {gain * state.gain.error:.2g} ADU a photon "
+            f"Tracked on the run: {gain:.4g} ± {gain * state.gain.error:.2g} ADU per photon "
             f"(calibrated {detector.adu_per_photon:.4g}), clouds of {cloud_px:.3f} ± "
             f"{cloud_px * state.clouds.error:.3f} pixels (calibrated {detector.mean_cloud_px:.3f})."
         )
@@ -248,9 +248,9 @@ class Tracker:
         return Findings(quantities, summary, [line])
 
 
-def _preferred(seen: Value, stated: Value, most_doubt: float) -> Value:
-    """The run's value, unless it bears out a calibration that is much more exact."""
+def _preferred(seen: Value, stated: Value, most_error: float) -> Value:
+    """Return the run's value, unless it bears out a calibration that is much more exact."""
     gap = abs(seen.value - stated.value)
     if gap > _SIGNIFICANT * math.hypot(seen.error, stated.error) or seen.error < 2 * stated.error:
         return seen
-    return Value(stated.value, max(stated.error, min(math.hypot(seen.error, gap), most_doubt)))
+    return Value(stated.value, max(stated.error, min(math.hypot(seen.error, gap), most_error)))

@@ -55,8 +55,8 @@ class Window(NamedTuple):
         return (2 * self.reach + 1) ** 2
 
 
-class Sighting(NamedTuple):
-    """A Sighting holds the lone photons and the empty places of some images, in photons' charge."""
+class LoneSample(NamedTuple):
+    """A LoneSample holds the lone photons and the empty places of some images, in photons' charge."""
 
     # For each lone photon, the sum over its window of the charge and of its square.
     charge: FloatArray
@@ -66,7 +66,7 @@ class Sighting(NamedTuple):
     # For each image, on how many pixels a photon would have been alone.
     empty_px: FloatArray
 
-    def less_pedestal(self, pedestal: float, window: Window) -> "Sighting":
+    def less_pedestal(self, pedestal: float, window: Window) -> "LoneSample":
         squares = self.squares - 2 * pedestal * self.charge + window.pixels * pedestal**2
         return self._replace(charge=self.charge - window.pixels * pedestal, squares=squares)
 
@@ -108,7 +108,7 @@ def _search(
     window: Window,
     row_step: int,
     lit: IntArray,
-    seen: Sighting,
+    seen: LoneSample,
 ) -> tuple[int, int]:
     """Fill `seen`, and give its numbers of lone photons and of empty places."""
     charges, squares, levels, empty_px = seen
@@ -140,15 +140,15 @@ def _search(
     return int(photons), int(places)
 
 
-def sight(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -> Sighting:
+def lone_sample(images: FloatArray, clear: BoolArray, window: Window, row_step: int) -> LoneSample:
     """Search images in photons, each the next panel, in one row of every `row_step`.
 
     `clear` holds the pixels whose window and its border lie on good pixels.
     """
     most, width = images.size // row_step // 4 + images.shape[2] * len(images), clear.shape[2]
-    seen = Sighting(np.empty(most), np.empty(most), np.empty(most), np.zeros(len(images)))
+    seen = LoneSample(np.empty(most), np.empty(most), np.empty(most), np.zeros(len(images)))
     photons, places = _search(images, clear, window, row_step, room_for_places(width), seen)
-    return Sighting(seen.charge[:photons], seen.squares[:photons], seen.levels[:places], seen.empty_px)
+    return LoneSample(seen.charge[:photons], seen.squares[:photons], seen.levels[:places], seen.empty_px)
 
 
 def peak(charge: FloatArray, start: float, width: float) -> tuple[float, float]:
@@ -186,8 +186,8 @@ class Reference:
 
     @classmethod
     def of(cls, detector: Detector) -> "Reference":
-        question = detector.noise_photons, *detector.response
-        table = cached_array(__name__, question, partial(_simulate_reference, detector))
+        cache_key = detector.noise_photons, *detector.response
+        table = cached_array(__name__, cache_key, partial(_simulate_reference, detector))
         (level, empty_share, place, width), compactness, spectra = table[0, :4], table[:, 4], table[:, 5:]
         return cls(level, empty_share, place, width, compactness, spectra)
 
@@ -214,14 +214,14 @@ def _simulate_reference(detector: Detector) -> FloatArray:
     photons = np.zeros((_REFERENCE_FRAMES, side, side), np.int64)
     clear = np.zeros((1, side, side), bool)
     clear[:, border:-border, border:-border] = True
-    dark = sight(_mirrored_frames(photons[:4], detector), clear, window, 1)
+    dark = lone_sample(_mirrored_frames(photons[:4], detector), clear, window, 1)
     level = float(dark.levels.mean()) if len(dark.levels) else 0.0
     empty_share = max(dark.empty_px.mean() / clear.sum(), 0.01)
     photons[:, pitch // 2 :: pitch, pitch // 2 :: pitch] = 1
     seen = []
     for scale in CLOUD_SCALES:
         frames = _mirrored_frames(photons, with_clouds_scaled(detector, scale))
-        seen.append(sight(frames, clear, window, 1).less_pedestal(level, window))
+        seen.append(lone_sample(frames, clear, window, 1).less_pedestal(level, window))
     own = seen[1].charge if len(seen[1].charge) else np.ones(1)
     lower, middle, upper = np.quantile(own, [0.16, 0.5, 0.84])
     # No spectrum resolves a peak that is narrower than two of its bins.

@@ -1,1 +1,1 @@
-"""From frames to photons."""
+"""This package counts the photons in frames."""

@@ -1,4 +1,4 @@
-"""The `photons` analysis: each frame's photons, less the cosmic rays."""
+"""The `photons` analysis gives each frame's photons, less the cosmic rays."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from felsight.core.events import UNKNOWN, Events, SparseMaps, SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.core.records import storable
 from felsight.xpfs.calibration.tracking import TrackingSums
-from felsight.xpfs.counting.cosmic_rays import Sightings, cosmic_events
+from felsight.xpfs.counting.cosmic_rays import LitPlaces, cosmic_events
 from felsight.xpfs.counting.frames_to_photons import Counting, block_frames
 from felsight.xpfs.counting.plan import CountingPlan
 from felsight.xpfs.physics.charge import Drift
@@ -38,7 +38,7 @@ class PhotonsPlan(CountingPlan):
             counting = replace(counting, floods=None, never_blank=False)
         shots, events = counting.sample(first)
         removes_cosmic_rays = counting.method != "counts" and not self.keep_cosmic_rays
-        seen = Sightings.of(events.known(), shots) if removes_cosmic_rays else None
+        seen = LitPlaces.of(events.known(), shots) if removes_cosmic_rays else None
         return PhotonsAnalysis(
             counting,
             first.data.ndim == 4,
@@ -65,7 +65,7 @@ class PhotonsAnalysis:
     counting: Counting
     many_panels: bool
     # Where the first frames held light, if cosmic rays are removed.
-    seen: Sightings | None
+    seen: LitPlaces | None
     saw_signal: bool
     block: int
 
@@ -77,7 +77,7 @@ class PhotonsAnalysis:
         return maps if self.many_panels else maps[..., 0, :, :]
 
     def _by_ensemble(self, frames: Array, drift: Drift) -> tuple[Events, FloatArray]:
-        """The snapshots' median, and each cell's standard deviation."""
+        """Return the snapshots' median, and each cell's standard deviation."""
         counting = self.counting
         maps = np.array([counting.events(frames, drift, counter).maps() for counter in counting.ensemble])
         median = np.sort(maps, axis=0)[(len(maps) - 1) // 2]
@@ -105,7 +105,7 @@ class PhotonsAnalysis:
         maps: Any = SparseMaps(events, events.shape if self.many_panels else events.shape[1:])
         per_shot |= {
             "cosmic_photons": Quantity(cosmic, "Charge removed as cosmic rays", "photons"),
-            "photons": Quantity(maps, "Photons a cell", "photons", _MAP_AXES),
+            "photons": Quantity(maps, "Photons per cell", "photons", _MAP_AXES),
             "unknown_cells": Quantity(unknown, "Cells stored as 0 because a pixel had no measurement"),
         }
         sums = PhotonSums(
@@ -127,7 +127,7 @@ class PhotonsAnalysis:
         mean = image / sums.frames
         kbar = float(mean[~masked].sum() / max((~masked).sum(), 1))
         tracked = self.counting.tracked(sums.tracking)
-        lines = [*self.counting.notes, *tracked.lines, f"{total:,} photons, {kbar:.4g} a cell on average."]
+        lines = [*self.counting.notes, *tracked.lines, f"{total:,} photons, {kbar:.4g} per cell on average."]
         if sums.cosmic_photons:
             lines.append(
                 f"Cosmic rays with the charge of {sums.cosmic_photons:,} photons were removed; "
@@ -139,7 +139,7 @@ class PhotonsAnalysis:
                 "unknown_cells counts them."
             )
         quantities = {
-            "mean_photons": Quantity(self._shaped(mean), "Mean photons a cell", "photons", _MAP_AXES),
+            "mean_photons": Quantity(self._shaped(mean), "Mean photons per cell", "photons", _MAP_AXES),
             "masked": Quantity(self._shaped(masked), "Cells with a masked pixel", axes=_MAP_AXES),
             "histogram": Quantity(
                 sums.histogram, "Cells with each number of photons from 1; the last bin holds the rest"

@@ -1,4 +1,4 @@
-"""The patch network on the CPU, set up for one detector."""
+"""Run the patch network on the CPU, set up for one detector."""
 
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.patches import MARGIN_PX, conditions, gather
 
 # So many cells hide the cost of each call, and their hidden layers still stay in the cache.
-_CELLS_A_PASS = 1536
+_CELLS_PER_PASS = 1536
 # A graph reads patches that have been copied out, this many at a time.
 _GATHERED_CELLS = 1 << 14
 
@@ -23,21 +23,21 @@ def _patch_offsets(side: int, width: int) -> IntArray:
 
 
 class CellNetwork:
-    """From its steps, which read each cell's pixels where they lie; or from its graph, if it has no steps."""
+    """A CellNetwork runs a model's steps on each cell's pixels where they lie, or else its graph."""
 
     def __init__(self, model: Model, detector: Detector, cell_px: int) -> None:
         self.cell_px, self._model, self._side = cell_px, model, cell_px + 2 * MARGIN_PX
-        # A model that was trained for one detector is told nothing of it.
-        self._told = conditions(detector)[: 0 if model.card.trained_for["detector"] else None]
+        # A model that was trained for one detector takes no inputs that describe it.
+        self._detector_inputs = conditions(detector)[: 0 if model.card.trained_for["detector"] else None]
         self._interpreter = None
         if stepped := model.stepped():
             with model.reading():
                 self._interpreter = Interpreter(
-                    stepped.with_last_inputs(self._told), (self._side**2,), _CELLS_A_PASS
+                    stepped.with_last_inputs(self._detector_inputs), (self._side**2,), _CELLS_PER_PASS
                 )
 
     def expected(self, charge: FloatArray, corners: IntArray, own: FloatArray) -> FloatArray:
-        """The photons of the cells whose patches begin at these flat places, and which hold `own` charge."""
+        """Return the photons of the cells whose patches begin at these flat places, and hold `own` charge."""
         if not len(corners):
             return own
         if self._interpreter:
@@ -45,5 +45,5 @@ class CellNetwork:
             return own + self._interpreter.at_places(charge.reshape(-1), corners, patch)[:, 0]
         cells = np.transpose(np.unravel_index(corners, charge.shape)) // (1, self.cell_px, self.cell_px)
         parts = np.array_split(cells.astype(np.int32, order="C"), -(-len(cells) // _GATHERED_CELLS))
-        patches = (gather(charge, part, self.cell_px, self._told) for part in parts)
-        return np.concatenate([infer(self._model, rows, _CELLS_A_PASS)[:, 0] for rows in patches])
+        patches = (gather(charge, part, self.cell_px, self._detector_inputs) for part in parts)
+        return np.concatenate([infer(self._model, rows, _CELLS_PER_PASS)[:, 0] for rows in patches])

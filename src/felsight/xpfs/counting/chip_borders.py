@@ -1,4 +1,4 @@
-"""Rows and columns where two chips meet. Their pixels are larger, or each is split into two stored ones.
+"""Find the rows and columns where two chips meet. Their pixels are larger, or split into two stored ones.
 
 Everything here looks for columns. Rows are the columns of the transposed panel.
 """
@@ -44,7 +44,7 @@ def _runs_all_along(total: FloatArray, good: BoolArray, band: list[int], sides: 
 
 
 def _sharp_bands(light: FloatArray, width: int) -> tuple[FloatArray, BoolArray]:
-    """For the band that begins at each column: its score, and whether it has the shape of a border.
+    """Return, for the band that begins at each column, its score and whether it is shaped like a border.
 
     The score is the log ratio of its light to that beside it, in standard deviations of the shot noise.
     """
@@ -68,7 +68,7 @@ def _sharp_bands(light: FloatArray, width: int) -> tuple[FloatArray, BoolArray]:
 
 
 def resized_columns(total: FloatArray, good: BoolArray) -> BoolArray:
-    """Narrow bands that are brighter or dimmer all along than their sides, in a panel's summed photons."""
+    """Find narrow bands that are brighter or dimmer all along than their sides, in a panel's photons."""
     found = np.zeros(good.shape[1], bool)
     pixels = good.sum(axis=0)
     # The columns on the two sides of a gap count as neighbours.
@@ -87,7 +87,7 @@ def resized_columns(total: FloatArray, good: BoolArray) -> BoolArray:
 
 
 def split_columns(uneven: FloatArray, total: FloatArray, good: BoolArray) -> BoolArray:
-    """Pairs of lit columns that always hold the same, to within a photon.
+    """Find pairs of lit columns that always hold the same, to within a photon.
 
     `uneven` counts the frames in which each pixel differs by more than that from the next in its row.
     """

@@ -1,4 +1,4 @@
-"""Cosmic rays: thin blobs that the speckle round them could not make, where light does not come back."""
+"""Find cosmic rays: thin blobs that the speckle round them could not make, where light does not return."""
 
 import math
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ _FEWEST_PHOTONS, _MOST_PHOTONS = 8, 2000
 _FEWEST_LIT = 30
 # A track has no more cells than this many for each cell of its length, and these few at its ends.
 _TRACK_WIDTH, _TRACK_ENDS = 4, 6
-# A blob is kept if other frames light its place more than this chance allows. The first is for another blob
-# at its brightest cell. The second is for all else, which is tried on each of its cells.
-_CHANCE_AT_PEAK, _CHANCE = 0.01, 1e-4
+# A blob is kept if other frames light its place with a p-value under these. The first is for another blob at
+# its brightest cell. The second is for all else, which is tried on each of its cells.
+_P_VALUE_AT_PEAK, _P_VALUE = 0.01, 1e-4
 _NO_BLOB = -1
 
 
@@ -44,7 +44,7 @@ def _find_on_panel(
     """Fill `peaks` for one panel's events, which begin at the batch's event `first`."""
     rows, columns = shape[1], shape[2]
     taken = np.zeros(len(cell), np.bool_)
-    # At full contrast a share f of lit cells means f / (1 − f) photons a cell, blob or no blob.
+    # At full contrast a share f of lit cells means f / (1 − f) photons per cell, blob or no blob.
     anywhere = most_photons(2 * len(cell) / (rows * columns - len(cell) + 1))
     for seed in range(len(cell)):
         if count[seed] <= anywhere or taken[seed]:
@@ -65,7 +65,7 @@ def _find_on_panel(
 
 
 def _blob_peaks(events: Events) -> IntArray:
-    """For each event in a blob that looks like a track, the blob's brightest event. Else _NO_BLOB."""
+    """Return, for each event in a blob that looks like a track, its brightest event; else _NO_BLOB."""
     peaks = np.full(len(events.cell), _NO_BLOB)
     bright = np.flatnonzero(events.count > NEVER_CUT)
     frames = np.searchsorted(events.starts, bright, side="right") - 1
@@ -81,14 +81,14 @@ def _blob_peaks(events: Events) -> IntArray:
 
 
 def _within_one_cell(listed: IntArray, places: IntArray, columns: int) -> IntArray:
-    """How many of the sorted flat indices `listed` lie in the 3 × 3 cells round each place."""
+    """Count how many of the sorted flat indices `listed` lie in the 3 × 3 cells round each place."""
     middles = places[:, None] + [-columns, 0, columns]
     return (np.searchsorted(listed, middles + 2) - np.searchsorted(listed, middles - 1)).sum(axis=1)
 
 
 @dataclass(frozen=True)
-class Sightings:
-    """Where some frames held light."""
+class LitPlaces:
+    """LitPlaces record where some frames held light."""
 
     shots: IntArray
     # Each blob's brightest cell, as a flat index into the maps of the whole run.
@@ -97,19 +97,19 @@ class Sightings:
     photons: IntArray
 
     @classmethod
-    def of(cls, events: Events, shots: IntArray, peaks: IntArray | None = None) -> "Sightings":
+    def of(cls, events: Events, shots: IntArray, peaks: IntArray | None = None) -> "LitPlaces":
         peaks = _blob_peaks(events) if peaks is None else peaks
         tops = np.unique(peaks[peaks != _NO_BLOB])
         blobs = shots[events.frame[tops]] * math.prod(events.shape) + events.cell[tops]
         return cls(shots, blobs, events.where(peaks == _NO_BLOB).image())
 
-    def joined(self, other: "Sightings") -> "Sightings":
-        """Where the two share frames, their faint light counts twice. That matters little beside speckle."""
+    def joined(self, other: "LitPlaces") -> "LitPlaces":
+        """Join two records. The faint light of shared frames counts twice, which matters little here."""
         shots, blobs = np.union1d(self.shots, other.shots), np.union1d(self.blobs, other.blobs)
-        return Sightings(shots, blobs, self.photons + other.photons)
+        return LitPlaces(shots, blobs, self.photons + other.photons)
 
-    def chance_of_blobs(self, shots: IntArray, cells: IntArray) -> IntArray:
-        """That cosmic rays would strike as often as blobs were seen at these cells, in other shots."""
+    def p_value_of_blobs(self, shots: IntArray, cells: IntArray) -> IntArray:
+        """Return the probability that cosmic rays would strike these cells as often as other shots show."""
         size, columns = self.photons.size, self.photons.shape[-1]
         places = np.sort(self.blobs % size)
         own = _within_one_cell(self.blobs, shots * size + cells, columns)
@@ -117,8 +117,8 @@ class Sightings:
         expected = 9 * len(np.unique(places)) / size
         return np.where(others > 0, pdtrc(np.maximum(others - 1, 0), expected), 1)
 
-    def chance_of_light(self, cells: IntArray) -> IntArray:
-        """That static speckle, as bright as a square round them, would give these cells so many photons."""
+    def p_value_of_light(self, cells: IntArray) -> IntArray:
+        """Return the probability that static speckle, as bright as the cells round them, gives so much."""
         panel, y, x = (index[:, None] for index in np.unravel_index(cells, self.photons.shape))
         down, across = np.nonzero(np.pad(np.zeros((2 * _REACH - 1,) * 2), 1, constant_values=1))
         rows = (y + down - _REACH).clip(0, self.photons.shape[1] - 1)
@@ -128,21 +128,21 @@ class Sightings:
         return (level / (1 + level)) ** self.photons.ravel()[cells]
 
 
-def _in_block(events: Events, shots: IntArray, first: Sightings) -> BoolArray:
+def _in_block(events: Events, shots: IntArray, first: LitPlaces) -> BoolArray:
     peaks = _blob_peaks(events)
     members, cosmic = np.flatnonzero(peaks != _NO_BLOB), np.zeros(len(peaks), bool)
     if not len(members):
         return cosmic
-    seen = first.joined(Sightings.of(events, shots, peaks))
-    cells, allowed = events.cell[members], np.where(peaks[members] == members, _CHANCE_AT_PEAK, _CHANCE)
-    comes_back = seen.chance_of_blobs(shots[events.frame[members]], cells) < allowed
-    comes_back |= seen.chance_of_light(cells) < _CHANCE
+    seen = first.joined(LitPlaces.of(events, shots, peaks))
+    cells, allowed = events.cell[members], np.where(peaks[members] == members, _P_VALUE_AT_PEAK, _P_VALUE)
+    comes_back = seen.p_value_of_blobs(shots[events.frame[members]], cells) < allowed
+    comes_back |= seen.p_value_of_light(cells) < _P_VALUE
     cosmic[members] = ~np.isin(peaks[members], peaks[members[comes_back]])
     return cosmic
 
 
-def cosmic_events(events: Events, shots: IntArray, first: Sightings, block: int) -> BoolArray:
-    """Which events are cosmic rays. Each is compared with the first frames, and with its own block."""
+def cosmic_events(events: Events, shots: IntArray, first: LitPlaces, block: int) -> BoolArray:
+    """Return which events are cosmic rays. Each is compared with the first frames and its own block."""
     blocks = shots // block
     found = [
         _in_block(events[blocks == number], shots[blocks == number], first) for number in np.unique(blocks)

@@ -1,4 +1,4 @@
-"""A photon counter: one method, set up for one detector and one cell size."""
+"""A photon counter is one method, set up for one detector and one cell size."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +30,7 @@ _LARGEST_SHIPPED_CELL_PX = 3
 
 @dataclass(frozen=True)
 class PhotonCounter:
-    """Counts from charge, with a network or with droplets."""
+    """A PhotonCounter counts from charge, with a network or with droplets."""
 
     detector: Detector
     cell_px: int
@@ -48,7 +48,7 @@ class PhotonCounter:
 
     @cached_property
     def _physics(self) -> Detector:
-        """The detector as a key for what is tuned to it. Each task's copy of the maps would be a new key."""
+        """Return the detector as a key for what is tuned to it. Each copy of the maps would be a new key."""
         return self.detector.model_copy(update={"maps": None})
 
     @cached_property
@@ -67,7 +67,7 @@ class PhotonCounter:
         return accelerated(self.model, self._physics, self.cell_px, self.device)(images)
 
     def _in_strips(self, charge: FloatArray) -> FloatArray:
-        """The patch network on every cell. Its layers for a whole large frame would not fit in memory."""
+        """Run the patch network on every cell, in strips: a large frame's layers would not fit in memory."""
         step = self.cell_px * max(1, _STRIP_CELLS * self.cell_px // charge.shape[2])
         margins = 2 * patches.MARGIN_PX
         strips = (
@@ -89,7 +89,7 @@ class PhotonCounter:
         return occupied(rounded(expected, cells, rows, columns, self._keeps_totals), cells, rows, columns)
 
     def events_from_charge(self, charge: FloatArray, panels: int = 1) -> Events:
-        """The photons of padded images in photons, of which each `panels` in a row make a frame."""
+        """Return the photons of padded images in photons, of which each `panels` in a row make a frame."""
         rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
         shape = len(charge) // panels, panels, rows, columns
         if self.model is None:
@@ -102,11 +102,11 @@ class PhotonCounter:
         return Events.from_maps(maps.reshape(shape))
 
     def from_charge(self, charge: FloatArray) -> IntArray:
-        """As `events_from_charge`, but dense maps (image, row, column)."""
+        """Return the photons of `events_from_charge` as dense maps (image, row, column)."""
         return self.events_from_charge(charge).maps()[:, 0]
 
     def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
-        """The photons of raw frames (frame, panel, row, column)."""
+        """Return the photons of raw frames (frame, panel, row, column)."""
         parts = passes(frames) if self.device == CPU else [slice(0, None)]
         charges = charge_in_passes(frames, self.detector, good, self.cell_px, drift, parts)
         pieces = []
@@ -118,21 +118,15 @@ class PhotonCounter:
             pieces.append(events)
         return Events.joined(pieces)
 
-    def count(self, frames: Array, good: BoolArray) -> IntArray:
-        """As `events`, but dense maps."""
-        return self.events(frames, good).maps()
-
 
 def _is_papers(detector: Detector, cell_px: int) -> bool:
-    has_its_clouds = (detector.cloud_sigmas_px, detector.cloud_weights) == (
-        PAPER.cloud_sigmas_px,
-        PAPER.cloud_weights,
-    )
+    has_its_clouds = detector.cloud_sigmas_px == PAPER.cloud_sigmas_px
+    has_its_clouds &= detector.cloud_weights == PAPER.cloud_weights
     return has_its_clouds and not CounterScope(cell_px=PAPER.bin, detector=PAPER).mismatch(detector, cell_px)
 
 
 def choose_model(method: Method, name: str | None, detector: Detector, cell_px: int) -> Model:
-    """The named model or the shipped one that suits, refused if the detector is outside its training."""
+    """Return the named model or the shipped one that suits. Refuse a detector outside its training."""
     remedy = f"Train one for it: felsight xpfs train --detector DETECTOR.toml --bin {cell_px} -o DIR"
     if name is None and method == "unet":
         raise InputError("--method unet needs --model DIR, from `felsight xpfs train --architecture unet`.")

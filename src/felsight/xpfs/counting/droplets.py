@@ -1,4 +1,4 @@
-"""Greedy-guess droplets, the field's standard photon counter and the baseline for the networks."""
+"""Count photons by greedy-guess droplets, the field's standard and the baseline for the networks."""
 
 import heapq
 from functools import lru_cache
@@ -29,7 +29,7 @@ def _place(pixel: int, dy: float, dx: float, width: int, cell_px: int, photons: 
 def _split(
     members: IntArray, left: FloatArray, count: int, width: int, cell_px: int, photons: IntArray
 ) -> None:
-    """Each pixel's whole photons, then one at a time at the largest remainder. `left` is used up."""
+    """Place each pixel's whole photons, then one at a time at the largest remainder. `left` is used up."""
     for pixel in members:
         whole = min(int(left[pixel]), count)
         if whole:
@@ -95,7 +95,7 @@ def count_droplets(
 
 @lru_cache(maxsize=8)
 def tuned_thresholds(detector: Detector, cell_px: int) -> tuple[float, float]:
-    """The pixel threshold in photons, and the rounding, that count a simulation of this detector best."""
+    """Return the pixel threshold in photons, and the rounding, that best count this detector's simulation."""
     rng = np.random.default_rng(0)
     kbars = np.geomspace(0.03, 1.0, 24) * min(1, cell_px**2 / 4)
     truth = independent_photons(rng, kbars, np.full(len(kbars), 0.3), 48)

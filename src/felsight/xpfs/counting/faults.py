@@ -1,4 +1,4 @@
-"""Pixels that are not like the others, found from the sum of a run's first frames."""
+"""Find the pixels that are not like the others, from the sum of a run's first frames."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _BRIGHTEST_PART = 3
 
 @dataclass(frozen=True)
 class PixelAccount:
-    """The pixels that are in use, (panel, row, column), and how many were left out for each cause."""
+    """This holds the pixels in use, (panel, row, column), and how many were left out for each cause."""
 
     good: BoolArray
     left_out: dict[str, int]
@@ -40,7 +40,7 @@ class PixelAccount:
 
 
 class _Survey(NamedTuple):
-    """Sums over frames, (panel, row, column)."""
+    """This holds sums over frames, (panel, row, column)."""
 
     photons: FloatArray
     # The frames in which a pixel differs clearly from the next in its row, and from the next in its column.
@@ -51,7 +51,7 @@ class _Survey(NamedTuple):
 def _in_photons(
     frames: Array, counter: PhotonCounter | DirectCounter, good: BoolArray
 ) -> Iterator[FloatArray]:
-    """A few frames at a time, with 0 for every pixel that has no measurement."""
+    """Yield a few frames at a time in photons, with 0 for every pixel that has no measurement."""
     for part in passes(frames):
         some = frames[part]
         if isinstance(counter, DirectCounter):
@@ -84,7 +84,7 @@ def _survey(frames: Array, counter: PhotonCounter | DirectCounter, good: BoolArr
 def without_faults(
     frames: Array, counter: PhotonCounter | DirectCounter, pixels: PixelAccount
 ) -> PixelAccount:
-    """Less the chip borders and the hot and dead pixels that frames (frame, panel, row, column) show."""
+    """Leave out the chip borders and the hot and dead pixels of frames (frame, panel, row, column)."""
     seen = _survey(frames, counter, pixels.good)
     borders = np.zeros_like(pixels.good)
     for panel, (total, good) in enumerate(zip(seen.photons, pixels.good, strict=True)):

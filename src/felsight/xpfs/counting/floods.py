@@ -1,4 +1,4 @@
-"""Flooded frames: far brighter than the others, and without their speckle.
+"""Find flooded frames, which are far brighter than the others and lack their speckle.
 
 A frame weighs in β as the square of its photons, so a few such frames would decide it. Brightness alone is
 no fault. A bright pulse has the contrast of the rest, and a long exposure is as bright as the frames
@@ -44,7 +44,7 @@ class _Contrast(NamedTuple):
 
 @dataclass(frozen=True)
 class _Pairs:
-    """A rough contrast that needs no regions: pairs of photons close together, over those far apart."""
+    """This gives a rough contrast without regions: photon pairs close together, over those far apart."""
 
     # Flat offsets between cells, and the number of pairs of good cells at each.
     near: dict[int, int]
@@ -52,7 +52,7 @@ class _Pairs:
 
     @classmethod
     def of(cls, good: BoolArray, spreads: bool) -> "_Pairs":
-        """Where charge `spreads`, bright light moves pairs from a cell to its neighbours, so those count."""
+        """Choose the offsets. Where charge `spreads`, pairs move to a cell's neighbours, so those count."""
         flat, columns = good.ravel(), good.shape[-1]
         steps = (1, columns - 1, columns, columns + 1)
 
@@ -76,9 +76,8 @@ class _Pairs:
                 own = own.where(own.count <= most_photons(_BRIGHTEST_PART * total / cells))
             image = own.maps(np.float32).ravel()
             near += self._rates(image, self.near)
-            far += float(self._rates(image, self.far) @ list(self.far.values())) / max(
-                sum(self.far.values()), 1
-            )
+            far_pairs = float(self._rates(image, self.far) @ list(self.far.values()))
+            far += far_pairs / max(sum(self.far.values()), 1)
         if not far:
             return _Contrast(0.0, np.inf)
         # Each neighbour lies on two sides, and each pair within a cell is counted twice.
@@ -115,7 +114,7 @@ class FloodGuard:
         return is_glaring and own.plus(-3) < _NO_CONTRAST and self.usual.plus(2) > _SOME_CONTRAST
 
     def flooded(self, events: Events, shots: IntArray) -> BoolArray:
-        """Of frames with these places in the run."""
+        """Return which frames are flooded, given their places in the run."""
         totals, blocks = events.totals(), shots // self.block
         flooded = np.zeros(len(events), bool)
         for frame in np.flatnonzero(totals > max(_BRIGHT * self.usual_photons, _FEWEST_PHOTONS)):

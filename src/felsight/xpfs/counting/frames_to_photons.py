@@ -1,4 +1,4 @@
-"""The one way from a batch of frames to photons, which every XPFS analysis takes."""
+"""Turn a batch of frames into photons, in the one way that every XPFS analysis takes."""
 
 import math
 from dataclasses import dataclass
@@ -29,13 +29,13 @@ BLANK = "of padding (all zero)"
 
 
 def block_frames(pixels: int, most_frames: int, most_pixels: int) -> int:
-    """A power of two, so that the longest of several blocks is a multiple of the others."""
+    """Return a power of two, so that the longest of several blocks is a multiple of the others."""
     return min(most_frames, 1 << int(math.log2(max(most_pixels // pixels, 1))))
 
 
 @dataclass(frozen=True)
 class Counting:
-    """A counter that is ready for one run's frames."""
+    """A Counting holds a counter that is ready for one run's frames."""
 
     method: Method
     counter: PhotonCounter | DirectCounter
@@ -54,12 +54,12 @@ class Counting:
 
     @property
     def block(self) -> int:
-        """A power of two. An analysis's own block must be a multiple of it."""
+        """Return a power of two, of which an analysis's own block must be a multiple."""
         return max(part.block if part else 1 for part in (self.floods, self.tracker))
 
     @property
     def good(self) -> BoolArray:
-        """The pixels in use, (panel, row, column)."""
+        """Return the pixels in use, (panel, row, column)."""
         return self.pixels.good
 
     @property
@@ -73,7 +73,7 @@ class Counting:
         return {"method": self.method} | self.counter.settings | masked | others
 
     def _silent_cells(self, frames: Array, events: Events) -> IntArray:
-        """The places of all cells on the panels that sent no data."""
+        """Return the places of all cells on the panels that sent no data."""
         panels, cells = len(self.good), events.shape[1] * events.shape[2]
         photons = np.bincount(events.places // cells, events.count.clip(0), len(frames) * panels)
         photons = photons.reshape(len(frames), panels)
@@ -85,19 +85,15 @@ class Counting:
     def events(
         self, frames: Array, drift: Drift | None = None, counter: PhotonCounter | None = None
     ) -> Events:
-        """The photons of every frame. `counter` is another to use, such as one of the ensemble."""
+        """Return the photons of every frame. `counter` is another to use, such as one of the ensemble."""
         frames = as_panels(frames)
         if self.gain_words and frames.dtype == np.uint16:
             frames = marked_at(frames, self.gain_words.find(frames))
         events = (counter or self.counter).events(frames, self.good, drift)
         return events.with_unknown(self._silent_cells(frames, events)) if len(self.good) > 1 else events
 
-    def count(self, frames: Array) -> IntArray:
-        """As `events`, but dense maps."""
-        return self.events(frames).maps()
-
     def sample(self, first: Batch) -> tuple[IntArray, Events]:
-        """Some of the first shots, evenly spread: their places in the run, and their photons."""
+        """Return the places in the run and the photons of some of the first shots, evenly spread."""
         trial = self.events(first.data[:: -(-len(first) // _TRIAL_FRAMES)])
         expected = np.median(np.diff(trial.starts)) * len(first)
         # An odd step, since shots may alternate.
@@ -105,7 +101,7 @@ class Counting:
         return first.index[::step], self.events(first.data[::step])
 
     def take(self, batch: Batch, drift: Drift | None = None) -> tuple[Batch, Events]:
-        """The batch less its blank and flooded frames, which may leave none, and the photons of the rest."""
+        """Return the batch less its blank and flooded frames, which may leave none, and its photons."""
         events = self.events(batch.data, drift)
         if self.never_blank:
             batch, events = _without(batch, events, blank_frames(as_panels(batch.data)), BLANK)
@@ -118,9 +114,9 @@ class Counting:
         return self.tracker.findings(sums) if self.tracker and sums else Findings()
 
     def examples(self, first: Batch) -> Quantities:
-        """The first frame's first panel, and its photons."""
+        """Return the first frame's first panel, and its photons."""
         frame = np.where(self.good, first.data[0].reshape(self.good.shape), np.nan)[0].astype(np.float32)
-        photons = self.count(first.data[:1])[0, 0].clip(0)
+        photons = self.events(first.data[:1]).maps()[0, 0].clip(0)
         units, shot = "photons" if self.method == "counts" else "ADU", first.index[0]
         return {
             "example_frame": Quantity(frame, f"Frame {shot}", units, (None, None)),
@@ -132,7 +128,7 @@ class Counting:
         return bool((events.totals() > 0).mean() > _LEAST_LIT_FRAMES)
 
     def cell_flags(self, pixels: BoolArray) -> BoolArray:
-        """The cells that hold any of these pixels."""
+        """Return the cells that hold any of these pixels."""
         return binned(pixels.astype(np.int32), self.counter.cell_px) > 0
 
 

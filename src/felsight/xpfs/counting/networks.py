@@ -1,4 +1,4 @@
-"""The two photon-counting architectures. Both take charge in photons and give expected photons a cell."""
+"""Define the two counting networks. Both take charge in photons, and give expected photons per cell."""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -14,7 +14,7 @@ from felsight.xpfs.physics.patches import CONDITIONS, MARGIN_PX, conditions
 
 
 class PatchNetwork(nn.Module):
-    """Ours: a small dense network that corrects one cell's summed charge, from the pixels round it.
+    """This small dense network of ours corrects one cell's summed charge, from the pixels round it.
 
     Working cell by cell lets the empty ones be skipped, and at low k̄ nearly all are.
     """
@@ -23,11 +23,11 @@ class PatchNetwork(nn.Module):
     # The counter has each cell's own charge at hand, so the steps give only what is added to it.
     steps_from = "corrections"
 
-    def __init__(self, cell_px: int, told: int) -> None:
+    def __init__(self, cell_px: int, extra_inputs: int) -> None:
         super().__init__()
-        own = pad(pad(torch.ones(cell_px, cell_px), (MARGIN_PX,) * 4).flatten(), (0, told))
+        own = pad(pad(torch.ones(cell_px, cell_px), (MARGIN_PX,) * 4).flatten(), (0, extra_inputs))
         self.register_buffer("own_pixels", own, persistent=False)
-        widths = (len(own), 64, 64, 32) if told else (len(own), 64, 48, 16)
+        widths = (len(own), 64, 64, 32) if extra_inputs else (len(own), 64, 48, 16)
         self.layers = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(widths)))
         self.head = nn.Linear(widths[-1], 1)
 
@@ -39,14 +39,16 @@ class PatchNetwork(nn.Module):
 
 
 class _EveryCell(nn.Module):
-    """A patch network's corrections for all the cells of padded images. A GPU gains nothing by skipping."""
+    """This gives a patch network's corrections for every cell, since a GPU gains nothing by skipping."""
 
     def __init__(self, network: PatchNetwork, cell_px: int, detector: Detector) -> None:
         super().__init__()
         side, first = cell_px + 2 * MARGIN_PX, network.get_submodule("layers.0.0")
-        pixels, told = first.get_parameter("weight").detach().tensor_split([side**2], dim=1)
+        pixels, extra_inputs = first.get_parameter("weight").detach().tensor_split([side**2], dim=1)
         self.patches = nn.Conv2d(1, len(pixels), side, cell_px)
-        bias = first.get_parameter("bias") + told @ torch.from_numpy(conditions(detector)[: told.shape[1]])
+        bias = first.get_parameter("bias") + extra_inputs @ torch.from_numpy(
+            conditions(detector)[: extra_inputs.shape[1]]
+        )
         self.patches.load_state_dict({"weight": pixels.reshape(-1, 1, side, side), "bias": bias})
         self.rest = nn.Sequential(nn.ReLU(), network.layers[1:], network.head)
 
@@ -62,7 +64,7 @@ def _block(before: int, after: int) -> nn.Sequential:
 
 
 class CountingUNet(nn.Module):
-    """The U-Net of Chitturi et al., with SiLU as in their released weights. Sides are multiples of 18."""
+    """This is the U-Net of Chitturi et al., with SiLU as in their weights. Sides are multiples of 18."""
 
     any_size = True
 

@@ -1,4 +1,4 @@
-"""What the user asked of the counter, and how it is set up from a run's first frames."""
+"""Set up the counter that the user asked for, from a run's first frames."""
 
 import math
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from felsight.xpfs.physics.gaps import zero_gaps
 from felsight.xpfs.physics.outliers import stuck_pixels, unmarked_pixels
 
 # The first frames hold this many pixels, in no fewer and no more frames than these. Huge frames come singly.
-_LEAD_PIXELS, _LEAD_FRAMES = 1 << 25, (16, 1024)
+_FIRST_PIXELS, _FIRST_FRAMES = 1 << 25, (16, 1024)
 # Frames are judged for floods in blocks of up to this many frames and pixels.
 _FLOOD_FRAMES, _FLOOD_PIXELS = 16, 1 << 24
 # Clouds wider than this share of a cell put much of a photon's charge in the next one.
@@ -57,8 +57,8 @@ class CountingPlan:
             raise InputError(f"--bin is {self.cell_px}, and must be 1 or more.")
 
     def first_shots_wanted(self, shape: tuple[int, ...]) -> int:
-        frames = _LEAD_PIXELS // math.prod(shape)
-        return max(frames, 1) if frames < _LEAD_FRAMES[0] // 4 else int(np.clip(frames, *_LEAD_FRAMES))
+        frames = _FIRST_PIXELS // math.prod(shape)
+        return max(frames, 1) if frames < _FIRST_FRAMES[0] // 4 else int(np.clip(frames, *_FIRST_FRAMES))
 
     def _method(self, first: Batch) -> Method:
         gain = self.detector.adu_per_photon if isinstance(self.detector, Detector) else None
@@ -78,7 +78,7 @@ class CountingPlan:
         return method
 
     def _unmasked(self, first: Batch) -> BoolArray:
-        """The pixels that the user's mask, the file's and the detector's all leave."""
+        """Return the pixels that the user's mask, the file's and the detector's all leave."""
         good = np.ones(as_panels(first.data).shape[1:], bool)
         # A stored result keeps the cells that were masked when it was counted.
         stored = ~first.context["masked"].astype(bool) if "masked" in first.context else None
@@ -156,7 +156,7 @@ def _never_empty(totals: IntArray) -> bool:
 
 
 def _watching_frames(counting: Counting, first: Batch) -> Counting:
-    """With what it takes to know a flooded frame, and one of padding."""
+    """Add what it takes to recognise a flooded frame, and one of padding."""
     counter, block = counting.counter, block_frames(counting.good.size, _FLOOD_FRAMES, _FLOOD_PIXELS)
     _, events = counting.sample(first)
     if isinstance(counter, PhotonCounter):

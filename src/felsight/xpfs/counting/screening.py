@@ -1,4 +1,4 @@
-"""Expected photons in each lit cell: from a table where the network's answer is foregone, else from itself.
+"""Find each lit cell's expected photons: from a table where the answer is certain, else from the network.
 
 The table has three keys. One is a cell's charge. Across each edge, the dimmer of two pixels probably holds
 the other's spill, and those outside and inside the cell add up to the charge that it has given and has taken.
@@ -21,7 +21,7 @@ from felsight.xpfs.physics.patches import MARGIN_PX, empty_below, lit_cells, pad
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import varied_photons
 
-# Steps a photon, and the number of steps, of each key. The last step holds the rest, and is never settled.
+# Steps per photon, and the number of steps, of each key. The last step holds the rest, and is never settled.
 STEPS, SHAPE = (20, 10, 10), (128, 16, 16)
 # The table is filled from this many simulated frames, of this side in cells.
 _FRAMES, _SIDE = 320, 60
@@ -36,7 +36,7 @@ _FAINT_SHARE, _MOST_FAINT_CHARGE = 1e-4, 0.2
 def _keys(
     charge: FloatArray, cells: IntArray, cell: tuple[int, ...]
 ) -> tuple[IntArray, FloatArray, IntArray]:
-    """For each cell: where its patch begins in the flat frames, its charge, and its place in the table."""
+    """Return where each cell's patch begins in the flat frames, its charge, and its place in the table."""
     cell_px = len(cell)
     pixels, width = charge.reshape(-1), np.uint64(charge.shape[2])
     corners = np.empty(len(cells), np.int64)
@@ -46,12 +46,8 @@ def _keys(
     for n in range(len(cells)):
         top = cells[n, 0] * charge.shape[1] + cells[n, 1] * cell_px
         corners[n] = top * charge.shape[2] + cells[n, 2] * cell_px
-        first, total, shared, balance = (
-            np.uint64(corners[n] + MARGIN_PX * (charge.shape[2] + 1)),
-            zero,
-            zero,
-            zero,
-        )
+        first = np.uint64(corners[n] + MARGIN_PX * (charge.shape[2] + 1))
+        total = shared = balance = zero
         for step in range(size):
             left, upper = first + step * width, first + step
             right, lower = left + size - one, upper + (size - one) * width
@@ -81,7 +77,7 @@ def _keys(
 
 @compiled
 def _looked_up(table: FloatArray, places: IntArray) -> tuple[FloatArray, IntArray]:
-    """Each cell's entry, and the cells whose entry is NaN."""
+    """Return each cell's entry, and the cells whose entry is NaN."""
     entries, asked, count = np.empty(len(places), np.float32), np.empty(len(places) + 1, np.int64), 0
     for cell in range(len(places)):
         entries[cell] = table[np.uint32(places[cell])]
@@ -101,7 +97,7 @@ class ScreenedNetwork:
     def __call__(
         self, charge: FloatArray, corrections: FloatArray | None = None
     ) -> tuple[IntArray, FloatArray]:
-        """The lit cells of padded images, as (image, row, column), and their expected photons.
+        """Return the lit cells of padded images, as (image, row, column), and their expected photons.
 
         `corrections` holds the network's answer for every cell, if a device has worked them out.
         """
@@ -118,7 +114,7 @@ class ScreenedNetwork:
 def _answers(
     network: CellNetwork, detector: Detector, threshold: float
 ) -> tuple[IntArray, FloatArray, IntArray]:
-    """Each simulated lit cell's place in the table, and its photons, expected and whole."""
+    """Return each simulated lit cell's place in the table, and its photons, expected and whole."""
     cell_px, rng, samples = network.cell_px, np.random.default_rng(0), []
     kbars = np.geomspace(0.02, 2, _FRAMES) * min(1, cell_px**2 / 9)
     for kbar in kbars:
@@ -126,9 +122,8 @@ def _answers(
         cells = lit_cells(charge, cell_px, threshold)
         corners, own, places = _keys(charge, cells, span(cell_px))
         expected = network.expected(charge, corners, own).clip(0)
-        samples.append(
-            (places, expected, rounded(expected, cells, _SIDE, _SIDE, keeps_totals(detector, cell_px)))
-        )
+        photons = rounded(expected, cells, _SIDE, _SIDE, keeps_totals(detector, cell_px))
+        samples.append((places, expected, photons))
     places, expected, photons = map(np.concatenate, zip(*samples, strict=True))
     return places, expected, photons
 
@@ -154,11 +149,11 @@ def _table(network: CellNetwork, detector: Detector, threshold: float) -> FloatA
 
 @lru_cache(maxsize=32)
 def screen_for(model: Model, detector: Detector, cell_px: int) -> ScreenedNetwork:
-    """The table is the network's own answers on simulated frames of this detector."""
+    """Return the network with a table of its own answers on simulated frames of this detector."""
     network, threshold = CellNetwork(model, detector, cell_px), empty_below(detector, cell_px)
-    question = model.sha256, cell_px, detector.noise_photons, *detector.response
-    table = cached_array(__name__, question, partial(_table, network, detector, threshold))
+    cache_key = model.sha256, cell_px, detector.noise_photons, *detector.response
+    table = cached_array(__name__, cache_key, partial(_table, network, detector, threshold))
     empty_steps = int(np.argmax((table != 0).any(axis=(1, 2))))
-    return ScreenedNetwork(
-        network, max(threshold, empty_steps / STEPS[0]) if empty_steps else threshold, table.ravel()
-    )
+    if empty_steps:
+        threshold = max(threshold, empty_steps / STEPS[0])
+    return ScreenedNetwork(network, threshold, table.ravel())

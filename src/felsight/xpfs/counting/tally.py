@@ -1,4 +1,4 @@
-"""A photon-counting detector's numbers, taken as they are."""
+"""Take a photon-counting detector's numbers as they are."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,7 @@ _WORD_BYTES = 8
 
 @compiled
 def _nonzero_places(words: IntArray, value_bits: int, good: BoolArray) -> IntArray:
-    """The flat indices of the good pixels with any bit set. An empty word takes one comparison.
+    """Return the flat indices of the good pixels with any bit set. An empty word takes one comparison.
 
     `words` holds the frames' bytes, in little-endian words of 64 bits, and `good` one frame's pixels.
     """
@@ -119,7 +119,7 @@ class DirectCounter:
         return Events.from_places(shape, places, counts)
 
     def events(self, frames: Array, good: BoolArray, drift: Drift | None = None) -> Events:
-        """The photons of frames (frame, panel, row, column). Counts have no gain, and so no `drift`."""
+        """Return the photons of frames (frame, panel, row, column). Counts have no gain, and no `drift`."""
         if frames.dtype.kind != "f" and np.count_nonzero(frames[0]) < _SPARSE_SHARE * good.size:
             search, parts = _few_lit_places, passes(frames, _SPARSE_PASS_PIXELS)
         else:

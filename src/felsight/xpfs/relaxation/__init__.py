@@ -1,1 +1,1 @@
-"""From contrast and correlation to the sample's dynamics."""
+"""This package finds the sample's dynamics from contrast and correlation."""

@@ -1,4 +1,4 @@
-"""The `correlate` analysis. Counting may be spread over workers; one correlator takes the frames in order."""
+"""The `correlate` analysis counts photons in any number of workers, and correlates the frames in order."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -34,7 +34,7 @@ _FIRST_COUNTED_FRAMES = 256
 
 
 class Counted(NamedTuple):
-    """The shots that stay of a batch, and their photons, with the tiles' numbers for cells."""
+    """This holds a batch's remaining shots, and their photons with the tiles' numbers for cells."""
 
     shots: IntArray
     events: Events
@@ -42,7 +42,7 @@ class Counted(NamedTuple):
 
 @compiled
 def _renumber(starts: IntArray, cell: IntArray, count: IntArray, number: IntArray, unknown: IntArray) -> None:
-    """In place: keep the photons in cells that have a number, under it. Counts each frame's unknown cells."""
+    """Keep the photons of numbered cells under that number, in place. Count each frame's unknown cells."""
     end, first = np.int64(0), 0
     for frame in range(len(unknown)):
         for event in range(first, starts[frame + 1]):
@@ -105,10 +105,8 @@ class CorrelationPlan:
             hot, dead = outliers(events.image().astype(float), regions.index)
             if (hot | dead).any():
                 note = f"{(hot | dead).sum():,} hot or dead cells were left out."
-                counting, regions = (
-                    replace(counting, notes=(*counting.notes, note)),
-                    regions.without(hot | dead, False),
-                )
+                counting = replace(counting, notes=(*counting.notes, note))
+                regions = regions.without(hot | dead, False)
         tiles, frames = Tiles.of(regions), max(len(events), 2)
         lit = np.bincount(events.cell, minlength=tiles.number.size)[tiles.cell]
         pair_levels = quickest_pair_levels((lit * (lit - 1)).mean() / (frames * (frames - 1)))
@@ -194,20 +192,17 @@ class Correlation:
             )
         decay = fitted(curves, self.request)
         middles = (np.arange(len(two_time.frames)) * two_time.width + (two_time.width - 1) / 2) * frame_time
-        axis, first, second = (
-            self.axis,
-            Axis("time", middles, time_unit),
-            Axis("second_time", middles, time_unit),
-        )
+        axis = self.axis
+        first, second = Axis("time", middles, time_unit), Axis("second_time", middles, time_unit)
         maps = (two_time.pair_ratios() / found.divisor[:, None, None]).astype(np.float32)
         cells = np.where(regions.cells > 0, regions.cells, np.nan)
         light = two_time.photons / cells[:, None] / np.where(two_time.frames > 0, two_time.frames, np.nan)
         mean = image[0] if len(image) == 1 else image
         quantities = {
             "two_time": Quantity(maps, "g2 between the frames at two times", axes=(axis, first, second)),
-            "kbar_by_time": Quantity(light, "Mean photons a cell", "photons", (axis, first)),
+            "kbar_by_time": Quantity(light, "Mean photons per cell", "photons", (axis, first)),
             "region_kbar": Quantity(
-                regions.totals(image) / cells / sums.frames, "Mean photons a cell", "photons", (axis,)
+                regions.totals(image) / cells / sums.frames, "Mean photons per cell", "photons", (axis,)
             ),
             "mean_photons": Quantity(
                 mean / sums.frames, "Mean photons in the cells used", "photons", (None, None)

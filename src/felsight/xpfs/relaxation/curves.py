@@ -1,4 +1,4 @@
-"""What a decay is fitted to: β or g2 of each region against time, with its errors."""
+"""Hold what a decay is fitted to: β or g2 of each region against time, with its errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ FIRST_BRANCH, SECOND_BRANCH = -1.0, -2.0
 
 @dataclass(frozen=True)
 class Points:
-    """The groups of shots, or the lags. Every array has a row for each."""
+    """Points are the groups of shots, or the lags. Every array has a row for each."""
 
     # Its time as rounded, or FIRST_BRANCH or SECOND_BRANCH.
     group: FloatArray
@@ -33,7 +33,7 @@ class Points:
 
     @classmethod
     def at(cls, groups: FloatArray, frames: FloatArray, shares: FloatArray | None = None) -> "Points":
-        """Points whose shots all have the time of their group."""
+        """Return points whose shots all have the time of their group."""
         nodes = groups.clip(0)[:, None]
         shares = np.zeros((len(groups), 3)) if shares is None else shares
         return cls(groups, nodes, np.ones_like(nodes), shares, frames, np.zeros(len(groups), int))
@@ -44,7 +44,7 @@ class Points:
 
     @property
     def timed(self) -> BoolArray:
-        """All but the single branches."""
+        """Return which points have a time: all but the single branches."""
         return self.group >= 0
 
     def __len__(self) -> int:
@@ -59,7 +59,7 @@ class Points:
 
 
 def pulse_shares(mean: Any, mean_square: Any) -> FloatArray:
-    """`Points.shares`, from ⟨r⟩ and ⟨r²⟩."""
+    """Return `Points.shares` from ⟨r⟩ and ⟨r²⟩."""
     return np.stack([mean_square, 1 - 2 * mean + mean_square, 2 * (mean - mean_square)], axis=-1)
 
 
@@ -90,7 +90,7 @@ class Curves:
 
 
 def joined(runs: Sequence[Curves]) -> Curves:
-    """The points of several runs in order of time. Each run's shared errors move its own points only."""
+    """Return the points of several runs in order of time. A run's shared errors move its own points only."""
     nodes = max(run.points.nodes.shape[1] for run in runs)
     pieces, shifts, earlier_runs, earlier_points = [], [], 0, 0
     count = sum(len(run.points) for run in runs)

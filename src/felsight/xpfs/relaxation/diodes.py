@@ -1,8 +1,8 @@
-"""The first pulse's share from two raw diodes, one on each branch.
+"""Find the first pulse's share from two raw diodes, one on each branch.
 
-A shot's scattered photons are k̄ = g₁ (d₁ − o₁) + g₂ (d₂ − o₂). The offsets o are what a diode reads while its
-branch is shut, and the gains g follow from regressing k̄ on the readings. Both are known only after the run,
-so it sums the outer products of (1, d₁, d₂, k̄), from which any moment of the share follows.
+A shot's scattered photons are k̄ = g₁ (d₁ − o₁) + g₂ (d₂ − o₂). The offsets o are what a diode reads while
+its branch is shut, and the gains g follow from regressing k̄ on the readings. Both are known only after the
+run, so it sums the outer products of (1, d₁, d₂, k̄), from which any moment of the share follows.
 """
 
 from dataclasses import dataclass, replace
@@ -21,24 +21,24 @@ _LOOSE_GAIN = 0.15
 
 @dataclass(frozen=True)
 class DiodeScale:
-    """Each pulse's photons a cell are gain × (reading − offset), give or take gain × noise."""
+    """Each pulse's photons per cell are gain × (reading − offset), give or take gain × noise."""
 
     gains: FloatArray
     offsets: FloatArray
     noise: FloatArray
     # The relative error of the ratio of the gains.
     ratio_error: float = 0.0
-    # The error in dividing the offsets between the two, in photons a cell.
+    # The error in dividing the offsets between the two, in photons per cell.
     division_error: float = 0.0
 
     def moved(self) -> list["DiodeScale"]:
-        """Itself, off by each of its errors."""
+        """Return this scale as it would be if off by each of its errors."""
         gains = self.gains * [1 + self.ratio_error, 1]
         offsets = self.offsets + self.division_error * np.array([1, -1]) / self.gains
         return [replace(self, gains=gains), replace(self, offsets=offsets)]
 
     def shares(self, outer: FloatArray) -> FloatArray:
-        """`Points.shares` from summed outer products: ΣI₁², ΣI₂² and 2ΣI₁I₂ over their sum."""
+        """Return `Points.shares` from summed outer products: ΣI₁², ΣI₂² and 2ΣI₁I₂ over their sum."""
         to_pulses = np.zeros((2, 4))
         to_pulses[:, ONE], to_pulses[:, READINGS] = -self.gains * self.offsets, np.diag(self.gains)
         products = to_pulses @ outer @ to_pulses.T
@@ -52,7 +52,7 @@ EXACT = DiodeScale(np.ones(2), np.zeros(2), np.zeros(2))
 
 
 def _regressed(moments: FloatArray, noise: FloatArray, shots: float) -> tuple[FloatArray, FloatArray]:
-    """Gains and their covariance, from the mean products of (d₁, d₂, k̄) about some point on the plane.
+    """Return gains and their covariance, from the mean products of (d₁, d₂, k̄) about a point on the plane.
 
     A diode's own noise would flatten the slope, so its variance is taken out.
     """
@@ -66,7 +66,7 @@ def _regressed(moments: FloatArray, noise: FloatArray, shots: float) -> tuple[Fl
 def _unseen_offsets(
     mean: FloatArray, covariance: FloatArray, gains: FloatArray, offsets: FloatArray, shots: float
 ) -> tuple[FloatArray, float]:
-    """The offsets with those filled in that no shut shots show, and `DiodeScale.division_error`.
+    """Return the offsets with those filled in that no shut shots show, and `DiodeScale.division_error`.
 
     The regression gives g₁o₁ + g₂o₂. If neither is known, the share is taken not to depend on the pulse
     energy, so that each pulse's line against the sum of both goes through zero.
@@ -82,7 +82,7 @@ def _unseen_offsets(
 
 
 def calibrate_diodes(outer: FloatArray, diodes: tuple[Diode, Diode]) -> DiodeScale:
-    """From the outer products of the whole run."""
+    """Return the diodes' gains and offsets, from the outer products of the whole run."""
     shots = outer[ONE, ONE]
     mean = outer[ONE, 1:] / shots
     covariance = outer[1:, 1:] / shots - np.outer(mean, mean)

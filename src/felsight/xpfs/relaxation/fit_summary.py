@@ -1,4 +1,4 @@
-"""A fit in words: every parameter of each region, and what τ hangs on."""
+"""Put a fit in words: every parameter of each region, and what τ hangs on."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from felsight.xpfs.relaxation.fitting import TIMES, USUAL_STRETCH, DecayFit
 from felsight.xpfs.relaxation.laws import PARAMETERS
 from felsight.xpfs.relaxation.power_law import PowerLaw
 from felsight.xpfs.relaxation.request import FitRequest
-from felsight.xpfs.relaxation.uncertainty import POOR_FIT, chance_of
+from felsight.xpfs.relaxation.uncertainty import POOR_FIT, p_value
 
 _MOST_REGIONS_LISTED = 12
 # τ hangs on a parameter that accounts for half of its variance, and is itself known no better than this.
@@ -17,7 +17,7 @@ _TIME_SYMBOLS = {"log_tau": "τ", "log_tau_fast": "τ_fast"}
 
 
 def hanging(fit: DecayFit) -> dict[str, BoolArray]:
-    """For each parameter, the regions whose τ hangs on it while the data do not fix it."""
+    """Return, for each parameter, the regions whose τ hangs on it while the data do not fix it."""
     # The plateau is a share of 1, and the baseline matters in proportion to the contrast above it.
     scales = fit.values | {"plateau": 1.0, "baseline": fit.values.get("beta0", np.nan)}
     return {
@@ -44,7 +44,7 @@ def _time(fit: DecayFit, name: str, region: int, unit: str) -> str:
 
 
 def _short(value: float, digits: int) -> str:
-    """Rounded, without writing 120 as 1.2e+02."""
+    """Round a value, without writing 120 as 1.2e+02."""
     return f"{float(f'{value:.{digits}g}'):g}"
 
 
@@ -67,12 +67,12 @@ def _region(curves: Curves, fit: DecayFit, region: int) -> str:
     others = [_parameter(fit, name, region) for name in fit.law.names if name in PARAMETERS]
     goodness = f"χ² {fit.chi2[region]:.1f} for {fit.freedom[region]:.3g} degrees of freedom"
     if fit.freedom[region] > 0:
-        goodness += f" (p = {chance_of(fit.chi2[region], fit.freedom[region]):.2g})"
+        goodness += f" (p = {p_value(fit.chi2[region], fit.freedom[region]):.2g})"
     return f"{title}: {'; '.join(times)}; {', '.join(others)}; {goodness}."
 
 
 def _about(curves: Curves, regions: BoolArray, sentence: str) -> list[str]:
-    """The sentence with the regions that it holds in, as in "At q = 0.003, ...", if there are any."""
+    """Return the sentence with the regions that it holds in, as in "At q = 0.003, ...", if there are any."""
     if not regions.any():
         return []
     if len(regions) == 1:
@@ -103,7 +103,7 @@ def _cautions(curves: Curves, fit: DecayFit, request: FitRequest) -> list[str]:
         *lines,
         *_about(curves, fit.stretch_held, held),
         *_about(curves, np.isfinite(fit.chi2) & ~bounded, unbounded),
-        *_about(curves, chance_of(fit.chi2, fit.freedom) < POOR_FIT, poor),
+        *_about(curves, p_value(fit.chi2, fit.freedom) < POOR_FIT, poor),
     ]
 
 

@@ -1,4 +1,4 @@
-"""A law of decay fitted to each region's curve. What the user does not give is fitted along with τ."""
+"""Fit a law of decay to each region's curve. What the user does not give is fitted along with τ."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -19,7 +19,7 @@ _REACH = 7.0
 _STARTS = 5
 # With a larger error than this, or than this share of itself, γ is held at 1.
 _LOOSE_STRETCH, _LOOSE_STRETCH_SHARE = 0.6, 0.45
-# A loose γ is kept only if chance would gain so much over γ = 1 less often than this.
+# A loose γ is kept only if its gain in χ² over γ = 1 has a p-value under this.
 _REJECTED = 0.05
 # Where it is held, τ's interval allows the range that samples show.
 USUAL_STRETCH = (0.5, 2.0)
@@ -28,7 +28,7 @@ TIMES = ("log_tau", "log_tau_fast")
 
 @dataclass(frozen=True)
 class DecayFit:
-    """Arrays have a row for each region, with NaN where it could not be fitted."""
+    """A DecayFit's arrays have a row for each region, with NaN where it could not be fitted."""
 
     law: DecayLaw
     # The points that were asked for.
@@ -52,7 +52,7 @@ class DecayFit:
 
 
 def _whitening(curves: Curves, used: BoolArray, level: FloatArray) -> FloatArray:
-    """By region. Errors of β that the points share enter as such; g2's are dealt with after the fit."""
+    """Return each region's whitening matrix. β's shared errors enter here, and g2's after the fit."""
     covariance = np.where(used, curves.errors, 1)[..., None] ** 2 * np.eye(len(curves.points))
     if curves.kind != "lag":
         shifts = np.where(used, curves.shifts, 0)
@@ -66,7 +66,7 @@ def _log_span(points: Points) -> FloatArray:
 
 
 def _starts(problems: Problems, names: list[str], law: DecayLaw, span: FloatArray) -> FloatArray:
-    """τ all through the span of times, and the rest as the data suggest."""
+    """Return the fit's starts: τ all through the span of times, and the rest as the data suggest."""
     data = np.where(problems.whitening.any(axis=1), problems.data, np.nan)[problems.region]
     top = np.nanmax(data, axis=-1)
     guesses = {"stretch": 1.0, "plateau": 0.5, "overlap": 0.8, "beta0": top, "beta1": top, "beta2": top}
@@ -88,7 +88,7 @@ def _starts(problems: Problems, names: list[str], law: DecayLaw, span: FloatArra
 def _problems(
     curves: Curves, request: FitRequest, names: list[str], used: BoolArray, span: FloatArray
 ) -> Problems:
-    """One fit for each region that has points to use, or one for all if they share a parameter."""
+    """Return one fit for each region that has points to use, or one for all if they share a parameter."""
     law, given = DecayLaw(curves.kind, request.decay), request.given
     if curves.kind == "lag" and request.decay == "plateau" and "plateau" not in given:
         # A plateau and a raised baseline look the same.
@@ -113,7 +113,7 @@ def _problems(
 def _cannot_fix_stretch(
     problems: Problems, free: FloatArray, known: Uncertainty, simple: FloatArray, at: int
 ) -> BoolArray:
-    """By member: whether γ is loose in the `free` fit, and the `simple` one with γ = 1 is about as good."""
+    """Tell where γ is loose in the `free` fit, and the `simple` one with γ = 1 is about as good."""
     stretch, error = free[..., at], np.sqrt(known.covariance[..., at, at])
     at_limit = (stretch <= problems.lower[..., at]) | (stretch >= problems.upper[..., at])
     loose = at_limit | (error > np.minimum(_LOOSE_STRETCH, _LOOSE_STRETCH_SHARE * stretch))
@@ -127,13 +127,9 @@ def _cannot_fix_stretch(
 
 
 def usable_points(curves: Curves, request: FitRequest, chosen: BoolArray) -> BoolArray:
-    """(region, point). A region that lacks what the fit needs has none."""
-    used = (
-        np.isfinite(curves.values)
-        & (curves.errors > 0)
-        & chosen
-        & np.isfinite(curves.points.shares).all(axis=1)
-    )
+    """Return the points to fit, (region, point). A region that lacks what the fit needs has none."""
+    has_shares = np.isfinite(curves.points.shares).all(axis=1)
+    used = np.isfinite(curves.values) & (curves.errors > 0) & chosen & has_shares
     complete = [not request.lacking(curves.kind, curves.points.group[row]) for row in used]
     return used & np.array(complete)[:, None]
 

@@ -1,4 +1,4 @@
-"""A parameter's interval from the likelihood's profile: how far it can go, with the others fitted anew."""
+"""Find a parameter's interval from the likelihood's profile, with the other parameters fitted anew."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ _MOST_MEMBERS = 12
 def _walk(
     problems: Problems, best: FloatArray, walked: FloatArray, first_step: FloatArray, sigmas: FloatArray
 ) -> FloatArray:
-    """How far each fit can go along `walked`, which is ±1 at one parameter, before √Δχ² reaches `sigmas`.
+    """Return how far each fit can go along `walked`, ±1 at one parameter, before √Δχ² reaches `sigmas`.
 
     It is infinite where the parameter's limit comes first.
     """
@@ -56,7 +56,7 @@ def _walk(
 
 
 def _apart(problems: Problems, best: FloatArray) -> Problems:
-    """Each member as a fit of its own, with the common parameters held."""
+    """Return each member as a fit of its own, with the common parameters held."""
     is_common = np.arange(best.shape[-1]) >= problems.own
     held = problems.limited(is_common, best, best)
     lower, upper = (limits.reshape(-1, 1, best.shape[-1]) for limits in (held.lower, held.upper))
@@ -64,7 +64,7 @@ def _apart(problems: Problems, best: FloatArray) -> Problems:
 
 
 def profile_interval(problems: Problems, best: FloatArray, parameter: int, sigmas: FloatArray) -> FloatArray:
-    """The ends (2, fit, member) at which χ² has risen by `sigmas`². An open end is infinite."""
+    """Return the ends (2, fit, member) at which χ² has risen by `sigmas`². An open end is infinite."""
     fits, members, count = best.shape
     linear = Linearised(problems.slopes(best), problems.own)
     centre = best[..., parameter]
@@ -78,9 +78,8 @@ def profile_interval(problems: Problems, best: FloatArray, parameter: int, sigma
     side, fit, member = np.indices((2, fits, members)).reshape(3, -1)
     walked = np.zeros((len(fit), members, count))
     walked[np.arange(len(fit)), member, parameter] = np.where(side, 1, -1)
-    first_step = (sigmas * np.sqrt(linear.covariance[..., parameter, parameter])).clip(
-        1e-6, _LONGEST_STEP / 2
-    )
+    error = np.sqrt(linear.covariance[..., parameter, parameter])
+    first_step = (sigmas * error).clip(1e-6, _LONGEST_STEP / 2)
     distances = _walk(problems[fit], best[fit], walked, first_step[fit, member], sigmas[fit, member])
     below, above = distances.reshape(2, fits, members)
     return np.array([centre - below, centre + above])

@@ -1,4 +1,4 @@
-"""The compiled loops that sum Σ k k' at multi-tau lags: over pairs of photons, and over whole bins.
+"""Sum Σ k k' at multi-tau lags in compiled loops: over pairs of photons, and over whole bins.
 
 Times count frames. Trains begin at multiples of a power of two, further apart than any lag.
 """
@@ -31,7 +31,7 @@ class PhotonSeries(NamedTuple):
 
 @storable
 class Chains(NamedTuple):
-    """The recent events, each linked to the one before it in its cell. They are numbered from 1."""
+    """Chains hold the recent events, numbered from 1, each linked to the one before it in its cell."""
 
     # Event n has row n modulo the length, which is a power of two.
     events: IntArray
@@ -42,7 +42,7 @@ class Chains(NamedTuple):
 
 @storable
 class Bins(NamedTuple):
-    """By level, the photons of the last bins. Bin b has place b modulo WINDOW."""
+    """Bins hold each level's photons of the last bins. Bin b has place b modulo WINDOW."""
 
     # (level, place, cell)
     photons: FloatArray

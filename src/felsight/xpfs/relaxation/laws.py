@@ -1,4 +1,4 @@
-"""The laws of decay, and what each kind of experiment sees of them.
+"""Define the laws of decay, and what each kind of experiment sees of them.
 
 stretched  f(t) = exp(−(t/τ)^γ)
 plateau    f(t) = A + (1 − A) exp(−(t/τ)^γ)
@@ -58,7 +58,7 @@ _OF_EXPERIMENT = {
 
 
 def _exposure_quadrature() -> tuple[FloatArray, FloatArray]:
-    """With t = T u⁴ the nodes crowd towards zero, where a fast decay has all its weight."""
+    """Return nodes and weights. With t = T u⁴ they crowd towards zero, where a fast decay has its weight."""
     nodes, weights = np.polynomial.legendre.leggauss(48)
     u = (nodes + 1) / 2
     return u**4, weights * 4 * u**3 * (1 - u**4)
@@ -77,7 +77,7 @@ class DecayLaw:
         return _OF_DECAY[self.decay] + _OF_EXPERIMENT[self.kind]
 
     def _field(self, times: FloatArray, values: Values) -> FloatArray:
-        """f at each of the times, on a new last axis."""
+        """Return f at each of the times, on a new last axis."""
         log_tau = values["log_tau"][..., None]
         slow = np.exp(-((times / np.exp(log_tau)) ** values["stretch"][..., None]))
         if self.decay == "stretched":
@@ -90,7 +90,7 @@ class DecayLaw:
         return (1 - plateau) * np.exp(-times / tau_fast) + plateau * slow
 
     def seen(self, times: FloatArray, values: Values) -> FloatArray:
-        """|f|², or its average over an exposure of that length. The axes of `times` come last."""
+        """Return |f|², or its average over an exposure of that length. The axes of `times` come last."""
         shape = (*values["log_tau"].shape, *times.shape)
         if self.kind != "exposure":
             return self._field(times.ravel(), values).reshape(shape) ** 2
@@ -98,11 +98,11 @@ class DecayLaw:
         return within.reshape(*shape, len(_EXPOSURE_NODES)) @ _EXPOSURE_WEIGHTS
 
     def isf(self, points: Points, values: Values) -> FloatArray:
-        """`seen`, averaged over each point's own times."""
+        """Return `seen`, averaged over each point's own times."""
         return (self.seen(points.nodes, values) * points.weights).sum(axis=-1)
 
     def floor_and_amplitude(self, points: Points, values: Values) -> tuple[FloatArray, FloatArray]:
-        """What each point measures at full decay, and what |f|² = 1 adds to that."""
+        """Return what each point measures at full decay, and what |f|² = 1 adds to that."""
         if self.kind == "delay":
             first, second, both = points.shares.T
             beta1, beta2, overlap = (values[name][..., None] for name in _OF_EXPERIMENT["delay"])

@@ -1,4 +1,4 @@
-"""Sums for g2 at lags that double from level to level, in time proportional to the photons.
+"""Sum for g2 at lags that double from level to level, in time proportional to the photons.
 
 At short lags few photons share a cell, so their pairs are counted one by one. From the level at which bins
 are well filled, whole bins are multiplied. The sums are the same wherever that change is made.
@@ -43,7 +43,7 @@ def _add_tile_totals(frames: PhotonSeries, tile: IntArray, totals: FloatArray) -
 def _add_totals(
     bins: IntArray, totals: FloatArray, window: FloatArray, held: IntArray, sums: FloatArray
 ) -> None:
-    """One level's products of columns of totals, whose last counts frames. A bin may come in pieces."""
+    """Add one level's products of columns of totals, whose last counts frames. A bin may come in pieces."""
     for row, now in enumerate(bins):
         frames = totals[row, -1]
         for lag in range(1, WINDOW):
@@ -59,10 +59,10 @@ def _add_totals(
         held[place] = now
 
 
-def quickest_pair_levels(pairs_a_cell: float) -> int:
-    """How many levels to count pairs in, if a cell has this many pairs of events in two frames."""
+def quickest_pair_levels(pairs_per_cell: float) -> int:
+    """Return how many levels to count pairs in, if a cell has this many pairs of events in two frames."""
     levels = np.arange(16)
-    of_pairs = np.where(levels, _PAIR_COST * pairs_a_cell * FIRST_LATER_LAG * 2.0**levels, 0)
+    of_pairs = np.where(levels, _PAIR_COST * pairs_per_cell * FIRST_LATER_LAG * 2.0**levels, 0)
     # Each level of bins takes half the time of the one before.
     return int(np.argmin(of_pairs + 2 / 2.0**levels))
 
@@ -110,7 +110,7 @@ class MultiTau:
 
     @property
     def lags(self) -> tuple[IntArray, IntArray]:
-        """The level of each lag, and the lag in bins of that level."""
+        """Return the level of each lag, and the lag in bins of that level."""
         pairs = [(0, lag) for lag in range(1, WINDOW)]
         pairs += [
             (level, lag) for level in range(1, len(self.products)) for lag in range(FIRST_LATER_LAG, WINDOW)
@@ -119,7 +119,7 @@ class MultiTau:
         return level, lag
 
     def _make_room(self, more: int) -> None:
-        """For the events that are still within reach, and this many more."""
+        """Make room for the events that are still within reach, and for this many more."""
         events, span = self.chains.events, self.chains.span
         needed = int(span[NEXT] - span[OLDEST]) + more
         if needed > len(events):
@@ -145,7 +145,7 @@ class MultiTau:
                 bins, levels, totals = bins[firsts], levels[firsts], np.add.reduceat(totals, firsts)
 
     def add(self, train: int, slots: IntArray, events: Events) -> FloatArray:
-        """The next frames of one train, with the tiles' numbers for cells. Gives their totals by region."""
+        """Add a train's next frames, with the tiles' numbers for cells. Return their totals by region."""
         each_level = np.arange(len(self.products))
         levels = (slots[:, None] >> each_level < self.slots >> each_level).sum(axis=1)
         frames = PhotonSeries(
@@ -159,7 +159,7 @@ class MultiTau:
         return by_region
 
     def end(self) -> None:
-        """An empty frame, long after the last, closes the bins that are still open."""
+        """Close the bins that are still open, with an empty frame long after the last."""
         later, no_events = self.bins.latest[:1] + self._train_stride, np.zeros(0, np.int32)
         self._add_products(
             PhotonSeries(later, np.zeros(1, np.int64), np.zeros(2, np.int64), no_events, no_events)

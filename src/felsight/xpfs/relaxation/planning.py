@@ -1,4 +1,4 @@
-"""How many frames a wanted error takes, from a short simulated run through the real analysis."""
+"""Find how many frames a wanted error takes, from a short simulated run through the real analysis."""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ _FEWEST_FRAMES = 10
 
 
 def shot_noise_variance(beta: FloatArray | float, kbar: float) -> FloatArray:
-    """That of β from one cell of one frame, if cells are independent and perfectly counted."""
+    """Return the variance of β from one cell of one frame, if cells are independent and perfectly counted."""
     return np.asarray(2 * (1 + beta) * (1 + beta * kbar) ** 2 / kbar**2)
 
 
@@ -68,7 +68,7 @@ class Experiment:
 
     @property
     def cell_sizes(self) -> list[int]:
-        """Cells far larger than a speckle only lose contrast."""
+        """Return the cell sizes to compare. Cells far larger than a speckle only lose contrast."""
         if self.speckle_px is None:
             return [self.cell_px]
         sizes = _NETWORK_CELLS_PX if self.detector else _COUNTING_CELLS_PX
@@ -76,7 +76,7 @@ class Experiment:
 
 
 class CellChoice(NamedTuple):
-    """The experiment as cells of one size see it."""
+    """A CellChoice is the experiment as cells of one size see it."""
 
     side_px: int
     kbar: float
@@ -89,7 +89,7 @@ class CellChoice(NamedTuple):
 
 
 def _trial_run(experiment: Experiment) -> tuple[Light, int, Array]:
-    """Its light, the cell size that its k̄ is given for, and its frames."""
+    """Return a trial run's light, the cell size that its k̄ is given for, and its frames."""
     kbar = max(experiment.kbar, _FAINTEST_KBAR)
     count = int(np.clip(_TRIAL_PAIRS / (kbar * _TRIAL_SIDE) ** 2, *_TRIAL_FRAMES))
     step = math.lcm(*experiment.cell_sizes)
@@ -104,15 +104,12 @@ def _trial_run(experiment: Experiment) -> tuple[Light, int, Array]:
     )
     detector = (experiment.detector or PAPER).model_copy(update={"maps": None})
     made = simulate_batches(detector, count, (side, side), light, cell_px)
-    return (
-        light,
-        cell_px,
-        np.concatenate([some.adu if experiment.detector else some.photons for some in made]),
-    )
+    frames = np.concatenate([some.adu if experiment.detector else some.photons for some in made])
+    return light, cell_px, frames
 
 
 def _trial_variance(frames: Array, photons: PhotonsPlan) -> float:
-    """That of β from one cell of one frame, as `contrast` finds it."""
+    """Return the variance of β from one cell of one frame, as `contrast` finds it."""
     shots, plan, shape = Batch.of(frames, "frames"), ContrastPlan(photons), frames.shape[1:]
     contrast = plan.prepare(shots[: plan.first_shots_wanted(shape)])
     size, sums = batch_shots(shape, contrast.block), None
@@ -124,7 +121,7 @@ def _trial_variance(frames: Array, photons: PhotonsPlan) -> float:
 
 
 def tried_cells(experiment: Experiment) -> list[CellChoice]:
-    """Each cell size that a counter is at hand for."""
+    """Try each cell size that a counter is at hand for."""
     light, simulated_px, frames = _trial_run(experiment)
     tried = []
     for side in experiment.cell_sizes:
@@ -146,7 +143,7 @@ def tried_cells(experiment: Experiment) -> list[CellChoice]:
 
 
 def tau_variance(cells: CellChoice, delays: Sequence[float], overlap: float, request: FitRequest) -> float:
-    """That of log τ, times the frames of the whole scan. `delays` are in units of τ.
+    """Return the variance of log τ, times the frames of the whole scan. `delays` are in units of τ.
 
     The frames are spread evenly over the delays, zero delay, and each branch alone. The split is even.
     """
@@ -183,7 +180,7 @@ def planned(
     overlap: float,
     request: FitRequest,
 ) -> Findings:
-    """`precision` is the error of β in the given cells. Other cells must reach the same relative error."""
+    """Plan for an error `precision` of β in the given cells, and the same relative error in others."""
     tried = tried_cells(experiment)
     relative = precision / experiment.beta
     for_beta = [cells.frame_variance(cells.beta) / (relative * cells.beta) ** 2 for cells in tried]
@@ -193,11 +190,8 @@ def planned(
     tau_frames = np.ceil(for_tau).clip(_FEWEST_FRAMES * groups)
     minutes, tau_minutes = (count / experiment.rate_hz / 60 for count in (frames, tau_frames))
     sides = np.array([cells.side_px for cells in tried])
-    axes, given, best = (
-        (Axis("bin", sides, "pixels"),),
-        list(sides).index(experiment.cell_px),
-        np.argmin(for_beta),
-    )
+    axes = (Axis("bin", sides, "pixels"),)
+    given, best = list(sides).index(experiment.cell_px), np.argmin(for_beta)
     quantities = {
         "frames_needed": Quantity(frames, f"Frames for β to {relative:.1%}", axes=axes),
         "minutes": Quantity(minutes, f"Time for β to {relative:.1%}", "min", axes),
@@ -206,7 +200,7 @@ def planned(
         ),
         "tau_minutes": Quantity(tau_minutes, f"Time for τ to {tau_precision:.1%}", "min", axes),
         "beta": Quantity(np.array([cells.beta for cells in tried]), "β in cells of this size", axes=axes),
-        "kbar": Quantity(np.array([cells.kbar for cells in tried]), "Mean photons a cell", "photons", axes),
+        "kbar": Quantity(np.array([cells.kbar for cells in tried]), "Mean photons per cell", "photons", axes),
     }
     lines = [
         f"β = {experiment.beta:g} ± {precision:g} takes {frames[given]:,.0f} frames: "

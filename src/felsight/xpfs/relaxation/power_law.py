@@ -1,4 +1,4 @@
-"""τ(q) = τ₀ (q/q₀)⁻ⁿ. Diffusion gives n = 2, and ballistic motion n = 1."""
+"""Fit τ(q) = τ₀ (q/q₀)⁻ⁿ. Diffusion gives n = 2, and ballistic motion n = 1."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class PowerLaw(NamedTuple):
 
 
 def fit_power_law(q: FloatArray, fit: DecayFit) -> PowerLaw | None:
-    """To the regions whose τ is bounded, if they have two values of q or more."""
+    """Fit the regions whose τ is bounded, if they have two values of q or more."""
     used = fit.bounded() & (q > 0)
     if len(np.unique(q[used])) < 2:
         return None

@@ -1,4 +1,4 @@
-"""Curves as a result keeps them, so that they can be fitted again without the frames."""
+"""Store curves as a result keeps them, so that they can be fitted again without the frames."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,7 @@ def _errors(quantity: Quantity) -> FloatArray:
 
 
 def from_contrast(found: Findings, kind: TimeKind, time_unit: str, points: Points) -> Curves:
-    """From a result that has only β by group, whose shared errors are known in sum."""
+    """Return the curves of a result that has only β by group, whose shared errors are known in sum."""
     beta, systematic = found.quantities["beta"], np.nan_to_num(found["systematic_error"]).T
     values = np.where(found["pairs"] >= FEW_PAIRS, beta.data, np.nan).T
     own = np.sqrt((_errors(beta).T ** 2 - systematic**2).clip(0))
@@ -53,13 +53,13 @@ def from_contrast(found: Findings, kind: TimeKind, time_unit: str, points: Point
 
 
 def frames_by_group(found: Findings) -> FloatArray:
-    """Frames were not stored by group. The pairs expected give them, if the light was steady."""
+    """Estimate each group's frames, which were not stored, from the expected pairs of steady light."""
     relative = np.nansum(found["pairs"] / np.maximum(found["region_kbar"], 1e-30) ** 2, axis=1)
     return np.rint(found.summary["shots"] * relative / relative.sum())
 
 
 def stored_curves(found: Findings) -> Curves:
-    """Those of a result of `dynamics` or `correlate`."""
+    """Return the curves of a result of `dynamics` or `correlate`."""
     time = found.quantities["isf"].axis(1)
     kind: TimeKind = time.name  # type: ignore[assignment]
     values = found.quantities["point_values"]
@@ -70,15 +70,14 @@ def stored_curves(found: Findings) -> Curves:
 
 
 def why_not_alike(results: Sequence[Findings], curves: Sequence[Curves]) -> str | None:
-    """What keeps two results from being fitted as one."""
+    """Return what keeps two results from being fitted as one."""
     first, second = curves
     if first.kind != second.kind:
         return f"one is {EXPERIMENTS[first.kind]} and the other {EXPERIMENTS[second.kind]}"
     if first.kind == "lag":
         return "each series of frames has a baseline of its own"
-    if first.regions.name != second.regions.name or not np.array_equal(
-        first.regions.values, second.regions.values
-    ):
+    same_axis = first.regions.name == second.regions.name
+    if not same_axis or not np.array_equal(first.regions.values, second.regions.values):
         return "their regions differ"
     for key, option in (("bin", "--bin"), ("estimator", "--estimator")):
         if results[0].settings.get(key) != results[1].settings.get(key):

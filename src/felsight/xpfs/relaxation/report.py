@@ -1,4 +1,4 @@
-"""Curves and their fit as the findings of `dynamics` and `correlate`."""
+"""Report curves and their fit as the findings of `dynamics` and `correlate`."""
 
 from typing import Any
 
@@ -13,7 +13,8 @@ from felsight.xpfs.relaxation.laws import PARAMETERS
 from felsight.xpfs.relaxation.power_law import PowerLaw, fit_power_law
 from felsight.xpfs.relaxation.record import curve_record
 from felsight.xpfs.relaxation.request import FitRequest
-from felsight.xpfs.relaxation.uncertainty import chance_of
+from felsight.xpfs.relaxation.uncertainty import p_value
+from felsight.xpfs.visibility.grouping import as_typed
 
 _CURVE_POINTS = 200
 _TIME_TITLES = {
@@ -47,7 +48,7 @@ def _parameters(curves: Curves, fit: DecayFit) -> Quantities:
         ),
         "chi2": Quantity(fit.chi2, "χ² of the fit", axes=axes),
         "degrees_of_freedom": Quantity(fit.freedom, "Degrees of freedom of the fit", axes=axes),
-        "p_value": Quantity(chance_of(fit.chi2, fit.freedom), "The chance of so large a χ²", axes=axes),
+        "p_value": Quantity(p_value(fit.chi2, fit.freedom), "The probability of so large a χ²", axes=axes),
     }
 
 
@@ -59,10 +60,12 @@ def _against_time(curves: Curves, fit: DecayFit) -> Quantities:
     fitted = fit.law.isf(points, fit.values)
     expected = floor + amplitude * fitted
     amplitude = np.where(amplitude > _LEAST_AMPLITUDE, amplitude, np.nan)
-    axes = (curves.regions, Axis(curves.kind, _rounded(points.times), curves.time_unit))
+    axes = (curves.regions, Axis(curves.kind, as_typed(points.times, 10), curves.time_unit))
     title = "|f|² averaged over the exposure" if curves.kind == "exposure" else "|f|²"
     name, symbol = ("g2", "g2") if curves.kind == "lag" else ("scan_beta", "β")
-    counted = ("frame_pairs", "Pairs of frames") if curves.kind == "lag" else ("scan_frames", "Frames")
+    count_name, count_title = (
+        ("frame_pairs", "Pairs of frames") if curves.kind == "lag" else ("scan_frames", "Frames")
+    )
     quantities = {
         "isf": Quantity((values - floor) / amplitude, title, axes=axes, errors=errors / amplitude),
         "isf_fit": Quantity(fitted, f"{title}, fitted", axes=axes),
@@ -71,8 +74,8 @@ def _against_time(curves: Curves, fit: DecayFit) -> Quantities:
         "residual": Quantity(
             (values - expected) / errors, "Measured less fitted, in standard errors", axes=axes
         ),
-        counted[0]: Quantity(
-            points.frames.astype(np.int64), f"{counted[1]} at each {curves.kind}", axes=axes[1:]
+        count_name: Quantity(
+            points.frames.astype(np.int64), f"{count_title} at each {curves.kind}", axes=axes[1:]
         ),
         "in_fit": Quantity(fit.chosen[timed], f"Whether the {curves.kind} was fitted", axes=axes[1:]),
     }
@@ -87,13 +90,8 @@ def _against_time(curves: Curves, fit: DecayFit) -> Quantities:
     }
 
 
-def _rounded(times: FloatArray) -> FloatArray:
-    """A mean of equal delays is the delay that was typed."""
-    return np.array([f"{time:.10g}" for time in times], float)
-
-
 def curve_times(times: FloatArray) -> FloatArray:
-    """Close enough for a smooth line on a linear axis and on a logarithmic one."""
+    """Return times close enough for a smooth line on a linear axis and on a logarithmic one."""
     above_zero = times[times > 0]
     if not above_zero.size:
         return np.zeros(1)
@@ -111,7 +109,7 @@ def _power_law(curves: Curves, law: PowerLaw) -> Quantities:
 
 
 def fitted(curves: Curves, request: FitRequest, growing: bool = False) -> Findings:
-    """`summary["incomplete"]` says what the curves lack for any fit, if anything. The fit is then NaN."""
+    """Fit the curves. If they lack what any fit needs, it is NaN and `summary["incomplete"]` says why."""
     chosen = request.chosen(curves, all_present=not growing)
     lacking = request.lacking(curves.kind, curves.points.group[chosen])
     fit = fit_curves(curves, request, chosen)

@@ -1,4 +1,4 @@
-"""What the user asks of a fit, and whether a set of curves can answer it."""
+"""Hold what the user asks of a fit, and tell whether a set of curves can answer it."""
 
 from dataclasses import dataclass, field
 from typing import get_args
@@ -51,7 +51,7 @@ class FitRequest:
             raise InputError("--fit-range takes the shortest time and then the longest, from 0 up.")
 
     def chosen(self, curves: Curves, all_present: bool = True) -> BoolArray:
-        """The points to fit. Unless the scan is still growing, each time to leave out must be in it."""
+        """Return the points to fit. Unless the scan is growing, each time to leave out must be in it."""
         points = curves.points
         shortest, longest = self.fit_range
         chosen = (points.times >= shortest * (1 - 1e-9)) & (points.times <= longest * (1 + 1e-9))
@@ -66,7 +66,7 @@ class FitRequest:
         return chosen | ~points.timed
 
     def unmeasured(self, groups: FloatArray) -> list[str]:
-        """The parameters of a delay scan that neither these groups nor the user give."""
+        """Return the parameters of a delay scan that neither these groups nor the user give."""
         return [
             name
             for name, (group, _) in _MEASURED_BY.items()
@@ -74,7 +74,7 @@ class FitRequest:
         ]
 
     def lacking(self, kind: TimeKind, groups: FloatArray) -> str | None:
-        """What keeps these groups from fixing τ without an assumption."""
+        """Return what keeps these groups from fixing τ without an assumption."""
         if kind == "delay" and self.unmeasured(groups):
             name = self.unmeasured(groups)[0]
             advice = ", or --time-zero if the delays are a stage's readings" if name == "overlap" else ""

@@ -1,4 +1,4 @@
-"""The `dynamics` analysis: |f(q, t)|² and τ(q) from a delay scan or an exposure series."""
+"""The `dynamics` analysis gives |f(q, t)|² and τ(q) from a delay scan or an exposure series."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -94,7 +94,7 @@ class Dynamics:
         )
 
     def _sorted(self, sums: ScanSums, found: Measurement) -> Sorted:
-        """A partial scan whose diodes give no shares yet goes without."""
+        """Return the sorted shots. A partial scan whose diodes give no shares yet goes without them."""
         try:
             return self.sorter.points(sums, found.groups)
         except InputError as error:

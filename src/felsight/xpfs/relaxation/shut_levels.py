@@ -1,4 +1,4 @@
-"""What a diode reads while its branch is shut, from the two diodes' readings alone.
+"""Find what a diode reads while its branch is shut, from the two diodes' readings alone.
 
 Among the shots that lit the other diode, those with this branch shut make a narrow peak at the bottom.
 """
@@ -40,7 +40,7 @@ class Shut(NamedTuple):
 
 
 class Diode(NamedTuple):
-    """Its readings are multiplied by `polarity` before anything else, so that they rise with the light."""
+    """A Diode's readings are first multiplied by `polarity`, so that they rise with the light."""
 
     polarity: float
     shut: Shut
@@ -54,7 +54,7 @@ def _shut_at(offset: float, noise: float, top: float) -> Shut:
 
 
 def _noise_under(readings: FloatArray, offset: float, depth: float) -> float:
-    """Light only raises a reading, so those just under the offset show the noise alone."""
+    """Return the noise from the readings just under the offset, since light only raises a reading."""
     under = readings[(readings <= offset) & (readings >= offset - depth)] - offset
     return float(np.sqrt(np.mean(under**2))) if under.size else 0.0
 
@@ -87,7 +87,7 @@ def _lowest_peak(readings: FloatArray, top: float) -> Shut | None:
 
 
 def _follows(readings: FloatArray, others: FloatArray, top: float) -> bool:
-    """Whether a peak's readings clearly rise with the other diode's, as those of a shut branch do not."""
+    """Tell whether a peak's readings clearly rise with the other diode's, as a shut branch's do not."""
     if np.ptp(others) == 0 or np.ptp(readings) == 0:
         return False
     line = scipy.stats.linregress(others, readings)
@@ -114,7 +114,7 @@ def _plausible(rising: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 def glitches(rising: FloatArray, diodes: tuple[Diode, Diode]) -> BoolArray:
-    """By shot, for readings (shot, 2) that are multiplied by their polarity."""
+    """Return the shots with a glitch, from readings (shot, 2) that are multiplied by their polarity."""
     lowest, highest = np.transpose([(diode.lowest, diode.highest) for diode in diodes])
     return ((rising < lowest) | (rising > highest)).any(axis=1)
 
@@ -122,7 +122,7 @@ def glitches(rising: FloatArray, diodes: tuple[Diode, Diode]) -> BoolArray:
 def find_diodes(
     readings: FloatArray, offsets: tuple[float, ...] = (), more_to_come: bool = False
 ) -> tuple[Diode, Diode]:
-    """From readings (shot, 2), and any `offsets` that the user knows."""
+    """Describe the two diodes from their readings (shot, 2), and any `offsets` that the user knows."""
     polarity = np.where(np.quantile(readings, [0.01, 0.99], axis=0).mean(axis=0) < (offsets or 0), -1.0, 1.0)
     rising = readings * polarity
     # A stream's first shots do not show how large its readings will be.

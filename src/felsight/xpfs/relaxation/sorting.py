@@ -1,4 +1,4 @@
-"""A scan's shots sorted into groups, and what each group's own times and split ratios were."""
+"""Sort a scan's shots into groups, and keep each group's own times and split ratios."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ def _slices_of(sums: ScanSums, group: float) -> list[SliceSums]:
 
 @dataclass(frozen=True)
 class TimeScan:
-    """The per-shot values that describe a scan, and how to read them."""
+    """A TimeScan names the per-shot values that describe a scan, and how to read them."""
 
     kind: TimeKind
     name: str
@@ -70,7 +70,7 @@ class TimeScan:
     diodes: tuple[Diode, Diode] | None = None
 
     def readings(self, values: dict[str, Any]) -> FloatArray:
-        """The two diodes', (shot, 2)."""
+        """Return the two diodes' readings, (shot, 2)."""
         return np.column_stack([values[name] for name in self.monitors]).astype(float)
 
     def sorter(self, first: Batch) -> "Sorter":
@@ -94,7 +94,7 @@ class Sorter:
         return {"name": scan.name, "step": scan.step, "split": scan.split, "monitors": scan.monitors} | times
 
     def _times(self, batch: Batch) -> FloatArray:
-        """NaN where it is blank. Which of two pulses comes first makes no difference."""
+        """Return each shot's time, or NaN if blank. Which of two pulses comes first makes no difference."""
         times = self.scale(batch.values[self.scan.name])
         if self.scan.kind == "exposure" and (times <= 0).any():
             raise InputError(
@@ -120,7 +120,7 @@ class Sorter:
         return self.scan.readings(batch.values) * [diode.polarity for diode in diodes]
 
     def _shut(self, batch: Batch) -> BoolArray:
-        """For each branch, (2, shot)."""
+        """Return whether each branch is shut, (2, shot)."""
         diodes = self.scan.diodes
         if diodes:
             return (self._readings(batch, diodes) <= [diode.shut.threshold for diode in diodes]).T
@@ -128,7 +128,7 @@ class Sorter:
         return np.array([split < _SHUT, split > 1 - _SHUT])
 
     def sorted(self, batch: Batch) -> Batch:
-        """With each shot's group, and less the shots that belong in none."""
+        """Return the batch with each shot's group, and less the shots that belong in none."""
         diodes, step = self.scan.diodes, self.scan.step
         if diodes:
             batch = batch.without(glitches(self._readings(batch, diodes), diodes), "with a glitch in a diode")
@@ -144,7 +144,7 @@ class Sorter:
         return batch.without(~np.isfinite(groups), f"with no value of {self.scan.name}")
 
     def sums(self, batch: Batch, kbar: FloatArray) -> ScanSums:
-        """Shots are weighed by k̄², as their photon pairs weigh them in β."""
+        """Sum the shots' times and pulses, weighed by k̄² as their photon pairs weigh them in β."""
         groups, times = batch.values[GROUP], np.nan_to_num(self._times(batch), posinf=0)
         if self.scan.diodes:
             pulses = self._readings(batch, self.scan.diodes)

@@ -1,4 +1,4 @@
-"""The cells that are correlated, in tiles. The scatter between a region's tiles gives its errors."""
+"""Divide the correlated cells into tiles. The scatter between a region's tiles gives its errors."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ _FEWEST_TILES, _MOST_TILES, _TILE_CELLS = 8, 32, 256
 
 
 def _halved(places: IntArray, count: int) -> list[IntArray]:
-    """Cells (cell, coordinate) in `count` compact parts of equal size, each cut across its longest side."""
+    """Cut cells (cell, coordinate) into `count` compact parts of equal size, across their longest side."""
     if count == 1:
         return [places]
     longest = 1 + np.ptp(places[:, 1:], axis=0).argmax()
@@ -56,23 +56,23 @@ class Tiles:
 
     @cached_property
     def region_starts(self) -> IntArray:
-        """Each region's first number, and then the count of all."""
+        """Return each region's first number, and then the count of all."""
         return np.append(0, np.cumsum(self.regions.cells))
 
     @cached_property
     def tile_starts(self) -> IntArray:
-        """The same for tiles."""
+        """Return each tile's first number, and then the count of all."""
         return np.append(0, np.cumsum(np.bincount(self.tile)))
 
     def by_region(self, values: Array) -> FloatArray:
-        """Sums over the tiles, which are on the last axis."""
+        """Sum over each region's tiles, which are on the last axis."""
         filled = np.flatnonzero(self.regions.cells)
         sums = np.zeros((*values.shape[:-1], len(self.regions.labels)))
         sums[..., filled] = np.add.reduceat(values, np.searchsorted(self.region, filled), axis=-1)
         return sums
 
     def image(self, values: Array) -> FloatArray:
-        """A value for each number, as (panel, row, column)."""
+        """Return a value for each number as an image (panel, row, column)."""
         image = np.zeros(self.number.size)
         image[self.cell] = values
         return image.reshape(self.regions.index.shape)

@@ -1,4 +1,4 @@
-"""Each shot's place in time. A run is one series of evenly spaced frames, or many trains of them."""
+"""Find each shot's place in time. A run is one series of evenly spaced frames, or many trains of them."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ _FEWEST_SLOTS = 4
 # A clock may be off the even spacing by this share of it.
 _CLOCK_JITTER = 0.25
 # A series with more empty slots than this for each frame has a wrong clock or frame time.
-_MOST_SLOTS_A_SHOT = 10_000
+_MOST_SLOTS_PER_SHOT = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Timeline:
             raise InputError(
                 f"{what} is too short: g2 needs {_FEWEST_SLOTS} frames, and it has {self.slots}."
             )
-        if self.slots > _MOST_SLOTS_A_SHOT * len(self.slot):
+        if self.slots > _MOST_SLOTS_PER_SHOT * len(self.slot):
             raise InputError(
                 f"{len(self.slot):,} shots are spread over {self.slots:,} frame times. "
                 "Check --frame-time and the shots' times."
@@ -46,10 +46,10 @@ class Timeline:
 
     @classmethod
     def of_trains(cls, train_ids: Array, pulse_ids: Array | None = None) -> "Timeline":
-        """From IDs in order. Without pulse IDs, a train's frames follow each other without gaps."""
+        """Place shots by IDs in order. Without pulse IDs, a train's frames follow each other without gaps."""
         begins = np.append(True, train_ids[1:] != train_ids[:-1])
         if begins.all():
-            # With one frame a train, the trains are the series.
+            # With one frame per train, the trains are the series.
             return cls.of_clock(train_ids - train_ids.min(), 1)
         train = np.cumsum(begins) - 1
         if pulse_ids is None:
@@ -63,7 +63,7 @@ class Timeline:
 
     @classmethod
     def of_clock(cls, times: Array, frame_time: float) -> "Timeline":
-        """A step that is no whole number of frame times is a pause, after which a new train begins."""
+        """Place shots by time. A step that is no whole number of frame times begins a new train."""
         steps = np.diff(np.asarray(times, float)) / frame_time
         if not (steps > 0).all():
             raise InputError("Two shots have the same time, so they have no order. Check --clock.")

@@ -1,12 +1,11 @@
-"""Units of time, and the way from a recorded value to a time."""
+"""Convert between units of time, and from a recorded value to a time."""
 
 import re
 from dataclasses import dataclass
 
-import numpy as np
-
 from felsight.core.arrays import Array, FloatArray
 from felsight.core.errors import InputError
+from felsight.xpfs.visibility.grouping import as_typed
 
 _SECONDS = {"fs": 1e-15, "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 _PREFIXES = {"femto": "f", "pico": "p", "nano": "n", "micro": "u", "milli": "m", "µ": "u", "μ": "u"}
@@ -16,7 +15,7 @@ _NO_UNIT = ("", "1", "none", "a.u.", "arb")
 
 
 def _symbol(unit: str) -> str:
-    """As in "us" for "µs" and for "Microseconds"."""
+    """Return a unit's symbol, such as "us" for "µs" and for "Microseconds"."""
     symbol = unit.strip().lower()
     for prefix, letter in _PREFIXES.items():
         symbol = symbol.replace(prefix, letter)
@@ -31,7 +30,7 @@ def _symbol(unit: str) -> str:
 
 
 def unit_of(name: str, stated: str) -> str:
-    """A value's unit as its file states it, or else as its name does: "exposure_s" or "delay (ps)"."""
+    """Return a value's unit as its file states it, or else as its name does: "exposure_s", "delay (ps)"."""
     if stated.strip().lower() not in _NO_UNIT:
         return stated.strip()
     ending = re.search(r"[_ (\[]([^\W_]+)[)\]]?$", name.removesuffix("/data"))
@@ -39,7 +38,7 @@ def unit_of(name: str, stated: str) -> str:
 
 
 def conversion(unit: str, wanted: str) -> float:
-    """The factor from one unit to another. A time without a unit is taken to be in the wanted one."""
+    """Return the factor from one unit to another. A time without a unit is taken to be in the wanted one."""
     if not unit or not wanted or _symbol(unit) == _symbol(wanted):
         return 1.0
     for each in (unit, wanted):
@@ -50,16 +49,9 @@ def conversion(unit: str, wanted: str) -> float:
     return _SECONDS[_symbol(unit)] / _SECONDS[_symbol(wanted)]
 
 
-def as_typed(values: Array, digits: int = 12) -> FloatArray:
-    """Without the last digits that single precision or arithmetic has added."""
-    unique, back = np.unique(values, return_inverse=True)
-    digits = min(digits, 7) if values.dtype == np.float32 else digits
-    return np.array([f"{value:.{digits}g}" for value in unique], float)[back]
-
-
 @dataclass(frozen=True)
 class TimeScale:
-    """time = (reading − zero) × factor"""
+    """A TimeScale gives time = (reading − zero) × factor."""
 
     zero: float = 0.0
     factor: float = 1.0
@@ -69,7 +61,7 @@ class TimeScale:
 
     @classmethod
     def of(cls, name: str, stated: str, wanted: str, zero: float, factor: float | None) -> "TimeScale":
-        """For the per-shot value `name`, whose file has `stated` its unit. The rest is from the user."""
+        """Return the scale of the value `name`, whose file has `stated` its unit. The rest is the user's."""
         own = unit_of(name, stated)
         if factor is not None:
             return cls(zero, factor, wanted)
@@ -79,16 +71,11 @@ class TimeScale:
                 "--time-scale 6.671 --time-unit ps for a stage in mm that the light passes twice."
             )
         if not own:
-            return cls(
-                zero, 1.0, wanted, f"{name} states no unit, and is taken to be in {wanted}." if wanted else ""
-            )
+            note = f"{name} states no unit, and is taken to be in {wanted}." if wanted else ""
+            return cls(zero, 1.0, wanted, note)
         factor = conversion(own, wanted)
-        return cls(
-            zero,
-            factor,
-            wanted or own,
-            "" if factor == 1 else f"{name} was converted from {own} to {wanted}.",
-        )
+        note = "" if factor == 1 else f"{name} was converted from {own} to {wanted}."
+        return cls(zero, factor, wanted or own, note)
 
     def __call__(self, readings: Array) -> FloatArray:
         return as_typed((as_typed(readings) - self.zero) * self.factor, 10)

@@ -1,4 +1,4 @@
-"""Sums for the two-time map: the products of every two bins of frames, added up over the trains."""
+"""Sum the products of every two bins of frames over the trains, for the two-time map."""
 
 import math
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def _add_events(
 
 @compiled
 def _add_lit_products(binned: FloatArray, first: int, stop: int, products: FloatArray) -> None:
-    """Of the cells from `first` to `stop`, on and under the diagonal."""
+    """Add the products of the cells from `first` to `stop`, on and under the diagonal."""
     lit = np.empty((_STRIP, len(binned) + 1), np.uint32)
     photons = np.empty((_STRIP, len(binned) + 1), np.float32)
     for start in range(first, stop, _STRIP):
@@ -61,7 +61,7 @@ def default_side(tiles: Tiles) -> int:
 @dataclass(frozen=True)
 class TwoTime:
     tiles: Tiles
-    # Frames a bin.
+    # Frames per bin.
     width: int
     # Of the train in progress: the photons (bin, cell), and their totals (region, bin).
     binned: FloatArray
@@ -91,7 +91,7 @@ class TwoTime:
         )
 
     def add(self, slots: IntArray, events: Events, totals: FloatArray) -> None:
-        """Frames of the train in progress, with the tiles' numbers for cells and their totals by region."""
+        """Add frames of the current train, with the tiles' numbers for cells and their totals by region."""
         bins = slots // self.width
         _add_events(bins, events.starts, events.cell, events.count, self.binned)
         np.add.at(self.totals.T, bins, totals)
@@ -113,7 +113,7 @@ class TwoTime:
         self.binned[:], self.totals[:] = 0, 0
 
     def pair_ratios(self) -> FloatArray:
-        """Σ k k' / T T', (region, bin, bin). No photon is paired with itself."""
+        """Return Σ k k' / T T', (region, bin, bin). No photon is paired with itself."""
         own = self.photons[..., None] * np.eye(len(self.frames))
-        pairs, chance = self.products + np.tril(self.products, -1).mT - own, self.total_products - own
-        return pairs / np.where(chance > 0, chance, np.nan)
+        pairs, accidental = self.products + np.tril(self.products, -1).mT - own, self.total_products - own
+        return pairs / np.where(accidental > 0, accidental, np.nan)

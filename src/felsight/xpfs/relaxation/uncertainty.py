@@ -1,4 +1,4 @@
-"""A finished fit's errors, and how good it is."""
+"""Find a finished fit's errors, and how good it is."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _NEARLY_LINEAR = 0.5
 
 
 class Uncertainty(NamedTuple):
-    """Arrays begin (fit, member)."""
+    """An Uncertainty holds a fit's errors and χ². Arrays begin (fit, member)."""
 
     covariance: FloatArray
     # How each parameter moves with each error of those that regions share, on the last axis.
@@ -28,20 +28,20 @@ class Uncertainty(NamedTuple):
     freedom: FloatArray
 
 
-def chance_of(chi2: FloatArray, freedom: FloatArray) -> FloatArray:
-    """That of a χ² this large or larger, if the law is right. NaN where the fit has no freedom."""
+def p_value(chi2: FloatArray, freedom: FloatArray) -> FloatArray:
+    """Return the probability of a χ² this large or larger under the law, or NaN with no freedom."""
     return chdtrc(np.where(freedom > 0, freedom, np.nan), np.maximum(chi2, 0))
 
 
 def poor_fit_factor(chi2: FloatArray, freedom: FloatArray) -> FloatArray:
-    """What errors are multiplied by."""
-    return np.where(chance_of(chi2, freedom) < POOR_FIT, np.sqrt(chi2 / np.maximum(freedom, 1e-9)), 1)
+    """Return √(χ²/ν), by which errors are multiplied, where the fit is poor; and else 1."""
+    return np.where(p_value(chi2, freedom) < POOR_FIT, np.sqrt(chi2 / np.maximum(freedom, 1e-9)), 1)
 
 
 def _from_known_errors(
     problems: Problems, linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray
 ) -> Uncertainty:
-    """The fit took each region's shared errors as its own, so they are added again to what regions share."""
+    """Add each region's shared errors again to what regions share, since the fit took them as its own."""
     responses = np.moveaxis(linear.step(shifts), 0, -1)
     covariance, own = linear.covariance, problems.own
     covariance[..., own:, own:] += responses[..., own:, :] @ responses[..., own:, :].mT
@@ -51,7 +51,7 @@ def _from_known_errors(
 
 
 def _scaled_chi2_law(scatter: FloatArray, tiles: IntArray) -> tuple[FloatArray, FloatArray]:
-    """The mean of a sum of correlated squares, and the freedom of the χ² law that has its spread."""
+    """Return the mean of a sum of correlated squares, and the freedom of the χ² law that has its spread."""
     products = np.einsum("s...i,t...i->...st", scatter, scatter)
     mean, n = np.trace(products, axis1=-2, axis2=-1).clip(1e-30), (tiles - 1).clip(2)
     # The trace of the squared covariance, less what so few tiles add to it.
@@ -60,15 +60,15 @@ def _scaled_chi2_law(scatter: FloatArray, tiles: IntArray) -> tuple[FloatArray, 
 
 
 def _from_tiles(linear: Linearised, shifts: FloatArray, chi2: FloatArray, freedom: FloatArray) -> Uncertainty:
-    """The lags of g2 were fitted as if independent, and are not. The tiles' scatter puts that right."""
+    """Correct the errors by the tiles' scatter, since g2's lags were fitted as if they were independent."""
     steps = linear.step(shifts)
     covariance = np.einsum("s...i,s...j->...ij", steps, steps)
     scatter, assumed = (np.diagonal(each, axis1=-2, axis2=-1) for each in (covariance, linear.covariance))
     ratio = np.sqrt(scatter / assumed)
-    doubtful = (assumed > _NEARLY_LINEAR**2) & (ratio < 1)
-    covariance += np.where(doubtful, assumed - scatter, 0)[..., None] * np.eye(ratio.shape[-1])
+    is_nonlinear = (assumed > _NEARLY_LINEAR**2) & (ratio < 1)
+    covariance += np.where(is_nonlinear, assumed - scatter, 0)[..., None] * np.eye(ratio.shape[-1])
     tiles = shifts.any(axis=-1).sum(axis=0).clip(2)
-    sigmas = stdtrit(tiles - 1, 0.95)[..., None] * np.where(doubtful, 1, ratio)
+    sigmas = stdtrit(tiles - 1, 0.95)[..., None] * np.where(is_nonlinear, 1, ratio)
     # A parameter that is far from fixed is stopped by its limits, and takes up less scatter than it could.
     takes_up = (assumed < 1).all(axis=-1, where=linear.slopes.any(axis=-2), keepdims=True)
     left = np.where(takes_up, shifts - (linear.slopes @ steps[..., None])[..., 0], shifts)

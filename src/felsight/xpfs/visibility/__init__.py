@@ -1,1 +1,1 @@
-"""From photons to speckle contrast."""
+"""This package measures speckle contrast from photons."""

@@ -1,4 +1,4 @@
-"""The `contrast` analysis: β by region, and by group of shots."""
+"""The `contrast` analysis gives β by region, and by group of shots."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
@@ -104,7 +104,7 @@ class Contrast:
     rough: RoughPowers
     lags: Lags
     saw_signal: bool
-    # What the twin is checked against.
+    # What the simulated detector is checked against.
     added: AddedFrames | None = None
 
     @property
@@ -113,7 +113,7 @@ class Contrast:
 
     @property
     def cell_px(self) -> int:
-        """In the detector's own pixels."""
+        """Return a cell's side in the detector's own pixels."""
         return self.counting.counter.cell_px * self.origin.stored_cell_px
 
     @property
@@ -171,7 +171,7 @@ class Contrast:
             tracking=followed.sums(kept, events) if followed else None,
             mean_terms=mean_terms(moments.photons / cells.clip(1), cells) if is_papers else None,
         )
-        per_shot = {"kbar": Quantity(kbars, "Mean photons a cell, over all regions", "photons")}
+        per_shot = {"kbar": Quantity(kbars, "Mean photons per cell, over all regions", "photons")}
         if followed:
             per_shot |= followed.per_shot(kept)
         return Processed(kept, sums, per_shot)
@@ -188,12 +188,14 @@ class Contrast:
 
     def measure(self, sums: ContrastSums) -> Measurement:
         origin, is_corrected = self.origin, self.plan.estimator == "corrected"
-        twin = SimulatedDetector(origin.counter, self.lags.reach, origin.merge) if origin.counter else None
-        sensor = self.sensor(sums) if twin else None
-        conditions = Conditions(twin, sensor, self.plan.background, origin.is_foreign, is_corrected)
+        simulation = (
+            SimulatedDetector(origin.counter, self.lags.reach, origin.merge) if origin.counter else None
+        )
+        sensor = self.sensor(sums) if simulation else None
+        conditions = Conditions(simulation, sensor, self.plan.background, origin.is_foreign, is_corrected)
         light = RegionLight.of(Tables.of(sums, self.regions, self.rough), self.lags)
         found = measure(light, conditions, len(self.counting.ensemble))
-        return found.with_check(self.added.check(*found.closest_twin())) if self.added else found
+        return found.with_check(self.added.check(*found.closest_simulation())) if self.added else found
 
     def report(self, found: Measurement, sums: ContrastSums) -> Findings:
         plan, counting = self.plan, self.counting

@@ -1,4 +1,4 @@
-"""All that lies between the speckle and the pair ratios of a region: the counter, and other light."""
+"""Describe all that lies between the speckle and a region's pair ratios: the counter, and other light."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from felsight.xpfs.visibility.response import CounterResponse
 
 
 class Term(NamedTuple):
-    """A change of the pair ratios."""
+    """A Term is a change of the pair ratios."""
 
     # Its line in the error budget.
     source: str
@@ -25,21 +25,21 @@ class Term(NamedTuple):
 
 
 class Distortion(NamedTuple):
-    """By row: ratio = offset + β (kept ρ + per_beta + per_neighbour ρ₁), before conditioning on totals."""
+    """A row's ratio is offset + β (kept ρ + per_beta + per_neighbour ρ₁), before conditioning on T."""
 
     kept: FloatArray
     # (replica, row, lag or band)
     offset: FloatArray
     per_beta: FloatArray
     per_neighbour: FloatArray
-    # (doubt, row, lag or band): what one standard error of each doubt adds.
-    doubts: FloatArray
+    # (nuisance parameter, row, lag or band): what one standard error of each adds.
+    nuisances: FloatArray
 
     def template(self, correlation: FloatArray, neighbour: float) -> FloatArray:
         return self.kept[:, None] * correlation + self.per_beta + self.per_neighbour * neighbour
 
     def pooled(self, weights: FloatArray) -> "Distortion":
-        """As one row. The `weights` (row, lag) add up to 1 over the rows."""
+        """Return all rows as one. The `weights` (row, lag) add up to 1 over the rows."""
         means = ((values * weights).sum(axis=-2, keepdims=True) for values in self[1:])
         return Distortion(np.array([self.kept @ weights[:, 0]]), *means)
 
@@ -50,12 +50,12 @@ class Corrections:
     dilution: Dilution
     # (replica, lag or band): how differently the counter treats a pair that holds a fluorescence photon.
     fluorescent: FloatArray
-    # What is known to be there, and one standard error of each thing that is not known exactly.
+    # What is known to be there, and one standard error of each nuisance parameter.
     shifts: tuple[Term, ...] = ()
-    doubts: tuple[Term, ...] = ()
+    nuisances: tuple[Term, ...] = ()
 
     def in_bands(self, lags: Lags, means: FloatArray) -> "Corrections":
-        """`means` (lag, band) averages ratios."""
+        """Return the corrections by band, where `means` (lag, band) averages ratios."""
 
         def banded(terms: tuple[Term, ...]) -> tuple[Term, ...]:
             return tuple(
@@ -68,11 +68,11 @@ class Corrections:
             response=self.response.averaged(means),
             fluorescent=self.fluorescent @ means,
             shifts=banded(self.shifts),
-            doubts=banded(self.doubts),
+            nuisances=banded(self.nuisances),
         )
 
     def distortion(self, mixture: FloatArray, photons: FloatArray, expected: FloatArray) -> Distortion:
-        """Of each region, from its mixture of k̄, its photons, and the pairs expected by chance."""
+        """Return each region's distortion, from its mixture of k̄, its photons and its accidental pairs."""
         response, kept = self.response.mixed(mixture), self.dilution.kept
         per_pair = np.where(expected > 0, photons[:, None] / expected.clip(1e-300), 0)
 
@@ -88,5 +88,5 @@ class Corrections:
             1 + response.offset + fluorescent + ratios(self.shifts).sum(axis=0),
             response.per_beta * kept[:, None],
             response.per_neighbour * kept[:, None],
-            ratios(self.doubts),
+            ratios(self.nuisances),
         )

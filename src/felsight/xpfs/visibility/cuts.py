@@ -1,4 +1,4 @@
-"""The cells of single frames that no speckle could have made, or that have no measurement."""
+"""Cut the cells of single frames that no speckle could have made, or that have no measurement."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _LEAST_LEFT = 0.05
 
 
 class UsableCells(NamedTuple):
-    """Arrays are (panel, row, column)."""
+    """UsableCells say which cells are paired. Arrays are (panel, row, column)."""
 
     # Each cell's region, or UNUSED.
     region: IntArray
@@ -48,7 +48,7 @@ def _drop(
 def cut_frame(
     cell: IntArray, count: IntArray, region: IntArray, cells: UsableCells, gone: BoolArray, lost: FloatArray
 ) -> list[np.int64]:
-    """The cells to leave out of one frame's events.
+    """Return the cells to leave out of one frame's events.
 
     They are marked in `gone`, their events' `region` becomes UNUSED, and `lost` gains their shares.
     """

@@ -1,4 +1,4 @@
-"""What lets a reader judge a contrast: P(k) beside its fit, and β against the frames' k̄."""
+"""Give what lets a reader judge a contrast: P(k) beside its fit, and β against the frames' k̄."""
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from felsight.xpfs.visibility.lags import SAME
 from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.measurement import Measurement, raw_speckle
 from felsight.xpfs.visibility.profile import LEVEL_SHARES
-from felsight.xpfs.visibility.ratios import Chance, Ratios
+from felsight.xpfs.visibility.ratios import AccidentalPairs, Ratios
 from felsight.xpfs.visibility.regions import Regions
 
 
 def distribution(found: Measurement, regions: Regions, axis: Axis) -> Quantities:
-    """P(k) as measured, and as negative binomials of the raw β give it over the run's spread of k̄."""
+    """Return P(k) as measured, and as negative binomials of the raw β over the run's spread of k̄."""
     light = found.light
     histogram, by_level = light.tables.sums.histogram, light.tables.by_level
     seen = histogram[:, : max(np.flatnonzero(histogram.any(axis=0)).max() + 2, 4)].astype(float)
@@ -34,9 +34,9 @@ def distribution(found: Measurement, regions: Regions, axis: Axis) -> Quantities
 
 
 def by_level(light: RegionLight, axis: Axis) -> Quantities:
-    """Over all groups."""
+    """Return the raw β against the frames' k̄, by region and over all groups."""
     sums = light.tables.by_level
-    beta, error = Ratios(sums, light.chance).raw_beta(*raw_speckle(light))
+    beta, error = Ratios(sums, light.accidental).raw_beta(*raw_speckle(light))
     return {
         "level_kbar": Quantity(light.kbar(sums), "k̄ of each bin of frames", "photons", (None, axis)),
         "level_beta": Quantity(beta, "Raw β of each bin of frames", axes=(None, axis), errors=error),
@@ -44,16 +44,14 @@ def by_level(light: RegionLight, axis: Axis) -> Quantities:
 
 
 def by_group_and_level(light: RegionLight, axis: Axis) -> Quantities:
-    """With all regions as one."""
+    """Return the raw β against the frames' k̄, by group and with all regions as one."""
     sums, expected = light.tables.by_group_and_level, light.total.expected[:, SAME]
-    scale = expected.sum() / (sums.chance - sums.lost[..., SAME]).sum()
-    chance = Chance(light.lags, np.full((1, len(light.lags)), scale), np.ones(1))
+    scale = expected.sum() / (sums.all_pairs - sums.lost[..., SAME]).sum()
+    accidental = AccidentalPairs(light.lags, np.full((1, len(light.lags)), scale), np.ones(1))
     shares, area = raw_speckle(light)
-    beta, error = Ratios(sums, chance).raw_beta(float(np.average(shares, weights=expected)), area)
-    kbar = (
-        np.where(sums.frames > 0, sums.photons / sums.frames.clip(1), np.nan)
-        / light.tables.regions.cells.sum()
-    )
+    beta, error = Ratios(sums, accidental).raw_beta(float(np.average(shares, weights=expected)), area)
+    photons_per_frame = np.where(sums.frames > 0, sums.photons / sums.frames.clip(1), np.nan)
+    kbar = photons_per_frame / light.tables.regions.cells.sum()
     return {
         "group_level_kbar": Quantity(kbar, "k̄ of each group's bins of frames", "photons", (axis, None)),
         "group_level_beta": Quantity(beta, "Raw β of each group's bins of frames", "", (axis, None), error),
@@ -61,14 +59,14 @@ def by_group_and_level(light: RegionLight, axis: Axis) -> Quantities:
 
 
 def by_lag(found: Measurement, cell_px: int) -> Quantities:
-    """The whole run's pairs along the rows and columns, and the fitted shape as it would be counted."""
+    """Return the whole run's pairs along rows and columns, and the fitted shape as it would be counted."""
     estimator, lags = found.solution.estimator, found.light.lags
     pooled, axis = estimator.pooled, Axis("lag", cell_px * np.arange(lags.reach + 1), "pixels")
     quantities = {}
     for name, along in (("down", lags.offsets[1] == 0), ("across", lags.offsets[0] == 0)):
         expected = np.where(pooled.expected > 0, pooled.expected, np.nan)[along]
         errors = np.sqrt(2 * pooled.ratios[along] / expected)
-        title = f"Counted pairs over chance, less 1, {name} the frame"
+        title = f"Counted pairs over accidental pairs, less 1, {name} the frame"
         quantities[f"excess_{name}"] = Quantity(
             np.where(expected > 0, pooled.ratios[along] - 1, np.nan), title, "", (axis,), errors
         )

@@ -1,4 +1,4 @@
-"""The light that reaches each region with no sample, from a run of its own."""
+"""Measure the light that reaches each region with no sample, from a run of its own."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -53,5 +53,5 @@ class EmptyCell:
         rate = sum(line.rate for line in sensor.lines) if sensor else 0
         fluorescence = rate * contrast.cell_px**2 * sums.all_photons / tables.total.frames
         errors = np.sqrt(tables.total.photons) / cells
-        title = "Elastic photons a cell and a frame"
+        title = "Elastic photons per cell and frame"
         return Findings({"elastic": Quantity((kbar - fluorescence).clip(0), title, "photons", errors=errors)})

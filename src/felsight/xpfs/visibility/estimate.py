@@ -1,6 +1,6 @@
-"""β and its errors for the regions of one group, as a weighted sum of the pair ratios in the four bands."""
+"""Estimate β and its errors for one group's regions, from a weighted sum of the four bands' pair ratios."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from felsight.core.arrays import FloatArray
 from felsight.xpfs.visibility.corrections import Corrections, Distortion
 from felsight.xpfs.visibility.lags import BANDS, SAME, SIDE
 from felsight.xpfs.visibility.other_light import LEAST_KEPT
-from felsight.xpfs.visibility.ratios import Chance, Ratios, leverage
+from felsight.xpfs.visibility.ratios import AccidentalPairs, Ratios, beta_from_pair_ratio, leverage
 from felsight.xpfs.visibility.shape import RatioCovariance, Shape, tolerance
 from felsight.xpfs.visibility.simulated_detector import simulation_error
 from felsight.xpfs.visibility.speckle_fit import BETA, DOUBTS, SHAPE, Pooled, SpeckleFit, shape_of
@@ -30,9 +30,9 @@ SOURCES = {
     "profile": "uneven light",
     "counter": "an unknown counter",
 }
-# The scales of the shape's tolerance that are tried in turn, each with the chance of its χ² at which it
-# is given up. The last goes least readily, because then only single cells and their neighbours serve.
-_SLACKS = ((0.002, 0.02), (0.008, 0.02), (0.03, 0.001))
+# The scales of the shape's tolerance that are tried in turn, each with the p-value of χ² under which it is
+# given up. The last goes least readily, because then only single cells and their neighbours serve.
+_SHAPE_TOLERANCES = ((0.002, 0.02), (0.008, 0.02), (0.03, 0.001))
 # χ² may be this much larger, for noise that is not modelled.
 _NOISE_ALLOWANCE = 1.15
 # With fewer pairs expected, a region's χ² is far from its usual distribution.
@@ -40,7 +40,7 @@ _PAIRS_FOR_CHI2 = 100
 
 
 class BetaEstimate(NamedTuple):
-    """By region."""
+    """A BetaEstimate holds β and its errors by region."""
 
     beta: FloatArray
     # By source, the shift of β for one standard error.
@@ -51,9 +51,9 @@ class BetaEstimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimator:
-    """What all groups have in common."""
+    """An Estimator holds what all groups have in common."""
 
-    chance: Chance
+    accidental: AccidentalPairs
     pooled: Pooled
     # By band.
     corrections: Corrections
@@ -65,19 +65,21 @@ class Estimator:
     def of(
         cls, pooled: Pooled, corrections: Corrections, total: Ratios, mixture: FloatArray, may_fit: bool
     ) -> "Estimator":
-        """With the least tolerance under which one shape describes every lag, and every region of `total`."""
+        """Take the least tolerance under which one shape describes every lag and every region of `total`."""
         in_bands = corrections.in_bands(pooled.lags, pooled.lags.band_means(pooled.expected))
-        fit = None
-        for slack, chance in _SLACKS if may_fit and pooled.lags.reach > 1 and pooled.shows_neighbours else ():
-            fit = pooled.fit(slack)
+        single_cell_estimator = cls(total.accidental, pooled, in_bands)
+        can_fit_shape = may_fit and pooled.lags.reach > 1 and pooled.shows_neighbours
+        if not can_fit_shape:
+            return single_cell_estimator
+        for scale, least_p_value in _SHAPE_TOLERANCES:
+            fit = pooled.fit(scale)
             if not fit.is_wide:
-                return cls(total.chance, pooled, in_bands)
-            trial = cls(total.chance, pooled, in_bands, fit, uses_fit=True)
-            if _is_plausible(np.array([fit.chi2]), fit.freedom, chance) and trial._suits(
-                total, mixture, chance
-            ):
+                return single_cell_estimator
+            trial = replace(single_cell_estimator, fit=fit, uses_fit=True)
+            fits_every_lag = _is_plausible(np.array([fit.chi2]), fit.freedom, least_p_value)
+            if fits_every_lag and trial._suits(total, mixture, least_p_value):
                 return trial
-        return cls(total.chance, pooled, in_bands, fit)
+        return replace(single_cell_estimator, fit=fit)
 
     @property
     def shape(self) -> Shape:
@@ -89,48 +91,48 @@ class Estimator:
 
     @cached_property
     def correlation(self) -> FloatArray:
-        """By lag."""
-        return self.shape.correlation(self.chance.lags.reach).ravel()
+        """Return the speckle's correlation coefficient ρ by lag."""
+        return self.shape.correlation(self.accidental.lags.reach).ravel()
 
     @property
     def neighbour(self) -> float:
-        return float(self.correlation[self.chance.lags.band == SIDE].mean())
+        return float(self.correlation[self.accidental.lags.band == SIDE].mean())
 
     @cached_property
     def _means(self) -> FloatArray:
-        return self.chance.lags.band_means(self.pooled.expected)
+        return self.accidental.lags.band_means(self.pooled.expected)
 
     @cached_property
     def _noise(self) -> RatioCovariance:
-        return RatioCovariance.of(self.shape, self.chance.lags).averaged(self._means)
+        return RatioCovariance.of(self.shape, self.accidental.lags).averaged(self._means)
 
     @cached_property
     def _tolerance(self) -> FloatArray:
-        """(band, band), for β = 1."""
-        slack = self.fit.tolerance if self.fit and self.uses_fit else 0
-        return slack**2 * self._means.T @ tolerance(self.correlation, self.chance.lags) @ self._means
+        """Return the covariance between bands that the shape's tolerance adds, for β = 1."""
+        scale = self.fit.tolerance if self.fit and self.uses_fit else 0
+        return scale**2 * self._means.T @ tolerance(self.correlation, self.accidental.lags) @ self._means
 
     @cached_property
     def _in_bands(self) -> FloatArray:
-        return self.correlation @ self.chance.band_means
+        return self.correlation @ self.accidental.band_means
 
     @cached_property
     def _shape_slopes(self) -> list[tuple[FloatArray, float]]:
-        """For each parameter of the shape, how it changes `_in_bands` and `neighbour`."""
+        """Return how each parameter of the shape changes `_in_bands` and `neighbour`."""
         assert self.fit
-        lags, step = self.chance.lags, 1e-4
+        lags, step = self.accidental.lags, 1e-4
         moved = self.fit.parameters + step * np.eye(len(self.fit.parameters))[SHAPE]
         changes = [(shape_of(one).correlation(lags.reach).ravel() - self.correlation) / step for one in moved]
-        return [(change @ self.chance.band_means, change[lags.band == SIDE].mean()) for change in changes]
+        return [(change @ self.accidental.band_means, change[lags.band == SIDE].mean()) for change in changes]
 
     def _covariance(self, ratios: Ratios, beta: FloatArray) -> FloatArray:
-        counted = ratios.expected * self.chance.counted_share
+        counted = ratios.expected * self.accidental.counted_share
         return self._noise.covariance(beta, self._in_bands, counted, ratios.kbar)
 
     def _distortion(self, ratios: Ratios, mixture: FloatArray) -> Distortion:
         distortion = self.corrections.distortion(mixture, ratios.sums.photons, ratios.expected)
         if self.fit and self.uses_fit:
-            settled = np.tensordot(self.fit.parameters[DOUBTS], distortion.doubts, 1)
+            settled = np.tensordot(self.fit.parameters[DOUBTS], distortion.nuisances, 1)
             distortion = distortion._replace(offset=distortion.offset + settled)
         return distortion._replace(kept=distortion.kept.clip(1e-6))
 
@@ -140,7 +142,7 @@ class Estimator:
         return np.linalg.inv(self._covariance(ratios, beta) + beta[:, None, None] ** 2 * self._tolerance)
 
     def _weights(self, ratios: Ratios, distortion: Distortion) -> FloatArray:
-        """(region, band), such that the weighted template is 1."""
+        """Return the bands' weights, (region, band), such that the weighted template is 1."""
         if self.uses_fit:
             template = distortion.template(self._in_bands, self.neighbour)[0]
             weights = (self._inverse_noise(ratios, distortion) @ template[..., None])[..., 0]
@@ -152,37 +154,36 @@ class Estimator:
             weights[:, SAME], weights[:, SIDE] = of_neighbour[:, SIDE], -of_neighbour[:, SAME]
         return weights / (weights * template).sum(axis=1, keepdims=True)
 
-    def _suits(self, total: Ratios, mixture: FloatArray, chance: float) -> bool:
-        """Whether each region's bands agree with the common shape."""
+    def _suits(self, total: Ratios, mixture: FloatArray, least_p_value: float) -> bool:
+        """Tell whether each region's bands agree with the common shape."""
         distortion, beta = self._distortion(total, mixture), self.estimate(total, mixture).beta
-        share = distortion.kept * self.chance.speckle_share(self.correlation)
+        share = distortion.kept * self.accidental.speckle_share(self.correlation)
         model = distortion.offset + beta[:, None] * distortion.template(self._in_bands, self.neighbour)
         misfit = np.where(total.expected > 0, total.values * (1 + beta * share)[:, None] - model[0], 0)
         noise = np.linalg.inv(self._inverse_noise(total, distortion))
         noise += simulation_error(model)[..., None] ** 2 * np.eye(BANDS)
         chi2 = (misfit * np.linalg.solve(noise, misfit[..., None])[..., 0]).sum(axis=1)
-        return _is_plausible(
-            chi2[(total.expected[:, SAME] > _PAIRS_FOR_CHI2) & ~np.isnan(beta)], BANDS - 1, chance
-        )
+        is_judged = (total.expected[:, SAME] > _PAIRS_FOR_CHI2) & ~np.isnan(beta)
+        return _is_plausible(chi2[is_judged], BANDS - 1, least_p_value)
 
     def estimate(
         self, ratios: Ratios, mixture: FloatArray, sharing: FloatArray | float = 0.0
     ) -> BetaEstimate:
-        """`sharing` is the contrast between two frames, as counted. NaN marks a region given up."""
+        """Return β, or NaN for a region given up. `sharing` is the counted contrast between two frames."""
         distortion = self._distortion(ratios, mixture)
         weights, kept = self._weights(ratios, distortion), distortion.kept
-        share = kept * self.chance.speckle_share(self.correlation)
-        summed = (weights * ratios.values).sum(axis=1)
-        template = (weights * distortion.template(self._in_bands, self.neighbour)).sum(axis=2)
-        levers = leverage(summed, share, template)
-        replicas = (summed - (weights * distortion.offset).sum(axis=2)) * levers
+        share = kept * self.accidental.speckle_share(self.correlation)
+        ratio = (weights * ratios.values).sum(axis=1)
+        offset = (weights * distortion.offset).sum(axis=2)
+        response = (weights * distortion.template(self._in_bands, self.neighbour)).sum(axis=2)
+        replicas = beta_from_pair_ratio(ratio, offset, response, share)
         beta = replicas[0]
-        slopes = weights * (np.abs(1 + beta * share) * levers[0])[:, None]
+        slopes = weights * (np.abs(1 + beta * share) * leverage(ratio, share, response[0]))[:, None]
         floor = np.einsum("ri,rij,rj->r", slopes, self._covariance(ratios, kept * beta), slopes)
         budget: dict[str, FloatArray] = {source: np.zeros(len(beta)) for source in SOURCES}
         budget["photons"] = np.sqrt(ratios.variance(slopes, floor.clip(0)))
         budget["shared_speckle"] = self._from_shared_speckle(beta, sharing / kept)
-        doubts = (distortion.doubts * slopes).sum(axis=2)
+        nuisances = (distortion.nuisances * slopes).sum(axis=2)
         if self.fit and self.uses_fit:
             # (region, parameter): how β follows what was fitted to all regions together.
             follows = np.zeros((len(beta), len(self.fit.parameters)))
@@ -191,12 +192,12 @@ class Estimator:
                 for bands, side in self._shape_slopes
             ]
             follows[:, SHAPE] = -(beta * (np.array(changes) * slopes).sum(axis=2)).T
-            follows[:, DOUBTS] = -np.where(self.pooled.fitted, doubts.T, 0)
-            doubts = doubts + self.fit.with_doubts @ follows.T
+            follows[:, DOUBTS] = -np.where(self.pooled.fitted, nuisances.T, 0)
+            nuisances = nuisances + self.fit.with_doubts @ follows.T
             replicas = replicas + self.fit.with_replicas @ follows.T
             budget["shape"] = self._from_shape(kept * beta, slopes, follows)
         budget["correction"] = simulation_error(replicas)
-        for term, shift in zip(self.corrections.doubts, doubts, strict=True):
+        for term, shift in zip(self.corrections.nuisances, nuisances, strict=True):
             earlier = budget[term.source]
             budget[term.source] = np.copysign(np.hypot(earlier, shift), earlier + shift)
         budget["fluorescence"] = beta * self.corrections.dilution.fluorescence_error
@@ -207,7 +208,7 @@ class Estimator:
         return BetaEstimate(np.where(usable, beta, np.nan), budget, slopes)
 
     def _from_shape(self, excess: FloatArray, slopes: FloatArray, follows: FloatArray) -> FloatArray:
-        """What the fitted shape adds to the error. It comes in part from the region's own pairs."""
+        """Return what the fitted shape adds to the error. It comes in part from the region's own pairs."""
         assert self.fit
         fitted = ((follows @ self.fit.covariance) * follows).sum(axis=1) + (follows @ self.fit.with_edge) ** 2
         in_common = 2 * ((slopes @ self._means.T @ self.fit.cross) * follows).sum(axis=1)
@@ -215,21 +216,22 @@ class Estimator:
         return np.sqrt((fitted + in_common + tolerated).clip(0))
 
     def _from_shared_speckle(self, beta: FloatArray, sharing: FloatArray) -> FloatArray:
-        """One pattern's contrast varies by 2β²(1 + β) over its speckles, and two share that as |f|⁴.
+        """Return the error from frames that share their speckle.
 
+        One pattern's contrast varies by 2β²(1 + β) over its speckles, and two frames share that as |f|⁴.
         `sharing` / β is the mean of |f|² over pairs of frames. That of |f|⁴ is half of it for a sample that
         relaxes, and all of it for one that stands still.
         """
         beta = beta.clip(1e-9)
         memory = (sharing / beta).clip(0, 1)
-        one_pattern = 2 * beta**2 * (1 + beta) * (self.chance.products @ self.correlation**2)
+        one_pattern = 2 * beta**2 * (1 + beta) * (self.accidental.products @ self.correlation**2)
         return np.sqrt(one_pattern * memory * (1 + memory) / 2)
 
 
-def _is_plausible(chi2: FloatArray, freedom: int, chance: float) -> bool:
-    """Whether neither the sum of several χ² nor the largest is too large."""
+def _is_plausible(chi2: FloatArray, freedom: int, least_p_value: float) -> bool:
+    """Tell whether neither the sum of several χ² nor the largest is too large."""
     if not len(chi2):
         return True
-    in_all = chdtri(freedom * len(chi2), chance)
-    largest = chdtri(freedom, chance / len(chi2))
+    in_all = chdtri(freedom * len(chi2), least_p_value)
+    largest = chdtri(freedom, least_p_value / len(chi2))
     return bool(chi2.sum() < _NOISE_ALLOWANCE * in_all and chi2.max() < _NOISE_ALLOWANCE * largest)

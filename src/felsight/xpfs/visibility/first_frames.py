@@ -1,4 +1,4 @@
-"""What the first frames settle: which cells are used, their rough shares, and how far apart to pair them."""
+"""Settle from the first frames which cells are used, their rough shares, and how far apart to pair them."""
 
 import math
 
@@ -23,21 +23,21 @@ _REACH_IN_SIZES = 1.3
 _SIGNIFICANT = 5.0
 # Neighbouring cells that correlate less than this add nothing to what single cells show.
 _UNRELATED = 0.1
-# The pilot stops after about this many steps of the pair count.
+# The trial on the first frames stops after about this many steps of the pair count.
 _MOST_STEPS = 4e6
 # Where the first frames show no speckle: wide lags for sparse light, for which they cost little.
 _SPARSE_KBAR, _SPARSE_LAGS, _DENSE_LAGS = 0.1, Lags(4, (2.5, 2.5)), Lags(2, (1.5, 1.5))
 
 
 def capped_image(events: Events, regions: Regions) -> FloatArray:
-    """The frames' sum, capped so that one cosmic ray does not pass for a hot pixel."""
+    """Return the frames' sum, capped so that one cosmic ray does not pass for a hot pixel."""
     kbar = regions.totals(events.image()).sum() / max(len(events), 1) / regions.cells.sum()
     capped = events.count.clip(0, most_photons(3 * float(kbar)))
     return np.bincount(events.cell, capped, regions.index.size).astype(float).reshape(regions.index.shape)
 
 
 def rough_cells(image: FloatArray, regions: Regions, spreads: bool) -> UsableCells:
-    """`spreads` says whether a cell's charge reaches its neighbours."""
+    """Return the cells with their rough shares. `spreads` says whether charge reaches a cell's neighbours."""
     used = regions.index >= 0
     rough = (local_mean(image, regions.index) + _STEADYING_PHOTONS) * regions.sensitivity * used
     shares = rough / np.maximum(regions.totals(rough), 1e-30)[regions.index]
@@ -47,7 +47,7 @@ def rough_cells(image: FloatArray, regions: Regions, spreads: bool) -> UsableCel
 
 
 def _half_width(excess: FloatArray) -> float:
-    """The lag at which a profile that starts at 1 has fallen to a half."""
+    """Return the lag at which a profile that starts at 1 has fallen to a half."""
     under = np.flatnonzero(excess < 0.5)
     if not len(under):
         return float(len(excess))
@@ -56,7 +56,7 @@ def _half_width(excess: FloatArray) -> float:
 
 
 def choose_lags(events: Events, cells: UsableCells) -> Lags:
-    """As far as the speckle of these frames reaches."""
+    """Return lags that reach as far as the speckle of these frames does."""
     density = len(events.cell) / max(len(events), 1) / cells.region.size
     unknown = _SPARSE_LAGS if density < _SPARSE_KBAR else _DENSE_LAGS
     for reach in (2, _LONGEST_REACH):
@@ -64,11 +64,11 @@ def choose_lags(events: Events, cells: UsableCells) -> Lags:
         some = events[: max(int(np.searchsorted(steps, _MOST_STEPS)), 1)]
         moments = frame_moments(some, cells, Lags(reach))
         pairs = moments.lag_pairs.sum(axis=0).reshape(reach + 1, -1)
-        chance = moments.chance.sum(axis=0)
+        all_pairs = moments.all_pairs.sum(axis=0)
         offsets = [[(lag, 0) for lag in range(reach + 1)], [(0, lag) for lag in range(reach + 1)]]
         expected = np.array(
             [
-                [chance @ lagged(cells.share, cells.region, cells.regions, *at) for at in axis]
+                [all_pairs @ lagged(cells.share, cells.region, cells.regions, *at) for at in axis]
                 for axis in offsets
             ]
         )

@@ -1,10 +1,10 @@
-"""Groups of shots that each get a contrast of their own."""
+"""Sort shots into groups that each get a contrast of their own."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from felsight.core.arrays import FloatArray
+from felsight.core.arrays import Array, FloatArray
 from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 
@@ -13,25 +13,29 @@ MOST_GROUPS = 500
 
 @dataclass(frozen=True)
 class Grouping:
-    """Which per-shot value sorts the shots into groups, and the multiple that it is rounded to."""
+    """A Grouping names the per-shot value that sorts the shots, and the multiple that it is rounded to."""
 
     name: str | None = None
     step: float | None = None
 
     def __call__(self, batch: Batch) -> FloatArray:
-        """Each shot's group."""
+        """Return each shot's group."""
         if not self.name:
             return np.zeros(len(batch))
         values = batch.values[self.name].astype(float)
         if self.step:
             values = np.rint(values / self.step) * self.step
-        unique, back = np.unique(values, return_inverse=True)
-        check_groups(len(unique))
-        # Rounded, so that a value stored in single precision is the one that was typed.
+        check_groups(len(np.unique(values)))
         digits = 7 if batch.values[self.name].dtype == np.float32 else 13
-        rounded = np.array([f"{value:.{digits}g}" for value in unique], float)
         # Adding zero turns −0 into 0.
-        return rounded[back] + 0.0
+        return as_typed(values, digits) + 0.0
+
+
+def as_typed(values: Array, digits: int = 12) -> FloatArray:
+    """Return the values without the last digits that single precision or arithmetic has added."""
+    unique, back = np.unique(values, return_inverse=True)
+    digits = min(digits, 7) if values.dtype == np.float32 else digits
+    return np.array([f"{value:.{digits}g}" for value in unique], float)[back]
 
 
 def check_groups(count: int) -> None:

@@ -1,4 +1,4 @@
-"""Photons of twice or three times the energy, which a counter takes for two or three in one place.
+"""Find photons of twice or three times the energy, which a counter takes for two or three in one place.
 
 Their pairs and triples grow in proportion to the pulse energy, and those of speckle as its square and cube.
 So the jitter tells them apart. Without jitter, a third harmonic still gives more triples than speckle can.
@@ -26,7 +26,7 @@ from felsight.xpfs.visibility.simulated_detector import (
 _CLOUDS, _WIDER_CLOUDS = 0.84, 0.95
 _LONE_FRAMES = 8
 # Speckle's triples follow from its pairs to this share; and from one level of k̄ to the next, to this one.
-_TRIPLES_DOUBT, _TRIPLES_TOLERANCE = 0.1, 0.04
+_TRIPLES_ERROR, _TRIPLES_TOLERANCE = 0.1, 0.04
 # How flat the corrected β is over the levels, with no harmonic.
 _BETA_TOLERANCE = 0.004
 _FEWEST_PAIRS = 3.0
@@ -39,7 +39,7 @@ _TRIPLES_KBAR, _TRIPLES_FRAMES = 0.15, 8
 
 
 class Levels(NamedTuple):
-    """Counts in single cells, as (level of k̄, column). Within a column the speckle is the same."""
+    """Levels hold counts in single cells, (level of k̄, column). Within a column the speckle is the same."""
 
     photons: FloatArray
     pairs: FloatArray
@@ -53,25 +53,25 @@ class Levels(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    """What the counter makes of one harmonic photon: its pairs at each lag, and its triples in one cell."""
+    """This is what the counter makes of one harmonic photon: pairs at each lag, and triples in one cell."""
 
     pairs: FloatArray
     triples: float
 
     @classmethod
-    def of(cls, twin: SimulatedDetector, order: int, clouds: float) -> "Footprint":
-        twin, lags = replace(twin, clouds=twin.clouds * clouds), Lags(twin.reach)
-        tally = twin.tally(SimulatedLight("lone", 0.0, lines=((1.0, float(order)),)), _LONE_FRAMES)
+    def of(cls, simulation: SimulatedDetector, order: int, clouds: float) -> "Footprint":
+        simulation, lags = replace(simulation, clouds=simulation.clouds * clouds), Lags(simulation.reach)
+        tally = simulation.tally(SimulatedLight("lone", 0.0, lines=((1.0, float(order)),)), _LONE_FRAMES)
         # Noise pairs with the harmonic's photons as it does with any others.
         false_kbar = max(tally.kbar[0, COUNTED] - order * tally.kbar[0, TRUE], 0)
-        by_chance = false_kbar * (2 * tally.kbar[0, COUNTED] - false_kbar)
+        accidental = false_kbar * (2 * tally.kbar[0, COUNTED] - false_kbar)
         offsets = np.where(lags.offsets, 2, 1).prod(axis=0)
-        pairs = np.where(lags.offsets.max(axis=0) <= 2, offsets * (tally.pairs[0, COUNTED] - by_chance), 0)
+        pairs = np.where(lags.offsets.max(axis=0) <= 2, offsets * (tally.pairs[0, COUNTED] - accidental), 0)
         return cls(pairs.clip(0) / tally.kbar[0, TRUE], tally.triples[0, COUNTED] / tally.kbar[0, TRUE])
 
 
 class Amount(NamedTuple):
-    """Harmonic photons for each counted one; a number, or one for each column."""
+    """An Amount is the harmonic photons per counted one: a number, or one for each column."""
 
     value: FloatArray
     error: FloatArray
@@ -81,13 +81,13 @@ class Amount(NamedTuple):
         return float(self.value / self.error)
 
     def if_real(self, rival_score: float = 0.0) -> tuple[float, "Amount"]:
-        """The chance that it is there at all, and its mean and error with that doubt in them."""
+        """Return the probability that it is there at all, and its mean and error over both outcomes."""
         if self.score < _RULED_OUT:
             return 0.0, Amount(*np.zeros(2))
         logs = np.array([self.score, _EVEN_ODDS, rival_score]) ** 2 / 2 + np.log([1, 1, _HEATING_ODDS])
-        chance = float(softmax(logs)[0])
-        variance = chance * self.error**2 + chance * (1 - chance) * self.value**2
-        return chance, Amount(chance * self.value, np.sqrt(variance))
+        probability = float(softmax(logs)[0])
+        variance = probability * self.error**2 + probability * (1 - probability) * self.value**2
+        return probability, Amount(probability * self.value, np.sqrt(variance))
 
 
 def _regress(
@@ -114,8 +114,8 @@ def _regress(
 
 
 def _from_triples(levels: Levels, third: Footprint, counted_share: float, each: bool = False) -> Amount:
-    """`counted_share` is the counter's triples over a negative binomial's of the same pairs."""
-    a_photon = levels.photons * (third.triples + 3 * third.pairs[0] * levels.kbar)
+    """Fit the third harmonic. `counted_share` is counted triples over a negative binomial's of equal β."""
+    per_photon = levels.photons * (third.triples + 3 * third.pairs[0] * levels.kbar)
     found = Amount(*np.zeros(2))
     for _ in range(4):
         amount = found.value.clip(0)
@@ -124,37 +124,37 @@ def _from_triples(levels: Levels, third: Footprint, counted_share: float, each: 
         speckle = counted_share * levels.expected_triples.clip(0) * (1 + beta) * (1 + 2 * beta)
         crowding = levels.kbar * (1 + 3 * beta)
         # A cell of three holds six triples, and the variance is at least that of one such cell.
-        variance = 6 * (speckle + amount * a_photon + 6) * (1 + 3 * crowding + 1.5 * crowding**2)
+        variance = 6 * (speckle + amount * per_photon + 6) * (1 + 3 * crowding + 1.5 * crowding**2)
         weights = np.where(levels.photons > 0, 1 / (variance + (_TRIPLES_TOLERANCE * speckle) ** 2), 0)
-        found = _regress(levels.triples - speckle, a_photon, speckle, weights, _TRIPLES_DOUBT**-2, each)
+        found = _regress(levels.triples - speckle, per_photon, speckle, weights, _TRIPLES_ERROR**-2, each)
     return found
 
 
 def _from_pairs(levels: Levels, offset: FloatArray, slope: FloatArray) -> tuple[Amount, float]:
-    """Pairs in one cell for each photon; and how much better a β that changes with k̄ fits than a steady one.
+    """Return the same-cell pairs per photon, and how much better a β that changes with k̄ would fit.
 
     At each level the ratio is `offset` (replica, level) + `slope` × β.
     """
     expected = levels.expected_pairs.clip(1e-9)
     ratios, slope = levels.pairs / expected, slope[..., None]
     betas = (ratios - offset[..., None]) / slope
-    a_pair = levels.photons / expected / slope[0]
+    per_pair = levels.photons / expected / slope[0]
     mean = (levels.pairs.sum(axis=0) / expected.sum(axis=0)).clip(1)
     # The columns share the simulation's error.
     shared = expected.shape[1] * (simulation_error(betas) ** 2 + _BETA_TOLERANCE**2)
     ones, found = np.ones_like(expected), Amount(*np.zeros(2))
     for _ in range(2):
-        counting = 2 * mean * (1 + 2 * levels.kbar * (mean - 1)) + 4 * found.value.clip(0) * a_pair
+        counting = 2 * mean * (1 + 2 * levels.kbar * (mean - 1)) + 4 * found.value.clip(0) * per_pair
         weights = np.where(expected > _FEWEST_PAIRS, 1 / (counting / expected / slope[0] ** 2 + shared), 0)
-        found = _regress(betas[0], a_pair, ones, weights, 0)
-    replicas = np.array([_regress(beta, a_pair, ones, weights, 0).value for beta in betas])
+        found = _regress(betas[0], per_pair, ones, weights, 0)
+    replicas = np.array([_regress(beta, per_pair, ones, weights, 0).value for beta in betas])
     error = np.maximum(found.error, simulation_error(replicas))
     heating = _regress(betas[0], levels.kbar, ones, weights, 0)
     return Amount(found.value, error), abs(heating.score)
 
 
 def _by_region(whole: Amount, each: Amount) -> Amount:
-    """The regions' own amounts, pulled to the common one as far as their scatter is only noise."""
+    """Return the regions' own amounts, pulled to the common one as far as their scatter is only noise."""
     weights = each.error**-2.0
     excess = (weights * (each.value - whole.value) ** 2).sum() - len(weights)
     if excess < 3 * np.sqrt(2 * len(weights)):
@@ -168,19 +168,19 @@ def _by_region(whole: Amount, each: Amount) -> Amount:
 @dataclass(frozen=True)
 class Harmonic:
     order: int
-    # That it is there at all.
-    chance: float
+    # The probability that it is there at all.
+    probability: float
     # By region.
     amount: Amount
     shift: Term
-    doubts: tuple[Term, ...]
+    nuisances: tuple[Term, ...]
 
     @classmethod
     def of(
-        cls, order: int, chance: float, amount: Amount, pairs: FloatArray, wider: FloatArray
+        cls, order: int, probability: float, amount: Amount, pairs: FloatArray, wider: FloatArray
     ) -> "Harmonic":
-        """`pairs` are one photon's, and `wider` what they would be with wider clouds."""
-        shift, *doubts = (
+        """Make one from a photon's `pairs`, and from what they would be with `wider` clouds."""
+        shift, *nuisances = (
             Term("harmonics", np.outer(count, pattern), per_photon=True)
             for count, pattern in (
                 (amount.value, pairs),
@@ -188,48 +188,50 @@ class Harmonic:
                 (amount.value, wider - pairs),
             )
         )
-        return cls(order, chance, amount, shift, tuple(doubts))
+        return cls(order, probability, amount, shift, tuple(nuisances))
 
 
-def _counted_triples(twin: SimulatedDetector, speckle: SimulatedLight) -> float:
-    tally = twin.tally(replace(speckle, kbar=_TRIPLES_KBAR), _TRIPLES_FRAMES)
+def _counted_triples(simulation: SimulatedDetector, speckle: SimulatedLight) -> float:
+    tally = simulation.tally(replace(speckle, kbar=_TRIPLES_KBAR), _TRIPLES_FRAMES)
     ratio = tally.ratios[0, COUNTED, 0]
     return float(tally.triples[0, COUNTED] / tally.kbar[0, COUNTED] ** 3 / (ratio * max(2 * ratio - 1, 1)))
 
 
 def find_harmonics(
-    twin: SimulatedDetector,
+    simulation: SimulatedDetector,
     speckle: SimulatedLight,
     by_group: Levels,
     by_region: Levels,
     offset: FloatArray,
     slope: FloatArray,
 ) -> list[Harmonic]:
-    """`speckle` is like the run's. `offset` and `slope` are the counter's response, as in `_from_pairs`."""
-    third, counted_share = Footprint.of(twin, 3, _CLOUDS), _counted_triples(twin, speckle)
+    """Return the harmonics. `speckle` is like the run's; `offset` and `slope` are as in `_from_pairs`."""
+    third, counted_share = Footprint.of(simulation, 3, _CLOUDS), _counted_triples(simulation, speckle)
     pairs, heating = _from_pairs(by_group, offset, slope)
-    chance, amount = _from_triples(by_group, third, counted_share).if_real()
+    probability, amount = _from_triples(by_group, third, counted_share).if_real()
     found, regions = [], by_region.photons.shape[1]
-    if not chance:
-        second_chance, second = pairs.if_real(heating)
+    if not probability:
+        second_probability, second = pairs.if_real(heating)
     else:
         # As many triples, from photons that are split more often, would make this many times the pairs.
-        wider = Footprint.of(twin, 3, _WIDER_CLOUDS)
+        wider = Footprint.of(simulation, 3, _WIDER_CLOUDS)
         more = third.triples / max(wider.triples, 1e-3)
         explained = amount.value * third.pairs[0]
-        doubt = np.hypot(amount.error * third.pairs[0], amount.value * more * wider.pairs[0] - explained)
-        rest = Amount(pairs.value - explained, np.hypot(pairs.error, doubt))
-        second_chance, second = rest.if_real()
+        explained_error = np.hypot(
+            amount.error * third.pairs[0], amount.value * more * wider.pairs[0] - explained
+        )
+        rest = Amount(pairs.value - explained, np.hypot(pairs.error, explained_error))
+        second_probability, second = rest.if_real()
         # Without a second harmonic, the pairs measure the third as well.
-        from_pairs = (1 - second_chance) * doubt**2 / rest.error**2
+        from_pairs = (1 - second_probability) * explained_error**2 / rest.error**2
         error = np.hypot((1 - from_pairs) * amount.error, from_pairs * pairs.error / third.pairs[0])
         value = (amount.value + from_pairs * rest.value / third.pairs[0]).clip(0)
         more += from_pairs * (third.pairs[0] / wider.pairs[0] - more)
         each = _from_triples(by_region, third, counted_share, each=True)
         amount = _by_region(Amount(value, error), each)
-        found.append(Harmonic.of(3, chance, amount, third.pairs, more * wider.pairs))
-    if second_chance:
-        own, spread = (Footprint.of(twin, 2, clouds).pairs for clouds in (_CLOUDS, _WIDER_CLOUDS))
+        found.append(Harmonic.of(3, probability, amount, third.pairs, more * wider.pairs))
+    if second_probability:
+        own, spread = (Footprint.of(simulation, 2, clouds).pairs for clouds in (_CLOUDS, _WIDER_CLOUDS))
         amount = Amount(*(np.full(regions, number / own[0]) for number in second))
-        found.append(Harmonic.of(2, second_chance, amount, own, spread * own[0] / spread[0]))
+        found.append(Harmonic.of(2, second_probability, amount, own, spread * own[0] / spread[0]))
     return found

@@ -1,4 +1,4 @@
-"""The offsets between two cells at which photon pairs are counted, and the four bands that they fall into.
+"""Define the offsets between cells at which photon pairs are counted, and their four bands.
 
 A lag is (|down|, |across|), so it holds up to four offsets. Pairs are ordered: two photons make two.
 """
@@ -20,7 +20,7 @@ SAME, SIDE, CORNER, OUTER = range(BANDS)
 
 @dataclass(frozen=True)
 class Lags:
-    """Arrays hold the lags flat, row by row."""
+    """Lags are all offsets up to a reach. Arrays hold them flat, row by row."""
 
     reach: int
     # The speckle's rough size in cells, down and across. It sets the outer band's weights, and so decides
@@ -32,7 +32,7 @@ class Lags:
 
     @cached_property
     def offsets(self) -> IntArray:
-        """(down or across, lag)"""
+        """Return the lags in cells, (down or across, lag)."""
         return np.indices((self.reach + 1,) * 2).reshape(2, -1)
 
     @cached_property
@@ -49,16 +49,16 @@ class Lags:
 
     @cached_property
     def to_bands(self) -> FloatArray:
-        """The matrix (lag, band) that sums pairs."""
+        """Return the matrix (lag, band) that sums pairs."""
         return self.weight[:, None] * (self.band[:, None] == np.arange(BANDS))
 
     def band_means(self, expected: FloatArray) -> FloatArray:
-        """The matrices (..., lag, band) that average ratios, given the pairs `expected` (..., lag)."""
+        """Return the matrices (..., lag, band) that average ratios, given the pairs `expected` (..., lag)."""
         weights = expected[..., None] * self.to_bands
         return weights / np.maximum(weights.sum(axis=-2, keepdims=True), 1e-300)
 
     def products(self, image: FloatArray, index: IntArray, regions: int) -> FloatArray:
-        """(region, lag): the sum of products of an image's cells, over the pairs that lie in one region."""
+        """Return the sum of products of an image's cells over the pairs in one region, (region, lag)."""
         sums = np.zeros((regions, self.reach + 1, self.reach + 1))
         for down in range(self.reach + 1):
             for across in range(-self.reach if down else 0, self.reach + 1):
@@ -69,7 +69,7 @@ class Lags:
 
 @compiled
 def lagged(image: FloatArray, index: IntArray, regions: int, down: int, across: int) -> FloatArray:
-    """By region, the sum of products of cells at one offset."""
+    """Return each region's sum of products of cells at one offset."""
     sums = np.zeros(regions)
     for panel in range(len(image)):
         for y in range(image.shape[1] - down):

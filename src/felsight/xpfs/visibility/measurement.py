@@ -1,4 +1,4 @@
-"""From a run's sums to β for each group of shots and each region."""
+"""Turn a run's sums into β for each group of shots and each region."""
 
 from dataclasses import dataclass, replace
 
@@ -15,19 +15,19 @@ from felsight.xpfs.visibility.other_light import LEAST_KEPT, simulated_lines
 from felsight.xpfs.visibility.pair_sums import ContrastSums, PairSums
 from felsight.xpfs.visibility.ratios import Ratios, quotient
 from felsight.xpfs.visibility.simulated_detector import SimulatedDetector, SimulatedLight
-from felsight.xpfs.visibility.simulated_detector_check import TwinCheck
+from felsight.xpfs.visibility.simulated_detector_check import SimulationCheck
 from felsight.xpfs.visibility.solving import Conditions, SolvedCorrections, solve, tuned
 
 _INDEPENDENT = ("photons", "shared_speckle")
 # A region needs more cells than this.
 _FEWEST_CELLS = 3
-# The twin check has no slopes to make up for a rounded gain and clouds, so it rounds this much finer.
+# The simulation check has no slopes to make up for a rounded gain and clouds, so it rounds this much finer.
 _FINER = 4
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Arrays are (group, region), with NaN where there are too few photons for any estimate."""
+    """A Measurement holds arrays (group, region), with NaN where there are too few photons."""
 
     groups: FloatArray
     beta: FloatArray
@@ -43,16 +43,16 @@ class Measurement:
     ensemble: FloatArray
     light: RegionLight
     solution: SolvedCorrections
-    check: TwinCheck | None = None
+    check: SimulationCheck | None = None
 
     @property
     def statistical(self) -> FloatArray:
-        """The part of the error that is independent between groups."""
+        """Return the part of the error that is independent between groups."""
         return np.hypot(*(self.budget[source] for source in _INDEPENDENT))
 
     @property
     def shared(self) -> FloatArray:
-        """(source, group, region): the signed shifts of the errors that the groups have in common."""
+        """Return the signed shifts by the errors that the groups share, (source, group, region)."""
         return np.array([shift for source, shift in self.budget.items() if source not in _INDEPENDENT])
 
     @property
@@ -65,31 +65,35 @@ class Measurement:
 
     @property
     def falling(self) -> FloatArray:
-        """The part of the error that falls as the root of the number of frames."""
+        """Return the part of the error that falls as the root of the number of frames."""
         return np.hypot(self.budget["photons"], self.budget["shape"])
 
     @property
     def is_swamped(self) -> BoolArray:
-        """By region, whether light without speckle leaves too little to measure."""
+        """Tell, by region, whether light without speckle leaves too little to measure."""
         return (self.solution.estimator.corrections.dilution.kept <= LEAST_KEPT) & self.light.total.usable
 
-    def closest_twin(self) -> tuple[SimulatedDetector, SimulatedLight]:
-        """The twin and its light, as near to the run's as they can be made."""
+    def closest_simulation(self) -> tuple[SimulatedDetector, SimulatedLight]:
+        """Return the simulated detector and its light, as near to the run's as they can be made."""
         solution = self.solution
-        assert solution.twin and solution.sensor and solution.anchors
+        assert solution.simulation and solution.sensor and solution.anchors
         share = np.average(solution.shares.fluorescence, weights=self.light.total.expected[:, SAME])
         lines = simulated_lines(solution.sensor.lines, round(float(share), 2))
-        return tuned(solution.twin, solution.sensor, _FINER), replace(solution.anchors.first, lines=lines)
+        return tuned(solution.simulation, solution.sensor, _FINER), replace(
+            solution.anchors.first, lines=lines
+        )
 
-    def with_check(self, check: TwinCheck) -> "Measurement":
-        """A twin that misses what added frames show may miss as large a share of the run's own pairs."""
+    def with_check(self, check: SimulationCheck) -> "Measurement":
+        """Widen the error by as large a share of the pairs as the simulation misses in added frames."""
         missed = 0 if check.agrees else check.gap.value * (1 + self.beta)
         correction = np.hypot(self.budget["correction"], missed)
         return replace(self, check=check, budget=self.budget | {"correction": correction})
 
     def by_papers_estimator(self, sums: ContrastSums) -> "Measurement":
         if len(self.groups) > 1 or sums.histogram[:, -1].any():
-            raise InputError("The paper's estimator takes one group of shots, with up to 510 photons a cell.")
+            raise InputError(
+                "The paper's estimator takes one group of shots, with up to 510 photons per cell."
+            )
         assert sums.mean_terms is not None
         fits = np.array([paper_beta(*terms) for terms in zip(sums.histogram, sums.mean_terms, strict=True)])
         beta, error = np.where(np.isnan(self.beta), np.nan, fits.T[:, None])
@@ -97,10 +101,10 @@ class Measurement:
 
 
 def raw_speckle(light: RegionLight) -> tuple[FloatArray, float]:
-    """For `Ratios.raw_beta`: each region's share in one speckle, and the cells in one, as counted."""
+    """Return each region's share in one speckle, and the cells in one, as `Ratios.raw_beta` takes them."""
     local = light.pooled().local
     correlation = local.shape.correlation(light.lags.reach).ravel()
-    return light.chance.speckle_share(correlation), float(cells_in_speckle(local.correlation))
+    return light.accidental.speckle_share(correlation), float(cells_in_speckle(local.correlation))
 
 
 def _snapshot_ratios(light: RegionLight, number: int, group: float) -> FloatArray:
@@ -110,8 +114,8 @@ def _snapshot_ratios(light: RegionLight, number: int, group: float) -> FloatArra
     # Late hot cells take the same share from every counter of the ensemble.
     whole = PairSums.unpacked(own.by_region)
     pairs = vector[:, :BANDS] * quotient(sums.pairs, whole.pairs)
-    chance = vector[:, BANDS] * quotient(sums.chance, whole.chance)
-    return Ratios(sums._replace(pairs=pairs, chance=chance), light.chance).values
+    all_pairs = vector[:, BANDS] * quotient(sums.all_pairs, whole.all_pairs)
+    return Ratios(sums._replace(pairs=pairs, all_pairs=all_pairs), light.accidental).values
 
 
 def measure(light: RegionLight, conditions: Conditions, snapshots: int) -> Measurement:
@@ -121,16 +125,13 @@ def measure(light: RegionLight, conditions: Conditions, snapshots: int) -> Measu
     budget: dict[str, FloatArray] = {source: np.zeros(shape) for source in SOURCES}
     ensemble = np.zeros((snapshots, *shape))
     for at, group in enumerate(tables.groups.tolist()):
-        ratios = Ratios(tables.group(group), light.chance)
-        mixture = light.group_mixture(at) if conditions.twin else light.mixture
+        ratios = Ratios(tables.group(group), light.accidental)
+        mixture = light.group_mixture(at) if conditions.simulation else light.mixture
         found = solution.estimator.estimate(ratios, mixture, light.sharing * tables.bunching[at])
         beta[at] = np.where(tables.regions.cells > _FEWEST_CELLS, found.beta, np.nan)
         raw[at], raw_error[at] = ratios.raw_beta(*as_counted)
-        kbar[at], frames[at], pairs[at] = (
-            light.kbar(ratios.sums),
-            ratios.sums.frames,
-            ratios.expected[:, SAME] / 2,
-        )
+        kbar[at], frames[at] = light.kbar(ratios.sums), ratios.sums.frames
+        pairs[at] = ratios.expected[:, SAME] / 2
         for source, shift in found.budget.items():
             budget[source][at] = shift
         for number in range(snapshots):

@@ -1,4 +1,4 @@
-"""Each frame's photon pairs by region and by lag, at a cost in proportion to its photons."""
+"""Count each frame's photon pairs by region and by lag, at a cost in proportion to its photons."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Moments(NamedTuple):
     # (frame, region, band): the pairs, and Σpp' over the pairs of cells that were cut.
     pairs: FloatArray
     lost: FloatArray
-    # (region, lag), summed over the frames: the pairs, and those that chance would have put in cut cells.
+    # (region, lag), summed over the frames: the pairs, and the accidental ones that cut cells would hold.
     lag_pairs: FloatArray
     lag_lost: FloatArray
     # Each event's region, or UNUSED if it does not count.
@@ -33,8 +33,8 @@ class Moments(NamedTuple):
     cells_cut: IntArray
 
     @property
-    def chance(self) -> FloatArray:
-        """T(T − 1), as it would be with no cell cut."""
+    def all_pairs(self) -> FloatArray:
+        """Return T(T − 1), the ordered pairs of a region's photons, as it would be with no cell cut."""
         return self.photons * (self.photons - 1) / self.left**2
 
 
@@ -50,13 +50,10 @@ def _count_pairs(
     frame: int,
     out: Moments,
 ) -> None:
-    """Each event is paired with the earlier ones, which each column keeps in a chain from its latest."""
+    """Pair each event with the earlier ones, which each column keeps in a chain from its latest."""
     # Events are numbered from 1 here. Number 0 ends every chain, and lies out of all reach.
-    lines, homes, earlier = (
-        np.empty(len(cell) + 1, np.int64),
-        np.empty(len(cell) + 1, np.int64),
-        np.empty(len(cell) + 1, np.int64),
-    )
+    lines = np.empty(len(cell) + 1, np.int64)
+    homes, earlier = np.empty_like(lines), np.empty_like(lines)
     latest, lines[0] = np.zeros(shape[2] + 2 * reach, np.int64), -reach - 1
     pairs, lag_pairs = out.pairs[frame], out.lag_pairs
     for event in range(len(cell)):

@@ -1,4 +1,4 @@
-"""Which counter made a run's photons: the one at hand, one of ours that stored them, or another program's."""
+"""Tell which counter made a run's photons: the one at hand, one of ours earlier, or another program's."""
 
 import json
 from dataclasses import dataclass, replace

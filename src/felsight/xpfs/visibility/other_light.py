@@ -1,4 +1,4 @@
-"""Light without speckle: fluorescence, and a background at the elastic energy. It dilutes the contrast."""
+"""Allow for light without speckle, which dilutes the contrast: fluorescence, and an elastic background."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,16 +19,16 @@ _LEAST_SIMULATED, _MOST_SIMULATED, _ENERGY_STEP = 0.0625, 0.5, 0.02
 
 @dataclass(frozen=True)
 class Background:
-    """Incoherent light at the elastic energy, which only the user knows of. Values are one, or by region."""
+    """A Background is incoherent elastic light, known only to the user: one value, or one per region."""
 
-    # As a share of the region's counted photons, or as photons a cell and a frame.
+    # As a share of the region's counted photons, or as photons per cell and frame.
     share: tuple[float, ...] = (0.0,)
     kbar: tuple[float, ...] = ()
     # In the units of whichever is given.
     error: tuple[float, ...] = (0.0,)
 
     def shares(self, kbar: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The share of regions that hold `kbar` in all, and its error."""
+        """Return its share in regions that hold `kbar` in all, and the error of that."""
         if not self.kbar:
             return np.broadcast_to(self.share, kbar.shape), np.broadcast_to(self.error, kbar.shape)
         shares = np.divide(self.kbar, kbar.clip(1e-30))
@@ -41,7 +41,7 @@ class Background:
 
 
 class Shares(NamedTuple):
-    """By region, of its counted photons."""
+    """Shares give the other light by region, over the region's counted photons."""
 
     fluorescence: FloatArray
     fluorescence_error: FloatArray
@@ -50,7 +50,7 @@ class Shares(NamedTuple):
 
 
 class Dilution(NamedTuple):
-    """By region."""
+    """A Dilution says by region how much other light lowers the contrast."""
 
     # The shares of the pairs that hold only photons of the speckle, and that hold one of fluorescence.
     kept: FloatArray
@@ -61,7 +61,7 @@ class Dilution(NamedTuple):
 
     @classmethod
     def of(cls, shares: Shares, in_harmonics: FloatArray, evenness: FloatArray) -> "Dilution":
-        """`evenness` is 1 / (cells × Σp²). Other light is even, so it weighs less where the light is not."""
+        """Other light is even, so it weighs less where the light is not. `evenness` is 1 / (cells × Σp²)."""
 
         def left(share: FloatArray) -> FloatArray:
             return 1 - evenness * share.clip(0, 1) * (2 - share.clip(0, 1))
@@ -81,7 +81,7 @@ class CountedLines(NamedTuple):
 
 
 def simulated_lines(lines: tuple[FluorescenceLine, ...], share: float) -> tuple[tuple[float, float], ...]:
-    """As `SimulatedLight.lines`, holding about this share of the photons in all."""
+    """Return the lines as `SimulatedLight.lines`, holding about this share of the photons in all."""
     total = sum(line.rate for line in lines)
     return tuple(
         (share * round(line.rate / total, 1), round(line.energy / _ENERGY_STEP) * _ENERGY_STEP)
@@ -90,13 +90,17 @@ def simulated_lines(lines: tuple[FluorescenceLine, ...], share: float) -> tuple[
 
 
 def count_lines(
-    twin: SimulatedDetector, lines: tuple[FluorescenceLine, ...], share: float, kbar: float, frames: float
+    simulation: SimulatedDetector,
+    lines: tuple[FluorescenceLine, ...],
+    share: float,
+    kbar: float,
+    frames: float,
 ) -> CountedLines:
-    """From Poisson light, with and without about this `share` of its photons moved to the lines' energies."""
+    """Count Poisson light, with and without about this `share` of its photons at the lines' energies."""
     share = float(np.clip(2 ** np.rint(np.log2(max(share, 1e-9))), _LEAST_SIMULATED, _MOST_SIMULATED))
     simulated = simulated_lines(lines, share)
-    elastic = twin.tally(SimulatedLight("poisson", kbar), frames)
-    mixed = twin.tally(SimulatedLight("poisson", kbar, lines=simulated), frames)
+    elastic = simulation.tally(SimulatedLight("poisson", kbar), frames)
+    mixed = simulation.tally(SimulatedLight("poisson", kbar, lines=simulated), frames)
     share = sum(part for part, _ in simulated)
     counted = mixed.kbar[0, COUNTED] / elastic.kbar[0, COUNTED]
     efficiency = float(np.clip(1 - (1 - counted) / share, 0, None))

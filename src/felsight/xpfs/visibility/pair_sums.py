@@ -1,4 +1,4 @@
-"""The sufficient statistics for contrast.
+"""Sum the sufficient statistics for contrast.
 
 They are kept by group and region, by the frames' k̄ and region, and by group and k̄, but never by all three.
 """
@@ -17,22 +17,22 @@ from felsight.xpfs.visibility.lags import BANDS
 from felsight.xpfs.visibility.moments import Moments
 
 # Frames are sorted into levels of k̄, two to an octave from 2⁻²⁰ up.
-LEVELS, _LEVELS_AN_OCTAVE, _LOWEST_OCTAVE = 64, 2, -20
+LEVELS, _LEVELS_PER_OCTAVE, _LOWEST_OCTAVE = 64, 2, -20
 # Of a frame's vector (the pairs in each band, T(T − 1)), the products that differ.
 _UPPER = np.triu_indices(BANDS + 1)
 _SCALARS = 5
 
 
 class PairSums(NamedTuple):
-    """Sums over frames. Every field has the same leading axes."""
+    """PairSums are sums over frames. Every field has the same leading axes."""
 
     frames: FloatArray
     photons: FloatArray
-    # T(T − 1) and T(T − 1)(T − 2): times Σp² and Σp³, the pairs and triples in a cell by chance.
-    chance: FloatArray
-    triple_chance: FloatArray
+    # T(T − 1) and T(T − 1)(T − 2): times Σp² and Σp³, the accidental pairs and triples in a cell.
+    all_pairs: FloatArray
+    all_triples: FloatArray
     triples: FloatArray
-    # (..., band): the pairs, and those that chance would have put in cells that were cut.
+    # (..., band): the pairs, and the accidental ones that the cut cells would hold.
     pairs: FloatArray
     lost: FloatArray
     # What gives the frames' scatter; see `outer`.
@@ -42,26 +42,26 @@ class PairSums(NamedTuple):
     def of_frames(
         cls,
         photons: FloatArray,
-        chance: FloatArray,
-        triple_chance: FloatArray,
+        all_pairs: FloatArray,
+        all_triples: FloatArray,
         triples: FloatArray,
         pairs: FloatArray,
         lost: FloatArray,
     ) -> "PairSums":
         # The lost pairs are put back, so that a cut adds no scatter.
-        vector = np.concatenate([pairs + lost, chance[..., None]], axis=-1)
+        vector = np.concatenate([pairs + lost, all_pairs[..., None]], axis=-1)
         products = vector[..., _UPPER[0]] * vector[..., _UPPER[1]]
-        return cls(np.ones_like(photons), photons, chance, triple_chance, triples, pairs, lost, products)
+        return cls(np.ones_like(photons), photons, all_pairs, all_triples, triples, pairs, lost, products)
 
     @property
     def outer(self) -> FloatArray:
-        """(..., band + 1, band + 1): the sum of each frame's vector times itself."""
+        """Return the sum of each frame's vector times itself, (..., band + 1, band + 1)."""
         outer = np.empty((*self.frames.shape, BANDS + 1, BANDS + 1))
         outer[..., _UPPER[0], _UPPER[1]] = outer[..., _UPPER[1], _UPPER[0]] = self.products
         return outer
 
     def packed(self) -> FloatArray:
-        """As one array, which merges by addition."""
+        """Return the sums as one array, which merges by addition."""
         return np.concatenate([np.stack(self[:_SCALARS], axis=-1), *self[_SCALARS:]], axis=-1)
 
     @classmethod
@@ -70,13 +70,13 @@ class PairSums(NamedTuple):
         return cls(*np.moveaxis(scalars, -1, 0), *vectors)
 
     def shrunk(self, photons: FloatArray, pairs: FloatArray, triples: FloatArray) -> "PairSums":
-        """With these shares left of the photons, and of the pairs and triples within one cell."""
+        """Return the sums with these shares left of the photons, and of the pairs and triples in one cell."""
         vector = np.transpose([pairs, *[photons**2] * BANDS])
         return PairSums(
             self.frames,
             self.photons * photons,
-            self.chance * photons**2,
-            self.triple_chance * photons**3,
+            self.all_pairs * photons**2,
+            self.all_triples * photons**3,
             self.triples * triples,
             self.pairs * vector[..., :BANDS],
             self.lost * vector[..., BANDS:],
@@ -87,7 +87,7 @@ class PairSums(NamedTuple):
 @storable
 @dataclass(frozen=True)
 class Timing:
-    """Sums over a group's shots of 1, of their place in the run, and of its square."""
+    """A Timing holds the sums over a group's shots of 1, of their place in the run, and of its square."""
 
     shots: float
     first_moment: float
@@ -95,7 +95,7 @@ class Timing:
 
     @property
     def spread(self) -> float:
-        """The standard deviation of the places, and at least one shot."""
+        """Return the standard deviation of the places, and at least one shot."""
         variance = self.second_moment / self.shots - (self.first_moment / self.shots) ** 2
         return float(np.sqrt(max(variance, 1)))
 
@@ -121,7 +121,7 @@ class ContrastSums:
     # By level of k̄, the packed `PairSums` of each region.
     levels: dict[int, FloatArray]
     groups: dict[float, GroupSums]
-    # (region, lag): the pairs, and those that chance would have put in cells that were cut.
+    # (region, lag): the pairs, and the accidental ones that the cut cells would hold.
     lag_pairs: FloatArray
     lag_lost: FloatArray
     # Of the cells in use: their photons, their pairs and triples (see `tables.multiples`), and by region how
@@ -138,14 +138,14 @@ class ContrastSums:
 
 
 class RoughPowers(NamedTuple):
-    """By region, Σp² and Σp³ of the first frames' rough shares."""
+    """RoughPowers hold each region's Σp² and Σp³ of the first frames' rough shares."""
 
     squares: FloatArray
     cubes: FloatArray
 
 
 def _members(keys: FloatArray | IntArray) -> Iterator[tuple[float, IntArray]]:
-    """Each key, and the frames that have it."""
+    """Yield each key, and the frames that have it."""
     order = np.argsort(keys, kind="stable")
     unique, firsts = np.unique(keys[order], return_index=True)
     return zip(unique.tolist(), np.split(order, firsts[1:]), strict=False)
@@ -153,7 +153,7 @@ def _members(keys: FloatArray | IntArray) -> Iterator[tuple[float, IntArray]]:
 
 def levels_of(kbars: FloatArray) -> IntArray:
     octaves = np.log2(np.maximum(kbars, 1e-30)) - _LOWEST_OCTAVE
-    return np.rint(_LEVELS_AN_OCTAVE * octaves).clip(0, LEVELS - 1).astype(np.int64)
+    return np.rint(_LEVELS_PER_OCTAVE * octaves).clip(0, LEVELS - 1).astype(np.int64)
 
 
 def pair_sums(
@@ -165,17 +165,17 @@ def pair_sums(
     snapshots: list[FloatArray],
 ) -> tuple[dict[int, FloatArray], dict[float, GroupSums]]:
     """Return the sums by level of k̄, and by group. `snapshots` holds an ensemble's `pair_vectors`."""
-    chance = moments.chance
-    triple_chance = chance * (moments.photons - 2) / moments.left
-    lost = moments.lost * chance[..., None]
+    all_pairs = moments.all_pairs
+    all_triples = all_pairs * (moments.photons - 2) / moments.left
+    lost = moments.lost * all_pairs[..., None]
     by_region = PairSums.of_frames(
-        moments.photons, chance, triple_chance, moments.triples, moments.pairs, lost
+        moments.photons, all_pairs, all_triples, moments.triples, moments.pairs, lost
     ).packed()
-    # All regions as one, in which `chance` is already the pairs expected.
+    # All regions as one, in which `all_pairs` is already the pairs expected.
     pooled = PairSums.of_frames(
         moments.photons.sum(axis=1),
-        chance @ rough.squares,
-        triple_chance @ rough.cubes,
+        all_pairs @ rough.squares,
+        all_triples @ rough.cubes,
         moments.triples.sum(axis=1),
         moments.pairs.sum(axis=1),
         lost.sum(axis=1),
@@ -194,4 +194,4 @@ def pair_sums(
 
 def pair_vectors(moments: Moments) -> FloatArray:
     """Return the pairs in each band and then T(T − 1), as (frame, region, band + 1)."""
-    return np.concatenate([moments.pairs, moments.chance[..., None]], axis=-1)
+    return np.concatenate([moments.pairs, moments.all_pairs[..., None]], axis=-1)

@@ -1,4 +1,4 @@
-"""How unevenly each region is lit. The run's mean image is not that: it also holds any static speckle."""
+"""Fit how unevenly each region is lit. The run's mean image is not that: it holds static speckle too."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from felsight.xpfs.visibility.regions import Regions
 # The polynomials that are tried. They are fitted to square tiles, of which a region has no more than this.
 _DEGREES, _MOST_TILES = (1, 2, 4, 6), 6000
 # A polynomial needs this many speckles, and as many photons, for each of its terms.
-_LEAST_A_TERM = 12
+_LEAST_PER_TERM = 12
 # The χ² that each term must gain, and what leaving even light must gain beyond that.
 _TERM_COST, _UNEVEN_COST = 3, 5
 # The standard errors by which far cells must correlate before the profile follows the counts.
@@ -22,7 +22,7 @@ _SIGNIFICANT = 3.5
 # It then follows them over this many speckle sizes, and at least this many cells.
 _SMOOTHING_SIZES, _LEAST_SMOOTHING = 1.3, 1.5
 # How well the variance that a fit's noise adds is known, relatively: as a χ² of some ten terms is.
-_NOISE_DOUBT = 0.4
+_NOISE_ERROR = 0.4
 # Shares of a region's cells from the dimmest up. They are finer where a few bright cells may hold most pairs.
 LEVEL_SHARES = np.diff([0, 0.2, 0.4, 0.6, 0.8, 0.92, 0.97, 0.99, 0.997, 0.999, 1])
 # Offsets round two squares, in units of the distance at which speckle no longer correlates.
@@ -37,7 +37,7 @@ _FAR = np.array(
 
 @dataclass(frozen=True)
 class LightProfile:
-    """With p each cell's share of its region's light."""
+    """A LightProfile gives p, each cell's share of its region's light."""
 
     # The fitted photons, (panel, row, column). The rest is by region.
     light: FloatArray
@@ -46,11 +46,11 @@ class LightProfile:
     error: FloatArray
     # Σp²
     same: FloatArray
-    # The light a cell over the region's mean, in the groups of `LEVEL_SHARES`.
+    # The light per cell over the region's mean, in the groups of `LEVEL_SHARES`.
     levels: FloatArray
 
     def products(self, regions: Regions, lags: Lags) -> FloatArray:
-        """Σpp', as (region, lag)."""
+        """Return Σpp', as (region, lag)."""
         return self.scale[:, None] * lags.products(self.light, regions.index, len(regions.labels))
 
 
@@ -69,7 +69,7 @@ def _poisson_fit(basis: FloatArray, counts: Array, exposure: Array, start: Float
 def _smooth(
     rows: IntArray, columns: IntArray, counts: FloatArray, flat: FloatArray, area: float
 ) -> tuple[FloatArray, float]:
-    """Expected counts under the lowest log-polynomial that fits, and the variance that its noise adds.
+    """Return the counts under the lowest log-polynomial that fits, and the variance that its noise adds.
 
     `area` is the number of cells in a speckle.
     """
@@ -80,14 +80,11 @@ def _smooth(
     fits, sizes = [exposure * seen.sum() / exposure.sum()], [0]
     for degree in _DEGREES:
         terms = [(i, j) for i in range(degree + 1) for j in range(degree + 1 - i)]
-        if min(len(rows) / area, seen.sum()) < _LEAST_A_TERM * len(terms):
+        if min(len(rows) / area, seen.sum()) < _LEAST_PER_TERM * len(terms):
             break
         down, across = legvander(y, degree), legvander(x, degree)
-        fits.append(
-            _poisson_fit(
-                np.transpose([down[:, i] * across[:, j] for i, j in terms]), seen, exposure, fits[-1]
-            )
-        )
+        basis = np.transpose([down[:, i] * across[:, j] for i, j in terms])
+        fits.append(_poisson_fit(basis, seen, exposure, fits[-1]))
         sizes.append(len(terms) - 1)
     fitted = (fits[-1] / exposure)[tile] * flat
     # Scatter beyond shot noise is static speckle, whose cells vary together.
@@ -101,21 +98,16 @@ def _smooth(
 
 
 def _misses_some(counts: FloatArray, fitted: FloatArray, regions: Regions, reach: int) -> BoolArray:
-    """By region, whether what the fit leaves clearly correlates further than any speckle does."""
+    """Tell, by region, whether what the fit leaves clearly correlates further than any speckle does."""
+    offsets, count = np.rint(reach * _FAR).astype(int), len(regions.labels)
     seen, expected = (
-        np.array(
-            [
-                lagged(image, regions.index, len(regions.labels), *offset)
-                for offset in np.rint(reach * _FAR).astype(int)
-            ]
-        )
+        np.array([lagged(image, regions.index, count, *offset) for offset in offsets])
         for image in (counts - fitted, fitted)
     )
     total = np.maximum(expected.sum(axis=0), 1e-30)
     excess = seen.sum(axis=0) / total
-    return excess > _SIGNIFICANT * np.sqrt(
-        ((seen - excess * expected) ** 2).sum(axis=0) / total**2 + 1 / total
-    )
+    variance = ((seen - excess * expected) ** 2).sum(axis=0) / total**2 + 1 / total
+    return excess > _SIGNIFICANT * np.sqrt(variance)
 
 
 def _follow_locally(
@@ -137,14 +129,12 @@ def _follow_locally(
 
 def _levels(light: FloatArray) -> FloatArray:
     running = np.append(0, np.cumsum(np.sort(light))) / light.sum()
-    return (
-        np.diff(np.interp(np.append(0, np.cumsum(LEVEL_SHARES)), np.linspace(0, 1, len(running)), running))
-        / LEVEL_SHARES
-    )
+    edges = np.append(0, np.cumsum(LEVEL_SHARES))
+    return np.diff(np.interp(edges, np.linspace(0, 1, len(running)), running)) / LEVEL_SHARES
 
 
 def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area: float) -> LightProfile:
-    """From the sum of all frames (panel, row, column).
+    """Fit the smooth light to the sum of all frames (panel, row, column).
 
     Each panel of a region has its own polynomial. Where that misses a peak or an edge, the profile follows
     the counts down to a scale of a few speckles.
@@ -165,13 +155,12 @@ def fit_profile(counts: FloatArray, regions: Regions, speckle_cells: float, area
                 fitted[here], added = _smooth(*here[1:], counts[here], regions.sensitivity[here], area)
                 noise[region] += added * part / totals[region]
         noise[region] += (len(np.unique(panels)) - 1) / totals[region]
-    for region in np.flatnonzero(
-        _misses_some(counts, fitted, regions, max(2, int(np.ceil(2 * speckle_cells))))
-    ):
+    reach = max(2, int(np.ceil(2 * speckle_cells)))
+    for region in np.flatnonzero(_misses_some(counts, fitted, regions, reach)):
         box = tuple(slice(at.min(), at.max() + 1) for at in np.unravel_index(members[region], counts.shape))
         sigma = max(_LEAST_SMOOTHING, _SMOOTHING_SIZES * speckle_cells)
         noise[region] = _follow_locally(counts[box], fitted[box], regions.index[box] == region, sigma, area)
     for region in np.flatnonzero(totals):
         levels[region] = _levels(fitted.flat[members[region]])
     scale = 1 / (1 + noise) / np.maximum(regions.totals(fitted), 1e-30) ** 2
-    return LightProfile(fitted, scale, _NOISE_DOUBT * noise, scale * regions.totals(fitted**2), levels)
+    return LightProfile(fitted, scale, _NOISE_ERROR * noise, scale * regions.totals(fitted**2), levels)

@@ -1,4 +1,4 @@
-"""Rings of equal scattering vector, q = 4π sin θ / λ."""
+"""Find rings of equal scattering vector, q = 4π sin θ / λ."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ def q_from_centre(
     pixel_um: float,
     energy_kev: float,
 ) -> FloatArray:
-    """Each pixel's q in 1/Å, on a flat panel square to the beam.
+    """Return each pixel's q in 1/Å, on a flat panel square to the beam.
 
     The centre is (row, column), counted from 0.
     """
@@ -37,7 +37,7 @@ def q_from_centre(
 
 
 def q_from_poni(path: Path, shape: tuple[int, ...]) -> FloatArray:
-    """Each pixel's q in 1/Å. Panels are stacked one under the other, as pyFAI numbers them."""
+    """Return each pixel's q in 1/Å. Panels are stacked one under the other, as pyFAI numbers them."""
     needs_extra("geometry", "pyFAI")
     import pyFAI
 
@@ -57,7 +57,7 @@ def q_from_poni(path: Path, shape: tuple[int, ...]) -> FloatArray:
 
 
 def ring_labels(q: FloatArray, centres: list[float], half_width: float) -> IntArray:
-    """Label n for the pixels within `half_width` of the n-th centre."""
+    """Return the label n for the pixels within `half_width` of the n-th centre."""
     if half_width <= 0 or (np.diff(centres) < 2 * half_width * (1 - _ROUNDING)).any():
         raise InputError(
             "The rings overlap. Give --q in rising order, and a --dq of at most half their spacing."

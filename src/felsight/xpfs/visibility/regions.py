@@ -1,4 +1,4 @@
-"""The cells that enter a contrast fit, by region."""
+"""Choose the cells that enter a contrast fit, by region."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ _TOUCHING = np.ones((1, 3, 3), bool)
 @storable
 @dataclass(frozen=True)
 class Regions:
-    """Arrays are (panel, row, column) of cells."""
+    """Regions give each cell its region. Arrays are (panel, row, column) of cells."""
 
     labels: IntArray
     # Each cell's place in `labels`, or UNUSED.
@@ -35,7 +35,7 @@ class Regions:
         return np.bincount(self.index[used], values[used], len(self.labels))
 
     def without(self, cells: BoolArray, spreads: bool) -> "Regions":
-        """Less these cells and, where charge `spreads`, those that touch them or an edge."""
+        """Leave out these cells and, where charge `spreads`, those that touch them or an edge."""
         cells = binary_dilation(cells, _TOUCHING, border_value=1) if spreads else cells
         return Regions(self.labels, np.where(cells, UNUSED, self.index).astype(np.int32), self.sensitivity)
 
@@ -50,7 +50,7 @@ def _like(image: Array, pixels: tuple[int, ...], meaning: str) -> Array:
 def cell_regions(
     good: BoolArray, cell_px: int, labels: Array | None, flatfield: Array | None, spreads: bool
 ) -> Regions:
-    """A cell belongs to the label at its centre, if all its pixels are good."""
+    """Return the regions. A cell belongs to the label at its centre, if all its pixels are good."""
     labels = np.ones(good.shape, np.int32) if labels is None else _like(labels, good.shape, "label image")
     if not (labels >= 0).all() or (labels % 1 != 0).any():
         raise InputError("The label image must hold whole numbers from 0 up, with 0 for unused pixels.")

@@ -1,4 +1,4 @@
-"""A contrast measurement as quantities, a summary and a table for people."""
+"""Report a contrast measurement as quantities, a summary and a table for people."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ _SIGNIFICANT, _RESOLVED_CELLS = 5, 0.5
 
 @dataclass(frozen=True)
 class ReportLabels:
-    """How a measurement is shown."""
+    """These say how a measurement is shown."""
 
     regions: Regions
     q: tuple[float, ...]
@@ -38,14 +38,14 @@ class ReportLabels:
     def quantity(
         self, found: Measurement, title: str, data: FloatArray, errors: FloatArray | None = None
     ) -> Quantity:
-        """Of arrays (group, region)."""
+        """Return a quantity of arrays (group, region)."""
         if self.group:
             return Quantity(data, title, axes=(Axis("group", found.groups), self.axis), errors=errors)
         return Quantity(data[0], title, axes=(self.axis,), errors=None if errors is None else errors[0])
 
 
 def as_contrast(beta: FloatArray, error: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """C = √β, and half the range of C over β ± error, which stays finite where β is near or below zero."""
+    """Return C = √β, and half the range of C over β ± error, which stays finite where β is near zero."""
     centre = beta.clip(0)
     return np.sqrt(centre), (np.sqrt(centre + error) - np.sqrt((centre - error).clip(0))) / 2
 
@@ -55,21 +55,21 @@ def region_axis(regions: Regions, q: tuple[float, ...]) -> Axis:
 
 
 def frames_needed(found: Measurement, precision: float) -> FloatArray:
-    """More frames to bring the statistical error, or else the shot-noise limit, down to `precision`."""
+    """Return how many more frames bring the statistical error, or else the shot noise, to `precision`."""
     with np.errstate(divide="ignore"):
         error = np.where(np.isnan(found.falling), 1 / np.sqrt(found.pairs), found.falling)
     return np.ceil(found.frames * ((error / precision) ** 2 - 1)).clip(0)
 
 
-def _table(found: Measurement, layout: ReportLabels) -> list[str]:
-    axis, error, more = layout.axis, found.error, frames_needed(found, layout.precision)
+def _table(found: Measurement, labels: ReportLabels) -> list[str]:
+    axis, error, more = labels.axis, found.error, frames_needed(found, labels.precision)
     contrast, contrast_error = as_contrast(found.beta, error)
-    lines = [f"{layout.group[-12:]:>12} " if layout.group else ""]
+    lines = [f"{labels.group[-12:]:>12} " if labels.group else ""]
     lines[0] += f"{axis.name:>8} {'cells':>9} {'kbar':>8} {'beta':>17} {'contrast':>15} {'raw beta':>9}"
     for row in range(min(found.beta.size, _MOST_LINES)):
         at = group, region = divmod(row, len(axis.values))
-        line = f"{found.groups[group]:>12g} " if layout.group else ""
-        line += f"{axis.values[region]:>8g} {layout.regions.cells[region]:>9,} {found.kbar[at]:>8.3g}"
+        line = f"{found.groups[group]:>12g} " if labels.group else ""
+        line += f"{axis.values[region]:>8g} {labels.regions.cells[region]:>9,} {found.kbar[at]:>8.3g}"
         remarks = []
         if not np.isnan(found.beta[at]):
             line += (
@@ -81,28 +81,28 @@ def _table(found: Measurement, layout: ReportLabels) -> list[str]:
         elif found.pairs[at] < FEW_PAIRS or np.isnan(found.beta[at]):
             remarks.append("too few photon pairs")
         if 0 < more[at] < np.inf:
-            remarks.append(f"{more[at]:,.0f} more frames for ± {layout.precision:g}")
+            remarks.append(f"{more[at]:,.0f} more frames for ± {labels.precision:g}")
         lines.append(f"{line}  {';  '.join(remarks)}".rstrip())
     if found.beta.size > _MOST_LINES:
         lines.append(f"... and {found.beta.size - _MOST_LINES:,} more rows in the result.")
     return lines
 
 
-def _main_quantities(found: Measurement, layout: ReportLabels) -> Quantities:
-    needed = f"More frames for a statistical error of {layout.precision:g}"
+def _main_quantities(found: Measurement, labels: ReportLabels) -> Quantities:
+    needed = f"More frames for a statistical error of {labels.precision:g}"
     rows: dict[str, tuple[Any, ...]] = {
         "beta": ("β = 1/M", found.beta, found.error),
         "contrast": ("C = √β", *as_contrast(found.beta, found.error)),
         "raw_beta": ("β from single cells, as they were counted", found.raw, found.raw_error),
         "systematic_error": ("The part of β's error that the groups share", found.systematic),
-        "region_kbar": ("Mean photons a cell", found.kbar),
+        "region_kbar": ("Mean photons per cell", found.kbar),
         "pairs": ("Photon pairs expected without speckle", found.pairs),
-        "frames_needed": (needed, frames_needed(found, layout.precision)),
+        "frames_needed": (needed, frames_needed(found, labels.precision)),
     }
     for source, shifts in found.budget.items():
         if np.nan_to_num(shifts).any():
             rows[f"error_from_{source}"] = f"β's error from {SOURCES[source]}", np.abs(shifts)
-    return {name: layout.quantity(found, *row) for name, row in rows.items()}
+    return {name: labels.quantity(found, *row) for name, row in rows.items()}
 
 
 def _other_light(found: Measurement, axis: Axis) -> Quantities:
@@ -118,15 +118,15 @@ def _other_light(found: Measurement, axis: Axis) -> Quantities:
     return quantities
 
 
-def _ensemble(found: Measurement, layout: ReportLabels) -> Findings:
+def _ensemble(found: Measurement, labels: ReportLabels) -> Findings:
     if not len(found.ensemble):
         return Findings()
     contrasts = np.sqrt(found.ensemble.clip(0))
     median = np.median(contrasts, axis=0)
     half = stdtrit(len(contrasts) - 1, 0.975) * contrasts.std(axis=0, ddof=1)
     quantities = {
-        "ensemble_contrast": layout.quantity(found, "Median C over the ensemble", median),
-        "ensemble_interval": layout.quantity(found, "Half-width of the ensemble's 95% t interval", half),
+        "ensemble_contrast": labels.quantity(found, "Median C over the ensemble", median),
+        "ensemble_interval": labels.quantity(found, "Half-width of the ensemble's 95% t interval", half),
     }
     shown = slice(_MOST_SNAPSHOT_VALUES)
     listed = ", ".join(
@@ -160,14 +160,14 @@ def _speckle(found: Measurement, cell_px: int) -> Findings:
     return Findings({}, {"speckle_px": None}, [line])
 
 
-def report(found: Measurement, layout: ReportLabels) -> Findings:
-    light, axis, check = found.light, layout.axis, found.check
-    ensemble, speckle = _ensemble(found, layout), _speckle(found, layout.cell_px)
+def report(found: Measurement, labels: ReportLabels) -> Findings:
+    light, axis, check = found.light, labels.axis, found.check
+    ensemble, speckle = _ensemble(found, labels), _speckle(found, labels.cell_px)
     quantities = (
-        _main_quantities(found, layout) | _other_light(found, axis) | ensemble.quantities | speckle.quantities
+        _main_quantities(found, labels) | _other_light(found, axis) | ensemble.quantities | speckle.quantities
     )
-    facts: dict[str, Any] = {"regions": layout.regions.labels, "cells": layout.regions.cells}
-    if layout.group:
+    facts: dict[str, Any] = {"regions": labels.regions.labels, "cells": labels.regions.cells}
+    if labels.group:
         facts["groups"] = found.groups
         quantities_by_group = diagnostics.by_group_and_level(light, Axis("group", found.groups))
     else:
@@ -175,7 +175,7 @@ def report(found: Measurement, layout: ReportLabels) -> Findings:
     facts |= flattened(quantities) | speckle.summary
     facts["cells_cut"] = light.tables.sums.cells_cut
     facts["too_few_pairs"] = quantities["pairs"].data < FEW_PAIRS
-    lines = [*_table(found, layout), summary.budget(found), *ensemble.lines, *speckle.lines]
+    lines = [*_table(found, labels), summary.budget(found), *ensemble.lines, *speckle.lines]
     lines += summary.other_light(found) + summary.warnings(found)
     if check:
         facts["twin_check"] = check.record
@@ -184,7 +184,7 @@ def report(found: Measurement, layout: ReportLabels) -> Findings:
     quantities["mean_photons"] = Quantity(
         image[0] if len(image) == 1 else image, "Mean photons in the cells used", "photons", (None, None)
     )
-    quantities |= diagnostics.distribution(found, layout.regions, axis) | diagnostics.by_level(light, axis)
+    quantities |= diagnostics.distribution(found, labels.regions, axis) | diagnostics.by_level(light, axis)
     return Findings(
-        quantities | quantities_by_group | diagnostics.by_lag(found, layout.cell_px), facts, lines
+        quantities | quantities_by_group | diagnostics.by_lag(found, labels.cell_px), facts, lines
     )

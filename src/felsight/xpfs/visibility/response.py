@@ -1,4 +1,4 @@
-"""How a counter distorts the pair ratios.
+"""Find how a counter distorts the pair ratios.
 
 With t the true excess at each lag, the measured ratio is 1 + kept · t + a + b · t₀ + c · t₁, where t₀ is β
 and t₁ the excess in neighbouring cells. Three kinds of simulated light fix a, b and c at each k̄ of a grid.
@@ -31,14 +31,14 @@ _LEAST_NEED, _FEWEST_PAIRS = 0.01, 1200
 # This many simulated pairs show a source's contrast as well as its formula does.
 _TRUSTED_PAIRS = 30_000
 # Speckle under this size in cells is simulated as one to a cell. Other sizes are rounded to this ratio.
-_ONE_TO_A_CELL, _SIZE_STEP, _LARGEST_SIZE = 0.42, 2**0.25, 9.6
+_ONE_PER_CELL, _SIZE_STEP, _LARGEST_SIZE = 0.42, 2**0.25, 9.6
 _MOST_MODES = 4
 # Sizes that differ by less than this, in the logarithm, have the same response.
 _SAME_SIZE = 0.2
 
 
 def _true_pair(source: SimulatedLight) -> FloatArray:
-    """t₀ and t₁, as they are expected."""
+    """Return the expected t₀ and t₁."""
     if source.kind != "correlated":
         return np.array([1 / source.modes if source.kind == "independent" else 0, 0])
     # Interpolating the pattern spreads each of a pair's photons by a variance of a sixth of a grid square.
@@ -50,7 +50,7 @@ def _true_pair(source: SimulatedLight) -> FloatArray:
 
 @dataclass(frozen=True)
 class Anchors:
-    """The two kinds of speckle to simulate beside Poisson light. The first is the nearer to the run's own."""
+    """Anchors are two kinds of speckle to simulate beside Poisson light. The first is nearer to the run's."""
 
     first: SimulatedLight
     second: SimulatedLight
@@ -64,7 +64,7 @@ class Anchors:
         def speckle(down: float, across: float) -> SimulatedLight:
             return with_modes(SimulatedLight("correlated", 0.0, 1, (down, across)))
 
-        if shape.size < _ONE_TO_A_CELL:
+        if shape.size < _ONE_PER_CELL:
             return cls(with_modes(SimulatedLight("independent", 0.0)), speckle(2.0, 2.0))
         # A counter moves photons by less than a cell, so it blurs smooth speckle far less than speckle that
         # steps at the cell's edge. Real speckle is therefore compared with other real speckle alone.
@@ -77,7 +77,7 @@ class Anchors:
 
     @property
     def neighbour(self) -> float:
-        """The correlation coefficient of neighbouring cells in the first."""
+        """Return the correlation coefficient of neighbouring cells in the first."""
         beta, neighbour = _true_pair(self.first)
         return float(neighbour / beta)
 
@@ -93,7 +93,7 @@ class Anchors:
         ]
 
     def weights(self, beta: float, neighbour: float) -> FloatArray:
-        """How much each source's error weighs on a result at this true pair."""
+        """Return how much each source's error weighs on a result at this true pair."""
         pairs = np.transpose([_true_pair(self.first), _true_pair(self.second)])
         shares = np.linalg.solve(pairs, [beta, neighbour])
         # None is left out altogether, because other groups and regions have other values.
@@ -102,7 +102,7 @@ class Anchors:
 
 
 class CounterResponse(NamedTuple):
-    """At each k̄ of `GRID`, or for each row of results."""
+    """This holds the counter's response at each k̄ of `GRID`, or for each row of results."""
 
     # The share of the pairs whose photons are both real.
     kept: FloatArray
@@ -113,11 +113,11 @@ class CounterResponse(NamedTuple):
 
     @classmethod
     def ideal(cls, lags: Lags) -> "CounterResponse":
-        """Of a counter that makes no errors, at one k̄ that stands for all."""
+        """Return the response of a counter that makes no errors, at one k̄ that stands for all."""
         return cls(np.ones(1), *np.zeros((3, 1, 1, len(lags))))
 
     def mixed(self, mixture: FloatArray) -> "CounterResponse":
-        """For rows whose pairs come from the grid's k̄ by the shares `mixture` (row, k̄)."""
+        """Return the response of rows whose pairs come from the grid's k̄ by the shares `mixture` (row, k̄)."""
         shares = mixture if len(self.kept) > 1 else np.ones((len(mixture), 1))
         return CounterResponse(shares @ self.kept, *(shares @ maps for maps in self[1:]))
 
@@ -126,7 +126,7 @@ class CounterResponse(NamedTuple):
 
 
 def on_grid(kbars: FloatArray, weights: FloatArray) -> FloatArray:
-    """The mixture (row, k̄ of `GRID`) of rows that hold `kbars` with `weights`, both (row, any)."""
+    """Return the mixture (row, k̄ of `GRID`) of rows that hold `kbars` with `weights`, both (row, any)."""
     steps = np.log(kbars.clip(GRID[0], GRID[-1]) / GRID[0]) / np.log(GRID[1] / GRID[0])
     below = steps.astype(int).clip(max=len(GRID) - 2)
     part, places = steps - below, (below + len(GRID) * np.arange(len(kbars))[:, None]).ravel()
@@ -138,7 +138,7 @@ def on_grid(kbars: FloatArray, weights: FloatArray) -> FloatArray:
 
 
 class Need(NamedTuple):
-    """The most that any row leans on each node, and on k̄ well under the first."""
+    """A Need is the most that any row leans on each node, and on k̄ well under the first."""
 
     nodes: FloatArray
     below: float
@@ -153,21 +153,21 @@ class Need(NamedTuple):
 
 
 def frames_for(pairs: float, kbar: float) -> float:
-    """How many frames a group give this many pairs in one cell."""
+    """Return how many frames per group give this many pairs in one cell."""
     return pairs / (CELLS * kbar**2)
 
 
 def _at_node(
-    twin: SimulatedDetector, sources: list[SimulatedLight], frames: FloatArray, false_kbar: float
+    simulation: SimulatedDetector, sources: list[SimulatedLight], frames: FloatArray, false_kbar: float
 ) -> tuple[float, FloatArray]:
-    """The measured k̄, and a, b and c as (term, replica, lag)."""
+    """Return the measured k̄, and a, b and c as (term, replica, lag)."""
     frames = np.maximum(frames, frames_for(_FEWEST_PAIRS, sources[0].kbar))
-    tallies = [twin.tally(source, count) for source, count in zip(sources, frames, strict=True)]
+    tallies = [simulation.tally(source, count) for source, count in zip(sources, frames, strict=True)]
     kbar = sources[0].kbar * np.mean([tally.kbar[0, COUNTED] / tally.kbar[0, TRUE] for tally in tallies])
     # (replica, source, counted or true, lag)
     excess = np.stack([tally.ratios for tally in tallies], axis=1) - 1
     true = excess[:, :, TRUE]
-    neighbour = true[..., Lags(twin.reach).band == SIDE].mean(axis=-1)
+    neighbour = true[..., Lags(simulation.reach).band == SIDE].mean(axis=-1)
     # Few pairs show t₀ and t₁ so poorly that two sources could seem alike, so these lean on what is expected.
     expected = np.array([_true_pair(source) for source in sources])
     trust = (frames / (frames + frames_for(_TRUSTED_PAIRS, sources[0].kbar)))[:, None]
@@ -182,40 +182,41 @@ def _kept(kbar: FloatArray | float, false_kbar: float) -> FloatArray:
 
 
 def _below_nodes(
-    twin: SimulatedDetector, dark: SimulatedMoments, level: float, first: FloatArray, frames: float
+    simulation: SimulatedDetector, dark: SimulatedMoments, level: float, first: FloatArray, frames: float
 ) -> FloatArray:
-    """a, b and c on the grid under the first node, where simulating directly would give too few pairs.
+    """Return a, b and c on the grid under the first node, where a simulation would give too few pairs.
 
     There the excess pairs are a quadratic in the light: noise alone, one photon counted twice, true pairs.
     """
-    lone, false_kbar = twin.tally(SimulatedLight("lone", 0.0), frames), dark.kbar[0, COUNTED]
+    lone, false_kbar = simulation.tally(SimulatedLight("lone", 0.0), frames), dark.kbar[0, COUNTED]
     in_dark = dark.pairs[:, COUNTED] - dark.kbar[:, COUNTED, None] ** 2
     with_false = 2 * dark.kbar[:, COUNTED] * (lone.kbar[:, COUNTED] - dark.kbar[:, COUNTED])
-    a_photon = (lone.pairs[:, COUNTED] - dark.pairs[:, COUNTED] - with_false[:, None]) / lone.kbar[
-        :, TRUE, None
-    ]
-    is_near = Lags(twin.reach).offsets.max(axis=0) <= 1
-    in_dark, a_photon = (np.where(is_near, pairs, 0)[:, None] for pairs in (in_dark, a_photon))
+    added_pairs = lone.pairs[:, COUNTED] - dark.pairs[:, COUNTED] - with_false[:, None]
+    per_photon = added_pairs / lone.kbar[:, TRUE, None]
+    is_near = Lags(simulation.reach).offsets.max(axis=0) <= 1
+    in_dark, per_photon = (np.where(is_near, pairs, 0)[:, None] for pairs in (in_dark, per_photon))
     kbars = np.maximum(GRID[level > GRID], false_kbar)[:, None]
     share = ((kbars - false_kbar) / (level - false_kbar)).clip(1e-6, 1)
     pairs = first[:, :, None] * (level * share) ** 2
-    pairs[0] += in_dark * (1 - share**2) + a_photon * NODES[0] * (share - share**2)
+    pairs[0] += in_dark * (1 - share**2) + per_photon * NODES[0] * (share - share**2)
     return pairs / kbars**2
 
 
 def simulate_response(
-    twin: SimulatedDetector, need: Need, anchors: Anchors, frames: FloatArray
+    simulation: SimulatedDetector, need: Need, anchors: Anchors, frames: FloatArray
 ) -> CounterResponse:
-    """`frames` is how many frames a group each of the three sources gets, shared out among the nodes."""
+    """Simulate the response. `frames` is each source's frames per group, shared out among the nodes."""
     nodes = np.flatnonzero(need.nodes > _LEAST_NEED)
     sparse_frames = frames.sum() * need.below / 4
-    dark = twin.tally(SimulatedLight("poisson", 0.0), sparse_frames)
+    dark = simulation.tally(SimulatedLight("poisson", 0.0), sparse_frames)
     false_kbar = float(dark.kbar[0, COUNTED])
     shares = need.nodes / need.nodes.sum()
-    found = [_at_node(twin, anchors.sources(float(NODES[n])), frames * shares[n], false_kbar) for n in nodes]
+    found = [
+        _at_node(simulation, anchors.sources(float(NODES[n])), frames * shares[n], false_kbar) for n in nodes
+    ]
     levels, maps = np.array([level for level, _ in found]), np.array([terms for _, terms in found])
     on_all = np.einsum("ng,ntrl->trgl", interpolation_weights(np.log(GRID), np.log(levels)), maps)
     if nodes[0] > 0:
         return CounterResponse(_kept(np.maximum(GRID, levels[0]), false_kbar), *on_all)
-    on_all[:, :, levels[0] > GRID] = _below_nodes(twin, dark, levels[0], maps[0], sparse_frames)
+    on_all[:, :, levels[0] > GRID] = _below_nodes(simulation, dark, levels[0], maps[0], sparse_frames)
     return CounterResponse(_kept(GRID, false_kbar), *on_all)

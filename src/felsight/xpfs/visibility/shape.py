@@ -1,4 +1,4 @@
-"""The speckle's shape, and the noise of pair ratios that follows from it."""
+"""Describe the speckle's shape, and the noise of pair ratios that follows from it."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _AIRY_HALF = 1.6163
 
 
 class Shape(NamedTuple):
-    """The intensity's autocorrelation. Its sizes are full widths at half height, in cells."""
+    """A Shape is the intensity's autocorrelation. Its sizes are full widths at half height, in cells."""
 
     down: float
     across: float
@@ -31,7 +31,7 @@ class Shape(NamedTuple):
 
     @lru_cache(maxsize=64)  # noqa: B019 (a shape is three numbers)
     def correlation(self, reach: int) -> FloatArray:
-        """The correlation coefficient of whole cells, (down, across) from 0 to `reach`."""
+        """Return the correlation coefficient of whole cells, (down, across) from 0 to `reach`."""
         offsets = np.arange((reach + 1) * _POINTS) / _POINTS
         lags = np.arange(reach + 1)[:, None]
         overlap = (1 - np.abs(offsets - lags)).clip(0)
@@ -45,7 +45,7 @@ class Shape(NamedTuple):
 
 
 class RatioCovariance(NamedTuple):
-    """The covariance of pair ratios (lag, lag) or (band, band), beyond that of counting the pairs.
+    """This is the covariance of pair ratios (lag, lag) or (band, band), beyond that of counting the pairs.
 
     With x = k̄β and E the pairs expected in one cell, it is (1 + β)(x `linear` + x² `quadratic`) / E.
     """
@@ -72,7 +72,7 @@ class RatioCovariance(NamedTuple):
     def covariance(
         self, beta: FloatArray, correlation: FloatArray, counted: FloatArray, kbar: FloatArray
     ) -> FloatArray:
-        """By row. Counting gives each ratio the variance of as many pairs as `counted` (row, lag or band)."""
+        """Return each row's covariance. A ratio is as noisy as `counted` (row, lag or band) pairs."""
         beta, counted = beta.clip(0), counted.clip(1e-9)
         counting = 2 * (1 + beta[:, None] * correlation).clip(0.1) / counted
         crowding, scale = (kbar * beta)[:, None, None], ((1 + beta) / counted[:, SAME])[:, None, None]
@@ -81,9 +81,9 @@ class RatioCovariance(NamedTuple):
 
 
 def tolerance(correlation: FloatArray, lags: Lags) -> FloatArray:
-    """(lag, lag): how a true shape differs from `correlation`, lag by lag and band by band, over their scale.
+    """Return the covariance (lag, lag) of a true shape about `correlation`, for a tolerance of 1.
 
-    Lag 0 is β itself.
+    The shape may differ lag by lag and band by band. Lag 0 is β itself.
     """
     free = np.where(lags.band == SAME, 0, correlation)
     anywhere = np.where(lags.band == SAME, 0, _TAILS * correlation[0])

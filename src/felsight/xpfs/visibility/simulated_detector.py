@@ -1,4 +1,4 @@
-"""The detector's twin: simulated light through the run's counter, tallied in groups and cached on disk."""
+"""Pass simulated light through the run's counter. The tallies are kept in groups, and cached on disk."""
 
 import hashlib
 from dataclasses import astuple, dataclass, replace
@@ -21,14 +21,14 @@ from felsight.xpfs.visibility.lags import Lags
 from felsight.xpfs.visibility.moments import frame_moments
 from felsight.xpfs.visibility.regions import UNUSED
 
-# The groups give the simulation's own error. Frames are this many cells a side, and their edge is left out.
+# The groups give the simulation's own error. Frames are this many cells per side, and their edge is left out.
 GROUPS, SIDE, _EDGE = 16, 84, 2
 _INNER = SIDE - 2 * _EDGE
 # The cells in one frame of every group.
 CELLS = GROUPS * _INNER**2
 # Frames are made this many at a time. So many rounds of them share a speckle pattern, which is harmless
 # because a tally is compared with its own true maps. They share noise that is too faint to pass for photons.
-_AT_A_TIME, _ROUNDS_A_PATTERN, _FAINT_NOISE = 32, 4, 0.1
+_AT_A_TIME, _ROUNDS_PER_PATTERN, _FAINT_NOISE = 32, 4, 0.1
 # Lone photons stand this many cells apart.
 LONE_PITCH = 6
 
@@ -42,7 +42,7 @@ class PhotonPositions(NamedTuple):
 
 @dataclass(frozen=True)
 class SimulatedLight:
-    """One kind of light at one k̄. "correlated" is speckle of `size` cells, down and across."""
+    """This is one kind of light at one k̄. "correlated" is speckle of `size` cells, down and across."""
 
     kind: Literal["poisson", "independent", "correlated", "lone"]
     kbar: float
@@ -68,7 +68,7 @@ class SimulatedLight:
         return modes.mean(axis=0)[rows][:, columns]
 
     def pattern(self, rng: np.random.Generator) -> FloatArray:
-        """The running sum of one pattern's intensity."""
+        """Return the running sum of one pattern's intensity."""
         return np.cumsum(self._intensity(rng), dtype=float)
 
     def photons(self, rng: np.random.Generator, running: FloatArray, frames: int) -> PhotonPositions:
@@ -92,7 +92,7 @@ class SimulatedLight:
         return np.append(energies, 1)[np.searchsorted(np.cumsum(shares), draws)]
 
     def seed(self) -> int:
-        """The lines do not enter, so that light with and without them differs in nothing else."""
+        """Return a seed that ignores the lines, so that light with and without them is otherwise the same."""
         return int.from_bytes(hashlib.sha256(repr(astuple(replace(self, lines=()))).encode()).digest()[:8])
 
 
@@ -111,7 +111,7 @@ def _deposit(
 
 
 class SimulatedMoments(NamedTuple):
-    """Means a cell, or a pair of cells. The leading axes are (replica, counted or true)."""
+    """These are means per cell, or per pair of cells. The leading axes are (replica, counted or true)."""
 
     kbar: FloatArray
     triples: FloatArray
@@ -141,8 +141,8 @@ class SimulatedDetector:
         return self.counter.cell_px * self.merge
 
     @property
-    def question(self) -> tuple[object, ...]:
-        """All that decides a simulation, as a key for the cache."""
+    def cache_key(self) -> tuple[object, ...]:
+        """Return all that decides a simulation, as a key for the cache."""
         counter = self.counter
         counting = counter.cell_px, counter.model and counter.model.sha256, self.merge, self.reach
         return counter.detector.noise_photons, counter.detector.response, counting, self.gain, self.clouds
@@ -154,7 +154,7 @@ class SimulatedDetector:
     def charge(
         self, rng: np.random.Generator, source: SimulatedLight, photons: PhotonPositions, noise: FloatArray
     ) -> FloatArray:
-        """Frames in photons' charge. The random numbers are the same whatever the gain, clouds and lines."""
+        """Return frames in photons' charge, from the same random numbers for any gain, clouds and lines."""
         detector, count, charge = self.counter.detector, len(photons.frame), noise.copy()
         cloud = np.searchsorted(np.cumsum(detector.cloud_shares)[:-1], rng.random(count))
         totals = self.gain * source.energies(rng.random(count)) * rng.normal(1, detector.gain_spread, count)
@@ -169,14 +169,14 @@ class SimulatedDetector:
         return events if self.merge == 1 else Events.from_maps(speckle.binned(events.maps(), self.merge))
 
     def tally(self, source: SimulatedLight, frames: float) -> SimulatedMoments:
-        """From about this many frames a group. The replicas are the whole, and the whole less each group."""
+        """Tally about this many frames per group. The replicas are all groups, and all less each in turn."""
         groups = self._groups(source, 1 << int(np.rint(np.log2(max(frames, 1)))))
         means = np.concatenate([groups.mean(axis=0)[None], (groups.sum(axis=0) - groups) / (GROUPS - 1)])
         return SimulatedMoments(means[..., 0], means[..., 1], means[..., 2:])
 
     def _groups(self, source: SimulatedLight, frames: int) -> FloatArray:
-        question = self.question, astuple(source), frames
-        return cached_array(__name__, question, partial(self._doubled, source, frames))
+        cache_key = self.cache_key, astuple(source), frames
+        return cached_array(__name__, cache_key, partial(self._doubled, source, frames))
 
     def _doubled(self, source: SimulatedLight, frames: int) -> FloatArray:
         # The first half is the tally of half the size, so that a closer look builds on an earlier one.
@@ -188,7 +188,7 @@ class SimulatedDetector:
         rng, each = np.random.default_rng([source.seed(), first, group]), min(frames, _AT_A_TIME)
         tallies = []
         for turn in range(frames // each):
-            is_fresh = turn % _ROUNDS_A_PATTERN == 0
+            is_fresh = turn % _ROUNDS_PER_PATTERN == 0
             if is_fresh:
                 pattern = source.pattern(rng)
             if is_fresh or self.counter.detector.noise_photons > _FAINT_NOISE:
@@ -206,7 +206,7 @@ def _true_events(photons: PhotonPositions, frames: int) -> Events:
 
 @cache
 def inner_cells() -> UsableCells:
-    """The twin's one evenly lit region."""
+    """Return the simulated detector's one evenly lit region."""
     edges = [(0, 0), (_EDGE, _EDGE), (_EDGE, _EDGE)]
     region = np.pad(np.zeros((1, _INNER, _INNER), np.int32), edges, constant_values=UNUSED)
     shares = np.full(region.shape, _INNER**-2.0)
@@ -214,7 +214,7 @@ def inner_cells() -> UsableCells:
 
 
 def _means(events: Events, reach: int) -> FloatArray:
-    """The fields of `SimulatedMoments` in a row, with the cut that real frames get."""
+    """Return the fields of `SimulatedMoments` in a row, with the cut that real frames get."""
     lags = Lags(reach)
     moments = frame_moments(events, inner_cells(), lags)
     cell_pairs = (np.where(lags.offsets, 2, 1) * (_INNER - lags.offsets)).prod(axis=0)
@@ -223,7 +223,7 @@ def _means(events: Events, reach: int) -> FloatArray:
 
 
 def simulation_error(replicas: FloatArray) -> FloatArray:
-    """The jackknife standard error of a value computed from each replica. It is 0 where there is only one."""
+    """Return the jackknife standard error of a value that each replica gives, or 0 for only one."""
     if len(replicas) == 1:
         return np.zeros(replicas.shape[1:])
     return np.sqrt((GROUPS - 1) * replicas[1:].var(axis=0))

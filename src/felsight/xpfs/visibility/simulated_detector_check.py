@@ -1,7 +1,7 @@
-"""A test of the twin on the run itself.
+"""Test the simulated detector on the run itself.
 
 Two frames that are added hold just the photons of both, but closer together, so the counter errs more often.
-The twin must show the same change in the pairs that are counted in single cells.
+The simulation must show the same change in the pairs that are counted in single cells.
 """
 
 from collections.abc import Callable
@@ -21,10 +21,11 @@ from felsight.xpfs.visibility.response import NODES
 from felsight.xpfs.visibility.simulated_detector import SIDE, SimulatedDetector, SimulatedLight, inner_cells
 
 _MOST_PIXELS, _FEWEST_PAIRS = 1 << 22, 400
-# The twin adds twice as many cells as the run did, in up to this many pairs of frames, so many at a time.
+# The simulation adds twice as many cells as the run did, in up to this many pairs of frames, so many at a
+# time.
 _MOST_SIMULATED, _AT_A_TIME = 512, 16
 _KBAR_STEP = 1.15
-# The two agree within this many standard errors, plus this share of the change, since the twin's light is
+# The two agree within this many standard errors, plus this share of the change, since the simulated light is
 # simpler than the run's, plus what the errors of the gain and the clouds may give.
 _SIGNIFICANT, _TOLERANCE, _ALLOWANCE = 3.0, 0.1, 0.005
 
@@ -69,9 +70,9 @@ class AddedFrames:
         good: BoolArray,
         used: BoolArray,
     ) -> "AddedFrames | None":
-        """From the brighter half of the frames, each added to the next brightest. None if that shows nothing.
+        """Add each of the brighter half of the frames to the next brightest, or return None if it is futile.
 
-        `kbars` are the frames' photons a cell, as their pairs find them, or 0 for a frame to leave out.
+        `kbars` are the frames' photons per cell, as their pairs find them, or 0 for a frame to leave out.
         `used` holds the cells that count.
         """
         ranked = np.argsort(kbars, kind="stable")[len(frames) - np.count_nonzero(kbars) // 2 :]
@@ -92,25 +93,29 @@ class AddedFrames:
             return None
         return cls(counts, kbar, len(couples) * int(used.sum()))
 
-    def check(self, twin: SimulatedDetector, speckle: SimulatedLight) -> "TwinCheck":
+    def check(self, simulation: SimulatedDetector, speckle: SimulatedLight) -> "SimulationCheck":
         source = replace(speckle, kbar=float(_KBAR_STEP ** np.rint(np.log(self.kbar) / np.log(_KBAR_STEP))))
         rounds = int(np.clip(2 * self.cells / SIDE**2, _AT_A_TIME, _MOST_SIMULATED)) // _AT_A_TIME
-        question = twin.question, astuple(source), rounds
-        simulated = _Counts(*cached_array(__name__, question, partial(_simulate, twin, source, rounds)))
-        return TwinCheck(self.counts.relative, simulated.relative)
+        cache_key = simulation.cache_key, astuple(source), rounds
+        simulated = _Counts(
+            *cached_array(__name__, cache_key, partial(_simulate, simulation, source, rounds))
+        )
+        return SimulationCheck(self.counts.relative, simulated.relative)
 
 
-def _simulate(twin: SimulatedDetector, source: SimulatedLight, rounds: int) -> FloatArray:
+def _simulate(simulation: SimulatedDetector, source: SimulatedLight, rounds: int) -> FloatArray:
     rng, used, found = np.random.default_rng(source.seed()), inner_cells().region >= 0, []
     for _ in range(rounds):
         lights = (source.photons(rng, source.pattern(rng), _AT_A_TIME) for _ in range(2))
-        one, other = (twin.charge(rng, source, photons, twin.noise(rng, _AT_A_TIME)) for photons in lights)
-        found.append(_counts(lambda charge: twin.count(charge).maps(), one, other, used, source.kbar))
+        one, other = (
+            simulation.charge(rng, source, photons, simulation.noise(rng, _AT_A_TIME)) for photons in lights
+        )
+        found.append(_counts(lambda charge: simulation.count(charge).maps(), one, other, used, source.kbar))
     return np.sum(found, axis=0)
 
 
-class TwinCheck(NamedTuple):
-    """The relative change of the pairs in single cells."""
+class SimulationCheck(NamedTuple):
+    """This holds the relative change of the pairs in single cells, as measured and as simulated."""
 
     measured: Value
     predicted: Value
@@ -122,10 +127,8 @@ class TwinCheck(NamedTuple):
 
     @property
     def agrees(self) -> bool:
-        return bool(
-            abs(self.gap.value)
-            < _SIGNIFICANT * self.gap.error + _TOLERANCE * abs(self.predicted.value) + _ALLOWANCE
-        )
+        allowed = _SIGNIFICANT * self.gap.error + _TOLERANCE * abs(self.predicted.value) + _ALLOWANCE
+        return bool(abs(self.gap.value) < allowed)
 
     @property
     def record(self) -> dict[str, object]:
@@ -134,8 +137,8 @@ class TwinCheck(NamedTuple):
     def describe(self) -> str:
         measured, predicted = (f"{100 * value:+.1f} ± {100 * error:.1f}%" for value, error in self)
         line = (
-            f"Twin check: adding two frames changes their counted pairs by {measured}; "
-            f"the twin predicts {predicted}."
+            f"Simulation check: adding two frames changes their counted pairs by {measured}; "
+            f"the simulated detector predicts {predicted}."
         )
         if self.agrees:
             return f"{line} They agree."

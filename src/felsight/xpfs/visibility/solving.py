@@ -1,4 +1,4 @@
-"""Finding the corrections. The twin must simulate speckle like the run's, which only the corrections show."""
+"""Find the corrections. The simulated speckle must be like the run's, which only the corrections show."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -26,13 +26,14 @@ from felsight.xpfs.visibility.response import (
 from felsight.xpfs.visibility.shape import Shape
 from felsight.xpfs.visibility.simulated_detector import CELLS, COUNTED, SimulatedDetector
 
-# Frames a group of the first simulation, and the limits of the most. The most is about twice the run's size.
-_PILOT_FRAMES, _MOST_FRAMES = 12.0, (96, 4096)
+# Frames per group of the first simulation, and the limits of the most. The most is about twice the run's
+# size.
+_FIRST_FRAMES, _MOST_FRAMES = 12.0, (96, 4096)
 # The correction's own error is brought under this share of the statistical one, or under the floor.
 _ERROR_SHARE, _ERROR_FLOOR = 0.3, 0.0006
 # Speckle that is counted as wider than this many cells cannot be a counter's blur of independent cells.
 _SURELY_WIDE = 1.3
-# In the logarithm: the steps to which the twin's gain and clouds are rounded, so that a cached one serves
+# In the logarithm: the steps to which the simulated gain and clouds are rounded, so that a cached one serves
 # again; and those from which the slopes with them are taken, on this many pairs.
 _GAIN_STEP, _CLOUD_STEP, _GAIN_TRIAL, _CLOUD_TRIAL, _TRIAL_PAIRS = 0.01, 0.03, 0.02, 0.08, 5000
 # The share of a region's pairs that may lie past the last node.
@@ -45,10 +46,10 @@ _HOT_PAIRS = 0.002
 
 @dataclass(frozen=True)
 class Conditions:
-    """What is known of the counter and of the light, beside the pairs."""
+    """Conditions hold what is known of the counter and of the light, beside the pairs."""
 
     # None for a counter that makes no errors, or whose errors are to stay.
-    twin: SimulatedDetector | None = None
+    simulation: SimulatedDetector | None = None
     sensor: SensorState | None = None
     background: Background = field(default_factory=Background)
     is_foreign: bool = False
@@ -62,7 +63,7 @@ class SolvedCorrections:
     shares: Shares
     harmonics: list[Harmonic]
     could_see_harmonics: bool = False
-    twin: SimulatedDetector | None = None
+    simulation: SimulatedDetector | None = None
     anchors: Anchors | None = None
     sensor: SensorState | None = None
 
@@ -88,10 +89,12 @@ class _Solver:
     def _need(self) -> Need:
         light, needs = self.light, []
         for number, group in enumerate(light.tables.groups.tolist()):
-            mixture = light.group_mixture(number)[light.tables.group(group).chance * light.chance.same >= 1]
+            mixture = light.group_mixture(number)[
+                light.tables.group(group).all_pairs * light.accidental.same >= 1
+            ]
             if (mixture[:, NODES[-1] < GRID].sum(axis=1) > _MOST_BEYOND).any():
                 raise InputError(
-                    f"Part of a region has more than {NODES[-1]:.0f} photons a cell, "
+                    f"Part of a region has more than {NODES[-1]:.0f} photons per cell, "
                     "where the counter's errors are not known. "
                     "Leave out the brightest cells with a mask or --regions, or use a smaller --bin."
                 )
@@ -100,98 +103,103 @@ class _Solver:
 
     @cached_property
     def _typical_kbar(self) -> float:
-        """The node that lies nearest to where most pairs come from."""
+        """Return the node that lies nearest to where most pairs come from."""
         mixture = self.light.total.expected[:, SAME] @ self.light.mixture
         return float(NODES[np.abs(np.log(NODES) - np.average(np.log(GRID), weights=mixture)).argmin()])
 
     def _fluorescence(self) -> tuple[FloatArray, FloatArray]:
-        """By region, its photons over those counted, and their error."""
-        tables, twin, sensor = self.light.tables, self.conditions.twin, self.conditions.sensor
+        """Return each region's fluorescence photons over those counted, and their error."""
+        tables, simulation, sensor = self.light.tables, self.conditions.simulation, self.conditions.sensor
         lines = sensor.lines if sensor else ()
-        pixels = tables.regions.cells * (twin.cell_px**2 if twin else 1)
+        pixels = tables.regions.cells * (simulation.cell_px**2 if simulation else 1)
         exposure = float(tables.sums.all_photons) * pixels / tables.total.photons.clip(1)
         return exposure * sum(line.rate for line in lines), exposure * sum(line.error for line in lines)
 
     def _sensor_terms(
-        self, twin: SimulatedDetector, sensor: SensorState, anchors: Anchors
+        self, simulation: SimulatedDetector, sensor: SensorState, anchors: Anchors
     ) -> tuple[list[Term], list[Term]]:
-        """What the twin's rounded gain and clouds leave, and the doubt about each."""
+        """Return what rounding the simulated gain and clouds leaves, and one standard error of each."""
         source = replace(anchors.first, kbar=self._typical_kbar)
-        frames, shifts, doubts = frames_for(_TRIAL_PAIRS, source.kbar), [], []
+        frames, shifts, nuisances = frames_for(_TRIAL_PAIRS, source.kbar), [], []
         for name, (value, error), simulated, step in (
-            ("gain", sensor.gain, twin.gain, _GAIN_TRIAL),
-            ("clouds", sensor.clouds, twin.clouds, _CLOUD_TRIAL),
+            ("gain", sensor.gain, simulation.gain, _GAIN_TRIAL),
+            ("clouds", sensor.clouds, simulation.clouds, _CLOUD_TRIAL),
         ):
             if not error:
                 continue
-            trial = replace(twin, **{name: simulated * float(np.exp(step))})  # type: ignore[arg-type]
-            change = trial.tally(source, frames).ratios - twin.tally(source, frames).ratios
+            trial = replace(simulation, **{name: simulated * float(np.exp(step))})  # type: ignore[arg-type]
+            change = trial.tally(source, frames).ratios - simulation.tally(source, frames).ratios
             slope = change[:1, COUNTED] / step
             shifts.append(Term(name, slope * np.log(value / simulated)))
-            doubts.append(Term(name, slope * error))
-        return shifts, doubts
+            nuisances.append(Term(name, slope * error))
+        return shifts, nuisances
 
     def _harmonics(
-        self, twin: SimulatedDetector, response: CounterResponse, anchors: Anchors
+        self, simulation: SimulatedDetector, response: CounterResponse, anchors: Anchors
     ) -> list[Harmonic]:
         light = self.light
         by_level = response.mixed(light.level_mixtures())
         slope = by_level.kept + (by_level.per_beta + by_level.per_neighbour * anchors.neighbour)[..., 0]
         levels = light.group_levels, light.region_levels
-        return find_harmonics(twin, anchors.first, *levels, 1 + by_level.offset[..., 0], slope.clip(1e-3))
+        return find_harmonics(
+            simulation, anchors.first, *levels, 1 + by_level.offset[..., 0], slope.clip(1e-3)
+        )
 
     def solution(
         self, anchors: Anchors | None = None, frames: FloatArray | None = None, is_rough: bool = False
     ) -> SolvedCorrections:
-        """A rough one serves to choose the anchors, and leaves out what hardly bears on that."""
-        light, twin, sensor, lags = self.light, self.conditions.twin, self.conditions.sensor, self.light.lags
+        """Return the corrections. Rough ones serve to choose the anchors, and leave out the small terms."""
+        light, simulation, sensor, lags = (
+            self.light,
+            self.conditions.simulation,
+            self.conditions.sensor,
+            self.light.lags,
+        )
         response, efficiency = CounterResponse.ideal(lags), 0.0
         fluorescent: FloatArray = np.zeros((1, len(lags)))
         fluorescence, fluorescence_error = self._fluorescence()
         shifts: list[Term] = []
-        doubts = [Term("profile", np.outer(light.profile.error, np.ones(len(lags))))]
+        nuisances = [Term("profile", np.outer(light.profile.error, np.ones(len(lags))))]
         harmonics, sees_harmonics = [], False
-        if twin and sensor and anchors and frames is not None:
-            response = simulate_response(twin, self._need, anchors, frames)
+        if simulation and sensor and anchors and frames is not None:
+            response = simulate_response(simulation, self._need, anchors, frames)
             if sensor.lines:
                 share = float(np.average(fluorescence, weights=light.total.expected[:, SAME]))
                 kbar = self._typical_kbar
                 enough = max(frames.sum() / 3, frames_for(_TRIAL_PAIRS, kbar) / 4)
-                efficiency, fluorescent = count_lines(twin, sensor.lines, share, kbar, enough)
+                efficiency, fluorescent = count_lines(simulation, sensor.lines, share, kbar, enough)
             if not is_rough:
-                shifts, more = self._sensor_terms(twin, sensor, anchors)
-                doubts += more
+                shifts, more = self._sensor_terms(simulation, sensor, anchors)
+                nuisances += more
                 sees_harmonics = bool(light.tables.left[1].min() > 1 - _HOT_PAIRS)
-            harmonics = self._harmonics(twin, response, anchors) if sees_harmonics else []
+            harmonics = self._harmonics(simulation, response, anchors) if sees_harmonics else []
         in_harmonics = np.zeros(len(fluorescence))
         for harmonic in harmonics:
             in_harmonics += harmonic.order * harmonic.amount.value
             shifts.append(harmonic.shift)
-            doubts += harmonic.doubts
+            nuisances += harmonic.nuisances
         if self.conditions.is_foreign:
-            doubts += _unknown_counter(lags)
+            nuisances += _unknown_counter(lags)
         background = self.conditions.background.shares(light.kbar(light.tables.total))
         shares = Shares(efficiency * fluorescence, efficiency * fluorescence_error, *background)
         dilution = Dilution.of(shares, in_harmonics, light.evenness)
-        corrections = Corrections(response, dilution, fluorescent, tuple(shifts), tuple(doubts))
+        corrections = Corrections(response, dilution, fluorescent, tuple(shifts), tuple(nuisances))
         pooled, may_fit = light.pooled(corrections), self.conditions.uses_all_lags
         estimator = Estimator.of(pooled, corrections, light.total, light.mixture, may_fit)
-        return SolvedCorrections(estimator, shares, harmonics, sees_harmonics, twin, anchors, sensor)
+        return SolvedCorrections(estimator, shares, harmonics, sees_harmonics, simulation, anchors, sensor)
 
     def _excess_error(self, estimator: Estimator) -> float:
-        """The correction's error over what is wanted, for most regions of a typical group."""
+        """Return the correction's error over what is wanted, for most regions of a typical group."""
         beta, budget, _ = estimator.estimate(self.light.total, self.light.mixture)
         statistical = np.hypot(budget["photons"] * len(self.light.tables.groups) ** 0.5, budget["shape"])
-        excess = (budget["correction"] / np.maximum(_ERROR_SHARE * statistical, _ERROR_FLOOR))[
-            ~np.isnan(beta)
-        ]
+        wanted = np.maximum(_ERROR_SHARE * statistical, _ERROR_FLOOR)
+        excess = (budget["correction"] / wanted)[~np.isnan(beta)]
         return float(np.quantile(excess, 0.75)) if len(excess) else 0.0
 
-    def with_twin(self) -> SolvedCorrections:
-        light, frames = self.light, _PILOT_FRAMES
-        most = float(
-            np.clip(2 * (light.tables.total.frames @ light.tables.regions.cells) / CELLS, *_MOST_FRAMES)
-        )
+    def with_simulation(self) -> SolvedCorrections:
+        light, frames = self.light, _FIRST_FRAMES
+        cells_seen = light.tables.total.frames @ light.tables.regions.cells
+        most = float(np.clip(2 * cells_seen / CELLS, *_MOST_FRAMES))
         local = light.pooled().local
         beta, shape = local.beta, local.shape
         if shape.size < _SURELY_WIDE:
@@ -214,17 +222,15 @@ class _Solver:
         return found
 
 
-def tuned(twin: SimulatedDetector, sensor: SensorState, finer: int = 1) -> SimulatedDetector:
-    """With about the gain and the clouds that the run showed."""
-    gain, clouds = (
-        _rounded(sensor.gain.value, _GAIN_STEP / finer),
-        _rounded(sensor.clouds.value, _CLOUD_STEP / finer),
-    )
-    return replace(twin, gain=gain, clouds=clouds)
+def tuned(simulation: SimulatedDetector, sensor: SensorState, finer: int = 1) -> SimulatedDetector:
+    """Return the simulated detector with about the gain and the clouds that the run showed."""
+    gain = _rounded(sensor.gain.value, _GAIN_STEP / finer)
+    clouds = _rounded(sensor.clouds.value, _CLOUD_STEP / finer)
+    return replace(simulation, gain=gain, clouds=clouds)
 
 
 def solve(light: RegionLight, conditions: Conditions) -> SolvedCorrections:
-    twin, sensor = conditions.twin, conditions.sensor
-    if not (twin and sensor):
+    simulation, sensor = conditions.simulation, conditions.sensor
+    if not (simulation and sensor):
         return _Solver(light, conditions).solution()
-    return _Solver(light, replace(conditions, twin=tuned(twin, sensor))).with_twin()
+    return _Solver(light, replace(conditions, simulation=tuned(simulation, sensor))).with_simulation()

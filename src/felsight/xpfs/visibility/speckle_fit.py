@@ -97,7 +97,7 @@ class Pooled:
     fitted: BoolArray
 
     def _share(self, correlation: FloatArray) -> float:
-        """As `Chance.speckle_share`, of the pairs that are kept."""
+        """As `AccidentalPairs.speckle_share`, of the pairs that are kept."""
         return float(self.distortion.kept[0] * min(self.products @ correlation, 0.3))
 
     def _covariance(self, beta: float, shape: Shape) -> FloatArray:
@@ -148,7 +148,7 @@ class Pooled:
     def model(self, parameters: FloatArray, replicas: int | slice = slice(None)) -> FloatArray:
         """(replica, lag)"""
         template, share = self._recently_shaped(shape_of(parameters))
-        doubts = (self.fitted * parameters[DOUBTS]) @ self.distortion.doubts[:, 0]
+        doubts = (self.fitted * parameters[DOUBTS]) @ self.distortion.nuisances[:, 0]
         ratios = self.distortion.offset[replicas, 0] + parameters[BETA] * template[replicas] + doubts
         return ratios / (1 + max(parameters[BETA], 0) * share)
 
@@ -192,7 +192,7 @@ class Pooled:
             len(whiten) - 3,
             slack,
             (replicas[0] - replicas) @ follows.T,
-            self.distortion.doubts[:, 0] @ follows.T,
+            self.distortion.nuisances[:, 0] @ follows.T,
             -posterior[EDGE] / _EDGE_DOUBT,
             follows @ noise @ follows.T,
             noise @ follows.T,

@@ -1,4 +1,4 @@
-"""A contrast measurement in words."""
+"""Put a contrast measurement in words."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _ORDINALS = {2: "second", 3: "third"}
 
 
 def _percent(found: Measurement, values: FloatArray, errors: FloatArray) -> str:
-    """Over all regions, and the range where they differ."""
+    """Return a share over all regions as text, with its range where they differ."""
     photons = found.light.tables.total.photons
     mean, error = (100 * np.average(column, weights=photons) for column in (values, errors))
     lit = 100 * values[photons > 0]
@@ -32,15 +32,15 @@ def other_light(found: Measurement) -> list[str]:
         lines.append(f"Corrected for fluorescence at {energies} of the elastic energy: {share}.")
     for harmonic in solution.harmonics:
         name, share = f"{_ORDINALS[harmonic.order]} harmonic", _percent(found, *harmonic.amount)
-        if harmonic.chance > _CERTAIN:
+        if harmonic.probability > _CERTAIN:
             lines.append(f"Corrected for a {name}: {share}.")
         else:
-            lines.append(f"A {name} is {harmonic.chance:.0%} likely. β and its error allow for {share}.")
+            lines.append(f"A {name} is {harmonic.probability:.0%} likely. β and its error allow for {share}.")
     if shares.background.any():
         lines.append(
             f"Corrected for a background of {_percent(found, shares.background, shares.background_error)}."
         )
-    if solution.twin and not solution.could_see_harmonics:
+    if solution.simulation and not solution.could_see_harmonics:
         lines.append(
             "Late hot cells hide any harmonics. Mask them with --bad-pixels to have those looked for."
         )
@@ -52,19 +52,15 @@ def other_light(found: Measurement) -> list[str]:
 
 
 def budget(found: Measurement) -> str:
-    """Of the row with the median error."""
+    """Name the sources of the error, in the row with the median error."""
     errors = found.error
     at = np.unravel_index(np.nanargmin(np.abs(errors - np.nanmedian(errors))), errors.shape)
     sizes = {source: abs(shifts[at]) for source, shifts in found.budget.items()}
-    named = [
-        source
-        for source in sorted(sizes, key=lambda s: -sizes[s])
-        if sizes[source] >= _WORTH_NAMING * errors[at]
-    ]
+    largest_first = sorted(sizes, key=lambda source: -sizes[source])
+    named = [source for source in largest_first if sizes[source] >= _WORTH_NAMING * errors[at]]
+    listed = ", ".join(f"{SOURCES[source]} {sizes[source]:.4f}" for source in named)
     whose = "β's error" if errors.size == 1 else "A typical β's error"
-    return (
-        f"{whose} comes from " + ", ".join(f"{SOURCES[source]} {sizes[source]:.4f}" for source in named) + "."
-    )
+    return f"{whose} comes from {listed}."
 
 
 def warnings(found: Measurement) -> list[str]:

@@ -1,4 +1,4 @@
-"""A run's merged sums as tables, less the cells that turned hot after its first frames."""
+"""Hold a run's merged sums as tables, less the cells that turned hot after its first frames."""
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -21,7 +21,7 @@ _HARMLESS = 0.005
 
 
 def multiples(cell: IntArray, count: IntArray, cells: int) -> FloatArray:
-    """(pairs or triples, bucket) of events."""
+    """Return the events' pairs and triples, (pairs or triples, bucket)."""
     several = np.flatnonzero(count > 1)
     places, k = cell.take(several), count.take(several).astype(float)
     # NumPy divides five times as fast as it takes remainders.
@@ -47,7 +47,7 @@ class Tables:
         return whole._without(hot) if hot.any() else whole
 
     def _without(self, hot: BoolArray) -> "Tables":
-        """Their photons and pairs are known only in all, so each region's sums shrink evenly."""
+        """Shrink each region's sums evenly, since the hot cells' photons and pairs are known only in all."""
         cells, total = np.flatnonzero(hot), self.total
         in_hot = self.image.ravel()[cells], *self.sums.multiples[:, cells % _BUCKETS]
         in_all = total.photons, total.pairs[:, 0], total.triples
@@ -76,38 +76,38 @@ class Tables:
 
     @cached_property
     def levels(self) -> IntArray:
-        """Those that hold any frame."""
+        """Return the levels of k̄ that hold any frame."""
         return np.array(sorted(self.sums.levels))
 
     def group(self, group: float) -> PairSums:
-        """By region."""
+        """Return one group's sums by region."""
         return self._by_region(self.sums.groups[group].by_region)
 
     @cached_property
     def by_level(self) -> PairSums:
-        """(level, region), over all groups."""
+        """Return the sums (level, region), over all groups."""
         return self._by_region(np.array([self.sums.levels[level] for level in self.levels.tolist()]))
 
     @cached_property
     def total(self) -> PairSums:
-        """By region, over all groups."""
+        """Return the sums by region, over all groups."""
         return PairSums(*(field.sum(axis=0) for field in self.by_level))
 
     @cached_property
     def by_group_and_level(self) -> PairSums:
-        """(group, level), with all regions as one."""
+        """Return the sums (group, level), with all regions as one."""
         packed = [self.sums.groups[group].by_level[self.levels] for group in self.groups.tolist()]
         return PairSums.unpacked(np.array(packed))
 
     @cached_property
     def lag_pairs(self) -> FloatArray:
-        """(region, lag), over all groups."""
+        """Return the pairs (region, lag), over all groups."""
         pairs = self.sums.lag_pairs * self.left[0, :, None] ** 2
         pairs[:, 0] = self.total.pairs[:, 0]
         return pairs
 
     @cached_property
     def bunching(self) -> FloatArray:
-        """By group, how much closer in time its shots lie than those of the whole run."""
+        """Return how much closer in time each group's shots lie than those of the whole run."""
         timings = [self.sums.groups[group].timing for group in self.groups.tolist()]
         return reduce(merge, timings).spread / np.array([timing.spread for timing in timings])
