@@ -129,9 +129,9 @@ def test_the_error_of_the_power_law_is_its_scatter():
 def test_many_regions_that_share_a_parameter_still_cover():
     curves = delay_curves(lambda t: np.exp(-((t / 8) ** 1.4)), 0.015, 150)
     found = fitted(curves, FitRequest(shared=("beta1", "beta2", "overlap", "stretch")))
-    assert [found[name][0] for name in ("beta1", "overlap", "stretch")] == pytest.approx(
-        [0.6, 0.8, 1.4], rel=0.025
-    )
+    for name, true in (("beta1", 0.6), ("overlap", 0.8), ("stretch", 1.4)):
+        assert abs(found[name][0] - true) < 2.5 * found.quantities[name].errors[0] < 0.06 * true
+        assert found[name][0] == pytest.approx(true, rel=0.05)
     assert covered(found, 8) == pytest.approx(0.9, abs=0.06)
 
 

@@ -25,7 +25,7 @@ def two_trains(kbar):
 
 @pytest.mark.parametrize("pair_levels", [0, 2, 9])
 def test_multi_tau_sums_are_those_of_binned_frames_wherever_pairs_give_way_to_bins(pair_levels):
-    (photons, present), sums = two_trains(0.3), MultiTau(TILES, SLOTS, pair_levels)
+    (photons, present), sums = two_trains(0.3), MultiTau.empty(TILES, SLOTS, pair_levels)
     for train in range(2):
         for slots in np.array_split(np.flatnonzero(present[train]), 7):
             sums.add(train, slots, Events.from_maps(photons[train, slots]))

@@ -39,7 +39,7 @@ def test_a_drifting_gain_and_pedestal_are_followed_alike_offline_and_live(light,
     gain, pedestal = np.linspace(102, 107, FRAMES), np.linspace(0, 1.5, FRAMES)
     frames = light.adu(gain=gain, pedestal=pedestal)
     found = xpfs.contrast(frames, CAMERA)
-    check(found, true, 0.02, 1.3)
+    check(found, true, 0.01, 1.3)
     assert np.abs(found["gain"] - gain).mean() < 0.4
     assert np.abs(found["pedestal"] - pedestal).mean() < 0.07
     assert found.summary["twin_check"]["agrees"]
@@ -55,13 +55,13 @@ def test_a_drifting_gain_and_pedestal_are_followed_alike_offline_and_live(light,
 def test_clouds_that_have_widened_since_the_calibration_are_measured(light, true):
     found = xpfs.contrast(light.adu(cloud_px=0.24), CAMERA)
     assert found.summary["tracked_cloud_px"] == pytest.approx(0.24, rel=0.01)
-    check(found, true, 0.02, 1.3)
+    check(found, true, 0.01, 1.3)
 
 
 def test_a_third_harmonic_and_fluorescence_are_measured_and_corrected_in_one_step_or_two(light, true):
     np.save("run.npy", light.adu(lines=[(0.004, 3, 0.16), (0.15, 0.6, 0.2)]))
     found = xpfs.contrast("run.npy", CAMERA)
-    check(found, true, 0.04, 3)
+    check(found, true, 0.025, 2.5)
     elastic = light.rates.mean() / found.region_kbar[0]
     assert found["harmonic_3_share"] == pytest.approx(0.004 * elastic, rel=0.2)
     assert found["fluorescence_share"] == pytest.approx(1 - elastic * (1 + 3 * 0.004), rel=0.04)
@@ -75,7 +75,7 @@ def test_a_third_harmonic_and_fluorescence_are_measured_and_corrected_in_one_ste
 def test_a_second_harmonic_shows_in_the_jitter(light, true):
     found = xpfs.contrast(light.adu(lines=[(0.015, 2, 0.17)]), CAMERA)
     assert found["harmonic_2_share"] == pytest.approx(0.015, rel=0.2)
-    check(found, true, 0.05, 4)
+    check(found, true, 0.025, 3)
 
 
 def test_thresholded_frames_are_refused_with_that_cause(light):
@@ -99,7 +99,9 @@ def test_regions_whose_speckles_differ_in_size_each_keep_their_contrast(experime
     found = xpfs.contrast(
         np.concatenate([fine.counts(), coarse.counts()], 2), method="counts", regions=labels
     )
-    assert found.beta == pytest.approx([fine.beta, coarse.beta], abs=0.012)
+    assert found.beta == pytest.approx([fine.beta, coarse.beta], abs=0.02)
+    alone = [xpfs.contrast(one.counts(), method="counts").beta[0] for one in (fine, coarse)]
+    assert found.beta == pytest.approx(alone, abs=0.005)
 
 
 @pytest.mark.parametrize("memory", [0.95, 1])

@@ -130,12 +130,20 @@ def test_a_pixel_that_turns_hot_late_stays_out_of_the_fit():
     assert measured(photons).beta == pytest.approx(clean.beta, abs=0.002)
 
 
-@pytest.mark.parametrize("limit", [0.015, pytest.param(0.003, marks=READS_LOW)])
-def test_a_panel_that_sends_zeros_adds_no_contrast(limit):
+def test_a_panel_that_sends_zeros_adds_no_contrast():
     photons = speckle(0.3, 0.5, (400, 2, 30, 30))
     photons[::5, 1] = 0
-    whole = photons[np.arange(400) % 5 > 0]
-    assert measured(photons).beta == pytest.approx(plain_beta(whole), abs=limit)
+    assert measured(photons).beta == pytest.approx(0.3, abs=0.015)
+    by_panel = measured(photons, regions=np.indices((2, 30, 30))[0] + 1)
+    assert by_panel.beta == pytest.approx([plain_beta(photons[:, 0]), plain_beta(photons[:, 1])], abs=1e-4)
+
+
+@READS_LOW
+def test_a_panel_that_sends_zeros_leaves_the_contrast_of_a_region_that_spans_panels():
+    photons = speckle(0.3, 0.5, (400, 2, 30, 30))
+    whole = measured(photons)
+    photons[::5, 1] = 0
+    assert measured(photons).beta == pytest.approx(whole.beta, abs=0.004)
 
 
 def test_bright_speckle_is_not_cut():
@@ -199,7 +207,8 @@ def test_measured_speckle_gives_its_published_rings(felsight, reference, exposur
         folder / "flatfield.npy",
     )
     assert (np.abs(np.subtract(found["beta"], beta)) < errors).all()
-    assert found["beta_errors"] == pytest.approx(errors, rel=0.15)
+    # The smallest errors are given to one digit.
+    assert found["beta_errors"] == pytest.approx(errors, rel=0.15, abs=5e-4)
 
 
 def test_rings_from_a_poni_file_and_from_a_beam_centre_agree(felsight):

@@ -118,6 +118,10 @@ class PhotonCounter:
             pieces.append(events)
         return Events.joined(pieces)
 
+    def count(self, frames: Array, good: BoolArray) -> IntArray:
+        """Return the photons of `events` as dense maps."""
+        return self.events(frames, good).maps()
+
 
 def _is_papers(detector: Detector, cell_px: int) -> bool:
     has_its_clouds = detector.cloud_sigmas_px == PAPER.cloud_sigmas_px

@@ -14,7 +14,7 @@ from felsight.xpfs.visibility.other_light import LEAST_KEPT
 from felsight.xpfs.visibility.ratios import AccidentalPairs, Ratios, beta_from_pair_ratio, leverage
 from felsight.xpfs.visibility.shape import RatioCovariance, Shape, tolerance
 from felsight.xpfs.visibility.simulated_detector import simulation_error
-from felsight.xpfs.visibility.speckle_fit import BETA, DOUBTS, SHAPE, Pooled, SpeckleFit, shape_of
+from felsight.xpfs.visibility.speckle_fit import BETA, NUISANCES, SHAPE, Pooled, SpeckleFit, shape_of
 
 # The error budget's lines, with their titles. The first two are independent between groups.
 SOURCES = {
@@ -132,7 +132,7 @@ class Estimator:
     def _distortion(self, ratios: Ratios, mixture: FloatArray) -> Distortion:
         distortion = self.corrections.distortion(mixture, ratios.sums.photons, ratios.expected)
         if self.fit and self.uses_fit:
-            settled = np.tensordot(self.fit.parameters[DOUBTS], distortion.nuisances, 1)
+            settled = np.tensordot(self.fit.parameters[NUISANCES], distortion.nuisances, 1)
             distortion = distortion._replace(offset=distortion.offset + settled)
         return distortion._replace(kept=distortion.kept.clip(1e-6))
 
@@ -192,8 +192,8 @@ class Estimator:
                 for bands, side in self._shape_slopes
             ]
             follows[:, SHAPE] = -(beta * (np.array(changes) * slopes).sum(axis=2)).T
-            follows[:, DOUBTS] = -np.where(self.pooled.fitted, nuisances.T, 0)
-            nuisances = nuisances + self.fit.with_doubts @ follows.T
+            follows[:, NUISANCES] = -np.where(self.pooled.fitted, nuisances.T, 0)
+            nuisances = nuisances + self.fit.with_nuisances @ follows.T
             replicas = replicas + self.fit.with_replicas @ follows.T
             budget["shape"] = self._from_shape(kept * beta, slopes, follows)
         budget["correction"] = simulation_error(replicas)

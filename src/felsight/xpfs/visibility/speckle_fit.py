@@ -1,6 +1,6 @@
 """The speckle's two widths, from the pairs of all groups and regions at every near lag.
 
-The gain, the clouds and the other doubts are fitted with them, each held by its own standard error.
+The gain, the clouds and other nuisance parameters are fitted with them, each held by its own error.
 """
 
 import math
@@ -24,9 +24,9 @@ from felsight.xpfs.visibility.simulated_detector import simulation_error
 _SIGNIFICANT, _LEAST_CORRELATION = 4.0, 0.2
 _SIZES = (0.3, 60.0)
 # `Shape.edge` is held to between a Gaussian beam and a slit, and the sizes very loosely to where they start.
-_USUAL_EDGE, _EDGE_DOUBT, _SIZE_DOUBT = 0.6, 0.6, 2.0
-# The parameters are β, the logarithms of the two sizes, the edge, and then the doubts in standard errors.
-BETA, SHAPE, EDGE, DOUBTS = 0, slice(1, 4), 3, slice(4, None)
+_USUAL_EDGE, _EDGE_ERROR, _SIZE_ERROR = 0.6, 0.6, 2.0
+# The parameters are β, the logarithms of the two sizes, the edge, and the nuisances in standard errors.
+BETA, SHAPE, EDGE, NUISANCES = 0, slice(1, 4), 3, slice(4, None)
 
 
 def shape_of(parameters: FloatArray) -> Shape:
@@ -60,10 +60,10 @@ class SpeckleFit(NamedTuple):
     freedom: int
     # How far the true shape is taken to differ from the fitted one; see `tolerance`.
     tolerance: float
-    # How the parameters move: with each replica of the simulation; with one standard error of each doubt; and
+    # How the parameters move: with each replica of the simulation; with one error of each nuisance; and
     # with one of the edge, less the edge's own move. Each is (..., parameter).
     with_replicas: FloatArray
-    with_doubts: FloatArray
+    with_nuisances: FloatArray
     with_edge: FloatArray
     # From the pairs' own noise and the tolerance: the parameters' covariance, and (lag, parameter)
     # that with the ratios.
@@ -93,7 +93,7 @@ class Pooled:
     products: FloatArray
     kbar: float
     distortion: Distortion
-    # Which of the distortion's doubts the fit may settle.
+    # Which of the distortion's nuisance parameters the fit may settle.
     fitted: BoolArray
 
     def _share(self, correlation: FloatArray) -> float:
@@ -142,14 +142,14 @@ class Pooled:
 
     @cached_property
     def _recently_shaped(self) -> Callable[[Shape], tuple[FloatArray, float]]:
-        """Most of a fit's trials move only a doubt."""
+        """Most of a fit's trials move only a nuisance parameter."""
         return lru_cache(maxsize=8)(self._shaped)
 
     def model(self, parameters: FloatArray, replicas: int | slice = slice(None)) -> FloatArray:
         """(replica, lag)"""
         template, share = self._recently_shaped(shape_of(parameters))
-        doubts = (self.fitted * parameters[DOUBTS]) @ self.distortion.nuisances[:, 0]
-        ratios = self.distortion.offset[replicas, 0] + parameters[BETA] * template[replicas] + doubts
+        nuisances = (self.fitted * parameters[NUISANCES]) @ self.distortion.nuisances[:, 0]
+        ratios = self.distortion.offset[replicas, 0] + parameters[BETA] * template[replicas] + nuisances
         return ratios / (1 + max(parameters[BETA], 0) * share)
 
     def fit(self, slack: float) -> SpeckleFit:
@@ -163,7 +163,7 @@ class Pooled:
         start = np.concatenate(
             [[same / self.distortion.kept[0]], [np.log(size)] * 2, [_USUAL_EDGE], [0] * count]
         )
-        firmness = np.concatenate([[0], [1 / _SIZE_DOUBT] * 2, [1 / _EDGE_DOUBT], [1] * count])
+        firmness = np.concatenate([[0], [1 / _SIZE_ERROR] * 2, [1 / _EDGE_ERROR], [1] * count])
         bounds = np.tile([[-np.inf], [np.inf]], len(start))
         bounds[:, SHAPE] = np.transpose([np.log(_SIZES), np.log(_SIZES), (-2, 2.5)])
         used, parameters = self.expected > 0, start
@@ -193,7 +193,7 @@ class Pooled:
             slack,
             (replicas[0] - replicas) @ follows.T,
             self.distortion.nuisances[:, 0] @ follows.T,
-            -posterior[EDGE] / _EDGE_DOUBT,
+            -posterior[EDGE] / _EDGE_ERROR,
             follows @ noise @ follows.T,
             noise @ follows.T,
         )
