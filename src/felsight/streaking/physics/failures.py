@@ -1,4 +1,4 @@
-"""Draw which detectors fail in a simulated shot."""
+"""Choose which detectors fail in a simulated shot, and set failed detectors to zero."""
 
 from dataclasses import dataclass
 

@@ -164,7 +164,7 @@ def _filter(waves: FloatArray, tubes: _Tubes, powers: FloatArray, wavenumbers: F
 
 @cache
 def _transforms() -> tuple[FloatArray, FloatArray]:
-    """Return the Fourier transform about a window's middle, and its inverse. Both are (bin, wave)."""
+    """Return the Fourier transform about a window's middle, and its inverse. Both are (bin, part)."""
     phases = np.outer(np.arange(WINDOW_BINS) - (WINDOW_BINS - 1) / 2, _WAVENUMBERS).reshape(
         -1, _GROUPS, 1, WIDTH
     )

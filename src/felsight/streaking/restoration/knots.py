@@ -28,7 +28,7 @@ class TubeWeights(NamedTuple):
 
 
 def _harmonic_sum(angles_rad: FloatArray, strengths: FloatArray) -> FloatArray:
-    """Return σ strength(|m|) exp(i m (angle − knot)) / 16 over m from −7 to 8, as (angle, knot)."""
+    """Return Σ strength(|m|) exp(i m (angle − knot)) / 16 over m from −7 to 8, as (angle, knot)."""
     apart = angles_rad[:, None] - KNOT_STEP_RAD * np.arange(KNOTS)
     both_signs = np.r_[1, np.full(KNOTS // 2 - 1, 2), 1]
     return np.cos(apart[..., None] * np.arange(len(strengths))) @ (both_signs * strengths) / KNOTS

@@ -40,7 +40,7 @@ def _shares_trusted(small: FloatArray, larger: FloatArray, empty_below: FloatArr
 
 
 def _clipped_noise(images: FloatArray, failed: BoolArray) -> tuple[BoolArray, FloatArray]:
-    """Say whether a shot's zeros are scattered, as clipping leaves them, and the noise that they show."""
+    """Return whether a shot's zeros are scattered, as clipping leaves them, and the noise that they show."""
     are_scattered, noise = np.zeros(len(images), bool), np.zeros(len(images))
     rows = np.flatnonzero(images.min(axis=(1, 2)) >= 0)
     zero = (images == 0)[rows] & ~failed[rows, None]

@@ -48,7 +48,7 @@ def _unseen(solution: ShotSolution) -> float:
 
 
 def rms_duration(solution: ShotSolution) -> Bounded:
-    """Return at least the transform limit. Its interval is set on the variance, which may be 0."""
+    """Return the rms duration, at least the transform limit. Its interval is set on the variance."""
     fitted = solution.whole.time_variance
     variance = max(fitted, solution.optics.hbar**2 / (4 * solution.line_variance))
     counted, unseen = solution.error(solution.fisher_errors.time_variance, 2 * variance), _unseen(solution)

@@ -63,7 +63,7 @@ class Beam(Settings):
 
 
 class PulseTruth(NamedTuple):
-    """This is the truth about one pulse, or has a first axis of shots."""
+    """This is the truth about one pulse, or about many along a first axis of shots."""
 
     duration_fs: FloatArray
     rms_duration_fs: FloatArray

@@ -62,7 +62,7 @@ def gaussian_pulse(
     bandwidth_ev: float = 0.0,
     delay_fs: float | None = None,
 ) -> Pulse:
-    """Return one Gaussian, or two equal ones `delay_fs` apart, with at least the limiting bandwidth."""
+    """Return one Gaussian, or two `delay_fs` apart. The bandwidth is at least the transform limit."""
     sigma_fs, half_delay = fwhm_fs / FWHM_PER_SIGMA, (delay_fs or 0) / 2
     sigma_ev = max(bandwidth_ev / FWHM_PER_SIGMA, HBAR_EV_FS / (2 * sigma_fs))
     times = _grid(_REACH * sigma_fs + half_delay, min(sigma_fs / 3, instrument.period_fs / SLICES_PER_PERIOD))

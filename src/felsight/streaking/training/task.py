@@ -46,7 +46,7 @@ _EMPTY_PIXEL_WEIGHT = 0.1
 
 
 def _pinball(output: Tensor, clean: Tensor) -> Tensor:
-    """Return each pixel's loss that is least where the half-width is the 90th percentile of the error."""
+    """Return a loss per pixel that is least where the half-width is the 90th percentile of the error."""
     restored, half_width = output.unbind(dim=1)
     excess = torch.log((restored.detach() - clean).abs() + 1e-7) - torch.log(half_width)
     return torch.maximum(0.9 * excess, -0.1 * excess)

@@ -18,7 +18,7 @@ def mean_of_neighbours(images: FloatArray, failed: BoolArray) -> FloatArray:
 
 
 def wiener(images: FloatArray, failed: BoolArray) -> FloatArray:
-    """Apply lim's adaptive filter over 3 × 3 pixels, with the mean local variance as the noise.
+    """Apply Lim's adaptive filter over 3 × 3 pixels, with the mean local variance as the noise.
 
     Gaps are filled first.
     """

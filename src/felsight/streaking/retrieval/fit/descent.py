@@ -90,7 +90,7 @@ def _logarithm(ratio: Lanes) -> Lanes:
 
 @compiled
 def _log_likelihood(shot: Shot, image: FloatArray) -> float:
-    """Return σ w ((y + c) log(μ + c) − μ), with c the pedestal, less its value for a perfect fit."""
+    """Return Σ w ((y + c) log(μ + c) − μ), with c the pedestal, less its value for a perfect fit."""
     summed = filled(0.0)
     for at in range(0, image.size, WIDTH):
         value, mean = load(shot.values, at), load(image, at)
