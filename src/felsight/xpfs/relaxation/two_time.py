@@ -11,7 +11,6 @@ from felsight.core.events import Events
 from felsight.core.records import storable
 from felsight.xpfs.relaxation.tiles import Tiles
 
-LARGEST_SIDE = 2047
 _USUAL_SIDE, _SMALLEST_SIDE = 512, 64
 # Unless a side is asked for, the binned frames and the maps each hold at most this many numbers.
 _MOST_VALUES, _MOST_MAP_VALUES = 1 << 26, 1 << 24
