@@ -48,5 +48,7 @@ def compiled(function: Function) -> Function:
 
 def instructions_for(plain: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
     """Mark a Numba intrinsic, which gives machine instructions for what `plain` does in Python."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return lambda definition: plain
     # With `prefer_literal`, the definition sees the value of an argument that is a constant.
-    return (lambda definition: plain) if numba.config.DISABLE_JIT else intrinsic(prefer_literal=True)
+    return intrinsic(prefer_literal=True)

@@ -44,7 +44,7 @@ def migrated(found: Findings) -> Findings:
     """Return a stored result in today's form."""
     if "analysis" in found.settings:
         return found
-    analysis, quantities = unnamed_analysis(found), found.quantities
+    analysis, quantities = unnamed_analysis(found.quantities), found.quantities
     if analysis == "xpfs dynamics":
         quantities = quantities | _fitted_points(found) | _fitted_curve(found)
     # Results of 0.1.0 keep their summary only as numbers.
