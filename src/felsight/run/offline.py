@@ -203,10 +203,13 @@ def drive(
                 totals = _sum_in_parts(schedule, parts)
             else:
                 totals, pieces = _sum_in_memory(schedule)
-        found = _findings(analysis, totals, run, is_series=isinstance(plan, OrderedPlan))
+        is_ordered = isinstance(plan, OrderedPlan)
+        found = _findings(analysis, totals, run, is_series=is_ordered)
         per_shot = concatenated(pieces) if pieces else {}
         result = Result.of(replace(found, quantities=per_shot | found.quantities | examples), shown)
         if parts:
             parts.join(result, shown)
-            result = replace(load(parts.work.output), summary=result.summary)
+            # Per-shot quantities are in the file alone. An ordered reduction has none.
+            if not is_ordered:
+                result = replace(load(parts.work.output), summary=result.summary)
     return replace(result, skip_reasons=totals.skipped)
