@@ -1,4 +1,4 @@
-"""Many files as one run of shots."""
+"""Read many files as one run of shots."""
 
 import re
 import zipfile
@@ -78,7 +78,7 @@ class Run:
 
     @property
     def notes(self) -> list[str]:
-        """What the files say of themselves, for the summary."""
+        """Return what the files say of themselves, for the summary."""
         notes = list(dict.fromkeys(note for stack in self.stacks for note in stack.notes))
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"The other files say {len(notes) - _MOST_NOTES:,} more such things."]
@@ -94,14 +94,14 @@ class Run:
 
     @cached_property
     def files(self) -> dict[Path, int]:
-        """Every file that is read, with its place in the record."""
+        """Return every file that is read, with its place in the record."""
         stacks = [] if self.in_memory else self.stacks
         paths = dict.fromkeys(path for stack in stacks for path in (stack.path, *stack.linked))
         return {path: place for place, path in enumerate(paths)}
 
     @property
     def record(self) -> dict[str, Any]:
-        """What was read, as a result's settings keep it.
+        """Return what was read, as a result's settings keep it.
 
         A file that has since changed gives another record.
         """
@@ -115,11 +115,11 @@ class Run:
         }
 
     def without_beam_flags(self) -> "Run":
-        """For darks, in which every shot lacks beam."""
+        """Return the run without its beam flags, for darks, in which every shot lacks beam."""
         return replace(self, stacks=[replace(stack, known_values={}) for stack in self.stacks])
 
     def _spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """Each stack that holds some of these shots, and their range in it."""
+        """Yield each stack that holds some of these shots, and their range in it."""
         first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
         for at in range(first, last + 1):
             offset, end = self.starts[at : at + 2].tolist()
@@ -129,7 +129,7 @@ class Run:
         return joined([self._read(*span) for span in self._spans(start, stop)])
 
     def values(self, start: int, stop: int) -> dict[str, Array]:
-        """The per-shot values of these shots, skipped ones included, without reading the shots."""
+        """Return the per-shot values of these shots, skipped ones included, without reading the shots."""
         pieces = [self._values(*span) for span in self._spans(start, stop)]
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
@@ -167,14 +167,14 @@ class Run:
 
 
 def split_dataset(dataset: str | None) -> tuple[str, str]:
-    """ "/entry/data[threshold_1]" as the name and the detail in brackets."""
+    """Split "/entry/data[threshold_1]" into the name and the detail in brackets."""
     match = re.fullmatch(r"(.*?)(?:\[(.*)\])?", dataset or "", re.DOTALL)
     assert match
     return match[1], (match[2] or "").replace(" ", "")
 
 
 def _open_file(path: Path, name: str, detail: str, wanted: Wanted, run: Sequence[Path]) -> list[Stack]:
-    """`run` holds the files of the European XFEL run that this one stands for, if it does."""
+    """Return a file's stacks. `run` holds the files of the European XFEL run that it stands for, if any."""
     kind = file_format(path)
     reader = partial(euxfel_stacks, files=run) if is_euxfel_run(path) else _READERS.get(kind or "")
     if reader is None:
@@ -249,7 +249,7 @@ def open_run(
     table: Any = None,
     optional: Sequence[str] = (),
 ) -> Run:
-    """These shots with the named per-shot `values`, less those that lack one or fail a `keep` condition.
+    """Open these shots with the named per-shot `values`, less those that lack one or fail a `keep` test.
 
     A shot that lacks an `optional` value is kept, with NaN for it.
     """
@@ -276,7 +276,7 @@ def open_run(
 
 
 def _lacking(name: str, stacks: list[Stack]) -> frozenset[int]:
-    """The stacks that have no such value. It is refused if none has."""
+    """Return the stacks that lack this per-shot value. It is refused if they all do."""
     refusals = {}
     for at, stack in enumerate(stacks):
         try:
@@ -296,7 +296,7 @@ def _units(name: str, stacks: list[Stack]) -> str:
 
 
 def read_image(path: Image, shape: tuple[int, ...], meaning: str) -> Array:
-    """A mask, label image or flat field for frames of this shape. "FILE::DATASET" picks one of many."""
+    """Read a mask, label image or flat field for frames of this shape. "FILE::DATASET" picks one of many."""
     if not isinstance(path, str | PathLike):
         if np.shape(path) not in (shape, (1, *shape)):
             raise InputError(f"The {meaning} is {np.shape(path)}, but the frames are {shape}.")

@@ -1,4 +1,4 @@
-"""The shots in one file. A stack holds names and never an open file, so it can be sent to a worker."""
+"""A stack is the shots in one file. It holds names and no open file, so it can be sent to a worker."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,23 +30,23 @@ class Stack:
 
     @cached_property
     def absent_edges(self) -> dict[str, Array]:
-        """The start and the stop of each absent range in turn, to be searched."""
+        """Return the start and the stop of each absent range in turn, to be searched."""
         return {reason: np.ravel(spans) for reason, spans in self.absent.items() if len(spans)}
 
     def stored(self, start: int, stop: int) -> Array:
-        """These shots as the file has them."""
+        """Return these shots as the file has them."""
         raise NotImplementedError
 
     def value(self, name: str, start: int, stop: int) -> Array:
-        """A per-shot value for these shots."""
+        """Return a per-shot value for these shots."""
         raise InputError(f"{self.path} has no per-shot value {name}. Give it in a table, with --table.")
 
     def units(self, name: str) -> str:
-        """Those that the file gives for a per-shot value."""
+        """Return the units that the file gives for a per-shot value."""
         return ""
 
     def per_shot(self, name: str, values: Array, start: int, stop: int) -> Array:
-        """Rows of an array that has one number for each shot, or one for the whole file."""
+        """Return rows of an array that has one number for each shot, or one for the whole file."""
         if values.dtype.kind not in "buif":
             raise InputError(f"{name} in {self.path} does not hold numbers.")
         if values.size == 1:
@@ -61,7 +61,7 @@ class Stack:
 
 @dataclass
 class ArrayStack(Stack):
-    """Shots that a Python caller holds: a NumPy array, or anything that slices like one."""
+    """These are shots that a Python caller holds: a NumPy array, or anything that slices like one."""
 
     shots: Any = None
 
