@@ -1,4 +1,4 @@
-"""The speckle's two widths, from the pairs of all groups and regions at every near lag.
+"""Fit the speckle's two widths to the pairs of all groups and regions at every near lag.
 
 The gain, the clouds and other nuisance parameters are fitted with them, each held by its own error.
 """
@@ -35,7 +35,7 @@ def shape_of(parameters: FloatArray) -> Shape:
 
 
 class Local(NamedTuple):
-    """β and the excess in neighbouring cells, from those two alone."""
+    """This holds β and the excess in neighbouring cells, from those two alone."""
 
     beta: float
     neighbour: float
@@ -43,7 +43,7 @@ class Local(NamedTuple):
 
     @property
     def correlation(self) -> float:
-        """Pulled towards 0 where β is lost in noise."""
+        """Return the neighbours' correlation, pulled towards 0 where β is lost in noise."""
         return self.neighbour * self.beta / (self.beta**2 + 4 * self.beta_error**2)
 
     @property
@@ -76,7 +76,7 @@ class SpeckleFit(NamedTuple):
 
     @property
     def is_wide(self) -> bool:
-        """Whether the speckle spreads over neighbouring cells, and not only the counter."""
+        """Tell whether the speckle spreads over neighbouring cells, and not only the counter."""
         correlation = self.shape.correlation(1)
         is_clear = self.parameters[BETA] > _SIGNIFICANT * self.errors[BETA]
         return bool(is_clear and (correlation[0, 1] + correlation[1, 0]) / 2 > _LEAST_CORRELATION)
@@ -84,7 +84,7 @@ class SpeckleFit(NamedTuple):
 
 @dataclass(frozen=True)
 class Pooled:
-    """The whole run as one row. Arrays are by lag."""
+    """This holds the whole run as one row. Arrays are by lag."""
 
     lags: Lags
     ratios: FloatArray
@@ -97,7 +97,7 @@ class Pooled:
     fitted: BoolArray
 
     def _share(self, correlation: FloatArray) -> float:
-        """As `AccidentalPairs.speckle_share`, of the pairs that are kept."""
+        """Return `AccidentalPairs.speckle_share` for the pairs that are kept."""
         return float(self.distortion.kept[0] * min(self.products @ correlation, 0.3))
 
     def _covariance(self, beta: float, shape: Shape) -> FloatArray:
@@ -126,7 +126,7 @@ class Pooled:
 
     @property
     def shows_neighbours(self) -> bool:
-        """Whether the counted pairs of neighbouring cells clearly correlate, as wide speckle makes them."""
+        """Tell whether neighbouring cells' counts clearly correlate, as wide speckle makes them."""
         means = self.lags.band_means(self.expected)
         excess = (self.ratios - self.distortion.offset[:, 0]) @ means
         variance = 2 * (self.ratios @ means)[SIDE] / max((self.expected @ self.lags.to_bands)[SIDE], 1e-9)
@@ -135,7 +135,7 @@ class Pooled:
         return bool(side > _SIGNIFICANT * error and side > _LEAST_CORRELATION * same)
 
     def _shaped(self, shape: Shape) -> tuple[FloatArray, float]:
-        """The ratios (replica, lag) that each unit of β adds, and the speckle's share."""
+        """Return the ratios (replica, lag) that each unit of β adds, and the speckle's share."""
         correlation = shape.correlation(self.lags.reach).ravel()
         template = self.distortion.template(correlation, correlation[self.lags.band == SIDE].mean())[:, 0]
         return template, self._share(correlation)
@@ -146,24 +146,23 @@ class Pooled:
         return lru_cache(maxsize=8)(self._shaped)
 
     def model(self, parameters: FloatArray, replicas: int | slice = slice(None)) -> FloatArray:
-        """(replica, lag)"""
+        """Return the expected pair ratios, (replica, lag)."""
         template, share = self._recently_shaped(shape_of(parameters))
         nuisances = (self.fitted * parameters[NUISANCES]) @ self.distortion.nuisances[:, 0]
         ratios = self.distortion.offset[replicas, 0] + parameters[BETA] * template[replicas] + nuisances
         return ratios / (1 + max(parameters[BETA], 0) * share)
 
-    def fit(self, slack: float) -> SpeckleFit:
-        """Generalised least squares, with `slack` as the scale of the shape's tolerance."""
+    def fit(self, tolerance_scale: float) -> SpeckleFit:
+        """Fit by generalised least squares, with the shape's tolerance at this scale."""
         count = len(self.fitted)
-        same, side = (self.ratios - self.distortion.offset[0, 0]) @ self.lags.band_means(self.expected)[
-            :, [SAME, SIDE]
-        ]
+        means = self.lags.band_means(self.expected)[:, [SAME, SIDE]]
+        same, side = (self.ratios - self.distortion.offset[0, 0]) @ means
         same = max(same, side)
         size = min(size_from_correlation(side / same), self.lags.reach)
         start = np.concatenate(
             [[same / self.distortion.kept[0]], [np.log(size)] * 2, [_USUAL_EDGE], [0] * count]
         )
-        firmness = np.concatenate([[0], [1 / _SIZE_ERROR] * 2, [1 / _EDGE_ERROR], [1] * count])
+        prior_weights = np.concatenate([[0], [1 / _SIZE_ERROR] * 2, [1 / _EDGE_ERROR], [1] * count])
         bounds = np.tile([[-np.inf], [np.inf]], len(start))
         bounds[:, SHAPE] = np.transpose([np.log(_SIZES), np.log(_SIZES), (-2, 2.5)])
         used, parameters = self.expected > 0, start
@@ -171,13 +170,13 @@ class Pooled:
         for _ in range(2):
             shape, beta = shape_of(parameters), parameters[BETA]
             excess = self.distortion.kept[0] * beta * shape.correlation(self.lags.reach).ravel()
-            noise = self._covariance(beta, shape) + slack**2 * tolerance(excess, self.lags)
+            noise = self._covariance(beta, shape) + tolerance_scale**2 * tolerance(excess, self.lags)
             whole = noise + np.diag(simulation_error(self.model(parameters)) ** 2)
             whiten = _whitening(whole[used][:, used]) @ np.eye(len(used))[used]
 
             def residuals(trial: FloatArray, whiten: FloatArray = whiten) -> FloatArray:
                 misfit = whiten @ (self.model(trial, replicas=0) - self.ratios)
-                return np.concatenate([misfit, firmness * (trial - start)])
+                return np.concatenate([misfit, prior_weights * (trial - start)])
 
             solution = scipy.optimize.least_squares(residuals, parameters.clip(*bounds), bounds=bounds)
             parameters = solution.x
@@ -190,7 +189,7 @@ class Pooled:
             np.sqrt(posterior.diagonal()),
             2 * solution.cost,
             len(whiten) - 3,
-            slack,
+            tolerance_scale,
             (replicas[0] - replicas) @ follows.T,
             self.distortion.nuisances[:, 0] @ follows.T,
             -posterior[EDGE] / _EDGE_ERROR,
@@ -200,7 +199,7 @@ class Pooled:
 
 
 def _whitening(covariance: FloatArray) -> FloatArray:
-    """A matrix that leaves noise of this covariance independent, with unit variance."""
+    """Return a matrix that leaves noise of this covariance independent, with unit variance."""
     scale = np.sqrt(covariance.diagonal())
     strengths, directions = np.linalg.eigh(covariance / scale / scale[:, None])
     # A shape that is cut off at the longest lag can give a direction no noise, which no real one has.
