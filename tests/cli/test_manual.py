@@ -12,6 +12,7 @@ from felsight.streaking import Instrument
 from felsight.xpfs import Detector
 
 ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "src" / "felsight"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -66,6 +67,12 @@ def test_every_option_that_the_manual_names_exists():
     named = {flag for span in ours for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", span)}
     assert len(named) > 40
     assert named - flags(app) - {"--help"} == set()
+
+
+def test_every_source_file_that_the_manual_names_exists():
+    named = {name for page in PAGES for name in re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text())}
+    assert len(named) > 10
+    assert {name for name in named if not any((top / name).exists() for top in (ROOT, SOURCE))} == set()
 
 
 def test_every_key_of_the_settings_files_is_documented():

@@ -5,6 +5,7 @@ each kind beside what it gave. 0.1.0.zip was written by commit c400579, and 470e
 restorer's weights in the second were rounded coarsely before they were stored, so that they pack small.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -68,6 +69,15 @@ def test_a_result_loads_draws_and_is_saved_again_whole(version, name, analysis):
 def test_a_stored_scan_is_fitted_again_to_its_relaxation_time(release, stored):
     again, error = xpfs.dynamics("dynamics.h5"), stored("dynamics.h5", "tau", "data_errors")
     assert again.tau == pytest.approx(stored("dynamics.h5", "tau"), abs=0.1 * error.min())
+
+
+def test_a_first_scan_that_the_second_release_saved_again_is_drawn_and_fitted(stored):
+    unpack(FIRST)
+    with h5py.File("dynamics.h5", "r+") as file:
+        settings = json.loads(file["entry/settings/data"][()]) | {"analysis": "xpfs dynamics"}
+        file["entry/settings/data"][()] = json.dumps(settings)
+    library.plot("dynamics.h5", "again.png")
+    assert xpfs.dynamics("dynamics.h5").tau == pytest.approx(stored("dynamics.h5", "tau"), rel=0.02)
 
 
 def test_the_smooth_curve_of_a_first_scan_passes_through_its_stored_fit():

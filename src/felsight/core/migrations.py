@@ -42,13 +42,14 @@ def unnamed_analysis(quantities: Container[str]) -> str:
 
 def migrated(found: Findings) -> Findings:
     """Return a stored result in today's form."""
-    if "analysis" in found.settings:
-        return found
-    analysis, quantities = unnamed_analysis(found.quantities), found.quantities
-    if analysis == "xpfs dynamics":
+    quantities = found.quantities
+    analysis = found.settings.get("analysis") or unnamed_analysis(quantities)
+    # A scan of 0.1.0 that a later version saved again names its analysis, but still lacks these.
+    if analysis == "xpfs dynamics" and "point_values" not in quantities:
         quantities = quantities | _fitted_points(found) | _fitted_curve(found)
     # Results of 0.1.0 keep their summary only as numbers.
-    lines = [f"{name}: {value}" for name, value in found.summary.items() if len(f"{name}{value}") < 100]
+    as_numbers = (f"{name}: {value}" for name, value in found.summary.items() if len(f"{name}{value}") < 100)
+    lines = found.lines or list(as_numbers)
     return replace(
         found, quantities=quantities, lines=lines, settings=found.settings | {"analysis": analysis}
     )

@@ -68,10 +68,8 @@ class Result(Findings):
         raise AttributeError(f"This result has no {name}. It holds {', '.join(quantities)}.")
 
     def _short_lines(self) -> list[str]:
-        lines = self.lines
-        if len(lines) > _MOST_LINES_SHOWN:
-            return [*lines[:_MOST_LINES_SHOWN], f"... and {len(lines) - _MOST_LINES_SHOWN:,} more lines."]
-        return lines
+        more = len(self.lines) - _MOST_LINES_SHOWN
+        return [*self.lines[:_MOST_LINES_SHOWN], f"... and {more:,} more lines."] if more > 0 else self.lines
 
     def __repr__(self) -> str:
         return "\n".join([f"felsight {self.analysis}", *self._short_lines(), f"Holds {', '.join(self)}."])

@@ -21,7 +21,6 @@ Answer = TypeVar("Answer")
 Task = Callable[[], Any]
 # Runs tasks, and gives their answers in the same order.
 RunTasks = Callable[[Iterable[Task]], Iterator[Any]]
-MOST_WORKERS = 1024
 # Memory stays flat because each worker has at most this many tasks that are unfinished, and this many with
 # those whose answers wait for an earlier one.
 _UNFINISHED_TASKS, _HANDED_OUT_TASKS = 2, 8
@@ -65,10 +64,6 @@ def _end_with_parent() -> None:
 class Workers:
     count: int = 1
     scheduler: str | None = None
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.count <= MOST_WORKERS:
-            raise InputError(f"There may be 1 to {MOST_WORKERS} workers, not {self.count}.")
 
     @property
     def is_this_process(self) -> bool:

@@ -7,7 +7,7 @@ from felsight import streaking
 from felsight.core.batch import Batch, by_text
 from felsight.core.errors import InputError
 from felsight.streaking import Noise
-from felsight.streaking.api.options import trace_cutter
+from felsight.streaking.api.ring import trace_cutter
 from felsight.streaking.tubes.preprocessing import Preprocessor
 
 

@@ -1,7 +1,7 @@
 """Write results as NeXus files, one NXdata group per quantity, which silx view and H5Web plot unasked."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -14,7 +14,6 @@ import numpy as np
 from felsight.core.arrays import Array
 from felsight.core.atomic import whole_or_nothing
 from felsight.core.findings import SIGNALS, Findings, Quantities, Quantity, jsonable
-from felsight.core.provenance import what_decides, what_was_run
 from felsight.io.results.deflating import chunks_of
 from felsight.io.results.guarded_file import GuardedFile
 
@@ -150,18 +149,3 @@ def _append_dataset(target: h5py.Dataset, rows: h5py.Dataset) -> None:
     step = max(1, _COPY_BYTES * len(rows) // rows.nbytes)
     for at in range(0, len(rows), step):
         target[start + at : start + at + step] = rows[at : at + step]
-
-
-def write_shots(
-    path: Path,
-    batches: Iterable[Quantities],
-    settings: dict[str, Any],
-    report: Callable[[int], None] = lambda shots: None,
-) -> None:
-    """Write a file of per-shot quantities alone. Viewers and felsight both open on the first."""
-    with nexus_file(path) as entry:
-        for per_shot in batches:
-            append_shots(entry, per_shot)
-            shown = next(iter(per_shot))
-            report(len(entry[shown]["data"]))
-        write_findings(entry, Findings(settings=what_was_run() | what_decides() | settings), shown)

@@ -13,9 +13,9 @@ from felsight.live.page.streaking import StreakingView
 from felsight.options.functions import command
 from felsight.options.streaking import LiveStreakingOptions
 from felsight.run.result import Result
-from felsight.streaking.api.options import trace_cutter
 from felsight.streaking.api.pulses import pulses_plan, saving_instrument
 from felsight.streaking.api.restore import restore_plan
+from felsight.streaking.api.ring import trace_cutter
 from felsight.streaking.physics.instrument import Instrument
 
 

@@ -18,7 +18,7 @@ from felsight.options.xpfs_shared import ScanFitOptions, ScanOptions
 from felsight.run.result import Result
 from felsight.xpfs.api.contrast import contrast_plan
 from felsight.xpfs.api.dynamics import time_scan
-from felsight.xpfs.api.fit_options import fit_request
+from felsight.xpfs.api.fit_request import fit_request
 from felsight.xpfs.api.photons import unmasked_plan
 from felsight.xpfs.relaxation.scans import DynamicsPlan
 from felsight.xpfs.visibility.analysis import ContrastPlan, Grouping

@@ -20,9 +20,9 @@ from felsight.io.tables.text_table import read_table
 from felsight.options.functions import command
 from felsight.options.shared import SelectionOptions
 from felsight.options.streaking import RingCalibrationOptions
-from felsight.run.options import open_selected
+from felsight.run.analysing import open_selected
 from felsight.run.result import Result
-from felsight.streaking.api.options import as_instrument, shots_of, some_traces
+from felsight.streaking.api.ring import as_instrument, shots_of, some_traces
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.tubes import calibration
 from felsight.streaking.tubes.digitiser import Digitiser

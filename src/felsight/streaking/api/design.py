@@ -14,8 +14,8 @@ from felsight.options.functions import command
 from felsight.options.streaking_simulation import DesignOptions, Rings
 from felsight.run.result import Result
 from felsight.run.tables import write_csv
-from felsight.streaking.api.options import as_instrument
 from felsight.streaking.api.ranges import ends
+from felsight.streaking.api.ring import as_instrument
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.training.design import Losses, losses
 from felsight.streaking.training.resolving import DurationScores, scores

@@ -15,8 +15,8 @@ from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
 from felsight.options.streaking_simulation import RestorerEvaluationOptions
 from felsight.run.result import Result
-from felsight.streaking.api.options import as_instrument, shots_of
 from felsight.streaking.api.report import report
+from felsight.streaking.api.ring import as_instrument, shots_of
 from felsight.streaking.physics.failures import SCENARIOS
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.restoration.restorer import Restorer

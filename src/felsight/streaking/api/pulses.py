@@ -8,9 +8,9 @@ from felsight.core.outputs import claimed_if_named
 from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
 from felsight.options.streaking import PulseFitOptions, PulsesOptions
-from felsight.run.options import analyse, check_none_skipped, open_selected
+from felsight.run.analysing import analyse, check_none_skipped, open_selected
 from felsight.run.result import Result
-from felsight.streaking.api.options import as_instrument, detector_numbers, shots_of
+from felsight.streaking.api.ring import as_instrument, detector_numbers, shots_of
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.analysis import PulsesPlan
 

@@ -89,7 +89,7 @@ def _tables(page: ReportPage, result: Findings, with_published: bool) -> None:
         for first in range(0, len(headings), _MOST_COLUMNS):
             shown = headings[first : first + _MOST_COLUMNS]
             rows = zip(scores, *(columns[heading] for heading in shown), strict=True)
-            note = f"{caption} {result.summary['shots']:,} shots a row."
+            note = f"{caption} {result.summary['shots']:,} shots per row."
             page.table(["Scenario", *shown], [list(row) for row in rows], note)
 
     mse = by_model(lambda found, at: f"{1000 * found.mse[at]:.2f} ± {1000 * found.mse_errors[at]:.2f}")
@@ -124,19 +124,19 @@ def _maps(page: ReportPage, result: Findings) -> None:
         shots = result.summary["shots_a_pair"]
         page.section("Which detectors matter")
         page.figure(
-            figures.by_position(result), f"MSE with one failed detector. The same {shots:,} shots a point."
+            figures.by_position(result), f"MSE with one failed detector. The same {shots:,} shots per point."
         )
         page.figure(
             figures.maps(result.quantities["mse_by_pair"], "Other failed detector"),
             f"MSE with two failed detectors, and on the diagonal with one. "
-            f"The same {shots:,} shots a square. {scales}",
+            f"The same {shots:,} shots per square. {scales}",
         )
     if "mse_by_phase" in result:
         page.section("Which arrival times matter")
         page.figure(
             figures.maps(result.quantities["mse_by_phase"], "Laser phase (°)"),
             "MSE for a pulse of one peak, by the laser's phase as it arrives and by the failed detector. "
-            f"Shots a square: {result.summary['shots_a_phase']:,}. {scales}",
+            f"Shots per square: {result.summary['shots_a_phase']:,}. {scales}",
         )
 
 
@@ -164,7 +164,7 @@ def report(result: Findings, comparison: ModelComparison, users: Shots | None) -
     page.verdict(result.lines)
     shots = result.summary["shots"]
     page.figure(
-        figures.draw(result, None), f"MSE in each scenario, ± one standard error. {shots:,} shots a point."
+        figures.draw(result, None), f"MSE in each scenario, ± one standard error. {shots:,} shots per point."
     )
     _keys(page, result, comparison)
     _tables(page, result, with_published=comparison.noise is None)

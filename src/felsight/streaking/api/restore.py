@@ -7,9 +7,9 @@ from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
 from felsight.options.shared import WorkOptions
 from felsight.options.streaking import CheckOptions, RestoreOptions, RestorerOptions
-from felsight.run.options import analyse, check_none_skipped, open_selected
+from felsight.run.analysing import analyse, check_none_skipped, open_selected
 from felsight.run.result import Result
-from felsight.streaking.api.options import as_instrument, detector_numbers, shots_of
+from felsight.streaking.api.ring import as_instrument, detector_numbers, shots_of
 from felsight.streaking.restoration.analysis import RestorePlan
 from felsight.streaking.restoration.check import CheckPlan
 from felsight.streaking.restoration.restorer import Restorer

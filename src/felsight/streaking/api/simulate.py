@@ -1,20 +1,15 @@
 """Simulate a run of streaked shots, with its truth."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 from felsight.core.arrays import FloatArray
 from felsight.core.errors import InputError
-from felsight.core.findings import Findings, Quantities, concatenated
-from felsight.core.outputs import claimed
-from felsight.core.progress import progress
-from felsight.io.results.nexus import write_shots
+from felsight.core.findings import Findings
 from felsight.options.functions import command
 from felsight.options.shared import Numbers
 from felsight.options.streaking_simulation import BeamOptions, NoiseOptions, RingSimulationOptions
-from felsight.run.result import Result, load
-from felsight.streaking.api.options import as_instrument, detector_numbers
+from felsight.run.result import Result
+from felsight.run.simulating import simulated_run
 from felsight.streaking.api.ranges import ends
+from felsight.streaking.api.ring import as_instrument, detector_numbers
 from felsight.streaking.physics.failures import Scenario
 from felsight.streaking.simulation.beam import Beam
 from felsight.streaking.simulation.physical import Noise
@@ -71,15 +66,6 @@ def _failures(named: tuple[int, ...], at_random: Numbers | None) -> Scenario:
     return Scenario(int(fewest), int(most), _RELATED_FAILURES, fixed=named)
 
 
-def _with_progress(batches: Iterator[Quantities], shots: int) -> Iterator[Quantities]:
-    done = 0
-    with progress("Shots", shots) as advance:
-        for batch in batches:
-            yield batch
-            done += len(batch["noisy"].data)
-            advance(done)
-
-
 @command("streaking simulate", RingSimulationOptions)
 def simulate(options: RingSimulationOptions) -> SimulatedRingRun:
     """Simulate noisy shots with their truth.
@@ -102,7 +88,7 @@ def simulate(options: RingSimulationOptions) -> SimulatedRingRun:
     failures = _failures(detector_numbers(options.failed, ring.shape[1]), options.random_failures)
     kicks = None if options.kick is None else ends(options.kick, "--kick")
     made = simulate_batches(shots, model, ring, kicks, failures, seed, beam)
-    batches = _with_progress((batch.quantities(ring) for batch in made), shots)
+    batches = (batch.quantities(ring) for batch in made)
     settings = {
         "noise": model.model_dump() if model else "paper",
         "pulses": beam.model_dump(mode="json"),
@@ -111,10 +97,4 @@ def simulate(options: RingSimulationOptions) -> SimulatedRingRun:
     }
     line = f"{shots:,} shots simulated with {'physical' if model else 'paper'} noise."
     found = Findings({}, {"shots": shots} | settings, [line], settings)
-    if options.output is None:
-        return SimulatedRingRun.of(replace(found, quantities=concatenated(list(batches))), "noisy")
-    with claimed(options.output, "HDF5", options.overwrite) as claim:
-        write_shots(claim.path, batches, settings)
-        run = SimulatedRingRun.of(replace(found, quantities=load(claim.path).quantities), "noisy")
-        run.write_side_files(claim)
-    return run
+    return simulated_run(SimulatedRingRun, options, batches, shots, found, "noisy")

@@ -9,7 +9,7 @@ from felsight.learning.session import chosen_recipe, require_torch, train_model
 from felsight.options.functions import command
 from felsight.options.streaking_simulation import RestorerTrainingOptions
 from felsight.run.result import Result
-from felsight.streaking.api.options import as_instrument
+from felsight.streaking.api.ring import as_instrument
 from felsight.streaking.restoration.scope import (
     ANY_RING,
     ARCHITECTURES,

@@ -11,8 +11,8 @@ from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
 from felsight.options.xpfs import ContrastOptions
 from felsight.options.xpfs_shared import BackgroundOptions, BetaOptions
+from felsight.run.analysing import analyse, open_selected
 from felsight.run.offline import drive
-from felsight.run.options import analyse, open_selected
 from felsight.run.result import Result
 from felsight.run.workers import Workers
 from felsight.xpfs.api.photons import photons_plan

@@ -3,9 +3,9 @@
 from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
 from felsight.options.xpfs import CorrelateOptions
-from felsight.run.options import analyse, open_selected
+from felsight.run.analysing import analyse, open_selected
 from felsight.run.result import Result
-from felsight.xpfs.api.fit_options import fit_request
+from felsight.xpfs.api.fit_request import fit_request
 from felsight.xpfs.api.photons import photons_plan
 from felsight.xpfs.api.regions import in_regions
 from felsight.xpfs.api.series import in_time_order, series_values

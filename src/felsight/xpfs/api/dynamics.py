@@ -14,10 +14,10 @@ from felsight.options.functions import command
 from felsight.options.shared import names_in
 from felsight.options.xpfs import DynamicsOptions
 from felsight.options.xpfs_shared import ScanOptions
-from felsight.run.options import analyse, open_selected
+from felsight.run.analysing import analyse, open_selected
 from felsight.run.result import Result
 from felsight.xpfs.api.contrast import contrast_plan
-from felsight.xpfs.api.fit_options import fit_request
+from felsight.xpfs.api.fit_request import fit_request
 from felsight.xpfs.api.refit import check_options, refit, stored_results
 from felsight.xpfs.relaxation.curves import TimeKind
 from felsight.xpfs.relaxation.scans import DynamicsPlan

@@ -10,7 +10,7 @@ from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
 from felsight.options.xpfs import PhotonsOptions
 from felsight.options.xpfs_shared import CountingOptions, EnsembleOptions, MaskOptions
-from felsight.run.options import analyse, check_none_skipped, open_selected
+from felsight.run.analysing import analyse, check_none_skipped, open_selected
 from felsight.run.result import Result
 from felsight.xpfs.counting.analysis import PhotonsPlan
 from felsight.xpfs.physics.detector import Detector

@@ -6,10 +6,7 @@ import numpy as np
 
 from felsight.core.arrays import Array
 from felsight.core.errors import InputError
-from felsight.core.findings import Findings, concatenated
-from felsight.core.outputs import claimed
-from felsight.core.progress import progress
-from felsight.io.results.nexus import write_shots
+from felsight.core.findings import Findings
 from felsight.options.declaring import Options
 from felsight.options.functions import command
 from felsight.options.xpfs_simulation import (
@@ -18,7 +15,8 @@ from felsight.options.xpfs_simulation import (
     MotionOptions,
     SpeckleSimulationOptions,
 )
-from felsight.run.result import Result, load
+from felsight.run.result import Result
+from felsight.run.simulating import simulated_run
 from felsight.xpfs.api.photons import as_detector
 from felsight.xpfs.simulation.frames import simulate_batches
 from felsight.xpfs.simulation.settings import Flaws, Light, Motion
@@ -100,17 +98,6 @@ def simulate(options: SpeckleSimulationOptions) -> SimulatedSpeckleRun:
         "motion": motion.model_dump() if motion else None,
         "flaws": flaws.model_dump(),
     }
-    summary = {"frames": frames} | settings
     lines = [f"{frames:,} frames simulated. One pulse has β = {beta:.4f} in cells of {cell_px} pixels."]
-    if options.output is None:
-        return SimulatedSpeckleRun.of(
-            Findings(concatenated(list(batches)), summary, lines, settings), "frames"
-        )
-    with claimed(options.output, "HDF5", options.overwrite) as claim:
-        with progress("Frames", frames) as advance:
-            write_shots(claim.path, batches, settings, advance)
-        run = SimulatedSpeckleRun.of(
-            Findings(load(claim.path).quantities, summary, lines, settings), "frames"
-        )
-        run.write_side_files(claim)
-    return run
+    found = Findings({}, {"frames": frames} | settings, lines, settings)
+    return simulated_run(SimulatedSpeckleRun, options, batches, frames, found, "frames")
