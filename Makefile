@@ -4,7 +4,8 @@ BIN := .venv/bin
 LOWEST := .venv-lowest
 # These need no PyTorch, browser or MPI, and between them use every required library.
 QUICK_TESTS := tests/cli/test_commands.py tests/core tests/io tests/released tests/run/test_results.py \
-	tests/streaking/retrieval/test_pulses.py tests/xpfs/counting/test_faults.py
+	tests/streaking/retrieval/test_pulses.py tests/xpfs/counting/test_faults.py \
+	tests/run/test_scale_out.py::test_local_workers_give_the_result_of_one_process
 
 .PHONY: demo test lint coverage lowest lock
 
