@@ -1,1 +1,1 @@
-"""The live page: what state the run is in, what is shown of each instrument, and its server."""
+"""This package works out the live page's state and panels for each instrument, and serves them."""

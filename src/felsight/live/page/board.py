@@ -1,4 +1,4 @@
-"""Everything that the page says at one moment: the state, the totals, what has happened, and the view."""
+"""Gather all that the page says at one moment: the state, the totals, what has happened, and the view."""
 
 import secrets
 import threading
@@ -31,7 +31,7 @@ class _Notice(NamedTuple):
 
 @dataclass
 class _ShotCounts:
-    """Since the start or the last reset. The receiver's counts run on, so theirs at that time are kept."""
+    """These count from the start or the last reset. The receiver's run on, so theirs then are kept."""
 
     reset_at: float | None = None
     analysed: int = 0
@@ -46,7 +46,7 @@ class _ShotCounts:
 
 
 def _skips(totals: Totals) -> Skips:
-    """Dropped shots have a count of their own."""
+    """Return the skipped shots less the dropped ones, which have a count of their own."""
     skipped = totals.skipped.copy()
     del skipped[DROPPED]
     return skipped
@@ -66,7 +66,7 @@ def _plain(value: Any) -> Any:
 
 
 def _dated(item: Item, state: State, now: float) -> dict[str, Any]:
-    """With the time of its newest shot, and its age if that makes it old."""
+    """Return an item's fields with the time of its newest shot, and its age if that makes it old."""
     if item.at is None:
         return _plain(item) | {"clock": None, "age": None}
     age = f"{lasting(now - item.at)} old" if item.at <= state.current_from else None
@@ -74,11 +74,11 @@ def _dated(item: Item, state: State, now: float) -> dict[str, Any]:
 
 
 class Board:
-    """The loop tells it of each piece. Any thread may ask for a snapshot, or reset the totals."""
+    """A board is told of each piece by the loop. Any thread may ask for a snapshot, or reset the totals."""
 
     def __init__(self, feeder: Feeder, receiver: Receiver, view: View, url: str) -> None:
         self._feeder, self._receiver, self.view, self._url = feeder, receiver, view, url
-        # Tells a browser that the run behind the address is another one.
+        # This tells a browser that the run behind the address is another one.
         self._run = secrets.token_hex(8)
         self._started = time.monotonic()
         self._lock = threading.Lock()
@@ -104,7 +104,7 @@ class Board:
                 self.view.take(self._feeder.analysis, piece, arrived)
 
     def reset(self) -> None:
-        """Shots that have come but are not yet analysed count towards the new totals."""
+        """Start the totals again. Shots that have come but are not yet analysed count towards them."""
         receiver = self._receiver
         with self._lock:
             if self.ending:
@@ -121,7 +121,7 @@ class Board:
             self.view.reset()
 
     def snapshot(self, chosen: int = 0) -> dict[str, Any]:
-        """`chosen` is the table's row that this browser has picked."""
+        """Return what the page shows now. `chosen` is the table's row that this browser has picked."""
         with self._lock:
             facts = self._facts()
             state = state_of(facts)
@@ -197,7 +197,7 @@ class Board:
         ]
 
     def _notices(self) -> list[str]:
-        """The newest first."""
+        """Return the last few events of the run, the newest first."""
         notices = [_Notice(self._started, "This run began.")]
         if self._totals.reset_at:
             notices.append(_Notice(self._totals.reset_at, "The totals were reset."))

@@ -1,4 +1,4 @@
-"""What a view hands to the page: large numbers and panels, as records that its script draws."""
+"""A view hands the page large numbers and panels, as these records, which its script draws."""
 
 import base64
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ Tone = Literal["plain", "good", "bad", "unknown"]
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    # Names the page's element.
+    # This names the page's element.
     id: str
     title: str
     caption: str = ""
@@ -32,7 +32,7 @@ class DisplayedValue(Item):
 
 @dataclass(frozen=True, kw_only=True)
 class Note(Item):
-    """Stands where a panel has nothing to show, and says why."""
+    """A note stands where a panel has nothing to show, and says why."""
 
     type: str = "note"
     text: str = "Nothing yet."
@@ -108,10 +108,10 @@ class Display:
 
 
 class Outlook(NamedTuple):
-    """What a view needs to know of the run and of the browser that asks."""
+    """This is what a view needs to know of the run and of the browser that asks."""
 
     now: float
-    # Shots analysed in a second.
+    # Shots analysed per second.
     rate_hz: float | None
     # Why the analysis has not begun, though enough shots have come.
     hindrance: str
@@ -119,7 +119,10 @@ class Outlook(NamedTuple):
 
 
 class View(Protocol):
-    """`take` runs in the analysis's loop and must be quick. The other calls come from other threads."""
+    """A view shows one instrument. `take` runs in the analysis's loop and must be quick.
+
+    The other calls come from other threads.
+    """
 
     title: str
 
@@ -137,7 +140,7 @@ class View(Protocol):
 
 
 def with_error(value: float, error: float) -> str:
-    """The error keeps two digits if it begins with 1 or 2, and otherwise one: "0.512 ± 0.024"."""
+    """Return text such as "0.512 ± 0.024". The error has two digits if it begins with 1 or 2, else one."""
     if not np.isfinite(value):
         return UNKNOWN
     if not 0 < error < np.inf:

@@ -1,4 +1,4 @@
-"""Kick and duration as the page shows them: the medians of the last seconds, and single shots."""
+"""Show kick and duration on the page, as the medians of the last seconds and as single shots."""
 
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
@@ -33,7 +33,7 @@ _TITLES = {"kicks": "Kick", "durations": "Duration of trusted shots", "flags": "
 
 
 class _Fits(NamedTuple):
-    """One piece's single numbers, without its images."""
+    """These are one piece's single numbers, without its images."""
 
     arrived: FloatArray
     totals: Totals
@@ -154,7 +154,7 @@ class PulseHistory:
 
 
 def _spread(arrived: FloatArray, eligible: BoolArray) -> IntArray:
-    """The first of these rows in each stretch of time."""
+    """Return the first eligible row in each stretch of time."""
     rows = np.flatnonzero(eligible)
     return rows[np.unique(arrived[rows] // _DOT_SECONDS, return_index=True)[1]]
 
@@ -165,7 +165,7 @@ def _kicks(arrived: FloatArray, now: float, numbers: Quantities) -> Series:
 
 
 def _durations(arrived: FloatArray, now: float, numbers: Quantities) -> tuple[Series, Series]:
-    """Those that were measured, and the upper limits."""
+    """Return the durations that were measured, and the upper limits."""
     duration, rows = numbers["duration"], _spread(arrived, numbers["trusted"].data)
     low, high = duration.arrays["low"], duration.arrays["high"]
     measured, limits = rows[low[rows] > 0], rows[low[rows] == 0]

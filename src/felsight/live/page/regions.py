@@ -1,4 +1,4 @@
-"""β as the page shows it: for each region now, and for one of them as frames add up."""
+"""Show β on the page: for each region now, and for one of them as frames add up."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -39,7 +39,7 @@ class Point(NamedTuple):
 
 @dataclass
 class BetaHistory:
-    """Every region's β since the start or the last reset, in bounded memory."""
+    """This holds every region's β since the start or the last reset, in bounded memory."""
 
     points: deque[Point] = field(default_factory=deque)
 
@@ -56,7 +56,7 @@ class BetaHistory:
 
 @dataclass(frozen=True)
 class ContrastSoFar:
-    """The findings of the frames so far. Where they are grouped, `group` is the one now arriving."""
+    """These are the findings of the frames so far. Where they are grouped, `group` is the one arriving."""
 
     found: Findings
     at: float
@@ -70,7 +70,7 @@ class ContrastSoFar:
 
     @property
     def _is_scan(self) -> bool:
-        """A scan keeps the shots with only one pulse in groups of negative delay."""
+        """Say whether this is a scan, which keeps shots with only one pulse in groups of negative delay."""
         return "isf" in self.found
 
     @property
@@ -85,7 +85,7 @@ class ContrastSoFar:
         return dict(zip(self._groups.tolist(), np.nansum(self.found["pairs"], axis=1).tolist(), strict=True))
 
     def of_newest_group(self, earlier: "ContrastSoFar | None") -> "ContrastSoFar":
-        """The group that has gained the most photon pairs since the earlier estimate."""
+        """Return this for the group that has gained the most photon pairs since the earlier estimate."""
         if self.found["beta"].ndim == 1:
             return self
         before = earlier._pairs_by_group() if earlier else {}
@@ -105,10 +105,10 @@ class ContrastSoFar:
         value = self.regions.values[region]
         return f"q = {value:g} 1/Å" if self.regions.name == "q" else f"region {value}"
 
-    def _whose(self, region: int) -> str:
+    def _title_suffix(self, region: int) -> str:
         return f", {self.name(region)}" if len(self.regions.values) > 1 else ""
 
-    def _basis(self) -> str:
+    def _which_frames(self) -> str:
         if self.group is None:
             return f"From {self.found.summary['shots']:,} frames"
         value = self._groups[self.group]
@@ -133,9 +133,9 @@ class ContrastSoFar:
         _, beta, errors = self.point
         contrast = DisplayedValue(
             id="beta",
-            title=f"β{self._whose(region)}",
+            title=f"β{self._title_suffix(region)}",
             value=with_error(beta[region], errors[region]),
-            caption=self._basis(),
+            caption=self._which_frames(),
             at=self.at,
         )
         if self._has_few_pairs(region):
@@ -164,7 +164,7 @@ class ContrastSoFar:
             ]
             for region, value in enumerate(self.regions.values)
         ]
-        caption = f"{self._basis()}."
+        caption = f"{self._which_frames()}."
         if any(map(self._has_few_pairs, range(len(rows)))):
             caption += "  ? too few pairs."
         if len(rows) > 1:
@@ -180,7 +180,7 @@ class ContrastSoFar:
         )
 
     def across(self, region: int) -> Plot:
-        """β against what the run varies: the group, or the region. With neither, the photon statistics."""
+        """Plot β against the group or the region. If the run varies neither, plot the photon statistics."""
         if self.group is not None:
             beta = self.found.quantities["beta"]
             assert beta.errors is not None
@@ -190,26 +190,26 @@ class ContrastSoFar:
                 "dots", values[shown], beta.data[shown, region], beta.errors[shown, region]
             )
             x = self._time_scale() if self._is_scan else Scale(self.group_name or "Group")
-            return self._plot("across", f"β{self._whose(region)}", x, Scale("β", 0), dots)
+            return self._plot("across", f"β{self._title_suffix(region)}", x, Scale("β", 0), dots)
         if len(self.regions.values) > 1:
             x = Scale(label_of(self.regions), is_whole=self.regions.name == "region")
             dots = Series.with_errors("dots", self.regions.values, self.point.beta, self.point.errors)
             return self._plot("across", f"β by {self.regions.name}", x, Scale("β", 0), dots)
         measured = self.found.quantities["probability"]
-        counts, chances = measured.axis(-1).values, measured.data[0]
-        seen = chances > 0
+        counts, probabilities = measured.axis(-1).values, measured.data[0]
+        seen = probabilities > 0
         plot = self._plot(
             "across",
             "Photon statistics",
-            Scale("Photons in a cell", is_whole=True),
+            Scale("Photons per cell", is_whole=True),
             Scale("Share of cells", is_log=True),
-            Series("dots", counts[seen], chances[seen]),
+            Series("dots", counts[seen], probabilities[seen]),
             Series("line", counts[seen], self.found["probability_fit"][0][seen]),
         )
         return replace(plot, caption="Dots: measured.  Line: speckle of the raw β")
 
     def build_up(self, region: int, history: BetaHistory, true_beta: float | None) -> Item:
-        """|f|² during a scan, and otherwise β as frames add up."""
+        """Plot |f|² during a scan, and otherwise β as frames add up."""
         if self._is_scan:
             return self._decay(region)
         points = history.points.copy() or [self.point]
@@ -223,7 +223,7 @@ class ContrastSoFar:
         if true_beta is not None:
             series.append(Series("dashed", np.array([0, frames[-1]]), np.full(2, true_beta)))
             caption += ".  Dashed: the truth"
-        title = f"β so far{self._whose(region)}"
+        title = f"β so far{self._title_suffix(region)}"
         return replace(
             self._plot("build-up", title, Scale("Frames", 0), Scale("β"), *series), caption=caption
         )
@@ -238,7 +238,7 @@ class ContrastSoFar:
         times = isf.axis(-1).values
         plot = self._plot(
             "build-up",
-            f"|f|²{self._whose(region)}",
+            f"|f|²{self._title_suffix(region)}",
             self._time_scale(),
             Scale("|f|²", 0),
             Series.with_errors("dots", times, isf.data[region], isf.errors[region]),

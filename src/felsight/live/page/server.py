@@ -1,4 +1,4 @@
-"""The live page's server. Browsers ask for the newest state, so one that stalls holds up nothing."""
+"""Serve the live page. Browsers ask for the newest state, so one that stalls holds up nothing."""
 
 import ipaddress
 import json
@@ -34,7 +34,7 @@ class _Server(ThreadingHTTPServer):
         self._tabs_changed = threading.Condition()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A browser that goes away in mid-answer is no fault."""
+        """Report nothing, since a browser that goes away in mid-answer is no fault."""
 
     def answered(self, tab: str, with_the_end: bool) -> None:
         now = time.monotonic()
@@ -107,17 +107,17 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def _is_foreign(self) -> bool:
-        """Whether another site, open in the same browser, is behind this request."""
+        """Say whether another site, open in the same browser, is behind this request."""
         host = self.headers.get("Host", "")
         is_renamed = self.server.is_private and not _is_loopback(urlsplit(f"//{host}").hostname)
         return is_renamed or urlsplit(self.headers.get("Origin", f"//{host}")).netloc != host
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not worth a line each."""
+        """Log nothing, since requests are not worth a line each."""
 
 
 class PageServer:
-    """Serves a board, and keeps its view up to date."""
+    """This serves a board, and keeps its view up to date."""
 
     def __init__(self, board: Board, host: str, port: int) -> None:
         try:
@@ -135,7 +135,7 @@ class PageServer:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        """The board must have its final ending by the time that the block is left."""
+        """Serve the page within the block, by the end of which the board must have its final ending."""
         for thread in (
             threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True),
             *self._workers,
@@ -150,7 +150,7 @@ class PageServer:
             self._server.server_close()
 
     def catch_up(self) -> None:
-        """The last shots are in. What an open tab is left with should include them."""
+        """Bring the view up to date with the last shots, if a tab is open to be left with it."""
         self._stop_workers()
         if self._server.is_watched:
             for job in self._jobs:

@@ -1,4 +1,4 @@
-"""The one state that a run is in, and from when on the page's numbers count as current.
+"""Find the one state that a run is in, and from when on the page's numbers count as current.
 
 The browser adds the two states that only it can know: paused, and no answer.
 """
@@ -32,7 +32,7 @@ class Skip(NamedTuple):
 
 @dataclass(frozen=True)
 class Facts:
-    """Times are those of `time.monotonic`, and None for what has not happened."""
+    """These decide the state. Times are those of `time.monotonic`, and None for what has not happened."""
 
     now: float
     url: str = ""
@@ -70,7 +70,7 @@ class State(NamedTuple):
 
 
 def lasting(seconds: float) -> str:
-    """A time span as it is said: "45 s", "12 min", "3.5 h"."""
+    """Return a time span as it is said: "45 s", "12 min", "3.5 h"."""
     if seconds < 100:
         return f"{seconds:.0f} s"
     if seconds < 100 * 60:
@@ -91,7 +91,7 @@ def _preparing(facts: Facts) -> State:
 
 
 def _is_skipping(facts: Facts) -> bool:
-    """Whether shots come, and none of them can be used."""
+    """Say whether shots come, and none of them can be used."""
     if facts.last_skip is None or facts.last_analysed is None:
         return facts.last_skip is not None
     longest = max(facts.patience_s, _SKIPPING_BLOCKS * facts.block_seconds)
@@ -99,7 +99,7 @@ def _is_skipping(facts: Facts) -> bool:
 
 
 def _lag(facts: Facts) -> str:
-    """In what way the analysis is behind, if it is."""
+    """Say in what way the analysis is behind, if it is."""
     if facts.last_drop is not None and facts.since(facts.last_drop) < _BEHIND_SECONDS:
         return "The oldest shots are being dropped."
     waited = facts.since(facts.oldest_queued)

@@ -1,4 +1,4 @@
-"""What the page shows of angular streaking."""
+"""Show angular streaking on the page."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -35,7 +35,7 @@ class _NewestShots(NamedTuple):
 
 @dataclass
 class _SideFit:
-    """The pulse fit beside a run that only restores. It gets whole blocks, as many as there is time for."""
+    """This fits pulses beside a run that only restores, in as many whole blocks as there is time for."""
 
     plan: Plan
     analysis: Analysis | None = None
@@ -71,7 +71,7 @@ class _SideFit:
 
 
 class StreakingView:
-    """`side_plan` fits pulses where the run's own analysis does not. It needs the laser's description."""
+    """This shows a ring. `side_plan` needs the laser's description, and fits pulses if the run does not."""
 
     title = "angular streaking"
 
@@ -153,7 +153,7 @@ class StreakingView:
         ]
 
     def _drawn(self, newest: _NewestShots, block: Batch) -> list[Item]:
-        """One of the block's brighter shots, before and after. Nothing, if all of them were skipped."""
+        """Return one of the block's brighter shots before and after, or nothing if all were skipped."""
         examples, per_shot = newest.analysis.examples(block), newest.piece.per_shot
         if "example_shot" not in examples:
             return []

@@ -1,4 +1,4 @@
-"""Tube health on the page: now, and over the last minutes. It is unknown until it has been judged."""
+"""Show the tubes' health, now and over the last minutes. It is unknown until it has been judged."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ _SHOWN_SECONDS = 300
 
 
 class BlockHealth(NamedTuple):
-    """On one block of shots."""
+    """This is the verdict on one block of shots."""
 
     # A place in `health.STATES`.
     ring: int
@@ -27,7 +27,7 @@ class BlockHealth(NamedTuple):
 
     @property
     def failed(self) -> dict[str, list[int]]:
-        """The tubes' numbers, by cause."""
+        """Return the failed tubes' numbers, by cause."""
         found: dict[str, list[int]] = {}
         for number, state in enumerate(self.tubes, 1):
             if state not in (HEALTHY, NOT_KNOWN):
@@ -36,7 +36,7 @@ class BlockHealth(NamedTuple):
 
 
 def judge(preprocessor: Preprocessor, block: Batch) -> tuple[BlockHealth, FloatArray]:
-    """As of the block's last shot with signal; and each tube's yield, as a share of the brightest's."""
+    """Return the health in the block's last shot with signal, and each tube's yield over the brightest's."""
     found = preprocessor.shots(block).health
     # Single shots often have no signal, which says nothing about the ring.
     lit = np.flatnonzero(found.states != health.NO_SIGNAL)
@@ -81,7 +81,7 @@ class TimelinePanel(Item):
 
 
 def _listed(numbers: list[int]) -> str:
-    """As in "1–9, 12"."""
+    """Return tube numbers as in "1–9, 12"."""
     runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) > 1) + 1)
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
 
@@ -95,7 +95,7 @@ class TubeHistory:
     def add(
         self, verdict: BlockHealth, yields: FloatArray, arrived: FloatArray, flowing_since: float
     ) -> None:
-        """Not every block is looked at, so a verdict reaches back to the one before, unless over a gap."""
+        """Note a verdict. Not every block is judged, so it reaches back to the last, unless over a gap."""
         stretches, end = self._stretches, arrived[-1]
         self._yields = yields
         follows_on = bool(stretches) and stretches[-1].end >= flowing_since

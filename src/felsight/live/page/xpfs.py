@@ -1,4 +1,4 @@
-"""What the page shows of XPFS."""
+"""Show XPFS on the page."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -51,7 +51,7 @@ class _Mean(NamedTuple):
 
 @dataclass
 class _Trend:
-    """A per-shot quantity over time."""
+    """A trend follows a per-shot quantity over time."""
 
     means: deque[_Mean] = field(default_factory=lambda: deque(maxlen=int(_SHOWN_SECONDS / _POINT_SECONDS)))
 
@@ -66,7 +66,7 @@ class _Trend:
             self.means.append(_Mean(at, at, known.sum(), len(known)))
 
     def reading(self, empty: DisplayedValue, digits: int, caption: str) -> DisplayedValue:
-        """Of the last two points, since the newest may hold a single frame."""
+        """Return the mean of the last two points, since the newest may hold a single frame."""
         means = list(self.means.copy())[-2:]
         if not means:
             return empty
@@ -74,7 +74,7 @@ class _Trend:
         return replace(empty, value=f"{value:#.{digits}g}".rstrip("."), caption=caption, at=means[-1].end)
 
     def plot(self, empty: Note, label: str, now: float, least_span: float) -> Item:
-        """The axis spans `least_span` of the value either way, or more."""
+        """Plot the trend, on an axis that spans at least `least_span` of the value either way."""
         means = self.means.copy()
         if not means:
             return empty
@@ -109,7 +109,7 @@ class _SinceReset:
 
 
 class XpfsView:
-    """`group_by` names the per-shot value that sorts the frames into groups, if one does."""
+    """This shows speckle. `group_by` names the per-shot value that sorts frames into groups, if one does."""
 
     title = "XPFS"
 
@@ -184,25 +184,25 @@ class XpfsView:
 
         no_gain = "Not tracked for these frames" if shown.newest else "Nothing yet"
         kbar = shown.kbar.reading(
-            DisplayedValue(id="kbar", title="Mean k̄"), 3, "Photons a cell, newest frames"
+            DisplayedValue(id="kbar", title="Mean k̄"), 3, "Photons per cell, newest frames"
         )
         gain = shown.gain.reading(
-            DisplayedValue(id="gain", title="Gain", caption=no_gain), 4, "ADU a photon, tracked"
+            DisplayedValue(id="gain", title="Gain", caption=no_gain), 4, "ADU per photon, tracked"
         )
         if estimate and gain.at and estimate.found.summary.get("tracked_gain") is None:
             gain = replace(gain, caption="ADU, as calibrated: not tracked", tone="unknown")
         if truth:
             beta = replace(beta, caption=f"True: {truth.beta:.3f}.  {beta.caption}")
-            kbar = replace(kbar, caption=f"Photons a cell.  True: {truth.kbar:.3f}")
-        kbars = shown.kbar.plot(Note(id="kbars", title="k̄ over time"), "Photons a cell", outlook.now, 1)
+            kbar = replace(kbar, caption=f"Photons per cell.  True: {truth.kbar:.3f}")
+        kbars = shown.kbar.plot(Note(id="kbars", title="k̄ over time"), "Photons per cell", outlook.now, 1)
         gains = shown.gain.plot(
-            Note(id="gains", title="Gain over time", text=no_gain), "ADU a photon", outlook.now, _GAIN_SPAN
+            Note(id="gains", title="Gain over time", text=no_gain), "ADU per photon", outlook.now, _GAIN_SPAN
         )
         return Display([beta, wait, kbar, gain], [*panels, kbars, frame, photons, gains])
 
 
 def _drawn(newest: _NewestFrames) -> list[Item]:
-    """The middle of the newest frame, its photons, and the spectrum of its pixels."""
+    """Return the middle of the newest frame, its photons, and the spectrum of its pixels."""
     last = newest.piece.shots[-1:]
     examples = newest.analysis.examples(last)
     if not examples:
@@ -235,7 +235,7 @@ def _drawn(newest: _NewestFrames) -> list[Item]:
     most = float(np.ceil(np.quantile(photons, _BRIGHT_QUANTILE)))
     return [
         image("frame", f"Frame {last.index[0]:,}", pixels, charge),
-        image("photons", "Its photons", photons, Scale("Photons a cell", 0, max(most, 1), is_whole=True)),
+        image("photons", "Its photons", photons, Scale("Photons per cell", 0, max(most, 1), is_whole=True)),
         _spectrum(frame.data, charge.label, newest.at),
     ]
 

@@ -1,4 +1,4 @@
-// Scales, ticks and axes, in SVG. Lengths are in pixels, and `rem` is the page's unit of size.
+// Draws scales, ticks and axes, in SVG. Lengths are in pixels, and `rem` is the page's unit of size.
 
 // About the width of a digit and the height of a line of the axes' text, in rem.
 const DIGIT = 0.56, LINE = 1.1;
@@ -19,7 +19,7 @@ function tickText(value, scale) {
   return value.toLocaleString("en", { maximumFractionDigits: 10 }).replace("-", "−");
 }
 
-// Round values, as many as fit in `length` when each needs the room that `roomFor` gives its text.
+// Returns round values, as many as fit in `length` when each needs the room that `roomFor` gives its text.
 function ticks(scale, length, roomFor) {
   const low = Math.min(scale.start, scale.end), high = Math.max(scale.start, scale.end);
   let power = 10 ** Math.floor(Math.log10((high - low) / 40));
@@ -38,7 +38,7 @@ function ticks(scale, length, roomFor) {
   return [];
 }
 
-// The scale with both ends set: those that it lacks lie a little beyond the values.
+// Returns the scale with both ends set: those that it lacks lie a little beyond the values.
 export function spanning(scale, values) {
   const known = values.filter(Number.isFinite).concat(scale.start ?? [], scale.end ?? []);
   const low = Math.min(...known), high = Math.max(...known);

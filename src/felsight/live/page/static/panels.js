@@ -30,7 +30,7 @@ function drawImage(sheet, panel) {
   add(sheet.svg, "image", { ...box, class: "scale", href: COLOUR_BAR, x: right + 0.4 * sheet.rem, width: 0.7 * sheet.rem });
 }
 
-// The series' points that have a value and lie within the x axis, in the units of the y axis.
+// Returns the series' points that have a value and lie within the x axis, in the units of the y axis.
 function pointsOf(series, panel) {
   const scaled = (value) => (panel.y.is_log ? Math.log10(value ?? NaN) : (value ?? NaN));
   const points = series.x.map((x, n) => ({ x, y: scaled(series.y[n]), low: scaled(series.low?.[n]), high: scaled(series.high?.[n]) }));
