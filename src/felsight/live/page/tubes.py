@@ -115,17 +115,19 @@ class TubeHistory:
             return replace(unknown, value="No signal" if hindrance == NO_SIGNAL else "Cannot tell")
         _, at, verdict = self._stretches[-1]
         count = sum(map(len, verdict.failed.values()))
-        causes = "; ".join(f"{_listed(numbers)} {cause}" for cause, numbers in verdict.failed.items())
-        reading = replace(unknown, caption=causes, at=at)
+        causes = [f"{_listed(numbers)} {cause}" for cause, numbers in verdict.failed.items()]
+        reading = replace(unknown, caption="; ".join(causes), at=at)
         if verdict.ring == health.NOT_CHECKED:
-            return replace(reading, value="Not checked", caption=causes or "--no-find-failed was given")
+            return replace(
+                reading, value="Not checked", caption=reading.caption or "--no-find-failed was given"
+            )
         if verdict.ring == health.NO_SIGNAL:
             return replace(reading, value="No signal", tone="bad")
         if verdict.ring != health.JUDGED:
             return replace(reading, value="Cannot tell", tone="bad")
         silent = [number for number, state in enumerate(verdict.tubes, 1) if state == NOT_KNOWN]
         if silent:
-            reading = replace(reading, caption=f"{causes}; cannot tell {_listed(silent)}".removeprefix("; "))
+            reading = replace(reading, caption="; ".join([*causes, f"cannot tell {_listed(silent)}"]))
         if not count:
             return replace(reading, value="None failed" if silent else "All healthy", tone="good")
         failed = f"{count} to {count + len(silent)}" if silent else str(count)

@@ -15,6 +15,8 @@ SCENARIO_MEANINGS = {
     "opposite": "2 failed detectors that face each other",
     "8,13": "detectors 8 and 13 failed",
 }
+# The verdict rests on the paper's main scenario, or on the second here if the ring is too small for that.
+_HEADLINE_FAILURES = {"1-3": "1 to 3 failed detectors", "2": "2 failed detectors"}
 _BASELINE_MEANINGS = {
     "mean": "A baseline that removes no noise, and fills a failed detector with its neighbours' mean.",
     "wiener": "A baseline: a Wiener filter over 3 × 3 pixels.",
@@ -38,8 +40,7 @@ def model_meaning(restorer: Restorer) -> str:
 
 
 def headline(scores: dict[str, RestorationScores]) -> str:
-    """Return the paper's main scenario, where the ring is large enough for it."""
-    return "1-3" if "1-3" in scores else "2"
+    return next(scenario for scenario in _HEADLINE_FAILURES if scenario in scores)
 
 
 def verdict(names: list[str], scores: dict[str, RestorationScores], shots: int) -> list[str]:
@@ -48,7 +49,7 @@ def verdict(names: list[str], scores: dict[str, RestorationScores], shots: int) 
     best, *others = np.argsort(found.mse, kind="stable")
     result = (
         f"mean squared error (MSE) is {found.mse[best]:.3g} ± {found.mse_errors[best]:.2g} "
-        f"on {shots:,} shots with {SCENARIO_MEANINGS[scenario].partition(',')[0]}."
+        f"on {shots:,} shots with {_HEADLINE_FAILURES[scenario]}."
     )
     if not others:
         return [f"Only one model was scored: {labels[best]}. Its {result}"]

@@ -16,13 +16,7 @@ from felsight.streaking.retrieval.tuning.estimate import InstrumentEstimate
 from felsight.streaking.retrieval.tuning.noise import rough_noise
 from felsight.streaking.retrieval.tuning.other_lines import with_other_lines
 from felsight.streaking.retrieval.tuning.trial import Trial
-from felsight.streaking.retrieval.tuning.unknowns import (
-    Values,
-    expecting,
-    given_values,
-    gives_ellipse,
-    unknowns_of,
-)
+from felsight.streaking.retrieval.tuning.unknowns import Values, given_values, gives_ellipse, unknowns_of
 
 # A few shots bring the instrument near, and all of them then settle it.
 _FIRST_SHOTS, MOST_SHOTS = 40, 192
@@ -78,7 +72,9 @@ def _emission_shown(images: FloatArray, failed: BoolArray, instrument: Instrumen
 
 
 def _first_trial(images: FloatArray, failed: BoolArray, given: Instrument, largest_kick_ev: float) -> Trial:
-    unknowns = expecting(unknowns_of(given), _emission_shown(images, failed, given))
+    unknowns = unknowns_of(given)
+    for name, value in _emission_shown(images, failed, given).items():
+        unknowns[name] = replace(unknowns[name], expected=value)
     few = slice(None, None, -(-len(images) // _FIRST_SHOTS))
     trial = Trial(
         images=images[few],

@@ -24,7 +24,7 @@ from felsight.streaking.retrieval.fit.mixture import (
 from felsight.streaking.retrieval.fit.model import image_of
 from felsight.streaking.retrieval.fit.optics import Optics, lines_of
 from felsight.streaking.retrieval.tuning.trial import Trial
-from felsight.streaking.retrieval.tuning.unknowns import unknowns_of
+from felsight.streaking.retrieval.tuning.unknowns import auger_unknowns, satellite_unknowns
 
 _FEWEST_SHOTS, _SHOTS_SEARCHED, _MOST_LINES = 8, 16, 4
 # The step between trial lines, in bins of the usual window.
@@ -114,8 +114,7 @@ def _candidates(trial: Trial, keys: Collection[str]) -> list[_Candidate]:
 
 def _tried(trial: Trial, line: _Candidate) -> Trial:
     widened = _with_line(trial.fitter.instrument, line.key, line.place_ev, line.share)
-    kind = "satellite" if line.key == "satellites_ev" else "auger"
-    added = {name: unknown for name, unknown in unknowns_of(widened).items() if unknown.key.startswith(kind)}
+    added = satellite_unknowns(widened) if line.key == "satellites_ev" else auger_unknowns(widened)
     values = trial.values | {name: unknown.expected for name, unknown in added.items()}
     return replace(trial, unknowns=trial.unknowns | added, values=values).improved(3, with_noise=False)
 

@@ -1,6 +1,6 @@
 """List what the run can show of its instrument, as numbers that a fit can vary."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -74,27 +74,35 @@ def _tubes(instrument: Instrument) -> dict[str, Unknown]:
     }
 
 
-def _other_lines(instrument: Instrument) -> dict[str, Unknown]:
-    """Return the other lines' unknowns, with widths and the lifetime as logarithms."""
-    step, unknowns = instrument.energy_step_ev, {}
-    if instrument.satellites:
-        offsets, shares = np.array(instrument.satellites, float).T
-        unknowns["satellites"] = Unknown("satellites_ev", offsets, 2 * step, step / 20)
-        unknowns["satellite_shares"] = Unknown("satellite_shares", shares, 0.3, 0.003, low=1e-4)
-    if instrument.auger_lines:
-        energies, shares, widths = np.array(instrument.auger_lines, float).T
-        unknowns["auger_lines"] = Unknown("auger_lines_ev", energies, 2 * step, step / 20)
-        unknowns["auger_shares"] = Unknown("auger_shares", shares, 0.5, 0.003, low=1e-4)
-        unknowns["auger_widths"] = Unknown("auger_widths_ev", np.log(widths), 0.7, 0.2)
-        unknowns["auger_lifetime"] = Unknown(
-            "auger_lifetime_fs", np.log([instrument.auger_lifetime_fs]), 0.7, 0.03
-        )
-    return unknowns
+def satellite_unknowns(instrument: Instrument) -> dict[str, Unknown]:
+    if not instrument.satellites:
+        return {}
+    step = instrument.energy_step_ev
+    offsets, shares = np.array(instrument.satellites, float).T
+    return {
+        "satellites": Unknown("satellites_ev", offsets, 2 * step, step / 20),
+        "satellite_shares": Unknown("satellite_shares", shares, 0.3, 0.003, low=1e-4),
+    }
+
+
+def auger_unknowns(instrument: Instrument) -> dict[str, Unknown]:
+    """Return the Auger lines' unknowns, with widths and the lifetime as logarithms."""
+    if not instrument.auger_lines:
+        return {}
+    step = instrument.energy_step_ev
+    energies, shares, widths = np.array(instrument.auger_lines, float).T
+    return {
+        "auger_lines": Unknown("auger_lines_ev", energies, 2 * step, step / 20),
+        "auger_shares": Unknown("auger_shares", shares, 0.5, 0.003, low=1e-4),
+        "auger_widths": Unknown("auger_widths_ev", np.log(widths), 0.7, 0.2),
+        "auger_lifetime": Unknown("auger_lifetime_fs", np.log([instrument.auger_lifetime_fs]), 0.7, 0.03),
+    }
 
 
 def unknowns_of(instrument: Instrument) -> dict[str, Unknown]:
     """Return all unknowns, each expected where the instrument has it."""
-    return _laser_and_gas(instrument) | _tubes(instrument) | _other_lines(instrument)
+    other_lines = satellite_unknowns(instrument) | auger_unknowns(instrument)
+    return _laser_and_gas(instrument) | _tubes(instrument) | other_lines
 
 
 def gives_ellipse(instrument: Instrument) -> bool:
@@ -116,10 +124,6 @@ def places_of(unknowns: dict[str, Unknown]) -> dict[str, IntArray]:
     """Return where each unknown's numbers lie in one vector of them all."""
     sizes = [len(unknown.expected) for unknown in unknowns.values()]
     return dict(zip(unknowns, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=True))
-
-
-def expecting(unknowns: dict[str, Unknown], values: Values) -> dict[str, Unknown]:
-    return unknowns | {name: replace(unknowns[name], expected=value) for name, value in values.items()}
 
 
 def keys_of(values: Values, instrument: Instrument) -> dict[str, Any]:
