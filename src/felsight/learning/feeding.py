@@ -6,15 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from threadpoolctl import threadpool_limits
-from torch.utils.data import DataLoader, Dataset
-
-
-class _Batches(Dataset):
-    def __init__(self, make: Callable[[int], Any]) -> None:
-        self._make = make
-
-    def __getitem__(self, step: int) -> Any:
-        return self._make(step)
+from torch.utils.data import DataLoader, default_convert
 
 
 def spare_cores(busy: int) -> int:
@@ -28,11 +20,12 @@ def made_ahead(make: Callable[[int], Any], steps: range, workers: int, pinned: b
     Threads would not do, because simulating counted electrons holds Python's lock most of the time.
     """
     workers = min(workers, len(steps))
+    # With no batch size, the loader hands each of its items, a step, to `collate_fn` alone.
     return iter(
         DataLoader(
-            _Batches(make),
+            steps,  # type: ignore[arg-type]
             batch_size=None,
-            sampler=steps,
+            collate_fn=lambda step: default_convert(make(step)),  # type: ignore[arg-type]
             num_workers=workers,
             pin_memory=pinned,
             multiprocessing_context="fork" if workers else None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Analysis, Plan, Totals, examples_of
+from felsight.core.analysis import Analysis, Totals, examples_of
 from felsight.core.batch import Batch, SkipReason, Skips, joined
 from felsight.core.findings import Quantities
 from felsight.core.first_shots import IN_A_ROW, Search
@@ -65,10 +65,6 @@ class Feeder:
     held: tuple[Batch, ...] = ()
     # Every shot so far, skipped and held ones included.
     received: int = 0
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Feeder":
-        return cls(Search(plan))
 
     def copy(self) -> "Feeder":
         return replace(self, search=replace(self.search))

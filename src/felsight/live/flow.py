@@ -1,7 +1,6 @@
 """Measure how fast shots come, and note when they did not."""
 
 import math
-import time
 from collections import deque
 from itertools import pairwise
 from statistics import median
@@ -46,11 +45,11 @@ class Flow:
             usual = median(later - earlier for earlier, later in pairwise(times))
             self.patience = max(SHORTEST_GAP_SECONDS, _USUAL_PAUSES * usual)
 
-    def rate_hz(self, now: float | None = None) -> float | None:
+    def rate_hz(self, now: float) -> float | None:
         """Return the shots per second: 0 during a gap, and None until two messages have come after it."""
         if self.last is None:
             return None
-        if (time.monotonic() if now is None else now) - self.last > self.patience:
+        if now - self.last > self.patience:
             return 0.0
         resumed = self.gaps[-1].end if self.gaps else -math.inf
         messages = [message for message in self._messages.copy() if message.at >= resumed]

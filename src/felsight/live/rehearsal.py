@@ -12,8 +12,9 @@ from felsight.core.arrays import Array
 from felsight.core.batch import Batch
 from felsight.io.shot_axes import Wanted
 from felsight.live.api.following import follow
-from felsight.live.api.options import Job
+from felsight.live.api.job import Job
 from felsight.live.api.streaking import restoring
+from felsight.live.commands import CONTRAST
 from felsight.live.page.xpfs import SpeckleTruth, XpfsView
 from felsight.live.sender import listening, message_shots
 from felsight.options.shared import StreamOptions
@@ -43,7 +44,7 @@ def _xpfs() -> tuple[Job, Iterator[Array]]:
     run = simulate_frames(xpfs.PAPER, _SHOTS, _FRAME_SHAPE, light, seed=1)
     plan = xpfs.ContrastPlan(xpfs.PhotonsPlan(xpfs.PAPER))
     view = XpfsView(plan.precision, None, SpeckleTruth(light.beta(xpfs.PAPER.bin), _KBAR))
-    return Job("xpfs contrast", "beta", plan, Wanted(), view), (batch.adu for batch in run)
+    return Job(CONTRAST, plan, Wanted(), view), (batch.adu for batch in run)
 
 
 def _messages(run: Iterator[Array]) -> Iterator[Batch]:

@@ -1,7 +1,6 @@
 """A running analysis takes batches from the caller's own loop, and gives the result so far."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from felsight.core.arrays import Array
 from felsight.core.batch import Batch, Kind, native
 from felsight.core.errors import InputError
 from felsight.core.findings import Quantities
+from felsight.core.first_shots import Search
+from felsight.live import commands
 from felsight.live.feeder import Feeder
 from felsight.live.memory import Memory
 from felsight.run.result import Result
@@ -19,28 +20,20 @@ from felsight.xpfs.counting.analysis import PhotonsPlan
 from felsight.xpfs.relaxation.scans import DynamicsPlan
 from felsight.xpfs.visibility.analysis import ContrastPlan
 
-
-class _Job(NamedTuple):
-    # The command that does the same offline, its main quantity, and what its shots usually are.
-    command: str
-    shown: str
-    kind: Kind
-
-
-_JOBS: dict[type, _Job] = {
-    RestorePlan: _Job("streaking restore", "restored", "images"),
-    PulsesPlan: _Job("streaking pulses", "profile", "images"),
-    PhotonsPlan: _Job("xpfs photons", "photons", "frames"),
-    ContrastPlan: _Job("xpfs contrast", "beta", "frames"),
-    DynamicsPlan: _Job("xpfs dynamics", "tau", "frames"),
+_COMMANDS = {
+    RestorePlan: commands.RESTORE,
+    PulsesPlan: commands.PULSES,
+    PhotonsPlan: commands.PHOTONS,
+    ContrastPlan: commands.CONTRAST,
+    DynamicsPlan: commands.DYNAMICS,
 }
 
 
-def _job_of(plan: Plan) -> _Job:
-    for plan_type, job in _JOBS.items():
+def _command_of(plan: Plan) -> commands.OfflineCommand:
+    for plan_type, command in _COMMANDS.items():
         if isinstance(plan, plan_type):
-            return job
-    known = ", ".join(plan_type.__name__ for plan_type in _JOBS)
+            return command
+    known = ", ".join(plan_type.__name__ for plan_type in _COMMANDS)
     raise InputError(f"A {type(plan).__name__} is not a plan that can run live. Give one of {known}.")
 
 
@@ -52,9 +45,9 @@ class RunningAnalysis:
     """
 
     def __init__(self, plan: Plan, kind: Kind | None = None, memory_mb: float = 256) -> None:
-        self._job = _job_of(plan)
-        self._kind = kind or self._job.kind
-        self._feeder = Feeder.of(plan)
+        self._command = _command_of(plan)
+        self._kind = kind or self._command.kind
+        self._feeder = Feeder(Search(plan))
         self._memory = Memory(memory_mb * 2**20)
         self._shape: tuple[int, ...] | None = None
 
@@ -89,6 +82,6 @@ class RunningAnalysis:
         memory.add(feeder.close())
         if feeder.analysis is None:
             raise nothing_left(feeder.totals.skipped)
-        origin = {"analysis": self._job.command, "command": "felsight.live.RunningAnalysis"}
+        origin = {"analysis": self._command.name, "command": "felsight.live.RunningAnalysis"}
         found = replace(memory.findings(feeder), settings=feeder.analysis.settings | origin)
-        return Result.of(found, self._job.shown)
+        return Result.of(found, self._command.shown)

@@ -10,6 +10,7 @@ from typing import Any
 from felsight.core.analysis import finish, nothing_left
 from felsight.core.errors import EndedEarly, InputError, Resumable
 from felsight.core.findings import Findings
+from felsight.core.first_shots import Search
 from felsight.core.outputs import Output, claimed
 from felsight.core.provenance import what_decides, what_was_run
 from felsight.io.results.parts import Parts
@@ -17,7 +18,7 @@ from felsight.io.run import split_dataset
 from felsight.io.streams.messages import StreamRequest
 from felsight.io.streams.opening import fingerprint, open_stream
 from felsight.io.tables.selection import Condition, select
-from felsight.live.api.options import MANNER, Job
+from felsight.live.api.job import MANNER, Job
 from felsight.live.feeder import Feeder
 from felsight.live.memory import Memory
 from felsight.live.page.board import Board
@@ -42,7 +43,7 @@ def follow(job: Job, options: StreamOptions) -> Result:
         return run.follow(None)
     if run.file == Path(options.output).resolve():
         raise InputError(f"{options.output} is an input of this command. Choose another name with -o.")
-    beside = {"table": ".csv"} if job.table_by else {}
+    beside = {"table": ".csv"} if job.command.table_by else {}
     with claimed(options.output, "HDF5", options.overwrite, beside=beside) as output:
         return run.follow(output)
 
@@ -59,7 +60,7 @@ class _LiveRun:
         self._request = StreamRequest(job.wanted, *split_dataset(options.dataset), names)
         # Taken now, since a file that the call names may be changed before the run ends.
         self._origin = what_was_run() | what_decides()
-        self._feeder = Feeder.of(job.plan)
+        self._feeder = Feeder(Search(job.plan))
 
     def follow(self, output: Output | None) -> Result:
         recorder = self._recorder(output) if output else None
@@ -161,11 +162,11 @@ class _LiveRun:
         found = self._described(
             replace(found, quantities=found.quantities | feeder.examples()), session, failure
         )
-        store.parts.join(found, self._job.shown)
+        store.parts.join(found, self._job.command.shown)
         store.parts.remove()
         store.has_begun = False
         result = replace(load(output.path.absolute()), summary=found.summary)
-        result.write_side_files(output, self._job.table_by)
+        result.write_side_files(output, self._job.command.table_by)
         return result
 
     def _described(self, found: Findings, session: Session, failure: Exception | None) -> Result:
@@ -199,7 +200,7 @@ class _LiveRun:
             ]
         settings = self._origin | self._input_record() | self._feeder.analysis.settings
         return Result.of(
-            Findings(found.quantities, found.summary | summary, lines, settings), self._job.shown
+            Findings(found.quantities, found.summary | summary, lines, settings), self._job.command.shown
         )
 
     def _input_record(self) -> dict[str, Any]:
@@ -208,7 +209,7 @@ class _LiveRun:
             stat = self.file.stat()
             files.append({"path": str(self.file), "bytes": stat.st_size, "changed_ns": stat.st_mtime_ns})
         return {
-            "analysis": self._job.command,
+            "analysis": self._job.command.name,
             "url": self._url,
             "inputs": files,
             "dataset": self._options.dataset,

@@ -8,7 +8,9 @@ from felsight.core.devices import CPU
 from felsight.core.errors import InputError
 from felsight.io.shot_axes import Wanted
 from felsight.live.api.following import follow
-from felsight.live.api.options import Job
+from felsight.live.api.job import Job
+from felsight.live.commands import PULSES, RESTORE, OfflineCommand
+from felsight.live.page.panels import View
 from felsight.live.page.streaking import StreakingView
 from felsight.options.functions import command
 from felsight.options.streaking import LiveStreakingOptions
@@ -19,20 +21,9 @@ from felsight.streaking.api.ring import trace_cutter
 from felsight.streaking.physics.instrument import Instrument
 
 
-def _job(
-    name: str, shown: str, plan: Plan, ring: Instrument, view: StreakingView, monitor: str | None
-) -> Job:
-    shots_per_trace = ring.pulses_per_trace if ring.pulse_spacing_samples else 1
-    return Job(
-        name,
-        shown,
-        plan,
-        Wanted(ring.shape),
-        view,
-        [monitor],
-        shots_per_row=shots_per_trace,
-        cut=trace_cutter(ring),
-    )
+def _job(same_as: OfflineCommand, plan: Plan, ring: Instrument, view: View, monitor: str | None) -> Job:
+    wanted, pulses = Wanted(ring.shape), ring.pulses_per_trace
+    return Job(same_as, plan, wanted, view, [monitor], shots_per_row=pulses, cut=trace_cutter(ring))
 
 
 def restoring(options: LiveStreakingOptions, truth: str = "") -> Job:
@@ -44,13 +35,13 @@ def restoring(options: LiveStreakingOptions, truth: str = "") -> Job:
         turning = plan.ring.model_copy(update={"rotation": plan.ring.rotation or "increasing"})
         side_plan = pulses_plan(replace(options, instrument=turning, monitor=None))
     view = StreakingView(plan.ring, fits_pulses=False, side_plan=side_plan, truth=truth)
-    return _job("streaking restore", "restored", plan, plan.ring, view, options.monitor)
+    return _job(RESTORE, plan, plan.ring, view, options.monitor)
 
 
 def _fitting(options: LiveStreakingOptions) -> Job:
     plan = pulses_plan(options)
     view = StreakingView(plan.instrument, fits_pulses=True, side_plan=None)
-    return _job("streaking pulses", "profile", plan, plan.instrument, view, options.monitor)
+    return _job(PULSES, plan, plan.instrument, view, options.monitor)
 
 
 @command("streaking live", LiveStreakingOptions)

@@ -10,7 +10,8 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.io.shot_axes import Wanted
 from felsight.live.api.following import follow
-from felsight.live.api.options import Job
+from felsight.live.api.job import Job
+from felsight.live.commands import CONTRAST, DYNAMICS
 from felsight.live.page.xpfs import XpfsView
 from felsight.options.functions import command
 from felsight.options.xpfs import LiveXpfsOptions
@@ -88,7 +89,7 @@ def xpfs(options: LiveXpfsOptions) -> Result:
     )
     view = XpfsView(options.precision, options.group_by)
     if options.is_scan:
-        job = Job("xpfs dynamics", "tau", plan, Wanted(), view, options.needed_values, [options.delay], "isf")
+        job = Job(DYNAMICS, plan, Wanted(), view, options.needed_values, [options.delay])
     else:
-        job = Job("xpfs contrast", "beta", plan, Wanted(), view, [options.group_by])
+        job = Job(CONTRAST, plan, Wanted(), view, [options.group_by])
     return follow(job, options)

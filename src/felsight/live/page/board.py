@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 from collections import Counter, deque
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from felsight.core.batch import Skips
 from felsight.core.findings import jsonable
 from felsight.live.feeder import Feeder, Piece
 from felsight.live.flow import Flow
-from felsight.live.page.panels import UNKNOWN, DisplayedValue, Item, Outlook, View
+from felsight.live.page.panels import UNKNOWN, DisplayedValue, Item, NewestShots, Outlook, Tone, View
 from felsight.live.page.state import Ending, Facts, Skip, State, lasting, state_of
 from felsight.live.receiver import DROPPED, Receiver
 
@@ -56,21 +56,12 @@ def _clock(moment: float) -> str:
     return time.strftime("%H:%M:%S", time.localtime(time.time() - time.monotonic() + moment))
 
 
-def _plain(value: Any) -> Any:
-    """Records as dictionaries, at any depth."""
-    if is_dataclass(value):
-        return {part.name: _plain(getattr(value, part.name)) for part in fields(value)}
-    if hasattr(value, "_asdict"):
-        return value._asdict()
-    return list(map(_plain, value)) if isinstance(value, list) else value
-
-
 def _dated(item: Item, state: State, now: float) -> dict[str, Any]:
     """Return an item's fields with the time of its newest shot, and its age if that makes it old."""
     if item.at is None:
-        return _plain(item) | {"clock": None, "age": None}
+        return asdict(item) | {"clock": None, "age": None}
     age = f"{lasting(now - item.at)} old" if item.at <= state.current_from else None
-    return _plain(item) | {"clock": _clock(item.at), "age": age}
+    return asdict(item) | {"clock": _clock(item.at), "age": age}
 
 
 class Board:
@@ -101,7 +92,7 @@ class Board:
             for reason, _ in _skips(piece.totals).most_common(1):
                 self._last_skip = Skip(arrived[-1] if len(arrived) else now, reason.text)
             if self._feeder.analysis and len(piece.shots):
-                self.view.take(self._feeder.analysis, piece, arrived)
+                self.view.take(NewestShots(self._feeder.analysis, piece, arrived))
 
     def reset(self) -> None:
         """Start the totals again. Shots that have come but are not yet analysed count towards them."""
@@ -134,12 +125,13 @@ class Board:
                 "is_fault": bool(facts.ending and facts.ending.is_fault),
                 "clock": _clock(facts.now),
                 "since": f"Since the reset at {_clock(reset_at)}" if reset_at else "Since the start",
-                "counters": _plain(self._counters(facts, state)),
+                "counters": [asdict(counter) for counter in self._counters(facts, state)],
                 "skipped": f"Skipped: {describe_skipped(skipped)}." if skipped else "",
                 "problem": self._receiver.problem or self.fault,
                 "notices": self._notices(),
             }
-        analysed_hz = self._analysed.rate_hz(self._analysed.last) if state.name != "no data" else None
+        last = facts.last_analysed
+        analysed_hz = self._analysed.rate_hz(last) if last and state.name != "no data" else None
         display = self.view.display(Outlook(facts.now, analysed_hz, facts.hindrance, chosen))
         said["readings"] = [_dated(reading, state, facts.now) for reading in display.readings]
         said["panels"] = [_dated(panel, state, facts.now) for panel in display.panels]
@@ -176,25 +168,20 @@ class Board:
             rate = f"{facts.rate_hz:,.0f} Hz" if facts.rate_hz >= 9.5 else f"{facts.rate_hz:.2g} Hz"
         if self._delays and state.name in ("running", "falling behind"):
             delay = f"{median(self._delays):.1f} s"
+        counters = [
+            DisplayedValue(id="rate", title="Rate", value=rate),
+            DisplayedValue(id="delay", title="Delay", value=delay),
+        ]
+        shots = {"received": receiver.received - totals.received_before, "analysed": totals.analysed}
         losses = {
             "skipped": totals.skipped.total(),
             "dropped": receiver.dropped - totals.dropped_before,
             "unreadable": receiver.bad_messages - totals.bad_messages_before,
         }
-        return [
-            DisplayedValue(id="rate", title="Rate", value=rate),
-            DisplayedValue(id="delay", title="Delay", value=delay),
-            DisplayedValue(
-                id="received", title="Received", value=f"{receiver.received - totals.received_before:,}"
-            ),
-            DisplayedValue(id="analysed", title="Analysed", value=f"{totals.analysed:,}"),
-            *(
-                DisplayedValue(
-                    id=name, title=name.title(), value=f"{count:,}", tone="bad" if count else "plain"
-                )
-                for name, count in losses.items()
-            ),
-        ]
+        for name, count in (shots | losses).items():
+            tone: Tone = "bad" if losses.get(name) else "plain"
+            counters.append(DisplayedValue(id=name, title=name.title(), value=f"{count:,}", tone=tone))
+        return counters
 
     def _notices(self) -> list[str]:
         """Return the last few events of the run, the newest first."""

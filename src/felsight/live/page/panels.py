@@ -2,16 +2,17 @@
 
 import base64
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from felsight.core.analysis import Analysis
 from felsight.core.arrays import Array, FloatArray
 from felsight.live.feeder import Piece
 
 UNKNOWN = "–"
 Tone = Literal["plain", "good", "bad", "unknown"]
+# The level of a pixel that has no value. Those from 0 to one less span the colour scale.
+_NO_VALUE = 255
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,8 @@ class Note(Item):
     text: str = "Nothing yet."
 
 
-class Scale(NamedTuple):
+@dataclass(frozen=True)
+class Scale:
     label: str
     # Its ends, in the order left to right or bottom to top. None takes them from the data.
     start: float | None = None
@@ -76,19 +78,15 @@ class Image(Item):
     y: Scale
     colour: Scale
     shape: tuple[int, ...]
-    # From `encoded`.
+    # A byte for each pixel, from the top row down, in Base64.
     pixels: str
 
-
-# The level of a pixel that has no value. Those from 0 to one less span the colour scale.
-_NO_VALUE = 255
-
-
-def encoded(values: Array, colour: Scale) -> str:
-    """A byte for each pixel, from the top row down."""
-    assert colour.start is not None and colour.end is not None
-    levels = ((values - colour.start) / (colour.end - colour.start)).clip(0, 1) * (_NO_VALUE - 1)
-    return base64.b64encode(np.nan_to_num(levels, nan=_NO_VALUE).round().astype(np.uint8).tobytes()).decode()
+    @classmethod
+    def of(cls, values: Array, colour: Scale, **fields: Any) -> "Image":
+        assert colour.start is not None and colour.end is not None
+        levels = ((values - colour.start) / (colour.end - colour.start)).clip(0, 1) * (_NO_VALUE - 1)
+        pixels = np.nan_to_num(levels, nan=_NO_VALUE).round().astype(np.uint8).tobytes()
+        return cls(colour=colour, shape=values.shape, pixels=base64.b64encode(pixels).decode(), **fields)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +116,15 @@ class Outlook(NamedTuple):
     chosen: int
 
 
+class NewestShots(NamedTuple):
+    # That of the view's own instrument.
+    analysis: Any
+    piece: Piece
+    # When each shot arrived, and when shots began to come after the last gap or reset, if the view notes it.
+    arrived: FloatArray
+    flowing_since: float = -np.inf
+
+
 class View(Protocol):
     """A view shows one instrument. `take` runs in the analysis's loop and must be quick.
 
@@ -125,14 +132,15 @@ class View(Protocol):
     """
 
     title: str
+    # The last piece that it took. `glance` and `study` are given no piece twice, and may miss some.
+    newest: NewestShots | None
 
-    def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
-        """Note a piece, and when each of its shots arrived."""
+    def take(self, shots: NewestShots) -> None: ...
 
-    def glance(self) -> None:
+    def glance(self, newest: NewestShots) -> None:
         """Bring up to date whatever takes only a moment."""
 
-    def study(self) -> None:
+    def study(self, newest: NewestShots) -> None:
         """Bring up to date whatever may take seconds."""
 
     def reset(self) -> None: ...
@@ -151,8 +159,9 @@ def with_error(value: float, error: float) -> str:
     return f"{value:.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"
 
 
-def time_scale(span_s: float) -> tuple[Scale, float]:
-    """An axis that ends now, and the seconds in its unit."""
+def time_scale(oldest_s: float, longest_s: float) -> tuple[Scale, float]:
+    """Return an axis that ends now and reaches back to the oldest point, and the seconds in its unit."""
+    span_s = float(np.clip(oldest_s, 10, longest_s))
     if span_s > 300:
         return Scale("Time from now (min)", -span_s / 60, 0), 60
     return Scale("Time from now (s)", -span_s, 0), 1

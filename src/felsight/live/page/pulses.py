@@ -1,7 +1,7 @@
 """Show kick and duration on the page, as the medians of the last seconds and as single shots."""
 
 from collections import Counter, deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ _RECENT_SECONDS, _SHOWN_SECONDS = 5, 60
 _DOT_SECONDS = 1.0
 _PLOTTED = ("kick", "duration", "trusted", "blank")
 _TITLES = {"kicks": "Kick", "durations": "Duration of trusted shots", "flags": "Why shots are not trusted"}
+_READING_TITLES = {"kick": "Median kick", "duration": "Median duration", "trusted": "Trusted"}
 
 
 class _Fits(NamedTuple):
@@ -96,25 +97,27 @@ class PulseHistory:
             recent.popleft()
 
     def readings(self, why_none: str) -> list[DisplayedValue]:
-        kick = DisplayedValue(id="kick", title="Median kick", caption=why_none)
-        duration = DisplayedValue(id="duration", title="Median duration", caption=why_none)
-        trusted = DisplayedValue(id="trusted", title="Trusted", caption=why_none)
         if not self._recent:
-            return [kick, duration, trusted]
+            return [
+                DisplayedValue(id=name, title=title, caption=why_none)
+                for name, title in _READING_TITLES.items()
+            ]
         recent = self._recent[-1]
         fwhm = _with_units(recent.duration_fs, "fs")
-        fitted = f"the newest {recent.shots:,} fitted shots"
+        of_fitted = f"Of the newest {recent.shots:,} fitted shots"
+
+        def reading(name: str, value: str, caption: str) -> DisplayedValue:
+            title = _READING_TITLES[name]
+            return DisplayedValue(id=name, title=title, value=value, caption=caption, at=recent.at)
+
         return [
-            replace(kick, value=_with_units(recent.kick_ev, "eV"), caption=f"Of {fitted}", at=recent.at),
-            replace(
-                duration,
-                value=f"< {fwhm}" if recent.is_limit else fwhm,
-                caption=f"FWHM, of the {recent.trusted:,} trusted",
-                at=recent.at,
+            reading("kick", _with_units(recent.kick_ev, "eV"), of_fitted),
+            reading(
+                "duration",
+                f"< {fwhm}" if recent.is_limit else fwhm,
+                f"FWHM, of the {recent.trusted:,} trusted",
             ),
-            replace(
-                trusted, value=f"{recent.trusted / recent.shots:.0%}", caption=f"Of {fitted}", at=recent.at
-            ),
+            reading("trusted", f"{recent.trusted / recent.shots:.0%}", of_fitted),
         ]
 
     def panels(self, now: float, why_none: str) -> list[Item]:
@@ -124,31 +127,19 @@ class PulseHistory:
         arrived = np.concatenate([some.arrived for some in fits])
         numbers = concatenated([{name: some.numbers[name] for name in _PLOTTED} for some in fits])
         median_times = np.array([recent.at for recent in recents]) - now
-        kicks = Series("line", median_times, np.array([recent.kick_ev for recent in recents]))
-        durations = Series("line", median_times, np.array([recent.duration_fs for recent in recents]))
-        scale, _ = time_scale(float(np.clip(now - arrived[0], 10, _SHOWN_SECONDS)))
+        median_kick = Series("line", median_times, np.array([recent.kick_ev for recent in recents]))
+        median_duration = Series("line", median_times, np.array([recent.duration_fs for recent in recents]))
+        kicks = [_kicks(arrived, now, numbers), median_kick]
+        durations = [*_durations(arrived, now, numbers), median_duration]
+        scale, _ = time_scale(now - arrived[0], _SHOWN_SECONDS)
 
-        def plot(name: str, caption: str, label: str, *series: Series) -> Plot:
+        def plot(name: str, caption: str, label: str, series: list[Series]) -> Plot:
             at, y = recents[-1].at, Scale(label, 0)
-            return Plot(
-                id=name, title=_TITLES[name], caption=caption, at=at, x=scale, y=y, series=list(series)
-            )
+            return Plot(id=name, title=_TITLES[name], caption=caption, at=at, x=scale, y=y, series=series)
 
         return [
-            plot(
-                "kicks",
-                "Some shots, ± error.  Line: median",
-                "Kick (eV)",
-                _kicks(arrived, now, numbers),
-                kicks,
-            ),
-            plot(
-                "durations",
-                "90% intervals. ▽ limit. Line: median",
-                "FWHM (fs)",
-                *_durations(arrived, now, numbers),
-                durations,
-            ),
+            plot("kicks", "Some shots, ± error.  Line: median", "Kick (eV)", kicks),
+            plot("durations", "90% intervals. ▽ limit. Line: median", "FWHM (fs)", durations),
             _flags(recents[-1]),
         ]
 

@@ -92,14 +92,13 @@ class ContrastSoFar:
         gains = [pairs - before.get(group, 0) for group, pairs in self._pairs_by_group().items()]
         return replace(self, group=int(np.argmax(gains)))
 
-    def by_region(self, values: Array | None) -> Array:
-        assert values is not None
+    def by_region(self, values: Array) -> Array:
         return np.asarray(values) if self.group is None else np.asarray(values)[self.group]
 
     @property
     def point(self) -> Point:
-        beta = self.found.quantities["beta"]
-        return Point(self.found.summary["shots"], self.by_region(beta.data), self.by_region(beta.errors))
+        beta, errors = self.found["beta"], self.found.quantities["beta"].arrays["errors"]
+        return Point(self.found.summary["shots"], self.by_region(beta), self.by_region(errors))
 
     def name(self, region: int) -> str:
         value = self.regions.values[region]
@@ -182,13 +181,10 @@ class ContrastSoFar:
     def across(self, region: int) -> Plot:
         """Plot β against the group or the region. If the run varies neither, plot the photon statistics."""
         if self.group is not None:
-            beta = self.found.quantities["beta"]
-            assert beta.errors is not None
-            values = beta.axis(0).values
-            shown = values >= 0 if self._is_scan else np.ones(len(values), bool)
-            dots = Series.with_errors(
-                "dots", values[shown], beta.data[shown, region], beta.errors[shown, region]
-            )
+            beta, groups = self.found.quantities["beta"].arrays, self._groups
+            shown = groups >= 0 if self._is_scan else np.ones(len(groups), bool)
+            values, errors = beta["data"][shown, region], beta["errors"][shown, region]
+            dots = Series.with_errors("dots", groups[shown], values, errors)
             x = self._time_scale() if self._is_scan else Scale(self.group_name or "Group")
             return self._plot("across", f"β{self._title_suffix(region)}", x, Scale("β", 0), dots)
         if len(self.regions.values) > 1:
@@ -198,15 +194,11 @@ class ContrastSoFar:
         measured = self.found.quantities["probability"]
         counts, probabilities = measured.axis(-1).values, measured.data[0]
         seen = probabilities > 0
-        plot = self._plot(
-            "across",
-            "Photon statistics",
-            Scale("Photons per cell", is_whole=True),
-            Scale("Share of cells", is_log=True),
-            Series("dots", counts[seen], probabilities[seen]),
-            Series("line", counts[seen], self.found["probability_fit"][0][seen]),
-        )
-        return replace(plot, caption="Dots: measured.  Line: speckle of the raw β")
+        x, y = Scale("Photons per cell", is_whole=True), Scale("Share of cells", is_log=True)
+        dots = Series("dots", counts[seen], probabilities[seen])
+        line = Series("line", counts[seen], self.found["probability_fit"][0][seen])
+        caption = "Dots: measured.  Line: speckle of the raw β"
+        return self._plot("across", "Photon statistics", x, y, dots, line, caption=caption)
 
     def build_up(self, region: int, history: BetaHistory, true_beta: float | None) -> Item:
         """Plot |f|² during a scan, and otherwise β as frames add up."""
@@ -224,9 +216,7 @@ class ContrastSoFar:
             series.append(Series("dashed", np.array([0, frames[-1]]), np.full(2, true_beta)))
             caption += ".  Dashed: the truth"
         title = f"β so far{self._title_suffix(region)}"
-        return replace(
-            self._plot("build-up", title, Scale("Frames", 0), Scale("β"), *series), caption=caption
-        )
+        return self._plot("build-up", title, Scale("Frames", 0), Scale("β"), *series, caption=caption)
 
     def _time_scale(self) -> Scale:
         axis = self.found.quantities["isf"].axis(-1)
@@ -235,24 +225,19 @@ class ContrastSoFar:
     def _decay(self, region: int) -> Item:
         isf, curve, tau = (self.found.quantities[name] for name in ("isf", "curve", "tau"))
         assert isf.errors is not None and tau.errors is not None
-        times = isf.axis(-1).values
-        plot = self._plot(
-            "build-up",
-            f"|f|²{self._title_suffix(region)}",
-            self._time_scale(),
-            Scale("|f|²", 0),
-            Series.with_errors("dots", times, isf.data[region], isf.errors[region]),
-            Series("line", curve.axis(-1).values, curve.data[region]),
-        )
+        title, lacking = f"|f|²{self._title_suffix(region)}", self.found.summary.get("incomplete")
+        if lacking and not np.isfinite(isf.data[region]).any():
+            return Note(id="build-up", title=title, text=str(lacking))
         caption = "The data do not bound τ yet"
         if np.isfinite(tau.data[region]):
             caption = f"Fit: τ = {with_error(tau.data[region], tau.errors[region])} {tau.units}"
-        lacking = self.found.summary.get("incomplete")
-        if lacking and not np.isfinite(isf.data[region]).any():
-            return Note(id=plot.id, title=plot.title, text=str(lacking))
-        return replace(plot, caption=caption)
-
-    def _plot(self, name: str, title: str, x: Scale, y: Scale, *series: Series) -> Plot:
-        return Plot(
-            id=name, title=title, caption="± standard error", at=self.at, x=x, y=y, series=list(series)
+        dots = Series.with_errors("dots", isf.axis(-1).values, isf.data[region], isf.errors[region])
+        line = Series("line", curve.axis(-1).values, curve.data[region])
+        return self._plot(
+            "build-up", title, self._time_scale(), Scale("|f|²", 0), dots, line, caption=caption
         )
+
+    def _plot(
+        self, name: str, title: str, x: Scale, y: Scale, *series: Series, caption: str = "± standard error"
+    ) -> Plot:
+        return Plot(id=name, title=title, caption=caption, at=self.at, x=x, y=y, series=list(series))

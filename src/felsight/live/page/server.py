@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from felsight.core.errors import InputError
 from felsight.live.page.board import Board
+from felsight.live.page.panels import NewestShots
 
 _STATIC = Path(__file__).parent / "static"
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
@@ -128,7 +129,8 @@ class PageServer:
             ) from None
         self.address = f"http://{host}:{self._server.server_port}/"
         self._board, self._resting = board, threading.Event()
-        self._jobs = board.view.glance, board.view.study
+        # Each of the view's jobs, and the piece that it was last given.
+        self._jobs: dict[Any, NewestShots | None] = {board.view.glance: None, board.view.study: None}
         self._workers = [
             threading.Thread(target=self._repeat, args=(job,), daemon=True) for job in self._jobs
         ]
@@ -161,7 +163,7 @@ class PageServer:
         for thread in self._workers:
             thread.join()
 
-    def _repeat(self, job: Callable[[], None]) -> None:
+    def _repeat(self, job: Callable[[NewestShots], None]) -> None:
         rest = 0.0
         while not self._resting.wait(rest):
             started = time.monotonic()
@@ -170,8 +172,12 @@ class PageServer:
             rest = min(worked / _DUTY - worked, max(_LONGEST_REST_SECONDS, worked))
             rest = max(rest, _UPDATE_SECONDS - worked)
 
-    def _attempt(self, job: Callable[[], None]) -> None:
+    def _attempt(self, job: Callable[[NewestShots], None]) -> None:
+        newest = self._board.view.newest
+        if newest is None or newest is self._jobs[job]:
+            return
+        self._jobs[job] = newest
         try:
-            job()
+            job(newest)
         except Exception as error:  # the run matters more than its page
             self._board.fault = f"Part of this page could not be renewed: {error!r}. The analysis goes on."

@@ -2,7 +2,6 @@
 
 from collections import deque
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,23 +13,16 @@ from felsight.core.findings import Axis, Quantity
 from felsight.core.first_shots import Search
 from felsight.live.feeder import Piece
 from felsight.live.flow import SHORTEST_GAP_SECONDS
-from felsight.live.page.panels import Display, Image, Item, Note, Outlook, Scale, encoded
+from felsight.live.page.panels import Display, Image, Item, NewestShots, Note, Outlook, Scale
 from felsight.live.page.pulses import PulseHistory
 from felsight.live.page.tubes import TubeHistory, judge
 from felsight.streaking.physics.instrument import Instrument
 
 
-class _NewestShots(NamedTuple):
-    analysis: Any
-    piece: Piece
-    arrived: FloatArray
-    # When shots began to come, after the last gap or reset.
-    flowing_since: float
-
-    def last_block(self) -> tuple[Batch, FloatArray]:
-        blocks = self.piece.shots.index // self.analysis.block
-        rows = slice(int(np.searchsorted(blocks, blocks[-1])), None)
-        return self.piece.shots[rows], self.arrived[rows]
+def _last_block(newest: NewestShots) -> tuple[Batch, FloatArray]:
+    blocks = newest.piece.shots.index // newest.analysis.block
+    rows = slice(int(np.searchsorted(blocks, blocks[-1])), None)
+    return newest.piece.shots[rows], newest.arrived[rows]
 
 
 @dataclass
@@ -80,57 +72,52 @@ class StreakingView:
     ) -> None:
         self._instrument, self._fits_pulses, self._truth = instrument, fits_pulses, truth
         self._side_plan = side_plan
-        self._newest: _NewestShots | None = None
-        # What each of the two jobs last looked at.
-        self._glanced: _NewestShots | None = None
-        self._studied: _NewestShots | None = None
-        self._images: list[Item] = self._no_images("Nothing yet.")
+        # The per-shot quantity that is shown beside a measured shot.
+        self._worked = "spectrogram" if fits_pulses else "restored"
+        self._images: list[Item] = [
+            Note(id="measured", title="As measured"),
+            Note(id="worked", title=self._worked.title()),
+        ]
         self.reset()
 
     def reset(self) -> None:
         self._tubes, self._pulses = TubeHistory(self._instrument.angles_deg), PulseHistory()
-        self._newest = None
+        self.newest: NewestShots | None = None
         self._side = _SideFit(self._side_plan) if self._side_plan else None
 
-    def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
-        self._newest = _NewestShots(analysis, piece, arrived, self._flowing_since(arrived))
+    def take(self, shots: NewestShots) -> None:
+        self.newest = shots._replace(flowing_since=self._flowing_since(shots.arrived))
         if self._fits_pulses:
-            self._pulses.add(piece, arrived)
-        elif self._side and piece.per_shot:
-            self._side.collect(piece.shots)
+            self._pulses.add(shots.piece, shots.arrived)
+        elif self._side and shots.piece.per_shot:
+            self._side.collect(shots.piece.shots)
 
     def _flowing_since(self, arrived: FloatArray) -> float:
-        earlier = self._newest
+        earlier = self.newest
         pauses = np.diff(arrived, prepend=earlier.arrived[-1] if earlier else -np.inf)
         after_gaps = arrived[pauses > SHORTEST_GAP_SECONDS]
         return float(after_gaps[-1]) if len(after_gaps) or earlier is None else earlier.flowing_since
 
-    def glance(self) -> None:
-        newest, tubes = self._newest, self._tubes
-        if newest is None or newest is self._glanced:
-            return
-        self._glanced = newest
-        block, arrived = newest.last_block()
-        tubes.add(*judge(newest.analysis.preprocessor, block), arrived, newest.flowing_since)
+    def glance(self, newest: NewestShots) -> None:
+        block, arrived = _last_block(newest)
+        self._tubes.add(*judge(newest.analysis.preprocessor, block), arrived, newest.flowing_since)
         self._images = self._drawn(newest, block) or self._images
 
-    def study(self) -> None:
-        newest, pulses = self._newest, self._pulses
-        if newest is None or newest is self._studied:
-            return
-        self._studied = newest
+    def study(self, newest: NewestShots) -> None:
+        # A reset during the fit must not get these shots.
+        pulses = self._pulses
         if self._fits_pulses:
             pulses.sum_up(newest.analysis)
             return
         fit = self._side.prepared() if self._side else None
         if fit:
-            block, arrived = newest.last_block()
+            block, arrived = _last_block(newest)
             pulses.add(Piece(block, *process(fit, block)), arrived)
             pulses.sum_up(fit)
 
     def display(self, outlook: Outlook) -> Display:
         why_none = "Nothing yet"
-        if self._side and self._newest and not self._side.analysis:
+        if self._side and self.newest and not self._side.analysis:
             why_none = self._side.why_none
         elif not self._side and not self._fits_pulses:
             why_none = "Give --instrument to see this"
@@ -145,25 +132,17 @@ class StreakingView:
             [self._tubes.timeline(outlook.now), self._tubes.ring(), *self._images, *panels],
         )
 
-    def _no_images(self, text: str) -> list[Item]:
-        second = "Spectrogram" if self._fits_pulses else "Restored"
-        return [
-            Note(id="measured", title="As measured", text=text),
-            Note(id="worked", title=second, text=text),
-        ]
-
-    def _drawn(self, newest: _NewestShots, block: Batch) -> list[Item]:
+    def _drawn(self, newest: NewestShots, block: Batch) -> list[Item]:
         """Return one of the block's brighter shots before and after, or nothing if all were skipped."""
         examples, per_shot = newest.analysis.examples(block), newest.piece.per_shot
         if "example_shot" not in examples:
             return []
         shot, at = int(examples["example_shot"].data), newest.arrived[-1]
         row = int(np.searchsorted(per_shot["shot"].data, shot))
-        measured = examples["example_image"]
-        name = "spectrogram" if self._fits_pulses else "restored"
+        measured, worked = examples["example_image"], per_shot[self._worked]
         return [
             _image("measured", f"Shot {shot:,} as measured", measured, measured.data, at),
-            _image("worked", name.title(), per_shot[name], per_shot[name].data[row], at),
+            _image("worked", self._worked.title(), worked, worked.data[row], at),
         ]
 
 
@@ -175,13 +154,5 @@ def _scale(axis: Axis) -> Scale:
 
 def _image(name: str, title: str, quantity: Quantity, values: Array, at: float) -> Image:
     colour = Scale("Signal (arb. units)", 0, float(np.nanmax(values, initial=0)) or 1.0)
-    return Image(
-        id=name,
-        title=title,
-        at=at,
-        x=_scale(quantity.axis(-1)),
-        y=_scale(quantity.axis(-2)),
-        colour=colour,
-        shape=values.shape,
-        pixels=encoded(values[::-1], colour),
-    )
+    x, y = _scale(quantity.axis(-1)), _scale(quantity.axis(-2))
+    return Image.of(values[::-1], colour, id=name, title=title, at=at, x=x, y=y)

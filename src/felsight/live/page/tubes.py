@@ -65,7 +65,8 @@ class Ring(Item):
     states: tuple[str, ...]
 
 
-class Bar(NamedTuple):
+@dataclass(frozen=True)
+class Bar:
     tube: int
     start: float
     end: float
@@ -152,13 +153,13 @@ class TubeHistory:
         title, stretches = "Tube states over time", self._stretches.copy()
         if not stretches:
             return Note(id="timeline", title=title, text="Not judged yet.")
-        scale, _ = time_scale(float(np.clip(now - stretches[0].start, 10, _SHOWN_SECONDS)))
+        scale, _ = time_scale(now - stretches[0].start, _SHOWN_SECONDS)
         bars: list[Bar] = []
         for tube in range(1, len(self.angles_deg) + 1):
             for start, end, verdict in stretches:
                 bar = Bar(tube, start - now, end - now, verdict.tubes[tube - 1])
                 if bars and (bars[-1].tube, bars[-1].end, bars[-1].state) == (tube, bar.start, bar.state):
-                    bar = bar._replace(start=bars.pop().start)
+                    bar = replace(bar, start=bars.pop().start)
                 bars.append(bar)
         return TimelinePanel(
             id="timeline",

@@ -6,22 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from felsight.core.analysis import Analysis, Totals, finish
-from felsight.core.arrays import Array, FloatArray
+from felsight.core.analysis import Totals, finish
+from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.core.records import merge
-from felsight.live.feeder import Piece
 from felsight.live.page.panels import (
     Display,
     DisplayedValue,
     Image,
     Item,
+    NewestShots,
     Note,
     Outlook,
     Plot,
     Scale,
     Series,
-    encoded,
     time_scale,
 )
 from felsight.live.page.regions import BetaHistory, ContrastSoFar
@@ -80,7 +79,7 @@ class _Trend:
             return empty
         times = np.array([mean.end for mean in means]) - now
         values = np.array([mean.total / mean.shots for mean in means])
-        x, unit_s = time_scale(float(np.clip(-times[0], 10, _SHOWN_SECONDS)))
+        x, unit_s = time_scale(-times[0], _SHOWN_SECONDS)
         usual = float(np.median(values))
         y = Scale(
             label, min(values.min(), usual * (1 - least_span)), max(values.max(), usual * (1 + least_span))
@@ -89,18 +88,9 @@ class _Trend:
         return Plot(id=empty.id, title=empty.title, at=means[-1].end, x=x, y=y, series=[dots])
 
 
-class _NewestFrames(NamedTuple):
-    analysis: Analysis
-    piece: Piece
-    at: float
-
-
 @dataclass
 class _SinceReset:
     totals: Totals = field(default_factory=Totals)
-    # The newest piece in the totals, and the newest in the estimate.
-    newest: _NewestFrames | None = None
-    studied: _NewestFrames | None = None
     estimate: ContrastSoFar | None = None
     why_none: str = "Nothing yet"
     betas: BetaHistory = field(default_factory=BetaHistory)
@@ -115,36 +105,30 @@ class XpfsView:
 
     def __init__(self, precision: float, group_by: str | None, truth: SpeckleTruth | None = None) -> None:
         self._precision, self._group_by, self._truth = precision, group_by, truth
-        self._glanced: _NewestFrames | None = None
         self._images: list[Item] = [
             Note(id=name, title=name.title()) for name in ("frame", "photons", "spectrum")
         ]
         self.reset()
 
     def reset(self) -> None:
+        self.newest: NewestShots | None = None
         self._shown = _SinceReset()
 
-    def take(self, analysis: Analysis, piece: Piece, arrived: FloatArray) -> None:
-        shown = self._shown
-        if not piece.per_shot:
+    def take(self, shots: NewestShots) -> None:
+        shown, per_shot, at = self._shown, shots.piece.per_shot, shots.arrived[-1]
+        if not per_shot:
             return
-        shown.totals = merge(shown.totals, piece.totals)
-        shown.newest = _NewestFrames(analysis, piece, arrived[-1])
-        shown.kbar.add(piece.per_shot["kbar"].data, arrived[-1])
-        if "gain" in piece.per_shot:
-            shown.gain.add(piece.per_shot["gain"].data, arrived[-1])
+        shown.totals = merge(shown.totals, shots.piece.totals)
+        self.newest = shots
+        shown.kbar.add(per_shot["kbar"].data, at)
+        if "gain" in per_shot:
+            shown.gain.add(per_shot["gain"].data, at)
 
-    def glance(self) -> None:
-        newest = self._shown.newest
-        if newest is not None and newest is not self._glanced:
-            self._glanced, self._images = newest, _drawn(newest) or self._images
+    def glance(self, newest: NewestShots) -> None:
+        self._images = _drawn(newest) or self._images
 
-    def study(self) -> None:
+    def study(self, newest: NewestShots) -> None:
         shown = self._shown
-        newest = shown.newest
-        if newest is None or newest is shown.studied:
-            return
-        shown.studied = newest
         if shown.estimate is None:
             shown.why_none = "Working out the first estimate"
         try:
@@ -152,9 +136,8 @@ class XpfsView:
         except InputError as error:
             shown.estimate, shown.why_none = None, str(error)
             return
-        estimate = ContrastSoFar(found, newest.at, self._precision, self._group_by).of_newest_group(
-            shown.estimate
-        )
+        estimate = ContrastSoFar(found, newest.arrived[-1], self._precision, self._group_by)
+        estimate = estimate.of_newest_group(shown.estimate)
         if shown.estimate and shown.estimate.group_value != estimate.group_value:
             shown.betas = BetaHistory()
         shown.betas.add(estimate.point)
@@ -167,11 +150,7 @@ class XpfsView:
         if estimate is None:
             beta = DisplayedValue(id="beta", title="β", caption=why_none)
             wait = DisplayedValue(id="wait", title=f"Time to ± {self._precision:g}")
-            titles = {
-                "regions": "β of each region",
-                "across": "β by region",
-                "build-up": "β so far",
-            }
+            titles = {"regions": "β of each region", "across": "β by region", "build-up": "β so far"}
             panels: list[Item] = [Note(id=name, title=title, text=why_none) for name, title in titles.items()]
         else:
             region = outlook.chosen if outlook.chosen < len(estimate.regions.values) else 0
@@ -182,7 +161,7 @@ class XpfsView:
                 # A table would only repeat the large numbers.
                 panels = [build_up, estimate.across(region), spectrum]
 
-        no_gain = "Not tracked for these frames" if shown.newest else "Nothing yet"
+        no_gain = "Not tracked for these frames" if self.newest else "Nothing yet"
         kbar = shown.kbar.reading(
             DisplayedValue(id="kbar", title="Mean k̄"), 3, "Photons per cell, newest frames"
         )
@@ -201,9 +180,9 @@ class XpfsView:
         return Display([beta, wait, kbar, gain], [*panels, kbars, frame, photons, gains])
 
 
-def _drawn(newest: _NewestFrames) -> list[Item]:
+def _drawn(newest: NewestShots) -> list[Item]:
     """Return the middle of the newest frame, its photons, and the spectrum of its pixels."""
-    last = newest.piece.shots[-1:]
+    last, at = newest.piece.shots[-1:], newest.arrived[-1]
     examples = newest.analysis.examples(last)
     if not examples:
         return []
@@ -218,25 +197,15 @@ def _drawn(newest: _NewestFrames) -> list[Item]:
     darkest, brightest = (
         np.quantile(known, [1 - _BRIGHT_QUANTILE, _BRIGHT_QUANTILE]) if len(known) else (0, 1)
     )
-
-    def image(name: str, title: str, values: Array, colour: Scale) -> Image:
-        return Image(
-            id=name,
-            title=title,
-            at=newest.at,
-            x=Scale("Column (pixels)", left_px - 0.5, left_px + pixels.shape[1] - 0.5, is_whole=True),
-            y=Scale("Row (pixels)", top_px + pixels.shape[0] - 0.5, top_px - 0.5, is_whole=True),
-            colour=colour,
-            shape=values.shape,
-            pixels=encoded(values, colour),
-        )
-
+    x = Scale("Column (pixels)", left_px - 0.5, left_px + pixels.shape[1] - 0.5, is_whole=True)
+    y = Scale("Row (pixels)", top_px + pixels.shape[0] - 0.5, top_px - 0.5, is_whole=True)
     charge = Scale(frame.units or "ADU", float(darkest), float(max(brightest, darkest + 1)))
     most = float(np.ceil(np.quantile(photons, _BRIGHT_QUANTILE)))
+    counts = Scale("Photons per cell", 0, max(most, 1), is_whole=True)
     return [
-        image("frame", f"Frame {last.index[0]:,}", pixels, charge),
-        image("photons", "Its photons", photons, Scale("Photons per cell", 0, max(most, 1), is_whole=True)),
-        _spectrum(frame.data, charge.label, newest.at),
+        Image.of(pixels, charge, id="frame", title=f"Frame {last.index[0]:,}", at=at, x=x, y=y),
+        Image.of(photons, counts, id="photons", title="Its photons", at=at, x=x, y=y),
+        _spectrum(frame.data, charge.label, at),
     ]
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
-from felsight.core.compiling import compiled
 
 # These are so large that they only keep a fit to fewer than three tubes defined.
 _DIPOLE_SIZES = np.full(3, 1e3)
@@ -65,18 +64,9 @@ def turns_to_standard(images: FloatArray, failed: BoolArray) -> IntArray:
     return np.rint((np.pi / 2 - peak) * tubes / (2 * np.pi)).astype(np.int64)
 
 
-@compiled
-def _turned(values: Array, turns: IntArray) -> Array:
-    turned = np.empty_like(values)
-    tubes = values.shape[2]
-    for shot in range(len(values)):
-        origins = ((np.arange(tubes) - turns[shot]) % tubes).astype(np.uint64)
-        for row in range(values.shape[1]):
-            for tube in range(tubes):
-                turned[shot, row, tube] = values[shot, row, origins[tube]]
-    return turned
-
-
 def turn(values: Array, turns: IntArray) -> Array:
     """Roll each shot along its last axis, the detectors."""
-    return _turned(values.reshape(len(values), -1, values.shape[-1]), turns).reshape(values.shape)
+    turned = np.empty(values.shape, values.dtype)
+    for tubes in np.unique(turns):
+        turned[turns == tubes] = np.roll(values[turns == tubes], tubes, axis=-1)
+    return turned

@@ -1,7 +1,7 @@
 """The `restore` analysis denoises each shot and rebuilds its failed tubes."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,13 +9,13 @@ from felsight.core.analysis import Processed
 from felsight.core.arrays import FloatArray
 from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
-from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.core.findings import Findings, Quantity
 from felsight.core.records import storable
 from felsight.streaking.physics.instrument import PAPER, Instrument
 from felsight.streaking.physics.orientation import dipole_peak_rad, fit_dipole
 from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.tubes import health
-from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, TubeSums, check_named
+from felsight.streaking.tubes.preprocessing import Preprocessor, RingAnalysis, Shots, TubeSums, check_named
 from felsight.streaking.tubes.suitability import check_counts, check_protocol
 
 # How far the emission may peak from the one direction that a model knows.
@@ -105,14 +105,8 @@ class RestorationSums:
 
 
 @dataclass(frozen=True)
-class Restoration:
-    preprocessor: Preprocessor
+class Restoration(RingAnalysis):
     restorer: Restorer
-    block: ClassVar[int] = health.BLOCK
-
-    @property
-    def saw_signal(self) -> bool:
-        return self.preprocessor.saw_signal
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -144,9 +138,6 @@ class Restoration:
         axes = instrument.energy_axis, instrument.detector_axis
         per_shot["restored"] = Quantity(restored, title, "", axes, errors)
         return Processed(shots.batch, RestorationSums(tubes, changed_shots), per_shot)
-
-    def examples(self, first: Batch) -> Quantities:
-        return self.preprocessor.examples(first[: self.block])
 
     def finish(self, sums: RestorationSums, skipped: Skips) -> Findings:
         found, gains = self.preprocessor.findings(sums.tubes), self.restorer.calibration.gains

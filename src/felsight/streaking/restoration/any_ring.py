@@ -5,7 +5,6 @@ Failed tubes hold 0 in what they are given.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,13 +27,13 @@ _ENOUGH_TUBES = 16
 _LEFT_OUT_BINS, _FADING_BINS = 6, 6
 
 
-class _Shots(NamedTuple):
+class NoisyShots(NamedTuple):
     images: FloatArray
     failed: BoolArray
     noise: ShotNoise
 
-    def picked(self, rows: Array) -> "_Shots":
-        return _Shots(self.images[rows], self.failed[rows], self.noise.picked(rows))
+    def picked(self, rows: Array) -> "NoisyShots":
+        return NoisyShots(self.images[rows], self.failed[rows], self.noise.picked(rows))
 
 
 class _Ring(NamedTuple):
@@ -42,7 +41,7 @@ class _Ring(NamedTuple):
     angles_rad: FloatArray
 
 
-def _restored_windows(ring: _Ring, shots: _Shots) -> FloatArray:
+def _restored_windows(ring: _Ring, shots: NoisyShots) -> FloatArray:
     """Restore images with no more than 60 bins."""
     planes, scales = window_planes(*shots, ring.angles_rad)
     output = ring.network(planes)[:, :, windows.own_bins(shots.images.shape[1])]
@@ -50,18 +49,18 @@ def _restored_windows(ring: _Ring, shots: _Shots) -> FloatArray:
     return output
 
 
-def _restored_whole(ring: _Ring, shots: _Shots) -> FloatArray:
+def _restored_whole(ring: _Ring, shots: NoisyShots) -> FloatArray:
     count, bins, _ = shots.images.shape
     if bins <= windows.WINDOW_BINS:
         return _restored_windows(ring, shots)
     cuts = windows.Cuts.of(shots.images)
-    cut = _Shots(cuts.windows(shots.images), shots.failed[cuts.shots], shots.noise.picked(cuts.shots))
+    cut = NoisyShots(cuts.windows(shots.images), shots.failed[cuts.shots], shots.noise.picked(cuts.shots))
     return cuts.joined(_restored_windows(ring, cut), count, bins)
 
 
-def _restored_pooled(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
+def _restored_pooled(ring: _Ring, shots: NoisyShots, length: int) -> FloatArray:
     bins = shots.images.shape[1]
-    coarse = _Shots(
+    coarse = NoisyShots(
         windows.pooling(bins, length) @ shots.images, shots.failed, shots.noise.pooled(bins / length)
     )
     pooled = _restored_whole(ring, coarse)
@@ -70,7 +69,7 @@ def _restored_pooled(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     return np.stack([restored, widening * half_width], axis=1)
 
 
-def _restored_twice(ring: _Ring, shots: _Shots) -> FloatArray:
+def _restored_twice(ring: _Ring, shots: NoisyShots) -> FloatArray:
     """Average two answers, the second without the lowest bins so that other bins share a patch."""
     output = _restored_whole(ring, shots)
     second = _restored_whole(
@@ -81,7 +80,7 @@ def _restored_twice(ring: _Ring, shots: _Shots) -> FloatArray:
     return output
 
 
-def _restored(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
+def _restored(ring: _Ring, shots: NoisyShots, length: int) -> FloatArray:
     _, bins, tubes = shots.images.shape
     if length == bins and bins <= windows.WINDOW_BINS and tubes < _ENOUGH_TUBES:
         return _restored_twice(ring, shots)
@@ -92,27 +91,23 @@ def _restored(ring: _Ring, shots: _Shots, length: int) -> FloatArray:
     return (first + second) / 2
 
 
-@dataclass(frozen=True)
-class AnyRing:
-    angles_rad: FloatArray
-    # The network for this ring, given the knot that its emission peaks on.
-    network_for: Callable[[int], Network]
+def restore_on_any_ring(
+    network_for: Callable[[int], Network], angles_rad: FloatArray, shots: NoisyShots, lengths: IntArray
+) -> FloatArray:
+    """Restore each shot, pooled to its length. Every choice is made from it alone, not its batch.
 
-    def __call__(
-        self, images: FloatArray, failed: BoolArray, noise: ShotNoise, lengths: IntArray
-    ) -> FloatArray:
-        """Restore each shot, pooled to its length. Every choice is made from it alone, not its batch."""
-        knots = peak_knots(images, failed, self.angles_rad)
-        shots = _Shots(images, failed, noise)
-        choices = set(zip(knots.tolist(), lengths.tolist(), strict=True))
-        output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
-        for knot, length in choices:
-            alike = (knots == knot) & (lengths == length)
-            ring = _Ring(self.network_for(knot), self.angles_rad)
-            if alike.all() and length == images.shape[1]:
-                return _restored(ring, shots, length)
-            output[alike] = _restored(ring, shots.picked(alike), length)
-        # Pooling's rounding would make a faint pattern of a shot with one value throughout.
-        if images.shape[1] > windows.WINDOW_BINS:
-            output[are_flat(images)] = 0
-        return output
+    `network_for` gives the network for this ring, given the knot that its emission peaks on.
+    """
+    images = shots.images
+    knots = peak_knots(images, shots.failed, angles_rad)
+    output = np.empty((len(images), 2, *images.shape[1:]), np.float32)
+    for knot, length in set(zip(knots.tolist(), lengths.tolist(), strict=True)):
+        alike = (knots == knot) & (lengths == length)
+        ring = _Ring(network_for(knot), angles_rad)
+        if alike.all() and length == images.shape[1]:
+            return _restored(ring, shots, length)
+        output[alike] = _restored(ring, shots.picked(alike), length)
+    # Pooling's rounding would make a faint pattern of a shot with one value throughout.
+    if images.shape[1] > windows.WINDOW_BINS:
+        output[are_flat(images)] = 0
+    return output

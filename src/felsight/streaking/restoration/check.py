@@ -1,7 +1,7 @@
 """Score a model on data with no truth: hide each healthy tube in turn, and see how well it is rebuilt."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from felsight.core.errors import InputError
 from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.core.records import storable
 from felsight.streaking.physics.failures import without_failed
-from felsight.streaking.restoration.analysis import Restoration, RestorePlan
+from felsight.streaking.restoration.analysis import RestorePlan
+from felsight.streaking.restoration.restorer import Restorer
 from felsight.streaking.tubes import health
 from felsight.streaking.tubes.baselines import mean_of_neighbours
-from felsight.streaking.tubes.preprocessing import Shots, TubeSums
+from felsight.streaking.tubes.preprocessing import RingAnalysis, Shots, TubeSums
 
 # A model fits if it leaves less than this share of a hidden tube's structure unexplained.
 _MOST_UNEXPLAINED = 0.5
@@ -49,26 +50,21 @@ class CheckPlan:
         return health.BLOCK
 
     def prepare(self, first: Batch) -> "Check":
-        return Check(self.restore.prepare(first))
+        restoration = self.restore.prepare(first)
+        return Check(restoration.preprocessor, restoration.restorer)
 
 
 @dataclass(frozen=True)
-class Check:
-    restoration: Restoration
-    block: ClassVar[int] = health.BLOCK
-
-    @property
-    def saw_signal(self) -> bool:
-        return self.restoration.saw_signal
+class Check(RingAnalysis):
+    restorer: Restorer
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.restoration.settings
+        return self.preprocessor.settings | self.restorer.settings
 
     def _score(self, shots: Shots, tube: int, sums: CheckSums) -> None:
         """Fill in this tube's sums, by hiding it in every shot that has room for one more failure."""
-        preprocessor, restorer = self.restoration.preprocessor, self.restoration.restorer
-        has_room = shots.failed.sum(axis=1) < preprocessor.most_failed
+        has_room = shots.failed.sum(axis=1) < self.preprocessor.most_failed
         rows = has_room & shots.images.any(axis=(1, 2)) & ~shots.failed[:, tube]
         if not rows.any():
             return
@@ -76,10 +72,10 @@ class Check:
         hidden[:, tube] = True
         images = without_failed(shots.images[rows], hidden)
         measured = shots.images[rows, :, tube].astype(float)
-        restored = restorer(images, hidden)[0].astype(float)
-        if restorer.follows_paper:
+        restored = self.restorer(images, hidden)[0].astype(float)
+        if self.restorer.follows_paper:
             restored = _in_units_of(images, restored, hidden)
-        elif gains := restorer.calibration.gains:
+        elif gains := self.restorer.calibration.gains:
             restored *= gains.values
 
         def squared_error(guess: FloatArray) -> float:
@@ -93,9 +89,8 @@ class Check:
         sums.flat[tube] = squared_error(measured.mean(axis=1, keepdims=True))
 
     def process(self, batch: Batch) -> Processed[CheckSums]:
-        preprocessor = self.restoration.preprocessor
-        shots, tube_count = preprocessor.shots(batch), preprocessor.instrument.shape[1]
-        tubes, _ = preprocessor.account(shots)
+        shots, tube_count = self.preprocessor.shots(batch), self.preprocessor.instrument.shape[1]
+        tubes, _ = self.preprocessor.account(shots)
         sums = CheckSums(tubes, *np.zeros((5, tube_count)))
         for tube in range(tube_count):
             self._score(shots, tube, sums)
@@ -114,7 +109,7 @@ class Check:
             max((errors - noise).sum(), 0) / max((flat - noise).sum(), 1e-300) for errors in (model, mean)
         )
         fits = bool(unexplained < min(_MOST_UNEXPLAINED, baseline))
-        name = self.restoration.restorer.name
+        name = self.restorer.name
         lines = [
             f"Rebuilding a hidden tube, {name} has {model.sum() / mean.sum():.2f} times the squared error "
             "of the Mean baseline.",
@@ -122,8 +117,8 @@ class Check:
             f"the Mean baseline misses {baseline:.0%}.",
             f"The model {name} {_FITS if fits else _DOES_NOT_FIT}",
         ]
-        axis = (self.restoration.preprocessor.instrument.detector_axis,)
-        found = self.restoration.preprocessor.findings(sums.tubes)
+        axis = (self.preprocessor.instrument.detector_axis,)
+        found = self.preprocessor.findings(sums.tubes)
         errors = {"model_mse": model, "mean_mse": mean, "noise_variance": noise}
         shots = np.where(tested > 0, tested, np.nan)
         quantities = {key: Quantity(errors[key] / shots, key.replace("_", " "), axes=axis) for key in errors}

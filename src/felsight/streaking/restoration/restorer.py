@@ -14,7 +14,7 @@ from felsight.learning.runtime import network_on_cpu
 from felsight.streaking.physics.failures import REGIMES, most_failed, without_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.orientation import turn, turns_to_standard
-from felsight.streaking.restoration.any_ring import AnyRing, Network
+from felsight.streaking.restoration.any_ring import Network, NoisyShots, restore_on_any_ring
 from felsight.streaking.restoration.bright_shots import RiskFactors, keep_to_input
 from felsight.streaking.restoration.correction import Correction
 from felsight.streaking.restoration.features import count_planes, min_max_of_healthy, paper_planes
@@ -37,26 +37,23 @@ _BATCH = 24
 _ANGLE_TOLERANCE_DEG = 1.0
 
 
-def _on_device(model: Model, device: str, **constants: FloatArray) -> Network:
+def _network(model: Model, shape: tuple[int, ...], device: str, **constants: FloatArray) -> Network:
+    if device == CPU:
+        return network_on_cpu(model, shape, _BATCH, **constants)
     from felsight.learning.accelerated import Accelerated, WithConstants, with_weights
     from felsight.streaking.restoration.networks import build_network
 
-    return Accelerated(
-        WithConstants(with_weights(build_network(model.card.architecture), model), **constants), device
-    )
+    network = with_weights(build_network(model.card.architecture), model)
+    return Accelerated(WithConstants(network, **constants), device)
 
 
-@lru_cache(maxsize=8)
-def _fixed_ring_network(model: Model, shape: tuple[int, ...], device: str) -> Network:
-    return network_on_cpu(model, shape, _BATCH) if device == CPU else _on_device(model, device)
+_fixed_ring_network = lru_cache(maxsize=8)(_network)
 
 
 @lru_cache(maxsize=16)
 def _any_ring_network(model: Model, angles_deg: tuple[float, ...], device: str, peak_knot: int) -> Network:
     constants = tube_weights(from_emission_peak(np.radians(angles_deg), peak_knot))._asdict()
-    if device != CPU:
-        return _on_device(model, device, **constants)
-    return network_on_cpu(model, (WINDOW_PLANES, WINDOW_BINS, len(angles_deg)), _BATCH, **constants)
+    return _network(model, (WINDOW_PLANES, WINDOW_BINS, len(angles_deg)), device, **constants)
 
 
 @dataclass(frozen=True)
@@ -146,14 +143,14 @@ class Restorer:
         if gains:
             images /= gains.values.astype(np.float32)
         network_for = partial(_any_ring_network, model, angles_deg, self.device)
-        lengths = pooled_lengths(images, noise)
-        output = AnyRing(np.radians(angles_deg), network_for)(images, failed, noise, lengths)
+        angles_rad, lengths = np.radians(angles_deg), pooled_lengths(images, noise)
+        output = restore_on_any_ring(network_for, angles_rad, NoisyShots(images, failed, noise), lengths)
         restored, errors = np.ascontiguousarray(output[:, 0]), _standard_errors(output)
         tame_runaways(restored, errors)
         keep_edge_lines(images, failed, noise, restored)
         correction = Correction.of(images, failed, noise, restored, errors)
         calibrate(restored, errors, failed, correction, noise)
-        risks = RiskFactors(lengths > WINDOW_BINS, have_narrow_lines(images, np.radians(angles_deg)))
+        risks = RiskFactors(lengths > WINDOW_BINS, have_narrow_lines(images, angles_rad))
         keep_to_input(images, failed, noise, correction, risks, restored, errors)
         if gains:
             errors = np.sqrt(errors**2 + (gains.errors.astype(np.float32) * restored) ** 2)

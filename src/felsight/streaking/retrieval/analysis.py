@@ -1,7 +1,7 @@
 """The `pulses` analysis calibrates the ring on the run's first shots, and then fits each shot alone."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, get_args
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from felsight.core.analysis import Processed
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
-from felsight.core.findings import Findings, Quantities
+from felsight.core.findings import Findings
 from felsight.core.records import storable
+from felsight.options.streaking import PulseMethod
 from felsight.streaking.physics.failures import most_failed
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.retrieval.quantities import per_shot_quantities
@@ -18,12 +19,10 @@ from felsight.streaking.retrieval.reading import PulseReading
 from felsight.streaking.retrieval.summary import PulseCounts, RunSummary
 from felsight.streaking.retrieval.tuning.calibration import MOST_SHOTS, PulseCalibration, calibrate
 from felsight.streaking.retrieval.tuning.report import calibration_findings
-from felsight.streaking.tubes import health
-from felsight.streaking.tubes.preprocessing import Preprocessor, Shots, TubeSums, check_named
+from felsight.streaking.tubes.preprocessing import Preprocessor, RingAnalysis, Shots, TubeSums, check_named
 from felsight.streaking.tubes.signal import has_signal
 from felsight.streaking.tubes.suitability import check_counts
 
-PulseMethod = Literal["likelihood", "pacman"]
 # The laser is calibrated on a later stretch of the run if it streaks less than this share of the first.
 _STREAKED_SHARE = 0.05
 
@@ -58,7 +57,7 @@ class PulsesPlan:
                 'In a file given with --instrument, set rotation = "increasing" if the streak moves '
                 'toward higher detector angles, or "decreasing".'
             )
-        if self.method not in ("likelihood", "pacman"):
+        if self.method not in get_args(PulseMethod):
             raise InputError(f"The method is likelihood or pacman, not {self.method!r}.")
         tubes, window = self.instrument.shape[1], self.instrument.window_ev
         check_named(self.failed, tubes, most_failed(tubes))
@@ -89,11 +88,9 @@ class PulseSums:
 
 
 @dataclass(frozen=True)
-class PulseAnalysis:
-    preprocessor: Preprocessor
+class PulseAnalysis(RingAnalysis):
     calibration: PulseCalibration
     method: PulseMethod
-    block: ClassVar[int] = health.BLOCK
 
     @property
     def saw_signal(self) -> bool:
@@ -135,9 +132,6 @@ class PulseAnalysis:
         ]
         per_shot |= per_shot_quantities(readings, np.asarray(shots.images), self.preprocessor.instrument)
         return Processed(shots.batch, PulseSums(tubes, self._summary.counts(per_shot)), per_shot)
-
-    def examples(self, first: Batch) -> Quantities:
-        return self.preprocessor.examples(first[: self.block])
 
     def finish(self, sums: PulseSums, skipped: Skips) -> Findings:
         assert sums.pulses

@@ -1,12 +1,13 @@
 """Draw the pulses of a simulated run, and find the truth that is stored about each."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from felsight.core.arrays import FloatArray
 from felsight.core.settings import Settings
+from felsight.options.streaking_simulation import PulseKind
 from felsight.streaking.physics.forward import PHASE_STEPS
 from felsight.streaking.physics.instrument import Instrument
 from felsight.streaking.physics.pulse_shape import full_width, mean_and_rms
@@ -20,7 +21,6 @@ from felsight.streaking.simulation.xray_pulses import (
     spiky_pulse,
 )
 
-PulseKind = Literal["spiky", "sase", "gaussian", "double"]
 _Time = Annotated[float, Field(ge=0.01, le=1000)]
 
 # Of a FWHM whose range is not given, as shares of the laser's period.

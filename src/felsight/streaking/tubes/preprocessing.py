@@ -1,7 +1,7 @@
 """Every streaking analysis first bins raw shots, screens them, and finds which tubes have failed."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -188,18 +188,6 @@ class Preprocessor:
         batch = batch.without(skipped[~(skipped & clipping)], self._too_many(clipping=False))
         return Shots(batch, images[~skipped], causes[~skipped], record)
 
-    def examples(self, first: Batch) -> Quantities:
-        """Return one of the brighter of the first shots, as measured, and its place in the input."""
-        shots = self.shots(first)
-        if not len(shots.images):
-            return {}
-        at = np.argsort(shots.images.sum(axis=(1, 2)))[len(shots.images) * 2 // 3]
-        axes = self.instrument.energy_axis, self.instrument.detector_axis
-        return {
-            "example_image": Quantity(shots.images[at], "One shot as measured", axes=axes),
-            "example_shot": Quantity(np.array(shots.batch.index[at]), "That shot's place in the input"),
-        }
-
     def account(self, shots: Shots) -> tuple[TubeSums, Quantities]:
         monitor = self.monitor.sums(shots.batch, shots.images, shots.failed) if self.monitor else None
         axes = (self.instrument.detector_axis,)
@@ -220,3 +208,27 @@ class Preprocessor:
                     f"The prompt peak puts the first pulse at sample {self.binning.first_pulse_sample:,}."
                 )
         return Findings(found.quantities | monitor.quantities, summary, lines)
+
+
+@dataclass(frozen=True)
+class RingAnalysis:
+    """Every analysis of a ring's shots takes this part of `core.analysis.Analysis` from its preprocessor."""
+
+    preprocessor: Preprocessor
+    block: ClassVar[int] = health.BLOCK
+
+    @property
+    def saw_signal(self) -> bool:
+        return self.preprocessor.saw_signal
+
+    def examples(self, first: Batch) -> Quantities:
+        """Return one of the brighter of the first shots, as measured, and its place in the input."""
+        shots, instrument = self.preprocessor.shots(first[: self.block]), self.preprocessor.instrument
+        if not len(shots.images):
+            return {}
+        at = np.argsort(shots.images.sum(axis=(1, 2)))[len(shots.images) * 2 // 3]
+        axes = instrument.energy_axis, instrument.detector_axis
+        return {
+            "example_image": Quantity(shots.images[at], "One shot as measured", axes=axes),
+            "example_shot": Quantity(np.array(shots.batch.index[at]), "That shot's place in the input"),
+        }

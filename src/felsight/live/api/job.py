@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from felsight.core.analysis import Plan
 from felsight.core.batch import Batch
 from felsight.io.shot_axes import Wanted
+from felsight.live.commands import OfflineCommand
 from felsight.live.page.panels import View
 
 # These options say how a run is followed. They may differ when it is resumed.
@@ -14,17 +15,13 @@ MANNER = ("max_shots", "port", "host", "bind", "queue_shots", "save_instrument")
 
 @dataclass(frozen=True)
 class Job:
-    # The command that does the same offline, and its main quantity.
-    command: str
-    shown: str
+    command: OfflineCommand
     plan: Plan
     wanted: Wanted
     view: View
     # The per-shot values that a shot must have, and those that may be NaN.
     values: Sequence[str | None] = ()
     optional: Sequence[str | None] = ()
-    # The quantity whose table is written beside the output, if any.
-    table_by: str | None = None
     # Where each row of a message holds several shots: how many, and what cuts them apart.
     shots_per_row: int = 1
     cut: Callable[[Batch], Batch] = lambda batch: batch
