@@ -28,7 +28,7 @@ def test_the_report_opens_with_the_better_model_and_explains_its_tables(felsight
     assert "<dt>neighbours</dt><dd>2 failed detectors side by side.</dd>" in report
     tables = re.findall("<table>.*", report)
     assert len(tables) == 5
-    assert all("40 shots a row" in table and table.count("<th>") <= 6 for table in tables)
+    assert all("40 shots per row" in table and table.count("<th>") <= 6 for table in tables)
 
 
 def test_a_small_ring_is_scored_without_failing_over_a_third_of_its_tubes():
