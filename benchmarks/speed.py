@@ -123,7 +123,10 @@ def contrast_jobs(folder, name, detector, kbar, shape, methods):
         model = choose_model(method, None, detector, detector.bin) if method == "network" else None
         counter = PhotonCounter(detector, detector.bin, model)
         plan = xpfs.ContrastPlan(xpfs.PhotonsPlan(detector, method=method))
-        jobs[f"{name}: {method}, ADU to photons"] = lambda c=counter: c.count(as_panels(frames), good), 16
+        jobs[f"{name}: {method}, ADU to photons"] = (
+            lambda c=counter: c.events(as_panels(frames), good).maps(),
+            16,
+        )
         jobs[f"{name}: {method}, file to contrast"] = whole_command(plan, path, Wanted(), "beta")
     jobs[f"{name}: reading and summing"] = lambda: [b.data.sum() for b in batches(source, 1)], source.shots
     return jobs

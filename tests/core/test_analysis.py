@@ -12,7 +12,7 @@ from felsight.core.batch import Batch
 from felsight.core.records import merge
 from felsight.streaking import Instrument
 from felsight.xpfs import Detector
-from felsight.xpfs.counting.analysis import PhotonsPlan
+from felsight.xpfs.counting.plan import PhotonsPlan
 from felsight.xpfs.visibility.analysis import ContrastPlan
 
 _RNG = np.random.default_rng(0)

@@ -16,6 +16,8 @@ Context = dict[str, Array]
 _HOW_COUNTED = ("method", "detector", "bin", "model_sha256")
 # What a counter measured of its detector. Over several files, it is the mean of all their shots.
 _AVERAGED = ("response_gain", "response_clouds")
+# What a result holds that an analysis of its photons needs.
+_KEPT = ("masked", *_AVERAGED, "response_lines")
 
 
 def _result_context(stack: Stack) -> Context:
@@ -23,9 +25,7 @@ def _result_context(stack: Stack) -> Context:
     if not stack.dataset.startswith("/entry/") or not (analysis := made_by(stack.path)):
         return {}
     found, _ = read_result(stack.path)
-    kept = {
-        name: np.asarray(found[name]) for name in found if name.startswith("response_") or name == "masked"
-    }
+    kept = {name: np.asarray(found[name]) for name in _KEPT if name in found}
     return kept | {"made_by": np.array(analysis), "result_settings": np.array(json.dumps(found.settings))}
 
 

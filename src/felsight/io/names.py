@@ -41,7 +41,7 @@ def made_by(path: Path) -> str:
     except (InputError, OSError, KeyError, ValueError):
         # Its reader will say what is wrong with it.
         return ""
-    return "" if analysis.endswith("simulate") else analysis
+    return "" if analysis in ("xpfs simulate", "streaking simulate") else analysis
 
 
 def _without_results(files: list[Path]) -> list[Path]:

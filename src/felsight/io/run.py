@@ -4,7 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -25,13 +25,10 @@ from felsight.io.formats.numpy_files import npy_stacks, npz_stacks
 from felsight.io.names import FORMATS, file_format, run_files
 from felsight.io.overlap import Opened, each_shot_once
 from felsight.io.shot_axes import Wanted
+from felsight.io.spans import within
 from felsight.io.stack import ArrayStack, Stack
 from felsight.io.tables.selection import Condition, Tabled, select
-
-# An array, a path, a pattern or a list of paths.
-Shots = Array | str | PathLike[str] | Sequence[str | PathLike[str]]
-# A mask, label image or flat field: an array, or its file.
-Image = Array | str | PathLike[str]
+from felsight.options.shared import Image, Shots
 
 _MOST_NOTES = 8
 _READERS = {
@@ -158,8 +155,8 @@ class Run:
         with reading(stack.path):
             data = stack.axes.arrange(stack.stored(start, stop))
         batch = Batch(data, index, stack.axes.kind, values, stack.context, units=self.units)
-        for reason, edges in stack.absent_edges.items():
-            batch = batch.without(np.searchsorted(edges, batch.index - offset, side="right") % 2 == 1, reason)
+        for reason, spans in stack.absent.items():
+            batch = batch.without(within(spans, batch.index - offset), reason)
         if self.tabled.lacking is not None:
             batch = batch.without(self.tabled.lacking[batch.index], "with no row in the table")
         required = [name for name in self.names if name not in self.optional]
@@ -289,7 +286,12 @@ def _lacking(name: str, stacks: list[Stack]) -> frozenset[int]:
 
 
 def _units(name: str, stacks: list[Stack]) -> str:
-    given = sorted({stack.units(name) for stack in stacks} - {""})
+    stated = set()
+    for stack in stacks:
+        # `value` refuses a name that the stack lacks, if it is needed.
+        with suppress(InputError):
+            stated.add(stack.units(name))
+    given = sorted(stated - {""})
     if len(given) > 1:
         raise InputError(f"The files give {name} in different units: {', '.join(given)}. Give it in a table.")
     return given[0] if given else ""

@@ -22,11 +22,6 @@ def within(spans: IntArray, rows: Array) -> BoolArray:
     return np.searchsorted(spans.ravel(), rows, side="right") % 2 == 1
 
 
-def as_pairs(spans: IntArray) -> list[tuple[int, int]]:
-    """Return the spans as `Stack.absent` holds them."""
-    return [(start, stop) for start, stop in spans.tolist()]
-
-
 def depths(layers: Sequence[IntArray], weights: Sequence[int], length: int) -> tuple[IntArray, IntArray]:
     """Return edges that cut `length` rows into stretches, and the layers' summed weight over each."""
     spans = np.concatenate([np.zeros((0, 2), int), *layers])

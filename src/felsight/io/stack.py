@@ -1,13 +1,12 @@
 """A stack is the shots in one file. It holds names and no open file, so it can be sent to a worker."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from felsight.core.arrays import Array
+from felsight.core.arrays import Array, IntArray
 from felsight.core.errors import InputError
 from felsight.io.shot_axes import ShotAxes
 
@@ -18,8 +17,8 @@ class Stack:
     axes: ShotAxes
     dataset: str = ""
     context: dict[str, Array] = field(default_factory=dict)
-    # Ranges of shots that hold no measurement, by reason.
-    absent: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    # Spans of shots that hold no measurement, by reason.
+    absent: dict[str, IntArray] = field(default_factory=dict)
     # The file's own names for the per-shot values "beam", "monitor" and those of `SHOT_LABELS`.
     known_values: dict[str, str] = field(default_factory=dict)
 
@@ -27,11 +26,6 @@ class Stack:
     linked: tuple[Path, ...] = ()
     # Sentences for the summary on what the file says of itself, such as which of its masks is used.
     notes: tuple[str, ...] = ()
-
-    @cached_property
-    def absent_edges(self) -> dict[str, Array]:
-        """Return the start and the stop of each absent range in turn, to be searched."""
-        return {reason: np.ravel(spans) for reason, spans in self.absent.items() if len(spans)}
 
     def stored(self, start: int, stop: int) -> Array:
         """Return these shots as the file has them."""
@@ -42,7 +36,7 @@ class Stack:
         raise InputError(f"{self.path} has no per-shot value {name}. Give it in a table, with --table.")
 
     def units(self, name: str) -> str:
-        """Return the units that the file gives for a per-shot value."""
+        """Return the units that the file gives for a per-shot value. One that it lacks may be refused."""
         return ""
 
     def per_shot(self, name: str, values: Array, start: int, stop: int) -> Array:

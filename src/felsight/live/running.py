@@ -16,7 +16,7 @@ from felsight.live.memory import Memory
 from felsight.run.result import Result
 from felsight.streaking.restoration.analysis import RestorePlan
 from felsight.streaking.retrieval.analysis import PulsesPlan
-from felsight.xpfs.counting.analysis import PhotonsPlan
+from felsight.xpfs.counting.plan import PhotonsPlan
 from felsight.xpfs.relaxation.scans import DynamicsPlan
 from felsight.xpfs.visibility.analysis import ContrastPlan
 

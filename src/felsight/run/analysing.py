@@ -9,9 +9,9 @@ from felsight.core.batch import Source
 from felsight.core.errors import InputError
 from felsight.core.outputs import claimed
 from felsight.io.results.parts import Parts
-from felsight.io.run import Run, Shots, open_run
+from felsight.io.run import Run, open_run
 from felsight.io.shot_axes import Wanted
-from felsight.options.shared import SelectionOptions, WorkOptions
+from felsight.options.shared import SelectionOptions, Shots, WorkOptions
 from felsight.run.offline import drive
 from felsight.run.result import Result
 from felsight.run.workers import Workers

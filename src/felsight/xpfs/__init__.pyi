@@ -7,7 +7,7 @@ from .api.photons import photons, photons_in_full
 from .api.plan import plan
 from .api.simulate import simulate
 from .api.train import train
-from .counting.analysis import PhotonsPlan
+from .counting.plan import PhotonsPlan
 from .physics.detector import PAPER, Detector
 from .simulation.settings import Flaws, Light, Motion
 from .visibility.analysis import ContrastPlan

@@ -65,7 +65,7 @@ def test_each_frames_own_gain_and_pedestal_are_undone():
     counter = PhotonCounter(detector, 1, choose_model("network", None, detector, 1))
     adu, good = xpfs.simulate(3, detector).adu.round()[:, None], np.ones((1, 90, 90), bool)
     drifted = (adu.T * drift.gain + drift.pedestal_adu).T.astype(np.float32)
-    assert np.array_equal(counter.events(drifted, good, drift).maps(), counter.count(adu, good))
+    assert np.array_equal(counter.events(drifted, good, drift).maps(), counter.events(adu, good).maps())
 
 
 @pytest.mark.parametrize("fault", ["missing", "cut", "another network's", "another shape"])

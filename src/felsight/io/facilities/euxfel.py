@@ -29,7 +29,7 @@ from felsight.io.facilities.euxfel_sources import (
 from felsight.io.facilities.euxfel_stack import EuxfelStack, Module, Trains
 from felsight.io.masks import ZERO_IS_GOOD, Mask, good_pixels
 from felsight.io.shot_axes import Wanted, choose_stack
-from felsight.io.spans import as_pairs, spans_of
+from felsight.io.spans import spans_of
 from felsight.io.stack import Stack
 
 _RUN_FILE = re.compile(r"(RAW|CORR)-R(?P<run>\d+)-.*\.h5$")
@@ -207,7 +207,7 @@ def _stack(run: Any, path: Path, files: list[Path], name: str, detail: str, want
         path,
         wanted.axes_of(shape, f"{name} in {path}", detail),
         name,
-        absent={LACKING_DATA: as_pairs(trains.starts[spans_of(~trains.whole)])},
+        absent={LACKING_DATA: trains.starts[spans_of(~trains.whole)]},
         linked=tuple(files),
         trains=trains,
         modules=modules,

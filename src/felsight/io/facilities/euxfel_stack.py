@@ -1,7 +1,6 @@
 """Read the frames or traces of a European XFEL run, with their masks and their per-shot values."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -100,9 +99,7 @@ class EuxfelStack(Stack):
         return self._values(name)[start:stop]
 
     def units(self, name: str) -> str:
-        # `value` refuses a name that the run lacks, if it is needed.
-        with suppress(InputError):
-            self._values(name)
+        self._values(name)
         return self.value_units.get(name, "")
 
     def _values(self, name: str) -> Array:

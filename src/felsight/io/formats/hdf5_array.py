@@ -24,13 +24,30 @@ from felsight.io.spans import depths, spans_of, spans_of_rows, within
 
 
 @dataclass(frozen=True, eq=False)
-class Hdf5Array:
-    """An Hdf5Array slices like the dataset, and holds no open file."""
+class ArrayInFile:
+    """An ArrayInFile tells a dataset's shape and type as an array does, and holds no open file."""
 
     path: Path
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Hdf5Array(ArrayInFile):
+    """An Hdf5Array slices like its dataset."""
+
     units: str
     # Spans of rows that were never written, and would read as the fill value.
     unwritten: IntArray
@@ -59,17 +76,6 @@ class Hdf5Array:
             tuple(dict.fromkeys(files)),
             virtual,
         )
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
 
     @contextmanager
     def opened(self) -> Iterator[Any]:

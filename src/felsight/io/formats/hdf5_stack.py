@@ -15,7 +15,7 @@ from felsight.io.formats.hdf5_description import Description, apply_frame_masks
 from felsight.io.formats.hdf5_file import follow, open_hdf5, shapes, text
 from felsight.io.masks import Mask
 from felsight.io.shot_axes import ShotAxes, listing
-from felsight.io.spans import as_pairs, spans_of
+from felsight.io.spans import spans_of
 from felsight.io.stack import Stack
 
 
@@ -57,7 +57,7 @@ class Hdf5Shots(Stack):
             axes,
             name,
             context=dict(description.context),
-            absent={reason: as_pairs(spans) for reason, spans in absent.items() if len(spans)},
+            absent={reason: spans for reason, spans in absent.items() if len(spans)},
             known_values=dict(description.known_values),
             linked=tuple(dict.fromkeys(files)),
             notes=tuple(description.notes),
@@ -91,11 +91,7 @@ class Hdf5Shots(Stack):
         return np.where(lacking.reshape(-1, *[1] * (rows.ndim - 1)), np.nan, rows)
 
     def units(self, name: str) -> str:
-        try:
-            return self._values(name).units
-        except InputError:
-            # `value` refuses it, if it is needed.
-            return ""
+        return self._values(name).units
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Read a result file back. Large arrays stay in the file until they are used."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from felsight.core.arrays import Array
 from felsight.core.errors import InputError
 from felsight.core.findings import SIGNALS, Axis, Findings, Quantity
 from felsight.core.migrations import migrated, unnamed_analysis
+from felsight.io.formats.hdf5_array import ArrayInFile
 from felsight.io.formats.hdf5_file import open_hdf5, text
 from felsight.io.results.nexus import FORMAT_VERSION
 
@@ -27,29 +27,14 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 @dataclass(frozen=True, eq=False)
-class StoredArray(NDArrayOperatorsMixin):
+class StoredArray(ArrayInFile, NDArrayOperatorsMixin):
     """This is an array in a result file. Indexing reads only that part; anything else reads the whole."""
 
-    path: Path
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
     stamp: tuple[int, int]
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
-
-    def __len__(self) -> int:
-        return self.shape[0]
 
     def __getitem__(self, index: Any) -> Array:
         if not self.path.exists() or _stamp(self.path) != self.stamp:

@@ -22,7 +22,8 @@ from felsight.xpfs.api.dynamics import time_scan
 from felsight.xpfs.api.fit_request import fit_request
 from felsight.xpfs.api.photons import unmasked_plan
 from felsight.xpfs.relaxation.scans import DynamicsPlan
-from felsight.xpfs.visibility.analysis import ContrastPlan, Grouping
+from felsight.xpfs.visibility.analysis import ContrastPlan
+from felsight.xpfs.visibility.grouping import Grouping
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from felsight.core.errors import InputError
 from felsight.core.outputs import claimed_if_named
 from felsight.core.progress import progress
 from felsight.io.names import file_format
-from felsight.io.run import Run, Shots
+from felsight.io.run import Run
 from felsight.io.shot_axes import Wanted
 from felsight.io.tables.text_table import read_table
 from felsight.options.functions import command
-from felsight.options.shared import SelectionOptions
+from felsight.options.shared import SelectionOptions, Shots
 from felsight.options.streaking import RingCalibrationOptions
 from felsight.run.analysing import open_selected
 from felsight.run.result import Result

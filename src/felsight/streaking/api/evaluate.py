@@ -10,9 +10,10 @@ from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.core.first_shots import first_shots
 from felsight.core.outputs import claimed_if_named
 from felsight.core.progress import progress
-from felsight.io.run import Shots, open_run
+from felsight.io.run import open_run
 from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
+from felsight.options.shared import Shots
 from felsight.options.streaking_simulation import RestorerEvaluationOptions
 from felsight.run.result import Result
 from felsight.streaking.api.report import report

@@ -12,10 +12,10 @@ from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.core.first_shots import spread_shots
 from felsight.core.outputs import claimed_if_named
 from felsight.io.names import file_format
-from felsight.io.run import Run, Shots, open_run, read_image
+from felsight.io.run import Run, open_run, read_image
 from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
-from felsight.options.shared import names_in
+from felsight.options.shared import Shots, names_in
 from felsight.options.xpfs import DetectorCalibrationOptions
 from felsight.run.result import Result
 from felsight.xpfs.api.photons import read_masks

@@ -8,10 +8,10 @@ import numpy as np
 from felsight.core.arrays import as_numbers
 from felsight.core.errors import InputError
 from felsight.core.pixels import MISSING
-from felsight.io.run import Run, Shots
+from felsight.io.run import Run
 from felsight.io.shot_axes import Wanted
 from felsight.options.functions import command
-from felsight.options.shared import names_in
+from felsight.options.shared import Shots, names_in
 from felsight.options.xpfs import DynamicsOptions
 from felsight.options.xpfs_shared import ScanOptions
 from felsight.run.analysing import analyse, open_selected

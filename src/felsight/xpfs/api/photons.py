@@ -12,7 +12,7 @@ from felsight.options.xpfs import PhotonsOptions
 from felsight.options.xpfs_shared import CountingOptions, EnsembleOptions, MaskOptions
 from felsight.run.analysing import analyse, check_none_skipped, open_selected
 from felsight.run.result import Result
-from felsight.xpfs.counting.analysis import PhotonsPlan
+from felsight.xpfs.counting.plan import PhotonsPlan
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.physics.presets import load_detector, load_readout
 

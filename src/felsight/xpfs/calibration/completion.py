@@ -6,8 +6,7 @@ from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.errors import NoSignal
 from felsight.xpfs.calibration.constants import calibrate, fit_response, ordinary_first
 from felsight.xpfs.calibration.digitiser import is_clipped
-from felsight.xpfs.calibration.mismatch import check_frames, check_not_counts
-from felsight.xpfs.calibration.tracking_checks import check_not_thresholded
+from felsight.xpfs.calibration.mismatch import check_frames, check_not_counts, check_not_thresholded
 from felsight.xpfs.physics.charge import levelled
 from felsight.xpfs.physics.detector import Detector, Readout
 

@@ -1,6 +1,6 @@
 """Refuse frames that do not come from the detector that was named. A gain 15% out can move β by 0.4.
 
-All charges here are in photons, by the detector's own gain.
+A `charge` is in photons, by the detector's own gain.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from scipy.ndimage import maximum_filter, uniform_filter
 from felsight.core.arrays import Array, BoolArray, FloatArray
 from felsight.core.errors import InputError
 from felsight.core.pixels import looks_like_counts
+from felsight.xpfs.physics.charge import saturation
 from felsight.xpfs.physics.detector import Detector
 from felsight.xpfs.simulation.clouds import charge_frames
 from felsight.xpfs.simulation.variety import independent_photons
@@ -54,6 +55,12 @@ _CROWDED = 1.0
 _GAIN_TOLERANCE, _TOLERANCE_PER_PHOTON = 0.09, 0.1
 # The simulated frame has this side, and at least this rate so that it has peaks enough.
 _SIMULATED_SIDE_PX, _LEAST_SIMULATED_RATE = 500, 0.003
+# A threshold is looked for in this many pixels, of which this many must lie above it.
+_THRESHOLD_PIXELS, _FEWEST_LIT = 1 << 19, 100
+# Noise and the edges of clouds fill the first noise width above zero, unless a threshold has emptied it.
+_GAP_NOISE = 1.2
+# Less than this is part of a photon. Frames of whole photons have a gap too, but hold no parts.
+_PART_PHOTONS = 0.8
 
 
 def check_not_counts(frames: Array, good: BoolArray, noise_adu: float | None = None) -> None:
@@ -62,6 +69,29 @@ def check_not_counts(frames: Array, good: BoolArray, noise_adu: float | None = N
         return
     if looks_like_counts(frames[: max(1, _MOST_PIXELS // good.size)][:, good]):
         raise InputError("These frames look like photon counts already. Analyse them with --method counts.")
+
+
+def check_not_thresholded(frames: Array, detector: Detector, good: BoolArray) -> None:
+    """Refuse frames in which small values were replaced by one number before they were stored."""
+    sample = frames[:: 1 + frames.size // _THRESHOLD_PIXELS]
+    values = sample[:, good].ravel()
+    values = values[:: 1 + len(values) // _THRESHOLD_PIXELS].astype(np.float32)
+    values = values[values < saturation(frames, detector)]
+    if not len(values):
+        return
+    floor = np.median(values)
+    above = values[values > floor] - floor
+    if (values == floor).mean() < 0.5 or len(above) < _FEWEST_LIT:
+        return
+    lowest = float(np.quantile(above, 0.01))
+    # Whole ADU leave a gap of one.
+    is_gap = lowest > _GAP_NOISE * detector.noise_adu and lowest != 1
+    if is_gap and detector.noise_adu and lowest < _PART_PHOTONS * detector.adu_per_photon:
+        raise InputError(
+            f"These frames hold next to nothing between {floor:g} and {floor + lowest:.3g}: a threshold has "
+            "removed the charge that clouds share with their neighbours, which biases the contrast. "
+            "Use the frames from before the threshold."
+        )
 
 
 def _plainly_wrong(values: FloatArray, noise: float) -> str:

@@ -78,10 +78,6 @@ def empty_level(values: FloatArray) -> tuple[float, float]:
     return float(peak), float(peak - values[int(0.1336 * below)]) / 1.5
 
 
-def _one_width(sigma_px: float) -> FloatArray:
-    return interpolation_weights(sigma_px, CLOUDS_PX)
-
-
 def _misfits(spectra: list[ChargeSpectrum], response: DetectorResponse) -> FloatArray:
     return np.concatenate([spectrum.misfit(response) for spectrum in spectra])
 
@@ -139,7 +135,7 @@ def _first_guess(
     typical = float(np.quantile(max(_lit(sums[1], 2, empty), _lit(sums[0], 1, empty), key=len), 0.6))
     gains = [gain] if gain else np.geomspace(max(typical / 7, 3 * empty.noise), 5 * typical, _TRIAL_GAINS)
     spectra = [ChargeSpectrum.of(sums[at], WINDOWS[at], levels, empty, 5 * typical) for at in (0, 1, 3)]
-    widths = [_one_width(width) for width in _TRIAL_CLOUDS_PX]
+    widths = [interpolation_weights(width, CLOUDS_PX) for width in _TRIAL_CLOUDS_PX]
     grid = [[replace(empty, gain=g, cloud_shares=shares) for shares in widths] for g in gains]
     costs = np.array([[np.log1p(_misfits(spectra, start) ** 2).sum() for start in row] for row in grid])
     guesses: list[SpectrumFit] = []
@@ -166,7 +162,7 @@ def fit_spectrum(images: FloatArray, pedestal: float, noise: float, gain: float 
     sums = [window_sums(images, window) for window in WINDOWS]
     if len(sums[-1]) < _FEWEST_SUMS:
         raise NoSignal(f"{len(sums[0]):,} usable pixels are too few to calibrate from. Give more frames.")
-    empty = DetectorResponse(pedestal, noise, 1.0, 0.03, _one_width(0.3))
+    empty = DetectorResponse(pedestal, noise, 1.0, 0.03, interpolation_weights(0.3, CLOUDS_PX))
     lit = max(len(_lit(sums[side - 1], side, empty)) for side in (1, 2))
     if lit < _FEWEST_LIT + _LIT_BY_NOISE * len(sums[0]):
         raise NoSignal("These frames hold too few photons to calibrate from. Give frames taken with beam.")

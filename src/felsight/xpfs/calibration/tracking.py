@@ -13,7 +13,6 @@ from scipy.ndimage import minimum_filter
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.batch import Batch
-from felsight.core.events import Events
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.core.records import merge, storable
 from felsight.xpfs.calibration.tracking_lines import LonePhotonSpectrum, fit_spectrum
@@ -72,28 +71,6 @@ class TrackingSums:
     compactness_squared: float = 0.0
     # Each frame's photons, times the empty pixels in which lone ones were sought.
     exposure: float = 0.0
-
-
-@dataclass(frozen=True)
-class TrackedBatch:
-    """This holds a batch's drift, and what it showed. Its methods take the batch's shots that were kept."""
-
-    drift: Drift
-    _index: IntArray
-    _adu_per_photon: float
-    _empty_px: FloatArray
-    _sums: TrackingSums
-
-    def sums(self, kept: Batch, events: Events) -> TrackingSums:
-        empty_px = self._empty_px[np.searchsorted(self._index, kept.index)]
-        return replace(self._sums, exposure=float(empty_px @ events.totals()))
-
-    def per_shot(self, kept: Batch) -> Quantities:
-        gain, pedestal = self.drift.of_frames(np.searchsorted(self._index, kept.index))
-        return {
-            "gain": Quantity(gain * self._adu_per_photon, "A photon's charge, as counted with", "ADU"),
-            "pedestal": Quantity(pedestal, "The pedestal's shift from the calibration", "ADU"),
-        }
 
 
 @dataclass(frozen=True)
@@ -159,7 +136,8 @@ class Tracker:
                 gain = place
         return _Setting(gain, pedestal)
 
-    def follow(self, batch: Batch) -> TrackedBatch:
+    def follow(self, batch: Batch) -> tuple[Drift, FloatArray, TrackingSums]:
+        """Return each frame's drift and the empty pixels searched in it, and sums that lack the exposure."""
         frames, blocks = as_panels(batch.data), batch.index // self.block
         reference, noise = self.reference, self.detector.noise_photons
         drift, empty_px = Drift.none(len(batch)), np.zeros(len(batch))
@@ -182,7 +160,14 @@ class Tracker:
                 compactness_squared=float((compact**2).sum()),
             )
             sums = merge(sums, of_block)
-        return TrackedBatch(drift, batch.index, self.detector.adu_per_photon, empty_px, sums)
+        return drift, empty_px, sums
+
+    def per_shot(self, drift: Drift) -> Quantities:
+        gain = drift.gain * self.detector.adu_per_photon
+        return {
+            "gain": Quantity(gain, "A photon's charge, as counted with", "ADU"),
+            "pedestal": Quantity(drift.pedestal_adu, "The pedestal's shift from the calibration", "ADU"),
+        }
 
     def _clouds(self, sums: TrackingSums) -> Value:
         mean = sums.compactness / sums.photons

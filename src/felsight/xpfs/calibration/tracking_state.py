@@ -19,6 +19,9 @@ class Value(NamedTuple):
     value: float
     error: float
 
+    def plus(self, errors: float) -> float:
+        return self.value + errors * self.error
+
 
 class FluorescenceLine(NamedTuple):
     """Fluorescence lights every pixel alike, in proportion to the frame's other light."""

@@ -1,6 +1,6 @@
 """The `photons` analysis gives each frame's photons, less the cosmic rays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,39 +13,11 @@ from felsight.core.findings import Findings, Quantities, Quantity
 from felsight.core.records import storable
 from felsight.xpfs.calibration.tracking import TrackingSums
 from felsight.xpfs.counting.cosmic_rays import LitPlaces, cosmic_events
-from felsight.xpfs.counting.frames_to_photons import Counting, block_frames
-from felsight.xpfs.counting.plan import CountingPlan
+from felsight.xpfs.counting.frames_to_photons import Counting
 from felsight.xpfs.physics.charge import Drift
 
-__all__ = ["HISTOGRAM_PHOTONS", "Counting", "PhotonsAnalysis", "PhotonsPlan"]
-
 HISTOGRAM_PHOTONS = 512
-# A blob is compared with the other frames of a block of up to this many frames and pixels.
-_BLOCK_FRAMES, _BLOCK_PIXELS = 64, 1 << 22
 _MAP_AXES = (None, None)
-
-
-@dataclass(frozen=True)
-class PhotonsPlan(CountingPlan):
-    keep_cosmic_rays: bool = False
-    # Whether flooded and blank frames are counted too, for a caller who needs a map for every frame.
-    keep_odd_frames: bool = False
-
-    def prepare(self, first: Batch) -> "PhotonsAnalysis":
-        counting = self.counting(first)
-        block = max(counting.block, block_frames(counting.good.size, _BLOCK_FRAMES, _BLOCK_PIXELS))
-        if self.keep_odd_frames:
-            counting = replace(counting, floods=None, never_blank=False)
-        shots, events = counting.sample(first)
-        removes_cosmic_rays = counting.method != "counts" and not self.keep_cosmic_rays
-        seen = LitPlaces.of(events.known(), shots) if removes_cosmic_rays else None
-        return PhotonsAnalysis(
-            counting,
-            first.data.ndim == 4,
-            seen,
-            counting.holds_signal(events),
-            block if seen else counting.block,
-        )
 
 
 @storable
@@ -84,15 +56,11 @@ class PhotonsAnalysis:
         return Events.from_maps(median), maps.std(axis=0, ddof=1, dtype=np.float32)
 
     def process(self, batch: Batch) -> Processed[PhotonSums]:
-        followed = self.counting.tracker.follow(batch) if self.counting.tracker else None
-        drift, given = followed.drift if followed else Drift.none(len(batch)), batch.index
-        batch, events = self.counting.take(batch, drift)
+        batch, events, drift, tracking, per_shot = self.counting.take(batch)
         if not len(batch):
             return Processed(batch)
-        tracking = followed.sums(batch, events) if followed else None
-        per_shot = followed.per_shot(batch) if followed else {}
         if self.counting.ensemble:
-            events, spread = self._by_ensemble(batch.data, drift.of_frames(np.isin(given, batch.index)))
+            events, spread = self._by_ensemble(batch.data, drift)
             title = "Standard deviation over the ensemble"
             per_shot["spread"] = Quantity(self._shaped(spread), title, "photons", _MAP_AXES)
         unknown = np.diff(events.where(events.count == UNKNOWN).starts)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from felsight.core.errors import InputError
 from felsight.core.events import Events
 from felsight.learning.model import SHIPPED, Model, load_model
 from felsight.learning.runtime import infer
+from felsight.options.xpfs_shared import Method
 from felsight.xpfs.counting.droplets import count_droplets, tuned_thresholds
 from felsight.xpfs.counting.rounding import keeps_totals, occupied, rounded
 from felsight.xpfs.counting.screening import ScreenedNetwork, screen_for
@@ -20,7 +21,6 @@ from felsight.xpfs.physics.charge import Drift, charge_in_passes, passes
 from felsight.xpfs.physics.detector import PAPER, Detector
 from felsight.xpfs.physics.scope import CounterScope
 
-Method = Literal["network", "unet", "droplet", "counts"]
 # On a GPU, the cells whose hidden layers are held at once.
 _STRIP_CELLS = 1 << 18
 # The U-Net's poolings need sides that are multiples of the first. It runs on a few frames at a time.
@@ -117,10 +117,6 @@ class PhotonCounter:
                 events = events.with_unknown(np.ravel_multi_index(cells, (len(charge), *events.shape[1:])))
             pieces.append(events)
         return Events.joined(pieces)
-
-    def count(self, frames: Array, good: BoolArray) -> IntArray:
-        """Return the photons of `events` as dense maps."""
-        return self.events(frames, good).maps()
 
 
 def _is_papers(detector: Detector, cell_px: int) -> bool:

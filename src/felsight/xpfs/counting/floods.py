@@ -6,12 +6,12 @@ beside it.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.events import Events
+from felsight.xpfs.calibration.tracking_state import Value
 from felsight.xpfs.physics.brightest import most_photons
 
 FLOODED = "flooded (far brighter than the rest, and without their speckle)"
@@ -31,15 +31,6 @@ _FAR_CELLS = 8
 # Cells beyond what speckle of this many times the frame's mean gives are cosmic rays or Bragg spots.
 # They would raise the usual contrast, and a bright pulse that lacks them would then fall short of it.
 _BRIGHTEST_PART = 4
-
-
-class _Contrast(NamedTuple):
-    value: float
-    # From shot noise.
-    error: float
-
-    def plus(self, errors: float) -> float:
-        return self.value + errors * self.error
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,8 @@ class _Pairs:
             pairs[0] -= image.sum()
         return np.divide(pairs, np.maximum(list(offsets.values()), 1))
 
-    def contrast(self, events: Events, without_spots: bool = False) -> _Contrast:
+    def contrast(self, events: Events, without_spots: bool = False) -> Value:
+        """Return the frames' contrast, with its error from shot noise."""
         near, far, cells = np.zeros(len(self.near)), 0.0, max(self.near[0], 1)
         for frame, total in enumerate(events.totals()):
             own = events[frame : frame + 1].known()
@@ -79,18 +71,18 @@ class _Pairs:
             far_pairs = float(self._rates(image, self.far) @ list(self.far.values()))
             far += far_pairs / max(sum(self.far.values()), 1)
         if not far:
-            return _Contrast(0.0, np.inf)
+            return Value(0.0, np.inf)
         # Each neighbour lies on two sides, and each pair within a cell is counted twice.
         sides = np.where(list(self.near), 2, 1)
         variance = 2 * sides.sum() + sides.sum() ** 2 / len(self.far)
-        return _Contrast(float(sides @ (near / far - 1)), float(np.sqrt(variance / (far * cells))))
+        return Value(float(sides @ (near / far - 1)), float(np.sqrt(variance / (far * cells))))
 
 
 @dataclass(frozen=True)
 class FloodGuard:
     pairs: _Pairs
     usual_photons: float
-    usual: _Contrast
+    usual: Value
     # Frames are compared within blocks of this many, fixed by shot index.
     block: int
 
@@ -104,7 +96,7 @@ class FloodGuard:
         pairs = _Pairs.of(good_cells, spreads)
         return cls(pairs, usual_photons, pairs.contrast(first[ordinary], without_spots=True), block)
 
-    def _lacks_speckle(self, own: _Contrast, photons: int) -> bool:
+    def _lacks_speckle(self, own: Value, photons: int) -> bool:
         least = max(self.usual.plus(-1.5), 0)
         # With contrast a frame would have more pairs, and their number would scatter more.
         surely_under = own.plus(3 * np.sqrt(1 + least)) < _SURELY_UNDER * least

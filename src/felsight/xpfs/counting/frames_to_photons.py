@@ -1,8 +1,8 @@
 """Turn a batch of frames into photons, in the one way that every XPFS analysis takes."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from felsight.core.arrays import Array, BoolArray, IntArray, digest
 from felsight.core.batch import Batch
 from felsight.core.events import Events
 from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.options.xpfs_shared import Method
 from felsight.xpfs.calibration.tracking import Tracker, TrackingSums
-from felsight.xpfs.counting.counter import Method, PhotonCounter
+from felsight.xpfs.counting.counter import PhotonCounter
 from felsight.xpfs.counting.faults import PixelAccount
 from felsight.xpfs.counting.floods import FLOODED, FloodGuard
 from felsight.xpfs.counting.tally import DirectCounter
@@ -33,6 +34,16 @@ def block_frames(pixels: int, most_frames: int, most_pixels: int) -> int:
     return min(most_frames, 1 << int(math.log2(max(most_pixels // pixels, 1))))
 
 
+class CountedBatch(NamedTuple):
+    """This holds a batch's frames that are neither blank nor flooded, and what they showed."""
+
+    batch: Batch
+    events: Events
+    drift: Drift
+    tracking: TrackingSums | None
+    per_shot: Quantities
+
+
 @dataclass(frozen=True)
 class Counting:
     """A Counting holds a counter that is ready for one run's frames."""
@@ -45,7 +56,7 @@ class Counting:
     ensemble: tuple[PhotonCounter, ...] = ()
     gain_words: GainWords | None = None
     floods: FloodGuard | None = None
-    # Follows the gain and the pedestal of a detector of charge. `take` is given the drift that it finds.
+    # Follows the gain and the pedestal of a detector of charge.
     tracker: Tracker | None = None
     # Whether a frame of zeros can only be padding.
     never_blank: bool = False
@@ -100,7 +111,7 @@ class Counting:
         step = 1 + 2 * int(expected / _SAMPLE_EVENTS / 2 + 0.25)
         return first.index[::step], self.events(first.data[::step])
 
-    def take(self, batch: Batch, drift: Drift | None = None) -> tuple[Batch, Events]:
+    def sound_frames(self, batch: Batch, drift: Drift | None = None) -> tuple[Batch, Events]:
         """Return the batch less its blank and flooded frames, which may leave none, and its photons."""
         events = self.events(batch.data, drift)
         if self.never_blank:
@@ -108,6 +119,18 @@ class Counting:
         if self.floods:
             batch, events = _without(batch, events, self.floods.flooded(events, batch.index), FLOODED)
         return batch, events
+
+    def take(self, batch: Batch) -> CountedBatch:
+        """Count the sound frames, with the gain and the pedestal that the batch itself shows."""
+        if not self.tracker:
+            kept, events = self.sound_frames(batch)
+            return CountedBatch(kept, events, Drift.none(len(kept)), None, {})
+        drift, empty_px, sums = self.tracker.follow(batch)
+        kept, events = self.sound_frames(batch, drift)
+        rows = np.searchsorted(batch.index, kept.index)
+        drift, exposure = drift.of_frames(rows), float(empty_px[rows] @ events.totals())
+        sums = replace(sums, exposure=exposure)
+        return CountedBatch(kept, events, drift, sums, self.tracker.per_shot(drift))
 
     def tracked(self, sums: TrackingSums | None) -> Findings:
         """Return what the run showed of the gain and the clouds, if they were tracked."""

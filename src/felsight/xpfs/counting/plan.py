@@ -11,9 +11,12 @@ from felsight.core.batch import Batch
 from felsight.core.devices import CPU, check_device
 from felsight.core.errors import InputError
 from felsight.core.pixels import looks_like_counts
+from felsight.options.xpfs_shared import Method
 from felsight.xpfs.calibration.completion import completed
 from felsight.xpfs.calibration.tracking import Tracker
-from felsight.xpfs.counting.counter import Method, PhotonCounter, choose_model
+from felsight.xpfs.counting.analysis import PhotonsAnalysis
+from felsight.xpfs.counting.cosmic_rays import LitPlaces
+from felsight.xpfs.counting.counter import PhotonCounter, choose_model
 from felsight.xpfs.counting.faults import PixelAccount, without_faults
 from felsight.xpfs.counting.floods import FloodGuard
 from felsight.xpfs.counting.frames_to_photons import Counting, block_frames
@@ -28,6 +31,8 @@ from felsight.xpfs.physics.outliers import stuck_pixels, unmarked_pixels
 _FIRST_PIXELS, _FIRST_FRAMES = 1 << 25, (16, 1024)
 # Frames are judged for floods in blocks of up to this many frames and pixels.
 _FLOOD_FRAMES, _FLOOD_PIXELS = 16, 1 << 24
+# A blob is compared with the other frames of a block of up to this many frames and pixels.
+_BLOCK_FRAMES, _BLOCK_PIXELS = 64, 1 << 22
 # Clouds wider than this share of a cell put much of a photon's charge in the next one.
 _SPREADING_CELLS = 0.25
 # An empty frame of counts is padding if all but the dimmest twentieth of the others hold this many photons.
@@ -36,7 +41,7 @@ _NEVER_EMPTY_PHOTONS = 50
 
 
 @dataclass(frozen=True)
-class CountingPlan:
+class PhotonsPlan:
     """Without a full `detector`, what is missing is calibrated from the first frames."""
 
     detector: Readout | None = None
@@ -46,6 +51,9 @@ class CountingPlan:
     good_pixels: BoolArray | None = None
     ensemble: bool = False
     device: str = CPU
+    keep_cosmic_rays: bool = False
+    # Whether flooded and blank frames are counted too, for a caller who needs a map for every frame.
+    keep_odd_frames: bool = False
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -146,6 +154,22 @@ class CountingPlan:
         if isinstance(counting.counter, PhotonCounter):
             counting = replace(counting, tracker=Tracker.of(frames, counting.counter.detector, pixels.good))
         return counting if blank.all() else _watching_frames(counting, first)
+
+    def prepare(self, first: Batch) -> PhotonsAnalysis:
+        counting = self.counting(first)
+        block = max(counting.block, block_frames(counting.good.size, _BLOCK_FRAMES, _BLOCK_PIXELS))
+        if self.keep_odd_frames:
+            counting = replace(counting, floods=None, never_blank=False)
+        shots, events = counting.sample(first)
+        removes_cosmic_rays = counting.method != "counts" and not self.keep_cosmic_rays
+        seen = LitPlaces.of(events.known(), shots) if removes_cosmic_rays else None
+        return PhotonsAnalysis(
+            counting,
+            first.data.ndim == 4,
+            seen,
+            counting.holds_signal(events),
+            block if seen else counting.block,
+        )
 
 
 def _never_empty(totals: IntArray) -> bool:

@@ -15,6 +15,7 @@ from felsight.core.errors import InputError
 from felsight.core.figures import axis_label, literal, panels, plain_log_ticks
 from felsight.core.findings import Axis, Findings, Quantity
 from felsight.xpfs.figures.frames import KBAR_LABEL, draw_example, draw_mean
+from felsight.xpfs.visibility.error_sources import SOURCES, error_key
 
 _COLUMNS = 3
 # More curves than this get a colour scale in place of a legend.
@@ -22,7 +23,6 @@ _MOST_NAMED, _MARKERS = 6, "osD^vP"
 # A bin of frames is shown if its error is under this many times the best one's.
 _WORST_SHOWN = 4
 _MOST_PHOTONS_SHOWN, _MOST_SHOTS_SHOWN = 30, 4000
-_BUDGET = "error_from_"
 
 
 def _with_errors(quantity: Quantity) -> tuple[Array, Array]:
@@ -137,11 +137,8 @@ def _lags(panel: Any, result: Findings) -> None:
 
 
 def _budget(panel: Any, result: Findings) -> None:
-    sizes = {
-        name.removeprefix(_BUDGET).replace("_", " "): np.nanmedian(result[name])
-        for name in result
-        if name.startswith(_BUDGET)
-    }
+    sources = [source for source in SOURCES if error_key(source) in result]
+    sizes = {source.replace("_", " "): np.nanmedian(result[error_key(source)]) for source in sources}
     names = sorted(sizes, key=lambda name: sizes[name])
     panel.barh(names, [sizes[name] for name in names], color="grey")
     panel.xaxis.set_major_locator(MaxNLocator(3))
@@ -182,7 +179,7 @@ _PANELS = {
     "level_beta": _against_kbar,
     "probability": _distribution,
     "excess_down": _lags,
-    f"{_BUDGET}photons": _budget,
+    error_key("photons"): _budget,
     "gain": _drift,
     "lone_spectrum": _spectrum,
 }
@@ -195,7 +192,7 @@ def draw(result: Findings, shot: int | None) -> Figure:
         )
     drawers = [drawer for name, drawer in _PANELS.items() if name in result]
     # Frames that came as photons would show the same picture twice.
-    shows_example = "example_frame" in result and result.quantities["example_frame"].units != "photons"
+    shows_example = "example_frame" in result and result.settings["method"] != "counts"
     images = 3 if shows_example else 1
     count = images + len(drawers)
     columns = _COLUMNS if count <= _COLUMNS**2 else _COLUMNS + 1

@@ -47,7 +47,9 @@ def _middle(shape: tuple[int, ...], cell_px: int) -> tuple[slice, slice]:
     return slice(top, min(top + side, shape[0])), slice(left, min(left + side, shape[1]))
 
 
-def draw_frame(axes: Any, frame: Array, photons: Array, cell_px: int, title: str, units: str = "ADU") -> None:
+def draw_frame(
+    axes: Any, frame: Array, photons: Array, cell_px: int, title: str, is_counted: bool = False
+) -> None:
     """Draw the middle of a frame beside its photon map, on the same pixel axes."""
     rows, columns = _middle(photons.shape, cell_px)
     left, right, bottom, top = np.array([columns.start, columns.stop, rows.stop, rows.start]) * cell_px
@@ -56,7 +58,8 @@ def draw_frame(axes: Any, frame: Array, photons: Array, cell_px: int, title: str
     pixel_edges = np.array([left, left + pixels.shape[1], top + len(pixels), top]) - 0.5
     cell_edges = np.array([left, right, bottom, top]) - 0.5
     show = partial(_show, colours="magma", interpolation="nearest")
-    show(axes[0], pixels, f"Value ({units})", is_whole=units == "photons", extent=pixel_edges)
+    units = "photons" if is_counted else "ADU"
+    show(axes[0], pixels, f"Value ({units})", is_whole=is_counted, extent=pixel_edges)
     show(axes[1], photons[rows, columns], "Photons per cell", is_whole=True, extent=cell_edges, vmin=0)
     part = "" if pixels.shape == frame.shape else ", middle"
     for panel, name in zip(axes, (title + part, "Its photons"), strict=False):
@@ -65,9 +68,8 @@ def draw_frame(axes: Any, frame: Array, photons: Array, cell_px: int, title: str
 
 def draw_example(axes: Any, result: Findings) -> None:
     """Draw the first frame beside its photons, where the result keeps them."""
-    frame = result.quantities["example_frame"]
-    photons, cell_px = result["example_photons"], result.settings["bin"]
-    draw_frame(axes, result["example_frame"], photons, cell_px, frame.title, frame.units or "ADU")
+    frame, is_counted = result.quantities["example_frame"], result.settings["method"] == "counts"
+    draw_frame(axes, frame.data, result["example_photons"], result.settings["bin"], frame.title, is_counted)
 
 
 def draw_mean(axes: Any, mean: Array, title: str, masked: BoolArray | None = None) -> None:

@@ -1,10 +1,11 @@
 """Describe what a photon-counting model is for, as its card records it."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from felsight.core.settings import Settings
+from felsight.options.xpfs_simulation import Mix
 from felsight.xpfs.physics.detector import Detector
 
 # What a model with no detector of its own is trained over.
@@ -16,7 +17,7 @@ GAIN_SPREAD = (0.0, 0.12)
 class CounterScope(Settings):
     cell_px: Annotated[int, Field(ge=1, le=16)]
     detector: Detector | None = None
-    mix: Literal["wide", "low", "full"] = "wide"
+    mix: Mix = "wide"
 
     def mismatch(self, detector: Detector, cell_px: int) -> str | None:
         """Return why the model does not suit this detector, or None if it does."""

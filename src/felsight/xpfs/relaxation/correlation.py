@@ -1,7 +1,7 @@
 """The `correlate` analysis counts photons in any number of workers, and correlates the frames in order."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from felsight.core.errors import NoSignal
 from felsight.core.events import UNKNOWN, Events
 from felsight.core.findings import Axis, Findings, Quantities, Quantity
 from felsight.core.records import storable
-from felsight.xpfs.counting.analysis import Counting
+from felsight.options.xpfs import G2Estimator
+from felsight.xpfs.counting.frames_to_photons import Counting
 from felsight.xpfs.physics.outliers import outliers
 from felsight.xpfs.relaxation.g2 import Correlated
 from felsight.xpfs.relaxation.multi_tau import MultiTau, quickest_pair_levels
@@ -26,7 +27,6 @@ from felsight.xpfs.visibility.analysis import ContrastPlan
 from felsight.xpfs.visibility.regions import cell_regions
 from felsight.xpfs.visibility.report import region_axis
 
-Estimator = Literal["corrected", "raw"]
 # A frame that lacks more than this share of the cells is skipped: its light would have another shape.
 _MOST_UNKNOWN = 0.01
 # Counts need no calibration, and a warm pixel that this many frames do not show only raises g2's baseline.
@@ -80,7 +80,7 @@ class CorrelationPlan:
     """This `OrderedPlan` keeps the timeline, which is too large to send to the workers with each task."""
 
     contrast: ContrastPlan
-    estimator: Estimator
+    estimator: G2Estimator
     request: FitRequest
     timeline: Timeline
     # From one frame to the next, in `time_unit`.
@@ -100,7 +100,7 @@ class CorrelationPlan:
         regions = cell_regions(counting.good, counting.counter.cell_px, plan.labels, plan.flatfield, False)
         if not regions.cells.any():
             raise NoSignal("No cell of any region is clear of the masked pixels.")
-        _, events = counting.take(first)
+        _, events = counting.sound_frames(first)
         if self.estimator == "corrected":
             hot, dead = outliers(events.image().astype(float), regions.index)
             if (hot | dead).any():
@@ -144,7 +144,7 @@ class Correlation:
     counting: Counting
     tiles: Tiles
     axis: Axis
-    estimator: Estimator
+    estimator: G2Estimator
     request: FitRequest
     frame_time: float
     time_unit: str
@@ -162,9 +162,7 @@ class Correlation:
         return self.counting.settings | {"estimator": self.estimator} | hashes
 
     def process(self, batch: Batch) -> Processed[Counted]:
-        if len(batch):
-            tracker = self.counting.tracker
-            batch, events = self.counting.take(batch, tracker.follow(batch).drift if tracker else None)
+        batch, events, *_ = self.counting.take(batch)
         if not len(batch):
             return Processed(batch)
         starts, cell, count = events.starts.astype(np.int64), events.cell.copy(), events.count.copy()

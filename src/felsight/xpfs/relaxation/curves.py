@@ -79,6 +79,11 @@ class Curves:
     light_level: FloatArray | None = None
 
     @property
+    def level(self) -> FloatArray:
+        """Return `light_level` as a column, (region, 1). It is 1 for β."""
+        return np.ones((len(self.values), 1)) if self.light_level is None else self.light_level[:, None]
+
+    @property
     def total_errors(self) -> FloatArray:
         return self.errors if self.kind == "lag" else np.sqrt(self.errors**2 + (self.shifts**2).sum(axis=0))
 

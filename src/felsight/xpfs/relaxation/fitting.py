@@ -99,8 +99,7 @@ def _problems(
     fitted = np.flatnonzero(used.any(axis=1))
     region = fitted[None] if request.shared else fitted[:, None]
     lower, upper = (np.tile([limits[name][end] for name in names], (*region.shape, 1)) for end in (0, 1))
-    level = np.ones((len(used), 1)) if curves.light_level is None else curves.light_level[:, None]
-    level = np.where(used.any(axis=1, keepdims=True), level, 1)
+    level = np.where(used.any(axis=1, keepdims=True), curves.level, 1)
 
     def model(parameters: FloatArray) -> FloatArray:
         return law.expected(curves.points, dict(zip(names, np.moveaxis(parameters, -1, 0), strict=True)))

@@ -11,14 +11,14 @@ Two frames           g2 = B (1 + β₀ |f(t)|²)
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from felsight.core.arrays import FloatArray
+from felsight.options.xpfs_shared import Decay
 from felsight.xpfs.relaxation.curves import Points, TimeKind
 
-Decay = Literal["stretched", "plateau", "two-step"]
 # Parameters by name, as arrays of one shape. The times are "log_tau" and "log_tau_fast".
 Values = Mapping[str, FloatArray]
 

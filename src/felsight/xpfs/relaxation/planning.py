@@ -13,7 +13,7 @@ from felsight.core.batch import Batch
 from felsight.core.errors import InputError
 from felsight.core.findings import Axis, Findings, Quantity, flattened
 from felsight.core.records import merge
-from felsight.xpfs.counting.analysis import PhotonsPlan
+from felsight.xpfs.counting.plan import PhotonsPlan
 from felsight.xpfs.physics.detector import PAPER, Detector
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, SECOND_BRANCH, Curves, Points, pulse_shares
 from felsight.xpfs.relaxation.fitting import fit_curves
@@ -53,12 +53,12 @@ class Experiment:
     # None where each cell is its own speckle.
     speckle_px: float | None
 
-    def _coherent_beta(self, cell_px: int) -> float:
+    def coherent_beta(self, cell_px: int) -> float:
         return Light(speckle_px=self.speckle_px, modes=1).beta(cell_px)
 
     @property
     def modes(self) -> float:
-        most = self._coherent_beta(self.cell_px)
+        most = self.coherent_beta(self.cell_px)
         if self.beta > most * (1 + 1e-6):
             raise InputError(
                 f"Speckle of {self.speckle_px:g} pixels gives a β of at most {most:.3g} in cells of "
@@ -137,7 +137,7 @@ def tried_cells(experiment: Experiment) -> list[CellChoice]:
             continue
         in_trial = shot_noise_variance(light.beta(side), light.kbar[0] * (side / simulated_px) ** 2)
         kbar = experiment.kbar * (side / experiment.cell_px) ** 2
-        beta = Light(speckle_px=experiment.speckle_px, modes=1).beta(side) / experiment.modes
+        beta = experiment.coherent_beta(side) / experiment.modes
         tried.append(CellChoice(side, kbar, beta, float(variance / in_trial * side**2 / experiment.pixels)))
     return tried
 

@@ -17,9 +17,10 @@ from felsight.xpfs.relaxation.uncertainty import p_value
 from felsight.xpfs.visibility.grouping import as_typed
 
 _CURVE_POINTS = 200
-_TIME_TITLES = {
-    "tau": "Relaxation time of f; NaN where the data do not bound it on both sides",
-    "tau_fast": "Time of f's first step; NaN where the data do not bound it on both sides",
+# The name and the title of each time whose logarithm is fitted.
+_TIMES = {
+    "log_tau": ("tau", "Relaxation time of f; NaN where the data do not bound it on both sides"),
+    "log_tau_fast": ("tau_fast", "Time of f's first step; NaN where the data do not bound it on both sides"),
 }
 # With less amplitude than this, a point says nothing of |f|².
 _LEAST_AMPLITUDE = 1e-4
@@ -32,12 +33,10 @@ def _parameters(curves: Curves, fit: DecayFit) -> Quantities:
             title = f"{PARAMETERS[name].meaning}; it has no error where it was held"
             quantities[name] = Quantity(values, title, axes=axes, errors=fit.errors[name])
             continue
-        time, short_name = np.where(fit.bounded(name), np.exp(values), np.nan), name.removeprefix("log_")
+        key, title = _TIMES[name]
+        time = np.where(fit.bounded(name), np.exp(values), np.nan)
         low, high = np.exp(fit.intervals[name]).T
-        errors = time * fit.errors[name]
-        quantities[short_name] = Quantity(
-            time, _TIME_TITLES[short_name], curves.time_unit, axes, errors, low, high
-        )
+        quantities[key] = Quantity(time, title, curves.time_unit, axes, time * fit.errors[name], low, high)
     hangs = hanging(fit)
     hangs_on = [" ".join(name for name in hangs if hangs[name][region]) for region in range(len(fit.chi2))]
     held = np.isfinite(fit.chi2) & np.isnan(fit.errors["stretch"])
@@ -55,8 +54,7 @@ def _parameters(curves: Curves, fit: DecayFit) -> Quantities:
 def _against_time(curves: Curves, fit: DecayFit) -> Quantities:
     timed = curves.points.timed
     points, values, errors = curves.points[timed], curves.values[:, timed], curves.total_errors[:, timed]
-    level = 1 if curves.light_level is None else curves.light_level[:, None]
-    floor, amplitude = (term * level for term in fit.law.floor_and_amplitude(points, fit.values))
+    floor, amplitude = (term * curves.level for term in fit.law.floor_and_amplitude(points, fit.values))
     fitted = fit.law.isf(points, fit.values)
     expected = floor + amplitude * fitted
     amplitude = np.where(amplitude > _LEAST_AMPLITUDE, amplitude, np.nan)
@@ -128,7 +126,7 @@ def fitted(curves: Curves, request: FitRequest, growing: bool = False) -> Findin
     }
     if curves.regions.name == "q":
         summary["q"] = curves.regions.values
-    summary |= flattened(parameters | {name: by_time[name] for name in by_time.keys() - {"curve"}})
+    summary |= flattened(parameters | {name: by_time[name] for name in by_time if name != "curve"})
     lines = [summary["incomplete"]] if lacking else describe(curves, fit, request, power_law)
     # The released tables began with these columns, in this order.
     first = {name: by_time[name] for name in ("isf", "isf_fit")}

@@ -1,14 +1,14 @@
 """Hold what the user asks of a fit, and tell whether a set of curves can answer it."""
 
 from dataclasses import dataclass, field
-from typing import get_args
 
 import numpy as np
 
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
+from felsight.options.xpfs_shared import Decay
 from felsight.xpfs.relaxation.curves import FIRST_BRANCH, SECOND_BRANCH, Curves, TimeKind
-from felsight.xpfs.relaxation.laws import PARAMETERS, Decay, DecayLaw
+from felsight.xpfs.relaxation.laws import PARAMETERS, DecayLaw
 
 EXPERIMENTS = {"delay": "a delay scan", "exposure": "an exposure series", "lag": "a series of frames"}
 # What a delay scan measures each of these with: the group of shots, and its description.
@@ -32,8 +32,6 @@ class FitRequest:
     fit_range: tuple[float, float] = (0.0, np.inf)
 
     def check(self, kind: TimeKind) -> None:
-        if self.decay not in get_args(Decay):
-            raise InputError(f"Unknown decay {self.decay}. Choose from {', '.join(get_args(Decay))}.")
         names = [name for name in DecayLaw(kind, self.decay).names if name in PARAMETERS]
         for name, value in self.given.items():
             if name not in names:

@@ -15,7 +15,8 @@ from felsight.xpfs.relaxation.curves import Curves, Points
 from felsight.xpfs.relaxation.report import fitted
 from felsight.xpfs.relaxation.request import FitRequest
 from felsight.xpfs.relaxation.sorting import GROUP, ScanSums, Sorted, Sorter, TimeScan
-from felsight.xpfs.visibility.analysis import Contrast, ContrastPlan, Grouping
+from felsight.xpfs.visibility.analysis import Contrast, ContrastPlan
+from felsight.xpfs.visibility.grouping import Grouping
 from felsight.xpfs.visibility.measurement import Measurement
 from felsight.xpfs.visibility.pair_sums import ContrastSums
 from felsight.xpfs.visibility.report import FEW_PAIRS, region_axis

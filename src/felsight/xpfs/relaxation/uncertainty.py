@@ -82,8 +82,7 @@ def uncertainty_of(curves: Curves, problems: Problems, best: FloatArray, used: B
     free, members = problems.free, best.shape[1]
     fitted = free[..., : problems.own].sum(axis=-1) + free[..., problems.own :].sum(axis=-1) / members
     chi2, freedom = problems.chi2(best), (used.sum(axis=1)[problems.region] - fitted).clip(0)
-    level = 1 if curves.light_level is None else curves.light_level[:, None]
-    shifts = problems.whitened(np.where(used, curves.shifts / level, 0)[:, problems.region])
+    shifts = problems.whitened(np.where(used, curves.shifts / curves.level, 0)[:, problems.region])
     if curves.kind == "lag":
         known = _from_tiles(linear, shifts, chi2, freedom)
     else:

@@ -13,10 +13,10 @@ _PLACES = 256
 _REACH_WIDTHS = 3.3
 
 
-def cloud_table(sigmas_px: FloatArray, places: int = _PLACES) -> FloatArray:
+def cloud_table(sigmas_px: FloatArray) -> FloatArray:
     """Return a Gaussian cloud's charge along one axis, (width, place within the pixel, nearby pixel)."""
     reach = int(np.ceil(_REACH_WIDTHS * sigmas_px.max()))
-    edges = np.arange(-reach, reach + 2) - (np.arange(places)[:, None] + 0.5) / places
+    edges = np.arange(-reach, reach + 2) - (np.arange(_PLACES)[:, None] + 0.5) / _PLACES
     return np.diff(ndtr(edges / sigmas_px[:, None, None])).astype(np.float32)
 
 

@@ -43,12 +43,6 @@ RECIPES = {
 }
 
 
-def build_network(architecture: str, scope: CounterScope) -> nn.Module:
-    if architecture == "unet":
-        return CountingUNet()
-    return PatchNetwork(scope.cell_px, 0 if scope.detector else patches.CONDITIONS)
-
-
 @dataclass(frozen=True)
 class _Counting:
     scope: CounterScope
@@ -60,7 +54,9 @@ class _Counting:
         return self.scope.model_dump(mode="json")
 
     def network(self) -> nn.Module:
-        return build_network(self.architecture, self.scope)
+        if self.architecture == "unet":
+            return CountingUNet()
+        return PatchNetwork(self.scope.cell_px, 0 if self.scope.detector else patches.CONDITIONS)
 
     def adapted(self, start: Model) -> dict[str, FloatArray]:
         return start.weights()

@@ -1,7 +1,7 @@
 """The `contrast` analysis gives β by region, and by group of shots."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.events import Events, SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
+from felsight.options.xpfs_shared import Estimator
 from felsight.xpfs.calibration.tracking_state import SensorState
-from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS, PhotonsPlan
+from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS
 from felsight.xpfs.counting.frames_to_photons import Counting
+from felsight.xpfs.counting.plan import PhotonsPlan
 from felsight.xpfs.physics.charge import Drift, as_panels
 from felsight.xpfs.physics.outliers import outliers
 from felsight.xpfs.visibility.cuts import UsableCells
@@ -33,10 +35,6 @@ from felsight.xpfs.visibility.simulated_detector import SimulatedDetector
 from felsight.xpfs.visibility.simulated_detector_check import AddedFrames
 from felsight.xpfs.visibility.solving import Conditions
 from felsight.xpfs.visibility.tables import Tables, multiples
-
-__all__ = ["Contrast", "ContrastPlan", "Estimator", "Grouping"]
-
-Estimator = Literal["corrected", "raw", "paper"]
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,7 @@ class ContrastPlan:
         )
         if not regions.cells.any():
             raise InputError("No cell of any region is clear of the masked pixels and the frame's edges.")
-        drift = counting.tracker.follow(first).drift if counting.tracker else Drift.none(len(first))
-        kept, events = counting.take(first, drift)
+        kept, events, drift, _, _ = counting.take(first)
         image = capped_image(events, regions)
         odd = np.logical_or(*outliers(image, regions.index))
         notes = [*counting.notes, *origin.notes]
@@ -90,7 +87,6 @@ class ContrastPlan:
             choose_lags(events, cells) if self.estimator == "corrected" else Lags(1),
             counting.holds_signal(events),
         )
-        drift = drift.of_frames(np.isin(first.index, kept.index))
         return replace(analysis, added=analysis.add_frames(kept, drift, events))
 
 
@@ -143,17 +139,13 @@ class Contrast:
 
     def process(self, batch: Batch) -> Processed[ContrastSums]:
         counting, cells = self.counting, self.regions.cells
-        followed = counting.tracker.follow(batch) if counting.tracker else None
-        drift = followed.drift if followed else Drift.none(len(batch))
-        kept, events = counting.take(batch, drift)
+        kept, events, drift, tracking, per_shot = counting.take(batch)
         if not len(kept):
             return Processed(kept)
         moments, groups = frame_moments(events, self.cells, self.lags), self.plan.grouping(kept)
         kbars = moments.photons.sum(axis=1) / cells.sum()
-        snapshots = []
-        for counter in counting.ensemble:
-            of_one = counting.events(kept.data, drift.of_frames(np.isin(batch.index, kept.index)), counter)
-            snapshots.append(pair_vectors(frame_moments(of_one, self.cells, self.lags)))
+        by_snapshot = (counting.events(kept.data, drift, counter) for counter in counting.ensemble)
+        snapshots = [pair_vectors(frame_moments(of_one, self.cells, self.lags)) for of_one in by_snapshot]
         of_levels, of_groups = pair_sums(moments, self.rough, groups, levels_of(kbars), kept.index, snapshots)
         used = np.flatnonzero(moments.region != UNUSED)
         cell, count, region = (values.take(used) for values in (events.cell, events.count, moments.region))
@@ -168,13 +160,11 @@ class Contrast:
             histogram=self._histogram(count, region),
             cells_cut=int(moments.cells_cut.sum()),
             all_photons=int(events.totals().sum()),
-            tracking=followed.sums(kept, events) if followed else None,
+            tracking=tracking,
             mean_terms=mean_terms(moments.photons / cells.clip(1), cells) if is_papers else None,
         )
-        per_shot = {"kbar": Quantity(kbars, "Mean photons per cell, over all regions", "photons")}
-        if followed:
-            per_shot |= followed.per_shot(kept)
-        return Processed(kept, sums, per_shot)
+        kbar = Quantity(kbars, "Mean photons per cell, over all regions", "photons")
+        return Processed(kept, sums, {"kbar": kbar} | per_shot)
 
     def _histogram(self, count: IntArray, region: IntArray) -> IntArray:
         """Return how many of these events hold each number of photons, as (region, photons)."""

@@ -9,6 +9,7 @@ from scipy.special import chdtri
 
 from felsight.core.arrays import FloatArray
 from felsight.xpfs.visibility.corrections import Corrections, Distortion
+from felsight.xpfs.visibility.error_sources import SOURCES
 from felsight.xpfs.visibility.lags import BANDS, SAME, SIDE
 from felsight.xpfs.visibility.other_light import LEAST_KEPT
 from felsight.xpfs.visibility.ratios import AccidentalPairs, Ratios, beta_from_pair_ratio, leverage
@@ -16,20 +17,6 @@ from felsight.xpfs.visibility.shape import RatioCovariance, Shape, tolerance
 from felsight.xpfs.visibility.simulated_detector import simulation_error
 from felsight.xpfs.visibility.speckle_fit import BETA, NUISANCES, SHAPE, Pooled, SpeckleFit, shape_of
 
-# The error budget's lines, with their titles. The first two are independent between groups.
-SOURCES = {
-    "photons": "the photons' statistics",
-    "shared_speckle": "frames that share their speckle",
-    "shape": "the speckle's shape",
-    "correction": "the simulated correction",
-    "gain": "the gain",
-    "clouds": "the cloud widths",
-    "harmonics": "harmonics",
-    "fluorescence": "fluorescence",
-    "background": "the background",
-    "profile": "uneven light",
-    "counter": "an unknown counter",
-}
 # The scales of the shape's tolerance that are tried in turn, each with the p-value of χ² under which it is
 # given up. The last goes least readily, because then only single cells and their neighbours serve.
 _SHAPE_TOLERANCES = ((0.002, 0.02), (0.008, 0.02), (0.03, 0.001))
@@ -66,7 +53,7 @@ class Estimator:
         cls, pooled: Pooled, corrections: Corrections, total: Ratios, mixture: FloatArray, may_fit: bool
     ) -> "Estimator":
         """Take the least tolerance under which one shape describes every lag and every region of `total`."""
-        in_bands = corrections.in_bands(pooled.lags, pooled.lags.band_means(pooled.expected))
+        in_bands = corrections.in_bands(pooled.lags, pooled.band_means)
         single_cell_estimator = cls(total.accidental, pooled, in_bands)
         can_fit_shape = may_fit and pooled.lags.reach > 1 and pooled.shows_neighbours
         if not can_fit_shape:
@@ -99,18 +86,15 @@ class Estimator:
         return float(self.correlation[self.accidental.lags.band == SIDE].mean())
 
     @cached_property
-    def _means(self) -> FloatArray:
-        return self.accidental.lags.band_means(self.pooled.expected)
-
-    @cached_property
     def _noise(self) -> RatioCovariance:
-        return RatioCovariance.of(self.shape, self.accidental.lags).averaged(self._means)
+        return RatioCovariance.of(self.shape, self.accidental.lags).averaged(self.pooled.band_means)
 
     @cached_property
     def _tolerance(self) -> FloatArray:
         """Return the covariance between bands that the shape's tolerance adds, for β = 1."""
         scale = self.fit.tolerance if self.fit and self.uses_fit else 0
-        return scale**2 * self._means.T @ tolerance(self.correlation, self.accidental.lags) @ self._means
+        means = self.pooled.band_means
+        return scale**2 * means.T @ tolerance(self.correlation, self.accidental.lags) @ means
 
     @cached_property
     def _in_bands(self) -> FloatArray:
@@ -211,7 +195,7 @@ class Estimator:
         """Return what the fitted shape adds to the error. It comes in part from the region's own pairs."""
         assert self.fit
         fitted = ((follows @ self.fit.covariance) * follows).sum(axis=1) + (follows @ self.fit.with_edge) ** 2
-        in_common = 2 * ((slopes @ self._means.T @ self.fit.cross) * follows).sum(axis=1)
+        in_common = 2 * ((slopes @ self.pooled.band_means.T @ self.fit.cross) * follows).sum(axis=1)
         tolerated = excess**2 * ((slopes @ self._tolerance) * slopes).sum(axis=1)
         return np.sqrt((fitted + in_common + tolerated).clip(0))
 

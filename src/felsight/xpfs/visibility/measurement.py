@@ -7,7 +7,7 @@ import numpy as np
 from felsight.core.arrays import BoolArray, FloatArray
 from felsight.core.errors import InputError
 from felsight.xpfs.physics.speckle import cells_in_speckle
-from felsight.xpfs.visibility.estimate import SOURCES
+from felsight.xpfs.visibility.error_sources import SOURCES
 from felsight.xpfs.visibility.lags import BANDS, SAME
 from felsight.xpfs.visibility.light import RegionLight
 from felsight.xpfs.visibility.likelihood import paper_beta

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from felsight.core.arrays import FloatArray
 from felsight.core.findings import Axis, Findings, Quantities, Quantity, flattened
 from felsight.xpfs.visibility import diagnostics, summary
-from felsight.xpfs.visibility.estimate import SOURCES
+from felsight.xpfs.visibility.error_sources import SOURCES, error_key
 from felsight.xpfs.visibility.measurement import Measurement
 from felsight.xpfs.visibility.regions import Regions
 from felsight.xpfs.visibility.speckle_fit import SHAPE
@@ -101,7 +101,7 @@ def _main_quantities(found: Measurement, labels: ReportLabels) -> Quantities:
     }
     for source, shifts in found.budget.items():
         if np.nan_to_num(shifts).any():
-            rows[f"error_from_{source}"] = f"β's error from {SOURCES[source]}", np.abs(shifts)
+            rows[error_key(source)] = f"β's error from {SOURCES[source]}", np.abs(shifts)
     return {name: labels.quantity(found, *row) for name, row in rows.items()}
 
 
@@ -169,9 +169,6 @@ def report(found: Measurement, labels: ReportLabels) -> Findings:
     facts: dict[str, Any] = {"regions": labels.regions.labels, "cells": labels.regions.cells}
     if labels.group:
         facts["groups"] = found.groups
-        quantities_by_group = diagnostics.by_group_and_level(light, Axis("group", found.groups))
-    else:
-        quantities_by_group = {}
     facts |= flattened(quantities) | speckle.summary
     facts["cells_cut"] = light.tables.sums.cells_cut
     facts["too_few_pairs"] = quantities["pairs"].data < FEW_PAIRS
@@ -185,6 +182,6 @@ def report(found: Measurement, labels: ReportLabels) -> Findings:
         image[0] if len(image) == 1 else image, "Mean photons in the cells used", "photons", (None, None)
     )
     quantities |= diagnostics.distribution(found, labels.regions, axis) | diagnostics.by_level(light, axis)
-    return Findings(
-        quantities | quantities_by_group | diagnostics.by_lag(found, labels.cell_px), facts, lines
-    )
+    if labels.group:
+        quantities |= diagnostics.by_group_and_level(light, Axis("group", found.groups))
+    return Findings(quantities | diagnostics.by_lag(found, labels.cell_px), facts, lines)

@@ -149,12 +149,8 @@ class _Solver:
         self, anchors: Anchors | None = None, frames: FloatArray | None = None, is_rough: bool = False
     ) -> SolvedCorrections:
         """Return the corrections. Rough ones serve to choose the anchors, and leave out the small terms."""
-        light, simulation, sensor, lags = (
-            self.light,
-            self.conditions.simulation,
-            self.conditions.sensor,
-            self.light.lags,
-        )
+        light, lags = self.light, self.light.lags
+        simulation, sensor = self.conditions.simulation, self.conditions.sensor
         response, efficiency = CounterResponse.ideal(lags), 0.0
         fluorescent: FloatArray = np.zeros((1, len(lags)))
         fluorescence, fluorescence_error = self._fluorescence()

@@ -16,7 +16,7 @@ from felsight.core.arrays import BoolArray, FloatArray
 from felsight.xpfs.physics.speckle import size_from_correlation
 from felsight.xpfs.visibility.corrections import Distortion
 from felsight.xpfs.visibility.lags import SAME, SIDE, Lags
-from felsight.xpfs.visibility.ratios import leverage
+from felsight.xpfs.visibility.ratios import beta_from_pair_ratio
 from felsight.xpfs.visibility.shape import RatioCovariance, Shape, tolerance
 from felsight.xpfs.visibility.simulated_detector import simulation_error
 
@@ -35,7 +35,7 @@ def shape_of(parameters: FloatArray) -> Shape:
 
 
 class Local(NamedTuple):
-    """This holds β and the excess in neighbouring cells, from those two alone."""
+    """A Local holds β and the excess in neighbouring cells, from those two alone."""
 
     beta: float
     neighbour: float
@@ -84,7 +84,7 @@ class SpeckleFit(NamedTuple):
 
 @dataclass(frozen=True)
 class Pooled:
-    """This holds the whole run as one row. Arrays are by lag."""
+    """A Pooled holds the pairs of all groups and regions as one row. Arrays are by lag."""
 
     lags: Lags
     ratios: FloatArray
@@ -95,6 +95,10 @@ class Pooled:
     distortion: Distortion
     # Which of the distortion's nuisance parameters the fit may settle.
     fitted: BoolArray
+
+    @cached_property
+    def band_means(self) -> FloatArray:
+        return self.lags.band_means(self.expected)
 
     def _share(self, correlation: FloatArray) -> float:
         """Return `AccidentalPairs.speckle_share` for the pairs that are kept."""
@@ -107,7 +111,7 @@ class Pooled:
 
     @cached_property
     def local(self) -> Local:
-        means, distortion = self.lags.band_means(self.expected)[:, [SAME, SIDE]], self.distortion
+        means, distortion = self.band_means[:, [SAME, SIDE]], self.distortion
         ratios, offsets = self.ratios @ means, distortion.offset[:, 0] @ means
         columns = np.stack([distortion.per_beta[:, 0] @ means, distortion.per_neighbour[:, 0] @ means], -1)
         inverse = np.linalg.pinv(columns + distortion.kept[0] * np.eye(2))
@@ -117,7 +121,7 @@ class Pooled:
         for _ in range(3):
             shape = found.shape
             share = self._share(shape.correlation(self.lags.reach).ravel())
-            beta = (scaled[:, 0] - offset[:, 0]) * leverage(scaled[:, 0], share)
+            beta = beta_from_pair_ratio(scaled[:, 0], offset[:, 0], response=1, speckle_share=share)
             neighbour = scaled[:, 1] * (1 + beta * share) - offset[:, 1]
             noise = inverse[0] @ means.T @ self._covariance(beta[0], shape) @ means @ inverse[0].T
             error = np.hypot(np.sqrt(noise[0, 0]), simulation_error(beta))
@@ -127,9 +131,9 @@ class Pooled:
     @property
     def shows_neighbours(self) -> bool:
         """Tell whether neighbouring cells' counts clearly correlate, as wide speckle makes them."""
-        means = self.lags.band_means(self.expected)
-        excess = (self.ratios - self.distortion.offset[:, 0]) @ means
-        variance = 2 * (self.ratios @ means)[SIDE] / max((self.expected @ self.lags.to_bands)[SIDE], 1e-9)
+        excess = (self.ratios - self.distortion.offset[:, 0]) @ self.band_means
+        expected = max((self.expected @ self.lags.to_bands)[SIDE], 1e-9)
+        variance = 2 * (self.ratios @ self.band_means)[SIDE] / expected
         error = np.hypot(np.sqrt(variance), simulation_error(excess)[SIDE])
         same, side = excess[0, [SAME, SIDE]]
         return bool(side > _SIGNIFICANT * error and side > _LEAST_CORRELATION * same)
@@ -142,7 +146,7 @@ class Pooled:
 
     @cached_property
     def _recently_shaped(self) -> Callable[[Shape], tuple[FloatArray, float]]:
-        """Most of a fit's trials move only a nuisance parameter."""
+        """Return `_shaped` with a cache, since most of a fit's trials move only a nuisance parameter."""
         return lru_cache(maxsize=8)(self._shaped)
 
     def model(self, parameters: FloatArray, replicas: int | slice = slice(None)) -> FloatArray:
@@ -155,7 +159,7 @@ class Pooled:
     def fit(self, tolerance_scale: float) -> SpeckleFit:
         """Fit by generalised least squares, with the shape's tolerance at this scale."""
         count = len(self.fitted)
-        means = self.lags.band_means(self.expected)[:, [SAME, SIDE]]
+        means = self.band_means[:, [SAME, SIDE]]
         same, side = (self.ratios - self.distortion.offset[0, 0]) @ means
         same = max(same, side)
         size = min(size_from_correlation(side / same), self.lags.reach)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from felsight.core.arrays import FloatArray
-from felsight.xpfs.visibility.estimate import SOURCES
+from felsight.xpfs.visibility.error_sources import SOURCES
 from felsight.xpfs.visibility.measurement import Measurement
 
 # A β is said to be impossible once it lies this many errors outside 0 to 1.
