@@ -87,10 +87,10 @@ def test_a_type_checker_sees_the_keywords():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"bin": 17}, "--bin must be at least 1 and at most 16, not 17"),
-        ({"precision": 0.0}, "--precision must be above 0, not 0"),
-        ({"empty_cell_scale": float("inf")}, "--empty-cell-scale must be above 0, not inf"),
-        ({"background_error": float("nan")}, "--background-error must be at least 0 and at most 1, not nan"),
+        ({"bin": 0}, "--bin must be at least 1 and at most 128, not 0"),
+        ({"empty_cell_scale": 0.0}, "--empty-cell-scale must be above 0, not 0"),
+        ({"precision": float("inf")}, "--precision must be a finite number, not inf"),
+        ({"background_error": float("nan")}, "--background-error must be a finite number, not nan"),
         ({"method": "droplets"}, "Unknown method droplets. Choose from network, unet, droplet, counts"),
     ],
 )
@@ -99,6 +99,14 @@ def test_the_command_and_the_function_refuse_alike(felsight, options, cause):
     assert cause in felsight.refusal("xpfs contrast run.h5 -o out.h5", *typed)
     with pytest.raises(ValueError, match=cause):
         xpfs.contrast("run.h5", **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{"estimator": None}, {"estimator": ["raw"]}, {"decay": None}, {"workers": None}]
+)
+def test_none_and_lists_do_not_pass_for_a_choice_or_a_number(counts, options):
+    with pytest.raises(felsight.InputError, match=next(iter(options))):
+        xpfs.correlate(counts, method="counts", frame_time=1, **options)
 
 
 @pytest.mark.parametrize(

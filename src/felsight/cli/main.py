@@ -17,8 +17,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 app = CommandGroup(
     help="Turn noisy X-ray free-electron-laser shots into physics.",
     commands=[
-        CommandGroup("streaking", short_help="Analyse angular streaking on a ring of time-of-flight tubes."),
-        CommandGroup("xpfs", short_help="Analyse speckle for X-ray photon fluctuation spectroscopy."),
+        CommandGroup("streaking", help="Analyse angular streaking on a ring of time-of-flight tubes."),
+        CommandGroup("xpfs", help="Analyse speckle for X-ray photon fluctuation spectroscopy."),
     ],
     context_settings={"max_content_width": 110},
 )

@@ -167,9 +167,14 @@ def _labels(batch: Batch, units: dict[str, str]) -> Quantities:
     return labels
 
 
+def processed(analysis: Analysis[Sums], batch: Batch) -> Processed[Sums]:
+    """Return what an analysis makes of a batch. It is never given one whose every shot was skipped."""
+    return analysis.process(batch) if len(batch) else Processed(batch)
+
+
 def process(analysis: Analysis[Sums], batch: Batch) -> tuple[Totals[Sums], Quantities]:
     """Return a batch's totals, and its per-shot quantities with the labels that every result carries."""
-    done: Processed[Sums] = analysis.process(batch) if len(batch) else Processed(batch)
+    done = processed(analysis, batch)
     totals = Totals(len(done.batch), done.batch.skipped, done.sums, _zero_shots(done.batch.data))
     if not len(done.batch):
         return totals, {}

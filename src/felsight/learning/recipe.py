@@ -1,31 +1,30 @@
 """A Recipe says how a network is optimised."""
 
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from felsight.core.settings import Settings
+from felsight.options.shared import Optimiser
 
 _PLATEAU_PATIENCE = 3
 
 
 class Recipe(Settings):
-    steps: Annotated[int, Field(ge=1)]
-    batch: Annotated[int, Field(ge=2)]
-    learning_rate: Annotated[float, Field(gt=0)]
+    steps: int
+    batch: int
+    learning_rate: float
     weight_decay: float = 0.01
-    optimiser: Literal["muon", "adamw", "adam"] = "muon"
+    optimiser: Optimiser = "muon"
     schedule: Literal["linear", "plateau", "constant"] = "linear"
     # The validation loss is taken after each epoch. "best" keeps the epoch where it was lowest.
-    epochs: Annotated[int, Field(ge=1)] = 20
+    epochs: int = 20
     keep: Literal["last", "best"] = "last"
     # The last few epochs are also saved, as an ensemble.
-    snapshots: Annotated[int, Field(ge=0)] = 0
+    snapshots: int = 0
     # Train only the weights whose names begin with this.
     only: str = ""
     # Run the layers in bfloat16. Weights, losses and validation stay in single precision.
     half: bool = False
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: int = 0
 
     @property
     def epoch_ends(self) -> list[int]:

@@ -42,6 +42,12 @@ class RunningAnalysis:
 
     `kind` is for shots that are not images or frames: "waveforms", "hits" or "photons". Sums cover every
     shot. The values of single shots are kept for the newest that fit in `memory_mb`.
+
+    Examples
+    --------
+    >>> running = live.RunningAnalysis(xpfs.ContrastPlan(xpfs.PhotonsPlan(xpfs.PAPER)))
+    >>> running.add(xpfs.simulate(100).adu)
+    >>> running.result().beta
     """
 
     def __init__(self, plan: Plan, kind: Kind | None = None, memory_mb: float = 256) -> None:

@@ -22,11 +22,11 @@ class Within:
     above: float = -math.inf
 
     def __contains__(self, value: float) -> bool:
-        return math.isfinite(value) and self.least <= value <= self.most and value > self.above
+        return self.least <= value <= self.most and value > self.above
 
     def __str__(self) -> str:
         limits = {"at least": self.least, "above": self.above, "at most": self.most}
-        stated = [f"{words} {limit:,g}" for words, limit in limits.items() if math.isfinite(limit)]
+        stated = [f"{words} {limit:,.10g}" for words, limit in limits.items() if math.isfinite(limit)]
         return " and ".join(stated) or "finite"
 
 
@@ -88,6 +88,7 @@ class Option:
     name: str
     # The members of its union of types, without None. Those that are slow to import are forward references.
     types: tuple[Any, ...]
+    allows_none: bool
     default: Any
     is_positional: bool
     limits: Within | None
@@ -104,7 +105,8 @@ class Option:
         return cls(
             name,
             tuple(member for member in members if member is not NoneType),
-            declared.default,
+            allows_none=NoneType in members,
+            default=declared.default,
             is_positional=not declared.kw_only,
             limits=marked.get(Within),
             typed=marked.get(OnCommandLine, OnCommandLine()),
@@ -137,9 +139,16 @@ class Option:
         return value is self.default or (self.default is not None and not is_array and value == self.default)
 
     def check(self, value: Any) -> None:
-        if self.choices and isinstance(value, str) and value not in self.choices:
+        if value is None and self.allows_none:
+            return
+        # Beside its choices, an option may take objects.
+        takes_objects = len(self.types) > 1
+        is_unknown = value not in self.choices if isinstance(value, str) else not takes_objects
+        if self.choices and is_unknown:
             raise InputError(f"Unknown {self.name} {value}. Choose from {', '.join(self.choices)}.")
-        if self.limits and value is not None and value not in self.limits:
+        if self.limits and (value is None or not math.isfinite(value)):
+            raise InputError(f"{self.flag} must be a finite number, not {value}.")
+        if self.limits and value not in self.limits:
             raise InputError(f"{self.flag} must be {self.limits}, not {value}.")
 
 

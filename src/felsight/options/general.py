@@ -73,8 +73,8 @@ class ReplayOptions(DatasetOption):
     """Serve a recorded or simulated run as a stream, to rehearse live analysis."""
 
     inputs: Annotated[Shots, INPUTS] = field(kw_only=False)
-    """The shots of one run: files, a folder or a quoted pattern."""
-    rate: Annotated[float, Within(above=0)] = 120
+    """The shots of one run: files, a folder or a pattern, or in Python an array."""
+    rate: Annotated[float, Within(1e-3)] = 120
     """The rate, in shots per second."""
     url: str = "lclstream://127.0.0.1:5555"
     """What to serve: lclstream://HOST:PORT or karabo://HOST:PORT."""

@@ -20,6 +20,7 @@ Image: TypeAlias = Union["ndarray", FileName]
 # One number, or a list that the command line takes with commas.
 Numbers: TypeAlias = float | Sequence[float]
 Names: TypeAlias = str | Sequence[str]
+Optimiser = Literal["muon", "adamw", "adam"]
 
 INPUTS = OnCommandLine(argument="IN...", repeats=True)
 OPTIONAL_OUTPUT = OnCommandLine(other_flags=("-o",))

@@ -32,8 +32,8 @@ PulseMethod = Literal["likelihood", "pacman"]
 
 class ImagesArgument(Options):
     images: Annotated[Shots, INPUTS] = field(kw_only=False)
-    """The shots of one run: files, a folder or a quoted pattern. They are images (shot, energy, detector),
-    digitiser traces or hit lists."""
+    """The shots of one run: files, a folder or a pattern, or in Python an array. They are images (shot,
+    energy, detector), digitiser traces or hit lists."""
 
 
 class InstrumentOption(Options, heading="The ring"):

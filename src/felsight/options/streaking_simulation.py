@@ -12,6 +12,7 @@ from felsight.options.shared import (
     EvaluationOptions,
     FileName,
     Numbers,
+    Optimiser,
     OutputOptions,
     OverwriteOption,
     SeedOption,
@@ -84,13 +85,14 @@ class RestorerTrainingOptions(TrainingOptions):
     instrument: InstrumentLike | None = None
     """The instrument file (TOML) of the one ring to train for. By default the model is for any ring."""
     architecture: Architecture | None = None
-    """The two rings are ours, and the rest are the paper's. By default it is any-ring, and for the paper's
-    noise that of `start_from`, or else ring-2."""
+    """The network: any-ring and ring-2 are ours, and the rest are the paper's. By default it is any-ring, and
+    for the paper's noise that of `start_from`, or else ring-2."""
     regime: Regime = "0-5"
-    """Which detectors fail in training."""
+    """How many detectors fail in each training shot: a range, 1tof to 3tof for one to three, general for 1 to
+    3, or spec for detectors 8 and 13."""
     neighbour_probability: Annotated[float, Within(0, 1)] = 0.5
     """The paper's ξ: the probability that a further failed detector neighbours or faces the first."""
-    optimiser: Literal["muon", "adamw", "adam"] | None = None
+    optimiser: Optimiser | None = None
     """The optimiser. By default it is the recipe's."""
     stored_images: Annotated[int | None, Within(0)] = None
     """The size of a fixed training set, or 0 for fresh shots. By default it is the recipe's."""

@@ -19,8 +19,8 @@ from felsight.options.shared import (
 )
 from felsight.options.xpfs_shared import (
     BetaOptions,
-    BinOption,
     CountingOptions,
+    DetectorBinOption,
     EnsembleOptions,
     FramesArgument,
     G2FitOptions,
@@ -38,7 +38,9 @@ G2Estimator = Literal["corrected", "raw"]
 LARGEST_TWO_TIME_SIDE = 2047
 
 
-class DetectorCalibrationOptions(BinOption, MaskOptions, KeepOptions, OverwriteOption, FramesArgument):
+class DetectorCalibrationOptions(
+    DetectorBinOption, MaskOptions, KeepOptions, OverwriteOption, FramesArgument
+):
     """Find pedestal, noise, ADU per photon and charge-cloud widths from your own frames."""
 
     dark: Shots | None = field(default=None, kw_only=False)

@@ -17,12 +17,18 @@ Decay = Literal["stretched", "plateau", "two-step"]
 
 class FramesArgument(Options):
     frames: Annotated[Shots, INPUTS] = field(kw_only=False)
-    """The frames of one run, (frame, [panel,] row, column): files, a folder or a quoted pattern."""
+    """The frames of one run, (frame, [panel,] row, column): files, a folder or a pattern, or in Python an
+    array."""
 
 
 class BinOption(Options, heading="Counting photons"):
-    bin: Annotated[int | None, Within(1, 16)] = None
+    bin: Annotated[int | None, Within(1, 128)] = None
     """The side of a speckle cell, in pixels. By default it is the detector's."""
+
+
+class DetectorBinOption(BinOption):
+    # A detector file holds no larger cell.
+    bin: Annotated[int | None, Within(1, 16)] = None
 
 
 class MaskOptions(Options, heading="Counting photons"):
@@ -44,7 +50,7 @@ class CountingOptions(BinOption, MaskOptions, DeviceOption, heading="Counting ph
 
 class EnsembleOptions(CountingOptions, heading="Counting photons"):
     ensemble: bool = False
-    """Also run the model's ten snapshots, whose spread shows how sure the counter is."""
+    """Also run the model's snapshots, whose spread shows how sure the counter is."""
 
 
 class RegionOptions(Options, heading="Regions"):
@@ -69,7 +75,7 @@ class RegionOptions(Options, heading="Regions"):
 
 
 class PrecisionOption(Options):
-    precision: Annotated[float, Within(above=0)] = 0.02
+    precision: Annotated[float, Within(1e-6)] = 0.02
     """The standard error of β that you want. The result says how many frames it takes."""
 
 

@@ -14,7 +14,7 @@ from felsight.options.shared import (
     SeedOption,
     TrainingOptions,
 )
-from felsight.options.xpfs_shared import BinOption, PrecisionOption
+from felsight.options.xpfs_shared import BinOption, DetectorBinOption, PrecisionOption
 
 if TYPE_CHECKING:
     from felsight.xpfs.physics.detector import Detector
@@ -27,8 +27,8 @@ class LightOptions(Options, heading="The light"):
     kbar: Numbers = 0.1
     """The mean number of photons per cell, or the two ends of a range."""
     modes: float | None = None
-    """The number of modes M, with β = 1/M. By default it is 2."""
-    contrast: Annotated[float | None, Within(above=0, most=1)] = None
+    """The number of modes M, by default 2. β is 1/M, or less where `speckle_px` is given."""
+    contrast: Annotated[float | None, Within(1e-4, 1)] = None
     """The contrast C = 1/√M, in place of `modes`."""
     speckle_px: float | None = None
     """The FWHM of physical speckle, in pixels. By default each cell is a speckle of its own."""
@@ -83,7 +83,7 @@ class SpeckleSimulationOptions(
     """The options `hot_pixels` and `cosmic_rays`, as one object."""
 
 
-class PlanOptions(PrecisionOption, BinOption, OptionalOutputOptions):
+class PlanOptions(PrecisionOption, DetectorBinOption, OptionalOutputOptions):
     """Say how many frames and minutes a wanted error in β or τ takes, and which cell size is best."""
 
     detector: Union["Detector", FileName, None] = field(default=None, kw_only=False)
@@ -110,7 +110,7 @@ class PlanOptions(PrecisionOption, BinOption, OptionalOutputOptions):
     """The exponent γ, if you will hold it. By default it is fitted."""
 
 
-class CounterTrainingOptions(BinOption, TrainingOptions):
+class CounterTrainingOptions(DetectorBinOption, TrainingOptions):
     """Train a photon counter on simulated frames. Run it again to go on after an interruption."""
 
     detector: Union["Detector", FileName, None] = None

@@ -18,6 +18,7 @@ from felsight.core.analysis import (
     examples_of,
     finish,
     process,
+    processed,
 )
 from felsight.core.batch import Batch, Source
 from felsight.core.errors import InputError, Resumable
@@ -120,8 +121,8 @@ def _sum_in_parts(schedule: _Schedule, parts: Parts) -> Totals:
 
 
 def _unmerged_stretch(analysis: Analysis, start: int, read: Batches) -> list[Totals]:
-    processed = (analysis.process(batch) for batch in read())
-    return [Totals(len(done.batch), done.batch.skipped, done.sums) for done in processed]
+    answers = (processed(analysis, batch) for batch in read())
+    return [Totals(len(done.batch), done.batch.skipped, done.sums) for done in answers]
 
 
 def _reduce_in_order(schedule: _Schedule, plan: OrderedPlan, parts: Parts | None) -> Totals:

@@ -35,6 +35,12 @@ class Result(Findings):
 
     `result["beta"]` is an array. So are `result.beta` and, where it has them, `result.beta_errors`,
     `result.beta_low` and `result.beta_high`.
+
+    Examples
+    --------
+    >>> result = felsight.load("pulses.h5")
+    >>> result.table("shot"), result.to_xarray(), result.plot(shot=17)
+    >>> result.save("copy.h5", overwrite=True)
     """
 
     # The main quantity, which sets the rows of the table.

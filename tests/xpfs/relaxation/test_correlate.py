@@ -163,3 +163,14 @@ def test_a_measured_series_gives_scikit_beams_g2(reference):
     found = correlated(folder / "frames.h5", regions=folder / "regions.npy", estimator="raw")
     assert list(lags_of(found)[: len(theirs)]) == list(theirs[:, 0])
     assert pytest.approx(theirs[:, 1:], abs=1e-5) == found["g2"][:, : len(theirs)].T
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_long_stretch_of_skipped_frames_only_leaves_a_gap(workers):
+    frames = np.random.default_rng(0).poisson(0.5, (3500, 24, 24)).astype(np.uint16)
+    is_kept = (np.arange(3500) < 1000) | (np.arange(3500) >= 3100)
+    found = xpfs.correlate(
+        frames, method="counts", frame_time=1, table={"ok": is_kept}, keep="ok>0", workers=workers
+    )
+    assert (found.summary["shots"], found["frame_pairs"][0]) == (1400, 999 + 399)
+    assert found.g2[0, :7] == pytest.approx(1, abs=0.01)

@@ -37,8 +37,12 @@ def _readout(options: DetectorCalibrationOptions) -> Readout:
             include=set(Readout.model_fields), exclude_unset=True
         )
     if options.common_mode is not None:
+        if options.common_mode == "":
+            raise InputError("--common-mode is empty. Give it a value, or leave it out.")
         values["common_mode"] = [mode for mode in names_in(options.common_mode) if mode != "none"]
     if options.bank is not None:
+        if np.shape(options.bank) != (2,):
+            raise InputError("--bank takes two numbers: a bank's rows and its columns.")
         values["bank_px"] = options.bank
     return Readout.checked(values, "The readout")
 

@@ -11,7 +11,7 @@ from felsight.core.batch import Batch, Skips
 from felsight.core.errors import InputError
 from felsight.core.events import Events, SparseSum
 from felsight.core.findings import Findings, Quantities, Quantity
-from felsight.options.xpfs_shared import Estimator
+from felsight.options.xpfs_shared import Estimator, PrecisionOption
 from felsight.xpfs.calibration.tracking_state import SensorState
 from felsight.xpfs.counting.analysis import HISTOGRAM_PHOTONS
 from felsight.xpfs.counting.frames_to_photons import Counting
@@ -47,7 +47,7 @@ class ContrastPlan:
     estimator: Estimator = "corrected"
     grouping: Grouping = field(default_factory=Grouping)
     # The standard error of β for which the summary says how many more frames are needed.
-    precision: float = 0.02
+    precision: float = PrecisionOption.precision
     background: Background = field(default_factory=Background)
 
     def __post_init__(self) -> None:

@@ -76,8 +76,9 @@ def beta_from_pair_ratio(
 ) -> FloatArray:
     """Solve R = (offset + β · response) / (1 + β · S Σp²) for β.
 
-    R is the number of photon pairs over the accidental ones, and `speckle_share` is S Σp². An ideal counter
-    has an offset of 1 and a response of ρ(d), the speckle's correlation at that lag.
+    That is β = (R − offset) / (response − R S Σp²). R is the number of photon pairs over the accidental ones.
+    `speckle_share` is S Σp², for S cells in a speckle and each cell's share p of its region's light. An ideal
+    counter has an offset of 1 and a response of ρ(d), the speckle's correlation at that lag.
     """
     return (ratio - offset) * leverage(ratio, speckle_share, response)
 
