@@ -16,6 +16,12 @@ from felsight.core.arrays import Array, BoolArray, IntArray
 UNKNOWN = -1
 
 
+def places_and_counts(maps: IntArray) -> tuple[IntArray, IntArray]:
+    """Return the rising flat places of the cells that hold photons, and their photons."""
+    places = np.flatnonzero(maps != 0)
+    return places, maps.ravel()[places]
+
+
 @dataclass(frozen=True)
 class Events:
     """Frame f has the events from `starts[f]` up to `starts[f + 1]`, in order of `cell`, each cell once."""
@@ -98,8 +104,7 @@ class Events:
     @classmethod
     def from_maps(cls, maps: IntArray) -> "Events":
         """Return the events in maps of photons per cell, (frame, panel, row, column)."""
-        places = np.flatnonzero(maps != 0)
-        return cls.from_places(maps.shape, places, maps.ravel()[places])
+        return cls.from_places(maps.shape, *places_and_counts(maps))
 
     @property
     def places(self) -> IntArray:

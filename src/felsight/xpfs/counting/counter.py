@@ -9,7 +9,7 @@ import numpy as np
 from felsight.core.arrays import Array, BoolArray, FloatArray, IntArray
 from felsight.core.devices import CPU
 from felsight.core.errors import InputError
-from felsight.core.events import Events
+from felsight.core.events import Events, places_and_counts
 from felsight.learning.model import SHIPPED, Model, load_model
 from felsight.learning.runtime import infer
 from felsight.options.xpfs_shared import Method
@@ -88,18 +88,20 @@ class PhotonCounter:
         cells, expected = self._screen(charge, everywhere)
         return occupied(rounded(expected, cells, rows, columns, self._keeps_totals), cells, rows, columns)
 
+    def _places_and_counts(self, charge: FloatArray, rows: int, columns: int) -> tuple[IntArray, IntArray]:
+        if self.model is None:
+            maps: IntArray = np.zeros((len(charge), rows, columns), np.int32)
+            count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), maps)
+            return places_and_counts(maps)
+        if self.model.card.architecture == "unet":
+            return places_and_counts(self._by_unet(charge, rows, columns))
+        return self._by_patches(charge, rows, columns)
+
     def events_from_charge(self, charge: FloatArray, panels: int = 1) -> Events:
         """Return the photons of padded images in photons, of which each `panels` in a row make a frame."""
         rows, columns = ((side - 2 * patches.MARGIN_PX) // self.cell_px for side in charge.shape[1:])
         shape = len(charge) // panels, panels, rows, columns
-        if self.model is None:
-            maps: IntArray = np.zeros((len(charge), rows, columns), np.int32)
-            count_droplets(charge, self.cell_px, *tuned_thresholds(self._physics, self.cell_px), maps)
-        elif self.model.card.architecture == "unet":
-            maps = self._by_unet(charge, rows, columns)
-        else:
-            return Events.from_places(shape, *self._by_patches(charge, rows, columns))
-        return Events.from_maps(maps.reshape(shape))
+        return Events.from_places(shape, *self._places_and_counts(charge, rows, columns))
 
     def from_charge(self, charge: FloatArray) -> IntArray:
         """Return the photons of `events_from_charge` as dense maps (image, row, column)."""
@@ -109,14 +111,20 @@ class PhotonCounter:
         """Return the photons of raw frames (frame, panel, row, column)."""
         parts = passes(frames) if self.device == CPU else [slice(0, None)]
         charges = charge_in_passes(frames, self.detector, good, self.cell_px, drift, parts)
-        pieces = []
-        for charge, (image, row, column) in charges:
-            events = self.events_from_charge(charge, len(good))
+        panels, (rows, columns) = len(good), (-(-side // self.cell_px) for side in good.shape[1:])
+        # Making events of each pass would cost sparse frames a twentieth of their time.
+        places, photons, unknown = [], [], []
+        for some, (charge, (image, row, column)) in zip(parts, charges, strict=True):
+            first = some.start * panels * rows * columns
+            found, counts = self._places_and_counts(charge, rows, columns)
+            places.append(first + found)
+            photons.append(counts)
             if len(image):
                 cells = image, row // self.cell_px, column // self.cell_px
-                events = events.with_unknown(np.ravel_multi_index(cells, (len(charge), *events.shape[1:])))
-            pieces.append(events)
-        return Events.joined(pieces)
+                unknown.append(first + np.ravel_multi_index(cells, (len(charge), rows, columns)))
+        shape = len(frames), panels, rows, columns
+        events = Events.from_places(shape, np.concatenate(places), np.concatenate(photons))
+        return events.with_unknown(np.concatenate(unknown)) if unknown else events
 
 
 def _is_papers(detector: Detector, cell_px: int) -> bool:
