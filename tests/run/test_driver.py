@@ -63,3 +63,12 @@ def test_a_bare_array_may_lack_only_the_shots_that_the_caller_left_out():
     shots[3] = np.nan
     with pytest.raises(InputError, match=r"\(1 marked as missing\)"):
         streaking.restore(shots, **wanted)
+
+
+def test_the_warning_of_skipped_shots_points_at_the_callers_line():
+    shots = streaking.simulate(8).noisy
+    shots[3] = np.nan
+    np.save("shots.npy", shots)
+    with pytest.warns(UserWarning, match="lacks the shots") as caught:
+        streaking.restore("shots.npy")
+    assert [warning.filename for warning in caught] == [__file__]

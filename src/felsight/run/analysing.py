@@ -64,4 +64,4 @@ def check_none_skipped(result: Result, run: Run) -> None:
         raise InputError(
             f"Some shots cannot be analysed ({reasons}), the first at index {first}. Leave them out."
         )
-    warnings.warn(f"The array lacks the shots that were skipped: {reasons}.", stacklevel=5)
+    warnings.warn(f"The array lacks the shots that were skipped: {reasons}.", stacklevel=4)
