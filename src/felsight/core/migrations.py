@@ -28,6 +28,8 @@ _ANALYSIS_BY_QUANTITY = {
 }
 # The group of shots that came through the first branch alone, and the fewest pairs that give a β to fit.
 _FIRST_BRANCH, _FEWEST_PAIRS = -1, 25
+# A smooth curve takes this many steps from each measured time to the next.
+_CURVE_STEPS = 50
 
 
 def unpacked_snapshots(model: Path) -> list[Path]:
@@ -101,12 +103,13 @@ def _fitted_points(found: Findings) -> Quantities:
 def _fitted_curve(found: Findings) -> Quantities:
     """Return the one law of 0.1.0 as a smooth line: |f|² = exp(−2 (t/τ)^γ), or its mean over an exposure."""
     regions, time = found.quantities["isf"].axis(0), found.quantities["isf"].axis(1)
-    times = np.interp(np.arange(0, len(time.values) - 0.99, 0.02), np.arange(len(time.values)), time.values)
+    last = len(time.values) - 1
+    times = np.interp(np.linspace(0, last, _CURVE_STEPS * last + 1), np.arange(last + 1), time.values)
     tau, stretch = found["tau"][:, None, None], found["stretch"][:, None, None]
     # Within an exposure T, the lag x T has the weight 2 (1 − x).
     x = np.geomspace(1e-6, 1, 400)
     isf = np.exp(-2 * (times[:, None] * x / tau) ** stretch)
-    curve = isf[..., -1] if time.name == "delay" else np.trapezoid(2 * (1 - x) * isf, x)
+    curve = isf[..., -1] if time.name == "delay" else np.asarray(np.trapezoid(2 * (1 - x) * isf, x))
     return {
         "curve": Quantity(curve, "|f|², fitted", axes=(regions, Axis("curve_time", times, time.units))),
         "in_fit": Quantity(np.ones(len(time.values), bool), "Whether the time was fitted", axes=(time,)),

@@ -51,7 +51,7 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}, which may be damaged or cut short: {error}.") from None
 
 
-def _file_record(path: Path) -> dict[str, Any]:
+def file_record(path: Path) -> dict[str, Any]:
     status = path.stat()
     return {"path": str(path.resolve()), "bytes": status.st_size, "changed_ns": status.st_mtime_ns}
 
@@ -102,7 +102,7 @@ class Run:
 
         A file that has since changed gives another record.
         """
-        files = [_file_record(path) for path in self.files]
+        files = [file_record(path) for path in self.files]
         tabled = [digest(values) for values in self.tabled.values.values()]
         return {
             "inputs": files,

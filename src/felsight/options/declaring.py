@@ -141,15 +141,18 @@ class Option:
     def check(self, value: Any) -> None:
         if value is None and self.allows_none:
             return
-        # Beside its choices, an option may take objects.
-        takes_objects = len(self.types) > 1
-        is_unknown = value not in self.choices if isinstance(value, str) else not takes_objects
-        if self.choices and is_unknown:
+        if self.choices and not self._is_a_choice(value):
             raise InputError(f"Unknown {self.name} {value}. Choose from {', '.join(self.choices)}.")
         if self.limits and (value is None or not math.isfinite(value)):
             raise InputError(f"{self.flag} must be a finite number, not {value}.")
         if self.limits and value not in self.limits:
             raise InputError(f"{self.flag} must be {self.limits}, not {value}.")
+
+    def _is_a_choice(self, value: Any) -> bool:
+        if isinstance(value, str):
+            return value in self.choices
+        # Beside its words, an option such as `noise` takes objects, which its function checks.
+        return len(self.types) > 1
 
 
 @cache

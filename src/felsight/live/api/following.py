@@ -14,7 +14,7 @@ from felsight.core.first_shots import Search
 from felsight.core.outputs import Output, claimed
 from felsight.core.provenance import what_decides, what_was_run
 from felsight.io.results.parts import Parts
-from felsight.io.run import split_dataset
+from felsight.io.run import file_record, split_dataset
 from felsight.io.streams.messages import StreamRequest
 from felsight.io.streams.opening import fingerprint, open_stream
 from felsight.io.tables.selection import Condition, select
@@ -204,10 +204,7 @@ class _LiveRun:
         )
 
     def _input_record(self) -> dict[str, Any]:
-        files = []
-        if self.file and self.file.exists():
-            stat = self.file.stat()
-            files.append({"path": str(self.file), "bytes": stat.st_size, "changed_ns": stat.st_mtime_ns})
+        files = [file_record(self.file)] if self.file and self.file.exists() else []
         return {
             "analysis": self._job.command.name,
             "url": self._url,
